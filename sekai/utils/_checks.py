@@ -1,0 +1,102 @@
+"""Validation of arguments. Each function returns the clean value or raises a ValueError that names it."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+MAX_ENVS = 2**26
+MAX_STEPS = 10**9
+MAX_ELEMENTS = 2**33
+
+
+def _scalar(value: Any) -> Any:
+    """Unwrap a zero-dimensional array or tensor."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def real(
+    name: str,
+    value: Any,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> float:
+    """A finite number within the given bounds."""
+    value = _scalar(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    return float(reals(name, value, above=above, at_least=at_least, at_most=at_most))
+
+
+def reals(
+    name: str,
+    values: Any,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    max_ndim: int = 1,
+) -> np.ndarray:
+    """A read-only float64 copy of a number or a non-empty array, finite and within the given bounds."""
+    try:
+        array = np.asarray(values).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers, got {values!r:.80}") from None
+    if array.ndim > max_ndim or array.size == 0:
+        raise ValueError(f"{name} must be non-empty with at most {max_ndim} axes, got shape {array.shape}")
+    rules = [("finite", np.isfinite(array))]
+    if above is not None:
+        rules.append((f"above {above:g}", array > above))
+    if at_least is not None:
+        rules.append((f"at least {at_least:g}", array >= at_least))
+    if at_most is not None:
+        rules.append((f"at most {at_most:g}", array <= at_most))
+    for rule, obeyed in rules:
+        if not obeyed.all():
+            raise ValueError(f"{name} must be {rule}, got {array[~obeyed].flat[0]}")
+    array.flags.writeable = False
+    return array
+
+
+def count(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
+    """A whole number within the given bounds; 3.0 passes and 2.5 does not."""
+    value = _scalar(value)
+    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole:
+        raise ValueError(f"{name} must be a whole number, got {value!r}")
+    if value < at_least:
+        raise ValueError(f"{name} must be at least {at_least}, got {value}")
+    if at_most is not None and value > at_most:
+        raise ValueError(f"{name} is {int(value):,}, beyond the limit of {at_most:,}")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False. Text is refused, because "False" is truthy."""
+    value = _scalar(value)
+    if not isinstance(value, int) or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """One of a few words."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def seed(value: Any) -> int:
+    """A seed: any whole number from zero up."""
+    return count("seed", value, at_least=0)
+
+
+def elements(what: str, *sizes: int) -> None:
+    """Refuse an array whose size, the product of `sizes`, is absurd, before it is allocated."""
+    total = math.prod(sizes)
+    if total > MAX_ELEMENTS:
+        raise ValueError(f"{what} is {total:,} numbers, beyond the limit of {MAX_ELEMENTS:,}")
