@@ -1,0 +1,84 @@
+"""The time axis of a history: reading it, and finding a moment on it."""
+
+import bisect
+import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai.utils import _checks
+
+_DATE_KINDS = ("string", "date", "datetime", "datetime64")
+
+
+def as_timestamps(name: str, values: Any) -> np.ndarray:
+    """A read-only `(T,)` copy of dates or numbers, strictly increasing.
+
+    A NumPy datetime64 array keeps its unit. Other dates become whole days when all fall on midnight.
+    """
+    if np.ndim(values) != 1 or isinstance(values, pd.MultiIndex):
+        raise ValueError(f"{name} must be one date or number for each row, got {values!r:.80}")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M":
+        stamps = values.copy()
+    else:
+        stamps = _from_index(name, pd.Index(values).infer_objects())
+    missing = ~np.isfinite(stamps)
+    if missing.any():
+        raise ValueError(f"{name} must have no missing value, got one in row {missing.argmax()}")
+    disordered = stamps[1:] <= stamps[:-1]
+    if disordered.any():
+        row = disordered.argmax() + 1
+        raise ValueError(
+            f"{name} must be strictly increasing, but row {row} ({stamps[row]}) follows {stamps[row - 1]}"
+        )
+    stamps.flags.writeable = False
+    return stamps
+
+
+def _from_index(name: str, index: pd.Index) -> np.ndarray:
+    if index.dtype.kind in "iuf":
+        return np.array(index)
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if index.inferred_type not in _DATE_KINDS:
+        raise ValueError(f"{name} must hold dates or numbers, got {index.inferred_type} values")
+    # Only ISO text is read, since 01/02/2020 is January in one country and February in another.
+    dates = pd.to_datetime(index, format="ISO8601", errors="coerce")
+    unread = dates.isna() & index.notna()
+    if unread.any():
+        row = unread.argmax()
+        raise ValueError(
+            f"{name} must hold ISO dates such as 2020-01-31, got {index[row]!r} in row {row}; "
+            "convert other formats with pandas.to_datetime"
+        )
+    if dates.tz is not None:
+        raise ValueError(f"{name} must be timezone-naive, got {dates.tz}; drop it with tz_localize(None)")
+    stamps = np.array(dates)
+    return stamps.astype("datetime64[D]") if dates.is_normalized else stamps
+
+
+def is_date(when: Any) -> bool:
+    """Whether `when` is of a type that names a date."""
+    return isinstance(when, str | datetime.date | np.datetime64)
+
+
+def search(timestamps: np.ndarray, name: str, when: Any, side: str = "left") -> int:
+    """The row at which `when` would be inserted. Errors call it `name`."""
+    find = bisect.bisect_left if side == "left" else bisect.bisect_right
+    if timestamps.dtype.kind == "M":
+        # pandas compares across units exactly, where NumPy would overflow on a far date in nanoseconds.
+        return find(timestamps, _as_date(name, when), key=pd.Timestamp)
+    if is_date(when):
+        raise ValueError(f"{name} is the date {when!r}, but the data has no dates")
+    _checks.real(name, when)
+    return find(timestamps, when)
+
+
+def _as_date(name: str, when: Any) -> pd.Timestamp:
+    date = pd.to_datetime(when, format="ISO8601", errors="coerce") if is_date(when) else pd.NaT
+    if date is pd.NaT:
+        raise ValueError(f"{name} must be a date such as '2020-01-31', got {when!r}")
+    if date.tz is not None:
+        raise ValueError(f"{name} must be timezone-naive, got {when!r}")
+    return date

@@ -1,0 +1,260 @@
+"""Environments by id: register one once, then make it on any of the three fronts."""
+
+import copy
+import dataclasses
+import difflib
+import pkgutil
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+
+from sekai.core import EnvSpec
+from sekai.dynamics import Dynamics
+from sekai.errors import EnvAlreadyRegistered, EnvNotFound
+from sekai.single import DynamicsEnv
+from sekai.utils import _checks
+from sekai.vector import DynamicsVecEnv
+from sekai.wrappers import TimeLimit
+
+__all__ = [
+    "all_specs",
+    "deregister",
+    "make",
+    "make_tensor",
+    "make_vec",
+    "pprint_registry",
+    "register",
+    "spec",
+]
+
+_EntryPoint = Callable[..., Any] | str
+
+_ID = re.compile(r"(?:[\w.-]+/)?[\w.-]+")
+_VERSIONED_ID = re.compile(r"(?P<name>.+)-v(?P<version>\d+)")
+_IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
+
+_specs: dict[str, EnvSpec] = {}
+
+
+def register(
+    id: str,
+    entry_point: _EntryPoint,
+    *,
+    reward_threshold: float | None = None,
+    nondeterministic: bool = False,
+    max_episode_steps: int | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    additional_wrappers: Iterable[Callable[[Any], Any]] = (),
+    vector_entry_point: _EntryPoint | None = None,
+    tensor_entry_point: _EntryPoint | None = None,
+) -> EnvSpec:
+    """Add an environment under `id`, which reads `[namespace/]Name[-vN]`.
+
+    An entry point is a callable, or `"module:Name"` to import on first use. A `Dynamics` subclass gets
+    all three fronts from `entry_point` alone. `kwargs` are default constructor arguments, and `make`
+    calls each of `additional_wrappers` on the env, innermost first.
+    """
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        raise ValueError(f"id must read like 'Name-v0' or 'namespace/Name-v0', got {id!r}")
+    if id in _specs:
+        raise EnvAlreadyRegistered(id)
+    _check_entry_point("entry_point", entry_point)
+    if vector_entry_point is not None:
+        _check_entry_point("vector_entry_point", vector_entry_point)
+    if tensor_entry_point is not None:
+        _check_entry_point("tensor_entry_point", tensor_entry_point)
+    if reward_threshold is not None:
+        reward_threshold = _checks.real("reward_threshold", reward_threshold)
+    wrappers = tuple(additional_wrappers)
+    if not all(map(callable, wrappers)):
+        raise ValueError(f"additional_wrappers must be callables that take an env, got {wrappers!r}")
+    _specs[id] = EnvSpec(
+        id=id,
+        entry_point=entry_point,
+        reward_threshold=reward_threshold,
+        nondeterministic=_checks.flag("nondeterministic", nondeterministic),
+        max_episode_steps=_step_limit(max_episode_steps),
+        kwargs=dict(kwargs or {}),
+        additional_wrappers=wrappers,
+        vector_entry_point=vector_entry_point,
+        tensor_entry_point=tensor_entry_point,
+    )
+    return _specs[id]
+
+
+def deregister(id: str) -> None:
+    """Remove the environment registered under exactly `id`."""
+    if id not in _specs:
+        raise _not_found(id)
+    del _specs[id]
+
+
+def spec(id: str) -> EnvSpec:
+    """The registration of `id`. An id without a version means the latest version."""
+    if not isinstance(id, str):
+        raise ValueError(f"id must be a string such as 'Trading-v0', got {id!r:.80}")
+    if id in _specs:
+        return _specs[id]
+    matches = filter(None, map(_VERSIONED_ID.fullmatch, _specs))
+    versions = {int(match["version"]): match.string for match in matches if match["name"] == id}
+    if not versions:
+        raise _not_found(id)
+    return _specs[versions[max(versions)]]
+
+
+def all_specs() -> list[EnvSpec]:
+    """Every registration, oldest first."""
+    return list(_specs.values())
+
+
+def pprint_registry() -> None:
+    """Print each id beside its entry point."""
+    width = max(map(len, _specs), default=0)
+    for id in sorted(_specs):
+        entry = _specs[id].entry_point
+        print(f"{id:{width}}  {getattr(entry, '__qualname__', entry)}")
+
+
+def make(id: str, *, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
+    """One env with NumPy observations. It is wrapped in `TimeLimit` only when a limit is set."""
+    chosen = _with_overrides(id, max_episode_steps, kwargs)
+    entry = _load(chosen.entry_point)
+    env = DynamicsEnv(entry(**chosen.kwargs)) if _is_dynamics(entry) else entry(**chosen.kwargs)
+    env.unwrapped.spec = chosen
+    if chosen.max_episode_steps is not None:
+        env = TimeLimit(env, chosen.max_episode_steps)
+    for wrap in chosen.additional_wrappers:
+        env = wrap(env)
+    return env
+
+
+def make_vec(
+    id: str,
+    num_envs: int = 1,
+    *,
+    vectorization_mode: str | None = None,
+    vector_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Iterable[Callable[[Any], Any]] = (),
+    autoreset: bool | None = None,
+    max_episode_steps: int | None = None,
+    **env_kwargs: Any,
+) -> Any:
+    """`num_envs` envs stepped as one NumPy batch.
+
+    `vector_kwargs` go to the vector env and `env_kwargs` to the market. `autoreset` (on by default) and
+    `max_episode_steps` take precedence over the same keys in `vector_kwargs`.
+    """
+    options = dict(vector_kwargs or {})
+    limit = options.pop("max_episode_steps", None)
+    chosen = _with_overrides(id, limit if max_episode_steps is None else max_episode_steps, env_kwargs)
+    num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
+    if vectorization_mode not in (None, "native"):
+        raise _native_only(f"vectorization_mode={vectorization_mode!r} is not available")
+    if wrappers or chosen.additional_wrappers:
+        raise _native_only("a batch has no single envs to put wrappers on")
+    if autoreset is not None:
+        options["autoreset"] = _checks.flag("autoreset", autoreset)
+    if chosen.max_episode_steps is not None:
+        options["max_episode_steps"] = chosen.max_episode_steps
+    return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
+
+
+def make_tensor(
+    id: str,
+    num_envs: int = 1,
+    *,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
+    compile: bool = False,
+    info: bool = True,
+    autoreset: bool = True,
+    env_offset: int = 0,
+    **env_kwargs: Any,
+) -> Any:
+    """`num_envs` envs stepped as one batch of tensors on `device`, with TensorDict results.
+
+    `compile` runs the step through `torch.compile`, and `info=False` skips computing the info. With
+    `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
+    env, so that several processes can hold slices of one batch.
+    """
+    from sekai.tensor import DynamicsTensorEnv
+
+    chosen = _with_overrides(id, env_kwargs.pop("max_episode_steps", None), env_kwargs)
+    num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
+    if chosen.max_episode_steps is not None:
+        raise _native_only("a tensor env ends episodes by the market's own horizon, not max_episode_steps")
+    if env_kwargs.get("wrappers") or chosen.additional_wrappers:
+        raise _native_only("a batch has no single envs to put wrappers on")
+    options = {
+        "device": device,
+        "dtype": dtype,
+        "compile": compile,
+        "info": info,
+        "autoreset": autoreset,
+        "env_offset": env_offset,
+    }
+    return _make_batch(chosen, "tensor_entry_point", DynamicsTensorEnv, num_envs, options)
+
+
+def _make_batch(
+    chosen: EnvSpec, entry_name: str, front: Callable[..., Any], num_envs: int, options: dict[str, Any]
+) -> Any:
+    """Call the registration's batched entry point or, without one, put its dynamics behind `front`."""
+    batched_entry = getattr(chosen, entry_name)
+    entry = _load(batched_entry or chosen.entry_point)
+    if _is_dynamics(entry):
+        env = front(entry(**chosen.kwargs), num_envs, **options)
+    elif batched_entry is not None:
+        env = entry(num_envs=num_envs, **options, **chosen.kwargs)
+    else:
+        raise _native_only(f"{chosen.id} has no {entry_name} and its entry point is not a Dynamics")
+    env.spec = chosen
+    return env
+
+
+def _with_overrides(id: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> EnvSpec:
+    """The registration as one call amends it. Defaults are copied, so that no env can change them."""
+    registered = spec(id)
+    return dataclasses.replace(
+        registered,
+        max_episode_steps=_step_limit(max_episode_steps) or registered.max_episode_steps,
+        kwargs=copy.deepcopy(dict(registered.kwargs)) | kwargs,
+    )
+
+
+def _step_limit(steps: int | None) -> int | None:
+    return None if steps is None else _checks.count("max_episode_steps", steps)
+
+
+def _check_entry_point(name: str, entry: Any) -> None:
+    if not (callable(entry) or (isinstance(entry, str) and _IMPORT_PATH.fullmatch(entry))):
+        raise ValueError(f"{name} must be a callable or 'module:Name', got {entry!r}")
+
+
+def _load(entry: _EntryPoint) -> Callable[..., Any]:
+    return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+
+
+def _is_dynamics(entry: Any) -> bool:
+    return isinstance(entry, type) and issubclass(entry, Dynamics)
+
+
+def _not_found(id: str) -> EnvNotFound:
+    by_lowercase = {known.lower(): known for known in _specs}
+    close = difflib.get_close_matches(str(id).lower(), by_lowercase)
+    return EnvNotFound(id, tuple(by_lowercase[match] for match in close))
+
+
+def _native_only(cause: str) -> ValueError:
+    return ValueError(f"{cause}: only the native mode exists")
+
+
+for _name in ("Trading", "Portfolio", "MarketMaking", "OptimalExecution"):
+    register(
+        f"{_name}-v0",
+        f"sekai.envs.finance:{_name}Env",
+        vector_entry_point=f"sekai.envs.finance:{_name}VecEnv",
+        tensor_entry_point=f"sekai.envs.finance:{_name}TensorEnv",
+    )
