@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from sekai.core import EnvSpec
+from sekai.core._spec import EntryPoint, EnvSpec
 from sekai.dynamics import Dynamics
 from sekai.errors import EnvAlreadyRegistered, EnvNotFound
 from sekai.single import DynamicsEnv
@@ -29,10 +29,6 @@ __all__ = [
     "spec",
 ]
 
-_EntryPoint = Callable[..., Any] | str
-
-_ID = re.compile(r"(?:[\w.-]+/)?[\w.-]+")
-_VERSIONED_ID = re.compile(r"(?P<name>.+)-v(?P<version>\d+)")
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
 
 _specs: dict[str, EnvSpec] = {}
@@ -40,15 +36,15 @@ _specs: dict[str, EnvSpec] = {}
 
 def register(
     id: str,
-    entry_point: _EntryPoint,
+    entry_point: EntryPoint,
     *,
     reward_threshold: float | None = None,
     nondeterministic: bool = False,
     max_episode_steps: int | None = None,
     kwargs: Mapping[str, Any] | None = None,
     additional_wrappers: Iterable[Callable[[Any], Any]] = (),
-    vector_entry_point: _EntryPoint | None = None,
-    tensor_entry_point: _EntryPoint | None = None,
+    vector_entry_point: EntryPoint | None = None,
+    tensor_entry_point: EntryPoint | None = None,
 ) -> EnvSpec:
     """Add an environment under `id`, which reads `[namespace/]Name[-vN]`.
 
@@ -56,32 +52,29 @@ def register(
     all three fronts from `entry_point` alone. `kwargs` are default constructor arguments, and `make`
     calls each of `additional_wrappers` on the env, innermost first.
     """
-    if not isinstance(id, str) or not _ID.fullmatch(id):
-        raise ValueError(f"id must read like 'Name-v0' or 'namespace/Name-v0', got {id!r}")
-    if id in _specs:
-        raise EnvAlreadyRegistered(id)
     _check_entry_point("entry_point", entry_point)
     if vector_entry_point is not None:
         _check_entry_point("vector_entry_point", vector_entry_point)
     if tensor_entry_point is not None:
         _check_entry_point("tensor_entry_point", tensor_entry_point)
-    if reward_threshold is not None:
-        reward_threshold = _checks.real("reward_threshold", reward_threshold)
     wrappers = tuple(additional_wrappers)
     if not all(map(callable, wrappers)):
         raise ValueError(f"additional_wrappers must be callables that take an env, got {wrappers!r}")
-    _specs[id] = EnvSpec(
+    added = EnvSpec(
         id=id,
         entry_point=entry_point,
         reward_threshold=reward_threshold,
-        nondeterministic=_checks.flag("nondeterministic", nondeterministic),
-        max_episode_steps=_step_limit(max_episode_steps),
+        nondeterministic=nondeterministic,
+        max_episode_steps=max_episode_steps,
         kwargs=dict(kwargs or {}),
         additional_wrappers=wrappers,
         vector_entry_point=vector_entry_point,
         tensor_entry_point=tensor_entry_point,
     )
-    return _specs[id]
+    if id in _specs:
+        raise EnvAlreadyRegistered(id)
+    _specs[id] = added
+    return added
 
 
 def deregister(id: str) -> None:
@@ -97,11 +90,10 @@ def spec(id: str) -> EnvSpec:
         raise ValueError(f"id must be a string such as 'Trading-v0', got {id!r:.80}")
     if id in _specs:
         return _specs[id]
-    matches = filter(None, map(_VERSIONED_ID.fullmatch, _specs))
-    versions = {int(match["version"]): match.string for match in matches if match["name"] == id}
+    versions = [known for known in _specs.values() if known.id == f"{id}-v{known.version}"]
     if not versions:
         raise _not_found(id)
-    return _specs[versions[max(versions)]]
+    return max(versions, key=lambda known: known.version or 0)
 
 
 def all_specs() -> list[EnvSpec]:
@@ -219,13 +211,9 @@ def _with_overrides(id: str, max_episode_steps: int | None, kwargs: dict[str, An
     registered = spec(id)
     return dataclasses.replace(
         registered,
-        max_episode_steps=_step_limit(max_episode_steps) or registered.max_episode_steps,
-        kwargs=copy.deepcopy(dict(registered.kwargs)) | kwargs,
+        max_episode_steps=registered.max_episode_steps if max_episode_steps is None else max_episode_steps,
+        kwargs=copy.deepcopy(registered.kwargs) | kwargs,
     )
-
-
-def _step_limit(steps: int | None) -> int | None:
-    return None if steps is None else _checks.count("max_episode_steps", steps)
 
 
 def _check_entry_point(name: str, entry: Any) -> None:
@@ -233,7 +221,7 @@ def _check_entry_point(name: str, entry: Any) -> None:
         raise ValueError(f"{name} must be a callable or 'module:Name', got {entry!r}")
 
 
-def _load(entry: _EntryPoint) -> Callable[..., Any]:
+def _load(entry: EntryPoint) -> Callable[..., Any]:
     return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
 

@@ -18,7 +18,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().to("cpu", torch.float64).numpy()
     elif isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         shape = np.shape(values)
     except ValueError:
@@ -95,7 +95,7 @@ def refuse_cells(
 ) -> None:
     """Raise a ValueError that names the first `bad` cell of a `(T, K)` table, if there is one."""
     if bad.any():
-        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        row, column = divmod(int(bad.argmax()), bad.shape[1])
         date = f" ({timestamps[row]})" if timestamps.dtype.kind == "M" else ""
         raise ValueError(
             f"{rule}, but column {columns[column]!r} has {table[row, column]} in row {row}{date}"
