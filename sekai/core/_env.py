@@ -1,0 +1,76 @@
+"""The base class of single environments."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from sekai.core._results import ResetResult, StepResult
+from sekai.core._spec import EnvSpec
+from sekai.utils import _checks
+
+
+def owns(layer: object, name: str) -> bool:
+    """Like `hasattr`, but runs no property, since one may need an episode to be under way."""
+    return hasattr(type(layer), name) or hasattr(layer, name)
+
+
+class Env(ABC):
+    """One environment.
+
+    A subclass sets `observation_space` and `action_space` and implements `reset` and `step`. There is no
+    constructor to call.
+    """
+
+    observation_space: Any
+    action_space: Any
+    spec: EnvSpec | None = None
+    metadata: dict[str, Any] = {}
+
+    @abstractmethod
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        """Start an episode. An implementation calls `self._set_rng(seed)` before it draws anything."""
+
+    @abstractmethod
+    def step(self, action: Any) -> StepResult:
+        """Take one action."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the env holds."""
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """The env's source of randomness; it starts from fresh entropy until a seed is given."""
+        return np.random.default_rng()
+
+    def _set_rng(self, seed: int | None) -> None:
+        """Make `rng` a new `default_rng(seed)`. With None, the current generator carries on."""
+        if seed is not None:
+            self.rng = np.random.default_rng(_checks.seed(seed))
+
+    @property
+    def unwrapped(self) -> "Env":
+        """The env inside all wrappers."""
+        return self
+
+    def has_attr(self, name: str) -> bool:
+        """Whether this env, or one that it wraps, has the attribute."""
+        return owns(self, name)
+
+    def get_attr(self, name: str) -> Any:
+        """The attribute of the outermost layer that has it."""
+        return getattr(self, name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set the attribute on the outermost layer that has it, or on this one if none does."""
+        setattr(self, name, value)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}{'' if self.spec is None else ' ' + self.spec.id}>"

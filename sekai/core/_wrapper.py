@@ -1,0 +1,116 @@
+"""Environments that change another environment."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sekai.core._env import Env, owns
+from sekai.core._results import ResetResult, StepResult
+
+
+class _FromInner:
+    """An attribute that reads through to the wrapped env until the wrapper assigns its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, wrapper: "Wrapper | None", owner: type | None = None) -> Any:
+        return self if wrapper is None else getattr(wrapper.env, self._name)
+
+
+class Wrapper(Env):
+    """An env around `env`, whose spaces, `spec`, `metadata` and `rng` it passes on.
+
+    Other attributes are not forwarded: reach them with `get_attr` or `unwrapped`.
+    """
+
+    observation_space: Any = _FromInner()
+    action_space: Any = _FromInner()
+    spec: Any = _FromInner()
+    metadata: Any = _FromInner()
+
+    def __init__(self, env: Env) -> None:
+        if not isinstance(env, Env):
+            raise TypeError(f"{type(self).__name__} wraps a single sekai.Env, got {type(env).__name__}")
+        self.env = env
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> StepResult:
+        return self.env.step(action)
+
+    def close(self) -> None:
+        self.env.close()
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The wrapped env's generator."""
+        return self.env.rng
+
+    @rng.setter
+    def rng(self, rng: np.random.Generator) -> None:
+        self.env.rng = rng
+
+    @property
+    def unwrapped(self) -> Env:
+        return self.env.unwrapped
+
+    def has_attr(self, name: str) -> bool:
+        return owns(self, name) or self.env.has_attr(name)
+
+    def get_attr(self, name: str) -> Any:
+        return getattr(self, name) if owns(self, name) else self.env.get_attr(name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        if not owns(self, name) and self.env.has_attr(name):
+            self.env.set_attr(name, value)
+        else:
+            setattr(self, name, value)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}{self.env!r}>"
+
+
+class ObservationWrapper(Wrapper):
+    """Passes every observation through `observation`. Set `observation_space` if that changes it."""
+
+    @abstractmethod
+    def observation(self, obs: Any) -> Any:
+        """What the agent sees in place of `obs`."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return ResetResult(self.observation(obs), info)
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return StepResult(self.observation(obs), reward, terminated, truncated, info)
+
+
+class ActionWrapper(Wrapper):
+    """Passes every action through `action`. Set `action_space` if that changes it."""
+
+    @abstractmethod
+    def action(self, action: Any) -> Any:
+        """The wrapped env's action for the agent's `action`."""
+
+    def reverse_action(self, action: Any) -> Any:
+        """The inverse of `action`, for a subclass that has one."""
+        raise NotImplementedError(f"{type(self).__name__} does not define reverse_action")
+
+    def step(self, action: Any) -> StepResult:
+        return self.env.step(self.action(action))
+
+
+class RewardWrapper(Wrapper):
+    """Passes every reward through `reward`."""
+
+    @abstractmethod
+    def reward(self, reward: float) -> float:
+        """What the agent gets in place of `reward`."""
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return StepResult(obs, self.reward(reward), terminated, truncated, info)

@@ -1,0 +1,9 @@
+"""Subclasses of Gymnasium's spaces, with masked sampling."""
+
+from sekai.spaces import space_utils
+from sekai.spaces._box import Box
+from sekai.spaces._composite import Dict, Tuple
+from sekai.spaces._discrete import Discrete, MultiBinary, MultiDiscrete
+from sekai.spaces._space import Space
+
+__all__ = ["Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Space", "Tuple", "space_utils"]

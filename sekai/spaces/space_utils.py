@@ -1,0 +1,123 @@
+"""Batches of a space's elements.
+
+Each function takes the space of one element, sekai's or Gymnasium's, and dispatches on its class, so
+`batch_space.register(MySpace)` and its like teach them a new space.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+from gymnasium.vector import utils as gym_vector
+
+from sekai.spaces._box import Box, repeated_box
+from sekai.spaces._composite import Dict, Tuple
+from sekai.spaces._discrete import Discrete, MultiBinary, MultiDiscrete
+from sekai.utils import _checks
+
+__all__ = ["batch_space", "concatenate", "iterate"]
+
+
+def _batch_size(n: int) -> int:
+    return _checks.count("n", n, at_most=_checks.MAX_ENVS)
+
+
+@singledispatch
+def batch_space(space: gym.Space, n: int = 1) -> gym.Space:
+    """The space of `n` elements of `space`.
+
+    Arrays gain a leading axis, so a Discrete becomes a MultiDiscrete. A Dict or Tuple is batched part by
+    part, and any other space becomes a Tuple of `n` copies. Sampling the batch leaves `space` untouched.
+    """
+    copies = [copy.deepcopy(space) for _ in range(_batch_size(n))]
+    return Tuple(copies, seed=int(copies[0].np_random.integers(2**63)))
+
+
+@batch_space.register(gym.Box)
+def _batch_box(space: gym.Box, n: int = 1) -> Box:
+    return repeated_box(space, _batch_size(n))
+
+
+@batch_space.register(gym.Discrete)
+@batch_space.register(gym.MultiDiscrete)
+def _batch_integers(space: Any, n: int = 1) -> MultiDiscrete:
+    shape = (_batch_size(n), *space.shape)
+    nvec = np.full(shape, space.n if isinstance(space, gym.Discrete) else space.nvec)
+    return MultiDiscrete(nvec, space.dtype, copy.deepcopy(space.np_random), np.full(shape, space.start))
+
+
+@batch_space.register(gym.MultiBinary)
+def _batch_binary(space: gym.MultiBinary, n: int = 1) -> MultiBinary:
+    return MultiBinary((_batch_size(n), *space.shape), copy.deepcopy(space.np_random))
+
+
+@batch_space.register(gym.Tuple)
+def _batch_tuple(space: gym.Tuple, n: int = 1) -> Tuple:
+    return Tuple(batch_space(part, n) for part in space.spaces)
+
+
+@batch_space.register(gym.Dict)
+def _batch_dict(space: gym.Dict, n: int = 1) -> Dict:
+    return Dict({key: batch_space(part, n) for key, part in space.spaces.items()})
+
+
+@singledispatch
+def concatenate(space: gym.Space, items: Iterable[Any]) -> Any:
+    """Join elements of `space` into one new element of `batch_space(space, len(items))`."""
+    return tuple(items)
+
+
+@concatenate.register(gym.Box)
+@concatenate.register(gym.Discrete)
+@concatenate.register(gym.MultiDiscrete)
+@concatenate.register(gym.MultiBinary)
+def _concatenate_arrays(space: gym.Space, items: Iterable[Any]) -> np.ndarray:
+    batch = np.array(list(items), dtype=space.dtype)
+    if batch.shape[1:] != space.shape:
+        raise ValueError(f"items must have shape {space.shape}, got {batch.shape[1:]}")
+    return batch
+
+
+@concatenate.register(gym.Tuple)
+def _concatenate_tuples(space: gym.Tuple, items: Iterable[Any]) -> tuple[Any, ...]:
+    columns = zip(*items, strict=True)
+    return tuple(concatenate(part, column) for part, column in zip(space.spaces, columns, strict=True))
+
+
+@concatenate.register(gym.Dict)
+def _concatenate_dicts(space: gym.Dict, items: Iterable[Any]) -> dict[str, Any]:
+    rows = list(items)
+    return {key: concatenate(part, [row[key] for row in rows]) for key, part in space.spaces.items()}
+
+
+@singledispatch
+def iterate(space: gym.Space, batch: Any) -> Iterator[Any]:
+    """The elements of `space` in a batch: the inverse of `concatenate`."""
+    return iter(batch)
+
+
+@iterate.register(gym.Tuple)
+def _iterate_tuples(space: gym.Tuple, batch: Any) -> Iterator[tuple[Any, ...]]:
+    return zip(
+        *(iterate(part, column) for part, column in zip(space.spaces, batch, strict=True)), strict=True
+    )
+
+
+@iterate.register(gym.Dict)
+def _iterate_dicts(space: gym.Dict, batch: Any) -> Iterator[dict[str, Any]]:
+    columns = [iterate(part, batch[key]) for key, part in space.spaces.items()]
+    return (dict(zip(space.spaces, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _register_with_gymnasium() -> None:
+    """Keep masked sampling in Gymnasium's vector envs, and pass their checks for an exactly known class."""
+    for cls in (Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict):
+        gym_vector.batch_space.register(cls, batch_space.dispatch(cls))
+        for function in (gym_vector.iterate, gym_vector.batch_differing_spaces):
+            function.register(cls, function.dispatch(cls))
+
+
+_register_with_gymnasium()

@@ -1,0 +1,7 @@
+"""Batches of environments with NumPy in and out."""
+
+from sekai.vector._base import VecEnv
+from sekai.vector._infos import stack_infos
+from sekai.vector._native import NativeVecEnv
+
+__all__ = ["NativeVecEnv", "VecEnv", "stack_infos"]

@@ -1,0 +1,144 @@
+"""The base class of vector environments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from sekai.core import EnvSpec, VecResetResult, VecStepResult
+from sekai.core._env import owns
+from sekai.errors import VecEnvClosed
+from sekai.spaces.space_utils import batch_space
+from sekai.utils import _checks
+from sekai.vector._rows import is_batch, row_of
+
+Seeds = int | Sequence[int | None] | None
+Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
+
+
+class VecEnv(ABC):
+    """`num_envs` environments that step together.
+
+    A subclass sets `num_envs`, and `observation_space` and `action_space`, which describe one sub-env, and
+    implements `reset` and `step`. By default an attribute of the batch belongs to the sub-envs row by row if
+    it has `num_envs` rows, and is shared by them otherwise.
+    """
+
+    num_envs: int
+    observation_space: Any
+    action_space: Any
+    spec: EnvSpec | None = None
+    metadata: dict[str, Any] = {}
+    closed: bool = False
+
+    # Attributes and methods whose value is shared even when its length happens to be `num_envs`.
+    _shared_results: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
+        """Start an episode in every sub-env. `seed` and `options` are one for all, or a list of one each."""
+
+    @abstractmethod
+    def step(self, actions: Any) -> VecStepResult:
+        """Take one action in every sub-env."""
+
+    def close(self) -> None:
+        """Release whatever the envs hold. Closing twice is harmless."""
+        self.closed = True
+
+    @cached_property
+    def batch_observation_space(self) -> Any:
+        """The space of a batch of observations."""
+        return batch_space(self.observation_space, self.num_envs)
+
+    @cached_property
+    def batch_action_space(self) -> Any:
+        """The space of a batch of actions."""
+        return batch_space(self.action_space, self.num_envs)
+
+    @property
+    def unwrapped(self) -> "VecEnv":
+        """The vector env inside all wrappers."""
+        return self
+
+    def has_attr(self, name: str) -> bool:
+        """Whether the sub-envs have the attribute."""
+        return owns(self, name)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Each sub-env's result of the method `name`, or its value if `name` is not callable."""
+        self._require_open()
+        value = getattr(self, name)
+        return self._split(name, value(*args, **kwargs) if callable(value) else value)
+
+    def get_attr(self, name: str) -> list[Any]:
+        """Each sub-env's value of the attribute."""
+        self._require_open()
+        return self._split(name, getattr(self, name))
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Give each sub-env its item of a list of `num_envs` values. Anything else goes whole to all."""
+        self._require_open()
+        one_each = isinstance(values, list) and len(values) == self.num_envs
+        rows = values if one_each else [values] * self.num_envs
+        current = None if name in self._shared_results else getattr(self, name, None)
+        if isinstance(current, np.ndarray) and is_batch(current, self.num_envs):
+            setattr(self, name, _like(name, rows, current))
+        elif isinstance(current, list) and len(current) == self.num_envs:
+            setattr(self, name, list(rows))
+        elif all(row is rows[0] or np.array_equal(row, rows[0]) for row in rows):
+            setattr(self, name, rows[0])
+        else:
+            raise ValueError(f"{name} is shared by all sub-envs, so it cannot take different values")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(num_envs={self.num_envs})"
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise VecEnvClosed
+
+    def _split(self, name: str, value: Any) -> list[Any]:
+        if name not in self._shared_results:
+            if is_batch(value, self.num_envs):
+                return [row_of(value, i) for i in range(self.num_envs)]
+            if isinstance(value, list) and len(value) == self.num_envs:
+                return list(value)
+        return [value] * self.num_envs
+
+
+def checked_seeds(seed: Any, n: int) -> int | list[int | None] | None:
+    """None, one seed, or a list of `n` that are each a seed or None."""
+    if not (isinstance(seed, list | tuple | range) or getattr(seed, "ndim", 0) > 0):
+        return None if seed is None else _checks.seed(seed)
+    if len(seed) != n:
+        raise ValueError(f"seed must be one number or a list of {n}, one per sub-env, got {len(seed)}")
+    return [None if one is None else _checks.seed(one) for one in seed]
+
+
+def options_per_env(options: Any, n: int) -> list[Any]:
+    """A list of `n` items that are each a dict or None."""
+    if options is None or isinstance(options, Mapping):
+        return [options] * n
+    if not isinstance(options, list | tuple) or not all(o is None or isinstance(o, Mapping) for o in options):
+        raise ValueError(f"options must be a dict, or a list of one dict or None each, got {options!r:.80}")
+    if len(options) != n:
+        raise ValueError(f"options must be one dict or a list of {n}, one per sub-env, got {len(options)}")
+    return list(options)
+
+
+def _like(name: str, rows: list[Any], current: np.ndarray) -> np.ndarray:
+    """`rows` as a new array of the shape of `current`, and of its dtype unless that would lose their kind."""
+    if np.shape(rows[0]) != current.shape[1:]:
+        raise ValueError(f"{name} takes shape {current.shape[1:]} per sub-env, got {np.shape(rows[0])}")
+    array = np.array(rows)
+    fits = current.dtype.kind != "U" and np.can_cast(array.dtype, current.dtype, "same_kind")
+    return array.astype(current.dtype) if fits else array

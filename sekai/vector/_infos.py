@@ -1,0 +1,145 @@
+"""The infos of a batch: a list of dicts to the reader, arrays underneath."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sekai.vector._rows import row_of
+
+Info = dict[str, Any]
+
+
+class Restart(NamedTuple):
+    """The sub-envs that finished and restarted in one step."""
+
+    done: np.ndarray  # bool (n,)
+    indices: np.ndarray  # where `done` is set, ascending
+    final_observations: Any  # all n rows, before the restart
+    reset_infos: "LazyInfos"  # one row for each of `indices`
+
+
+class LazyInfos(Sequence[Info]):
+    """A list of `n` dicts, each built from `columns` when it is first read and kept, so that edits last.
+
+    `columns` maps a key to an array of `n` rows, or to a dict of such arrays. Rows set in `blank` are empty.
+    """
+
+    def __init__(
+        self, n: int, columns: Info, *, restart: Restart | None = None, blank: np.ndarray | None = None
+    ) -> None:
+        self._n, self._columns, self._restart, self._blank = n, columns, restart, blank
+        self._read: dict[int, Info] = {}
+
+    @classmethod
+    def from_dicts(cls, infos: Sequence[Info]) -> "LazyInfos":
+        """Infos whose rows are already built."""
+        lazy = cls(len(infos), {})
+        lazy._read = dict(enumerate(infos))
+        return lazy
+
+    def __len__(self) -> int:
+        return self._n
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self._row(i) for i in range(self._n)[index]]
+        return self._row(self._position(index))
+
+    def __setitem__(self, index: int, info: Info) -> None:
+        self._read[self._position(index)] = info
+
+    def __iter__(self) -> Iterator[Info]:
+        return map(self._row, range(self._n))
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, list | LazyInfos) else NotImplemented
+
+    def __add__(self, other: Iterable[Info]) -> list[Info]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Info]) -> list[Info]:
+        return [*other, *self]
+
+    def __repr__(self) -> str:
+        return repr(list(self)) if self._n <= 16 else f"[{self[0]!r}, ... {self._n - 1:,} more]"
+
+    def stacked(self) -> Info:
+        """The keys that every row has, as arrays. Only rows that were read cost anything."""
+        if len(self._read) == self._n:
+            return _stack(list(self))
+        unread = np.ones(self._n, dtype=bool)
+        unread[list(self._read)] = False
+        if self._blank is not None and (self._blank & unread).any():
+            return {}
+        columns = dict(self._columns)
+        if self._restart is not None and len(self._restart.indices) == self._n:
+            columns["final_observation"] = self._restart.final_observations
+            columns["final_info"] = dict(self._columns)
+            columns["reset_info"] = self._restart.reset_infos.stacked()
+        return _with_rows(columns, self._read, self._n) if self._read else columns
+
+    def _position(self, index: int) -> int:
+        index = operator.index(index)
+        if not -self._n <= index < self._n:
+            raise IndexError(f"index {index} is out of range for {self._n} sub-envs")
+        return index % self._n
+
+    def _row(self, index: int) -> Info:
+        info = self._read.get(index)
+        if info is None:
+            info = self._read[index] = self._build(index)
+        return info
+
+    def _build(self, index: int) -> Info:
+        if self._blank is not None and self._blank[index]:
+            return {}
+        info = row_of(self._columns, index)
+        restart = self._restart
+        if restart is not None and restart.done[index]:
+            info["final_observation"] = row_of(restart.final_observations, index)
+            info["final_info"] = row_of(self._columns, index)
+            info["reset_info"] = restart.reset_infos[restart.indices.searchsorted(index)]
+        return info
+
+
+def stack_infos(infos: Iterable[Mapping[str, Any]]) -> Info:
+    """The keys that every info has, each as an array with one row per info.
+
+    Nested dicts stay nested, and values of unequal shapes or types make an object array. A native env's
+    infos are stacked already, so this costs nothing per sub-env.
+    """
+    if isinstance(infos, LazyInfos):
+        return infos.stacked()
+    rows = list(infos)
+    return _stack(rows) if rows else {}
+
+
+def _stack(values: list[Any]) -> Any:
+    if all(isinstance(value, Mapping) for value in values):
+        shared = [key for key in values[0] if all(key in value for value in values)]
+        return {key: _stack([value[key] for value in values]) for key in shared}
+    try:
+        array = np.array(values)
+    except ValueError:  # unequal shapes
+        return np.fromiter(values, dtype=object, count=len(values))
+    if array.dtype.kind == "U" and not all(isinstance(value, str) for value in values):
+        return np.array(values, dtype=object)  # numbers must not turn into text
+    return array
+
+
+def _with_rows(column: Any, rows: dict[int, Any], n: int) -> Any:
+    """`column` with some rows replaced by those that a reader holds, and may have edited."""
+    values = list(rows.values())
+    if isinstance(column, dict) and all(isinstance(value, Mapping) for value in values):
+        shared = [key for key in column if all(key in value for value in values)]
+        return {key: _with_rows(column[key], {i: row[key] for i, row in rows.items()}, n) for key in shared}
+    edits = _stack(values)
+    if isinstance(column, np.ndarray) and isinstance(edits, np.ndarray):
+        same_kind = edits.dtype.kind == column.dtype.kind or column.dtype.kind == "O"
+        if same_kind and edits.shape[1:] == column.shape[1:]:
+            merged = column.astype(np.result_type(column, edits))
+            merged[list(rows)] = edits
+            return merged
+    return _stack([rows[i] if i in rows else row_of(column, i) for i in range(n)])

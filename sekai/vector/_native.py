@@ -1,0 +1,178 @@
+"""Vector environments that step the whole batch with array operations."""
+
+import copy
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sekai.core import VecResetResult, VecStepResult
+from sekai.errors import ResetRequired
+from sekai.spaces._actions import checked_nested_action
+from sekai.utils import _checks
+from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
+from sekai.vector._infos import Info, LazyInfos, Restart
+from sekai.vector._rows import copy_batch, map_arrays, select_rows
+
+
+class NativeVecEnv(VecEnv):
+    """A batch whose state is arrays with one row per sub-env.
+
+    A subclass implements `_reset_envs`, `_step` and `_observe`, and draws from `rng`. This class validates
+    input, counts steps, applies the time limit and builds the infos.
+
+    With `autoreset`, a finished sub-env restarts in the same step: its observation is the new episode's
+    first, and its info gains "final_observation", "final_info" and "reset_info". Without, it is `frozen`
+    until the next `reset`: it repeats its last observation and flags, with reward 0 and an empty info.
+    """
+
+    # True promises that the hooks return well-shaped arrays and never touch them again; it saves copies.
+    _fresh_outputs: bool = False
+
+    def __init__(
+        self,
+        num_envs: int,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        autoreset: bool = True,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        self.num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.autoreset = _checks.flag("autoreset", autoreset)
+        self.max_episode_steps = (
+            None if max_episode_steps is None else _checks.count("max_episode_steps", max_episode_steps)
+        )
+        self.rng = np.random.default_rng()
+        self.elapsed_steps = np.zeros(self.num_envs, dtype=np.int64)
+        self.frozen = np.zeros(self.num_envs, dtype=bool)
+        self._was_reset = False
+        # (observations, terminated, truncated) for frozen rows to repeat; None while no row is frozen.
+        self._held: tuple[Any, np.ndarray, np.ndarray] | None = None
+
+    @abstractmethod
+    def _reset_envs(self, indices: np.ndarray, options: list[dict[str, Any] | None]) -> None:
+        """Start episodes in the rows `indices`, with one item of `options` each (None on an autoreset)."""
+
+    @abstractmethod
+    def _step(self, actions: Any) -> tuple[Any, Any, Any, Info]:
+        """Step every row; return rewards, terminated and truncated `(n,)`, and a dict of `n`-row arrays.
+
+        Frozen rows are included, and what is returned for them is discarded.
+        """
+
+    @abstractmethod
+    def _observe(self) -> Any:
+        """The observations of the whole batch."""
+
+    def _reset_infos(self, indices: np.ndarray) -> Info | list[Info]:
+        """Infos of the rows just reset: a dict of arrays with `len(indices)` rows, or a list of dicts."""
+        return {}
+
+    def _seed(self, seed: int | list[int | None] | None) -> None:
+        """Seed `rng`, from all the seeds of a list together. None draws on the current generator."""
+        if isinstance(seed, int):
+            self.rng = np.random.default_rng(seed)
+        elif seed is not None and any(one is not None for one in seed):
+            self.rng = np.random.default_rng(
+                [int(self.rng.integers(2**63)) if s is None else s for s in seed]
+            )
+
+    def _check_options(self, options: list[dict[str, Any] | None]) -> None:
+        """Raise for bad options, one item per sub-env. This runs before a reset changes anything."""
+
+    def _check_actions(self, actions: Any) -> Any:
+        """The actions as `_step` takes them. This runs before a step changes anything."""
+        return checked_nested_action(self.action_space, actions, self.num_envs)
+
+    def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
+        self._require_open()
+        n = self.num_envs
+        seeds, each = checked_seeds(seed, n), options_per_env(options, n)
+        self._check_options(each)
+        indices = np.arange(n)
+        rng, rng_state = self.rng, self.rng.bit_generator.state
+        try:
+            self._seed(seeds)
+            self._reset_envs(indices, each)
+        except BaseException:
+            self.rng, rng.bit_generator.state = rng, rng_state
+            raise
+        self.elapsed_steps, self.frozen = np.zeros(n, dtype=np.int64), np.zeros(n, dtype=bool)
+        self._was_reset, self._held = True, None
+        return VecResetResult(self._observations(), self._infos_after_reset(indices))
+
+    def step(self, actions: Any) -> VecStepResult:
+        self._require_open()
+        if not self._was_reset:
+            raise ResetRequired
+        actions = self._check_actions(actions)
+        n = self.num_envs
+        if self._held is not None and self.frozen.all():
+            observations, terminated, truncated = map_arrays(np.array, self._held)
+            return VecStepResult(observations, np.zeros(n), terminated, truncated, LazyInfos(n, {}))
+
+        rewards, terminated, truncated, columns = self._advance(actions)
+        observations = self._observations()
+        frozen = None
+        if self._held is not None:
+            frozen, rewards = self.frozen, np.where(self.frozen, 0.0, rewards)
+            live = (observations, terminated, truncated)
+            observations, terminated, truncated = select_rows(frozen, self._held, live)
+
+        done, restart = terminated | truncated, None
+        if np.count_nonzero(done):
+            if self.autoreset:
+                restart = self._autoreset(done, observations)
+                observations = self._observations()
+            else:
+                self.frozen, self._held = done, map_arrays(np.array, (observations, terminated, truncated))
+        infos = LazyInfos(n, columns, restart=restart, blank=frozen)
+        return VecStepResult(observations, rewards, terminated, truncated, infos)
+
+    def _advance(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, Info]:
+        """`_step`, counted and held to the time limit."""
+        rewards, terminated, truncated, columns = self._step(actions)
+        if not self._fresh_outputs:
+            rewards = self._one_per_env("rewards", rewards, np.float64)
+            terminated = self._one_per_env("terminated", terminated, bool)
+            truncated = self._one_per_env("truncated", truncated, bool)
+            columns = copy_batch(columns, self.num_envs, "info")
+        self.elapsed_steps = self.elapsed_steps + (1 if self._held is None else ~self.frozen)
+        if self.max_episode_steps is not None:
+            truncated = truncated | ((self.elapsed_steps >= self.max_episode_steps) & ~terminated)
+        return rewards, terminated, truncated, columns
+
+    def _autoreset(self, done: np.ndarray, final_observations: Any) -> Restart:
+        indices = np.flatnonzero(done)
+        self._reset_envs(indices, [None] * len(indices))
+        self.elapsed_steps = np.where(done, 0, self.elapsed_steps)
+        self.frozen, self._held = np.zeros_like(done), None
+        return Restart(done, indices, final_observations, self._infos_after_reset(indices))
+
+    def _observations(self) -> Any:
+        observations = self._observe()
+        return (
+            observations if self._fresh_outputs else copy_batch(observations, self.num_envs, "observations")
+        )
+
+    def _infos_after_reset(self, indices: np.ndarray) -> LazyInfos:
+        infos, n = self._reset_infos(indices), len(indices)
+        if isinstance(infos, dict):
+            return LazyInfos(n, infos if self._fresh_outputs else copy_batch(infos, n, "reset info"))
+        if len(infos) != n:
+            raise ValueError(f"_reset_infos must return {n} dicts, got {len(infos)}")
+        return LazyInfos.from_dicts(infos if self._fresh_outputs else [_copy_info(info) for info in infos])
+
+    def _one_per_env(self, name: str, values: Any, dtype: type) -> np.ndarray:
+        array: np.ndarray = np.array(values, dtype=dtype)
+        if array.shape != (self.num_envs,):
+            raise ValueError(f"_step must return {name} of shape ({self.num_envs},), got {array.shape}")
+        return array
+
+
+def _copy_info(info: Info) -> Info:
+    """A dict of its own, with no view of the env's state."""
+    return {key: copy.deepcopy(v) if isinstance(v, np.ndarray | dict) else v for key, v in info.items()}
