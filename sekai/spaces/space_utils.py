@@ -114,9 +114,10 @@ def _iterate_dicts(space: gym.Dict, batch: Any) -> Iterator[dict[str, Any]]:
 
 def _register_with_gymnasium() -> None:
     """Keep masked sampling in Gymnasium's vector envs, and pass their checks for an exactly known class."""
+    by_exact_class: tuple[Any, ...] = (gym_vector.iterate, gym_vector.batch_differing_spaces)
     for cls in (Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict):
         gym_vector.batch_space.register(cls, batch_space.dispatch(cls))
-        for function in (gym_vector.iterate, gym_vector.batch_differing_spaces):
+        for function in by_exact_class:
             function.register(cls, function.dispatch(cls))
 
 
