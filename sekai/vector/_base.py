@@ -83,7 +83,7 @@ class VecEnv(ABC):
         self._require_open()
         one_each = isinstance(values, list) and len(values) == self.num_envs
         rows = values if one_each else [values] * self.num_envs
-        current = None if name in self._shared_results else getattr(self, name, None)
+        current = None if self._is_shared(name) else getattr(self, name, None)
         if isinstance(current, np.ndarray) and is_batch(current, self.num_envs):
             setattr(self, name, _like(name, rows, current))
         elif isinstance(current, list) and len(current) == self.num_envs:
@@ -106,8 +106,11 @@ class VecEnv(ABC):
         if self.closed:
             raise VecEnvClosed
 
+    def _is_shared(self, name: str) -> bool:
+        return name in self._shared_results
+
     def _split(self, name: str, value: Any) -> list[Any]:
-        if name not in self._shared_results:
+        if not self._is_shared(name):
             if is_batch(value, self.num_envs):
                 return [row_of(value, i) for i in range(self.num_envs)]
             if isinstance(value, list) and len(value) == self.num_envs:

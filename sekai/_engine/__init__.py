@@ -1,0 +1,1 @@
+"""What the fronts share: running a market for a batch of envs, and showing its parameters."""

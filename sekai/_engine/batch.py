@@ -1,0 +1,265 @@
+"""The mutable side of N envs: their state, when rows finish, and restarting those rows."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai._engine.compiler import compiled
+from sekai._engine.stack import Frame, Layer, Rows, Stack
+from sekai._engine.streams import Seed, Streams, next_episode, reseeded, unseeded_streams
+from sekai.dynamics import Dynamics
+from sekai.errors import ResetRequired
+from sekai.utils import _checks as check
+from sekai.utils._restart import Restart
+from sekai.utils._trees import Tree, put_rows, select_rows, tree_map
+
+
+class Waiting(NamedTuple):
+    """Bool [N]: the rows that have finished and not been restarted."""
+
+    terminated: Tensor
+    truncated: Tensor
+    done: Tensor
+
+
+class World:
+    """The market's share of a batch. Every wrapper around an env sees the same one."""
+
+    def __init__(
+        self, dynamics: Dynamics, num_envs: int, device: torch.device, dtype: torch.dtype, env_offset: int = 0
+    ) -> None:
+        self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
+        self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
+        self.device, self.dtype = device, dtype
+        self.adopt(dynamics)
+        self.opener = self.dynamics.opener(self.num_envs, device)
+        self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
+        self.state: Any = None
+        self.samples = 0  # how many random actions were drawn since the last seeding
+        self.clock: int | None = None  # steps since all rows began together; None once they are staggered
+        self.waiting: Waiting | None = None  # None when it is certain that no row waits
+        self.reads_are_free = device.type == "cpu" or self.opener.on_host
+
+    def adopt(self, dynamics: Dynamics) -> None:
+        """Run these parameters from now on."""
+        self.dynamics, self.original = dynamics.to(self.device, self.dtype), dynamics
+
+
+@dataclass
+class Slot:
+    """A wrapper's layer and its state."""
+
+    layer: Layer
+    pooled: Tree = None
+    own: Tree = None
+    started: bool = False
+
+
+class Batch:
+    """Runs a world under some wrappers. State changes only once a step or a restart has succeeded."""
+
+    def __init__(
+        self,
+        world: World,
+        slots: Sequence[Slot] = (),
+        *,
+        info: bool = True,
+        compile: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self.world, self.slots = world, tuple(slots)
+        self.info, self.compile, self.differentiable = info, compile, differentiable
+        self._indices = torch.arange(world.num_envs, device=world.device)
+        self._everyone = torch.ones(world.num_envs, dtype=torch.bool, device=world.device)
+        self._masked: bool | None = None
+        self._build()
+
+    def _build(self) -> None:
+        world, layers = self.world, [slot.layer for slot in self.slots]
+        self._stack = Stack(world.dynamics, layers, world.device, world.dtype, self.info)
+        horizons = [world.dynamics.horizon, *(layer.horizon for layer in layers)]
+        self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
+        self._start: Callable[..., Any] = compiled(self._stack.start) if self.compile else self._stack.start
+        self._step: Callable[..., Any] = compiled(self._stack.step) if self.compile else self._stack.step
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_start", "_step")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+
+    @property
+    def stack(self) -> Stack:
+        """The pure functions, for the world's current parameters."""
+        self._refresh()
+        return self._stack
+
+    def _refresh(self) -> None:
+        if self._stack.dynamics is not self.world.dynamics:
+            self._build()
+
+    def require_started(self) -> None:
+        """Raise unless every layer has been reset."""
+        if self.world.state is None or not all(slot.started for slot in self.slots):
+            raise ResetRequired("No episode is running: call reset() first, without a mask")
+
+    def rows(self) -> Rows:
+        """The per-env state of the market and of each wrapper."""
+        self.require_started()
+        return Rows(self.world.state, tuple(slot.own for slot in self.slots))
+
+    def pooled(self) -> tuple[Tree, ...]:
+        """The shared state of each wrapper."""
+        return tuple(slot.pooled for slot in self.slots)
+
+    def store(self, rows: Rows, pooled: Sequence[Tree]) -> None:
+        """Make this the current state."""
+        self.world.state = rows.market
+        for slot, own, shared in zip(self.slots, rows.layers, pooled, strict=True):
+            slot.own, slot.pooled, slot.started = own, shared, True
+
+    def view(self) -> Frame:
+        """What the current state shows."""
+        with self._gradients():
+            return self.stack.view(self.rows(), self.pooled())
+
+    def mask(self) -> Tensor | None:
+        """The current action mask, or None if nothing is ever masked. The caller must not change it."""
+        if self._masked is None:
+            self._masked = self.template()[1].mask is not None
+        return self.view().mask if self._masked else None
+
+    def template(self) -> tuple[Rows, Frame]:
+        """The state and frame of one env that is no part of the batch, for their structure."""
+        world = self.world
+        row, wanted, key = self._indices[:1], self._everyone[:1], world.streams.stream[:1]
+        opening = world.dynamics.opener(1, world.device).open(Restart(row, wanted, key))
+        rows, _, frame = self.stack.start(key, tree_map(self._placed, opening), self.pooled(), wanted)
+        return rows, frame
+
+    def step(self, action: Tensor) -> tuple[Frame, Tensor]:
+        """Advance the rows that are not waiting, and return (frame, done). Nothing is restarted."""
+        world, stack, before = self.world, self.stack, self.rows()
+        waiting = world.waiting
+        live = self._everyone if waiting is None else ~waiting.done
+        with self._gradients():
+            rows, pooled, frame, done = self._step(world.streams.key, before, self.pooled(), action, live)
+            if waiting is not None:
+                rows, done = select_rows(live, rows, before), done | waiting.done
+                resting = (torch.zeros_like(frame.reward), waiting.terminated, waiting.truncated)
+                frame = select_rows(live, frame, Frame(*stack.view(rows, pooled)[:3], *resting))
+        self.store(rows, pooled)
+        if world.clock is not None:
+            world.clock += 1
+        if self._may_have_finished(done):
+            world.waiting = Waiting(frame.terminated.clone(), frame.truncated.clone(), done.clone())
+        return frame, done
+
+    def _may_have_finished(self, done: Tensor) -> bool:
+        if self._runs_on_the_clock():
+            return self._horizon is not None and (self.world.clock or 0) >= self._horizon
+        return bool(done.any()) if self.world.reads_are_free else True
+
+    def _runs_on_the_clock(self) -> bool:
+        return self.world.clock is not None and not self.world.dynamics.ends_early
+
+    def restart_finished(self, frame: Frame) -> Frame | None:
+        """Restart the rows that wait. Returns `frame` with their first observations, or None for no row."""
+        world = self.world
+        if world.waiting is None:
+            return None
+        if self._runs_on_the_clock():
+            return self.restart()
+        if not world.reads_are_free and any(world.dynamics.start_draws):
+            # Simulating a lookback for every row costs more than waiting for one number.
+            finished = int(world.waiting.done.sum())
+            if finished == world.num_envs:
+                return self.restart()
+            if not finished:
+                world.waiting = None
+                return None
+        fresh = self.restart(world.waiting.done, around=frame._replace(info=None))
+        world.waiting = None
+        return fresh
+
+    def restart(
+        self,
+        mask: Tensor | None = None,
+        *,
+        seed: Seed = None,
+        options: list[Any] | None = None,
+        around: Frame | None = None,
+    ) -> Frame:
+        """Begin new episodes in the rows of `mask` [N], or in all, and return the whole batch's frame.
+
+        The other rows keep what they show in `around`, or else their current observation.
+        """
+        world = self.world
+        self._refresh()
+        streams = reseeded(world.streams, seed, world.env_offset)
+        indices = None
+        if mask is not None and world.reads_are_free:
+            indices = mask.nonzero()[:, 0]
+            mask = None if len(indices) == world.num_envs else mask
+        with self._gradients():
+            if mask is None:
+                streams = next_episode(streams)
+                rows, pooled, frame = self._begin(self._indices, self._everyone, streams, options)
+                self._commit(rows, pooled, streams, None)
+                return frame
+
+            before = self.rows()
+            around = Frame(*(self.view() if around is None else around)[:3])
+            if indices is None:
+                streams = next_episode(streams)
+                rows, pooled, frame = self._begin(self._indices, mask, streams, options)
+                merge: Any = select_rows
+            elif len(indices):
+                streams = next_episode(tree_map(lambda leaf: leaf[indices], streams))
+                chosen = options and [options[index] for index in indices.tolist()]
+                rows, pooled, frame = self._begin(indices, self._everyone[: len(indices)], streams, chosen)
+                merge = put_rows
+            else:
+                return around
+            where = mask if indices is None else indices
+            self._commit(merge(where, rows, before), pooled, merge(where, streams, world.streams), mask)
+            return merge(where, frame, around)
+
+    def _begin(
+        self, indices: Tensor, wanted: Tensor, streams: Streams, options: list[Any] | None
+    ) -> tuple[Rows, Tree, Frame]:
+        opening = self.world.opener.open(Restart(indices, wanted, streams.key, options))
+        opening = tree_map(self._placed, opening)
+        if not (self.compile and self.world.reads_are_free and self.world.num_envs > 1):
+            return self._start(streams.key, opening, self.pooled(), wanted)
+        # One graph serves every row count except 1, which torch specialises on; a lone row is doubled.
+        count = len(indices)
+        picks = self._indices[: max(count, 2)].clamp(max=count - 1)
+        key, opening = tree_map(lambda leaf: leaf[picks], (streams.key, opening))
+        counted = self._indices[: len(picks)] < count
+        tree_map(lambda leaf: torch._dynamo.mark_dynamic(leaf, 0), (key, opening, counted))
+        rows, pooled, frame = self._start(key, opening, self.pooled(), counted)
+        if count == 1:
+            rows, frame = tree_map(lambda leaf: leaf[:1], (rows, frame))
+        return rows, pooled, frame
+
+    def _placed(self, leaf: Tensor) -> Tensor:
+        return leaf.to(self.world.device, self.world.dtype if leaf.is_floating_point() else leaf.dtype)
+
+    def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
+        world = self.world
+        self.store(rows, pooled)
+        world.streams, world.clock = streams, 0 if mask is None else None
+        if mask is None:
+            world.waiting = None
+        elif world.waiting is not None:
+            waiting = Waiting(*(flags & ~mask for flags in world.waiting))
+            world.waiting = None if world.reads_are_free and not waiting.done.any() else waiting
+
+    def _gradients(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if self.differentiable else torch.no_grad()

@@ -1,0 +1,40 @@
+"""torch.compile, set up so that each env gets whole graphs of its own."""
+
+import functools
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def can_compile(device: torch.device) -> bool:
+    """Whether graphs can be built for `device`. If a C++ compiler is what is missing, warn once."""
+    if device.type != "cpu":
+        return device.type != "meta"
+    from torch._inductor import cpp_builder, exc
+
+    try:
+        cpp_builder.get_cpp_compiler()
+    except exc.InvalidCxxCompiler:
+        _warn_of_no_compiler()
+        return False
+    return True
+
+
+@functools.cache
+def _warn_of_no_compiler() -> None:
+    message = (
+        "compile=True needs a C++ compiler and none was found, so sekai runs eager (same results, slower)"
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def compiled(method: Any) -> Callable[..., Any]:
+    """A bound method as one graph, built on its first call."""
+    # torch caches graphs by code object and gives up after eight. With a copy of the code, envs never
+    # compete for those places.
+    function = method.__func__
+    private = types.FunctionType(function.__code__.replace(), function.__globals__, function.__name__)
+    return functools.partial(torch.compile(private, fullgraph=True, dynamic=False), method.__self__)

@@ -1,0 +1,75 @@
+"""What every front of a market offers beside stepping: its parameters, and a base for its helpers."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from torch import Tensor
+
+from sekai.dynamics import Dynamics
+from sekai.utils._trees import Tree
+
+
+class Front:
+    """Shows a market's parameters as attributes. Setting one swaps in a new, validated set."""
+
+    @property
+    def dynamics(self) -> Dynamics:
+        """The market's parameters and pure functions."""
+        raise NotImplementedError
+
+    def _adopt(self, dynamics: Dynamics) -> None:
+        """Run `dynamics` from now on, on the current state."""
+        raise NotImplementedError
+
+    def _take_spaces(self, dynamics: Dynamics) -> None:
+        """Show the spaces of `dynamics`. One that has not changed is kept, and so is its seed."""
+        for name in ("observation_space", "action_space"):
+            if vars(self).get(name) != getattr(dynamics, name):
+                vars(self)[name] = getattr(dynamics, name)
+                vars(self).pop(f"batch_{name}", None)
+
+    def _current(self) -> tuple[Any, Any]:
+        """The dynamics on the env's device, and the state [N, ...]. Raises ResetRequired before a reset."""
+        raise NotImplementedError
+
+    def _per_env(self, values: Tensor, *, action: bool = False) -> Any:
+        """A helper's result [N, ...] as this front's users take it."""
+        return self._shared(values, action=action)
+
+    def _shared(self, values: Tensor, *, action: bool = False) -> Any:
+        """A helper's result that has no env axis. An action gets the action space's dtype."""
+        array = values.numpy().astype(self.dynamics.action_space.dtype if action else values.numpy().dtype)
+        return array.item() if array.ndim == 0 else array
+
+    def _argument(self, name: str, values: Any) -> Tensor:
+        """A helper's argument as a floating tensor."""
+        try:
+            return torch.from_numpy(np.asarray(values).astype(np.float64, casting="same_kind"))
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} must hold numbers, got {values!r:.80}") from None
+
+    def _shows(self, name: str) -> bool:
+        if name.startswith("_") or name == "dynamics":
+            return False
+        dynamics = getattr(self, "dynamics", None)  # absent while the front is being built
+        return dynamics is not None and (name in dynamics.parameters or name in dynamics.exposed)
+
+    def __getattr__(self, name: str) -> Any:
+        if self._shows(name):
+            return getattr(self.dynamics, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._shows(name):
+            self._adopt(self.dynamics.replace(name, value))
+        else:
+            super().__setattr__(name, value)
+
+
+def to_numpy(space: gym.Space, observation: Tree) -> Any:
+    """A batch of observations as new C-ordered arrays, in the dtypes of `space`."""
+    if isinstance(space, gym.Dict):
+        return {key: to_numpy(part, observation[key]) for key, part in space.items()}
+    return observation.numpy().astype(space.dtype, order="C")

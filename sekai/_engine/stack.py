@@ -1,0 +1,120 @@
+"""A market under its wrappers, as two pure functions: `start` and `step`. These are what gets compiled."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai.dynamics import Dynamics
+from sekai.utils._random import KeyedNoise
+from sekai.utils._trees import Tree, env_innermost, tree_map
+
+
+class Frame(NamedTuple):
+    """What N envs show after a step, or after a start, which has no reward or flags."""
+
+    observation: Tree
+    mask: Tensor | None  # [N, k] bool
+    info: dict[str, Any] | None  # None when the env was made with info=False
+    reward: Any = None
+    terminated: Any = None
+    truncated: Any = None
+
+
+class Layer:
+    """The pure part of a wrapper.
+
+    `own` is a tree of tensors [N, ...] that a restart replaces row by row. `pooled` is a tree that all
+    envs share and that outlives episodes. Only the rows in `counted` [N] may enter `pooled`.
+    """
+
+    horizon: int | None = None  # the step on which this layer ends every episode
+
+    def action(self, action: Tensor) -> Tensor:
+        """The action for the layer below."""
+        return action
+
+    def start(self, pooled: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
+        """(own, pooled, frame) for new episodes. What it shows is left to `view`."""
+        return None, pooled, frame
+
+    def step(self, own: Tree, pooled: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
+        """(own, pooled, frame) after the layer below has stepped."""
+        return own, pooled, frame
+
+    def view(self, own: Tree, pooled: Tree, frame: Frame) -> Frame:
+        """The frame with this layer's observation, mask and info."""
+        return frame
+
+
+class Rows(NamedTuple):
+    """All the state that belongs to single envs."""
+
+    market: Any
+    layers: tuple[Tree, ...]
+
+
+class Stack:
+    """Nothing that `start`, `step` or `view` returns in a frame shares memory with the state."""
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        layers: Sequence[Layer],
+        device: torch.device,
+        dtype: torch.dtype,
+        info: bool,
+    ) -> None:
+        self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
+        self.start_noise = KeyedNoise(dynamics.start_draws).to(device, dtype)
+        self.step_noise = KeyedNoise(dynamics.step_draws).to(device, dtype)
+
+    def start(self, key: Tensor, opening: Tree, pooled: Tree, counted: Tensor) -> tuple[Rows, Tree, Frame]:
+        """Begin the episodes whose keys are `key` [M]."""
+        market = self.dynamics.start(self.start_noise(key, None, self.dtype), opening)
+        frame = self._frame(market, None)
+        owned, shared = [], []
+        for layer, before in zip(self.layers, pooled, strict=True):
+            own, after, frame = layer.start(before, frame, counted)
+            frame = layer.view(own, after, frame)
+            owned.append(own)
+            shared.append(after)
+        return tree_map(env_innermost, Rows(market, tuple(owned))), tuple(shared), _copied(frame)
+
+    def step(
+        self, key: Tensor, rows: Rows, pooled: Tree, action: Tensor, counted: Tensor
+    ) -> tuple[Rows, Tree, Frame, Tensor]:
+        """Advance every env, and also return which have finished."""
+        for layer in self.layers[::-1]:
+            action = layer.action(action)
+        noise = self.step_noise(key, rows.market.elapsed, self.dtype)
+        market, outcome = self.dynamics.step(rows.market, action, noise)
+        frame = self._frame(market, outcome.details, outcome.reward, outcome.terminated, outcome.truncated)
+        owned, shared = [], []
+        for layer, own, before in zip(self.layers, rows.layers, pooled, strict=True):
+            own, after, frame = layer.step(own, before, frame, counted)
+            frame = layer.view(own, after, frame)
+            owned.append(own)
+            shared.append(after)
+        moved = Rows(market, tuple(owned))
+        if torch.compiler.is_compiling():
+            # A compiled graph is specific to the strides of its inputs, so they must be those of `start`.
+            moved = tree_map(lambda new, old: new if new is old else env_innermost(new), moved, rows)
+        return moved, tuple(shared), _copied(frame), frame.terminated | frame.truncated
+
+    def view(self, rows: Rows, pooled: Tree) -> Frame:
+        """What the current state shows; its info is that of a moment without trading."""
+        frame = self._frame(rows.market, None)
+        for layer, own, shared in zip(self.layers, rows.layers, pooled, strict=True):
+            frame = layer.view(own, shared, frame)
+        return _copied(frame)
+
+    def _frame(self, market: Any, details: Any, *result: Tensor) -> Frame:
+        info = self.dynamics.info(market, details) if self.info else None
+        return Frame(self.dynamics.observe(market), self.dynamics.mask(market), info, *result)
+
+
+def _copied(frame: Frame) -> Frame:
+    """Callers may write into what they get. Compiled, a copy of an intermediate result costs nothing."""
+    return tree_map(torch.clone, frame)

@@ -1,0 +1,1 @@
+"""Bridges to other libraries. Each loads its library when it is first used."""

@@ -1,0 +1,135 @@
+"""What a market is: frozen parameters, a named state of tensors, and pure functions."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai.spaces import Space
+from sekai.utils._fingerprint import fingerprint
+from sekai.utils._portable import Portable
+from sekai.utils._random import Draws, Noise
+from sekai.utils._restart import Restart
+from sekai.utils._trees import Tree
+
+
+class Outcome(NamedTuple):
+    """What one step did to N envs."""
+
+    reward: Tensor  # [N]
+    terminated: Tensor  # [N] bool
+    truncated: Tensor  # [N] bool
+    details: Any = None  # whatever `Dynamics.info` needs beyond the new state
+
+
+class Opener:
+    """The impure side of beginning episodes: reset options, samplers and host-side simulation.
+
+    A front keeps one for its batch and calls it outside any compiled graph.
+    """
+
+    option_names: tuple[str, ...] = ()
+    on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
+
+    def read_options(self, options: Mapping[str, Any]) -> Any:
+        """Validate one env's reset options, changing nothing. The result comes back in `Restart.options`."""
+        if unknown := [name for name in options if name not in self.option_names]:
+            known = ", ".join(map(repr, self.option_names)) or "none"
+            raise ValueError(f"unknown reset option {unknown[0]!r}; this env takes {known}")
+        return None
+
+    def read_each(self, options: Sequence[Mapping[str, Any] | None]) -> list[Any] | None:
+        """`read_options` for a dict or None for each env; None if there is nothing to read."""
+        read = {id(one): one for one in options if one is not None}
+        read = {identity: self.read_options(one) for identity, one in read.items()}
+        return [read.get(id(one)) for one in options] if read else None
+
+    def open(self, restart: Restart) -> Tree:
+        """Tensors [M, ...] for `Dynamics.start`."""
+        return None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The memory that outlives an episode."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dynamics(Portable):
+    """A market, written once for every front.
+
+    A subclass is a frozen dataclass of parameters. Its `__post_init__` validates them and calls `assign`
+    with the clean values, `observation_space`, `action_space` and any constant tensors. Its state is a
+    NamedTuple of tensors [N, ...] with an int64 field `elapsed`, the steps taken in the episode.
+    `start`, `step`, `observe`, `mask` and `info` are pure: no branch on a tensor's value, no loop over
+    envs, no generator and no NumPy.
+    """
+
+    # Set through `assign` or overridden; as class variables they are not parameters.
+    observation_space: ClassVar[Space]
+    action_space: ClassVar[Space]
+    horizon: ClassVar[int | None] = None  # the step on which every episode has ended
+    ends_early: ClassVar[bool] = (
+        True  # False promises that none ends sooner, so that a clock can replace `done`
+    )
+    start_draws: ClassVar[Draws] = Draws()
+    step_draws: ClassVar[Draws] = Draws()
+    idle_action: ClassVar[float] = 0  # stands in for an invalid action on an accelerator
+    read_only: ClassVar[tuple[str, ...]] = ()  # parameters that size the state or the spaces
+    exposed: ClassVar[tuple[str, ...]] = ()  # derived attributes that the fronts show beside the parameters
+
+    def assign(self, **attributes: Any) -> None:
+        """Set attributes from `__post_init__`, although the dataclass is frozen."""
+        vars(self).update(attributes)
+
+    def start(self, noise: Noise, opening: Tree) -> Any:
+        """The first state of M episodes. `noise.normals` is [M, k] even for k = 0, in the env's dtype."""
+        raise NotImplementedError
+
+    def step(self, state: Any, action: Tensor, noise: Noise) -> tuple[Any, Outcome]:
+        """Advance N envs. The action is finite and of the right shape, but may lie beyond its bounds."""
+        raise NotImplementedError
+
+    def observe(self, state: Any) -> Tree:
+        """Tensors [N, ...] nested as `observation_space` is."""
+        raise NotImplementedError
+
+    def mask(self, state: Any) -> Tensor | None:
+        """Which actions are allowed, as flat bool [N, k]; None for a market that never forbids one."""
+        return None
+
+    def info(self, state: Any, details: Any) -> dict[str, Any]:
+        """Tensors [N, ...] by name. `details` is the step's `Outcome.details`, and None at a start."""
+        return {}
+
+    def label(self, info: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Turn row numbers into dates, for the NumPy fronts."""
+        return info
+
+    def opener(self, num_envs: int, device: torch.device) -> Opener:
+        """A new opener for a batch."""
+        return Opener()
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The validated arguments, by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, name: str, value: Any) -> Self:
+        """A validated copy with one parameter changed."""
+        if name in self.read_only or name not in self.parameters:
+            raise AttributeError(f"{name} is read-only; make a new env to change it")
+        changed = dataclasses.replace(self, **{name: value})
+        if changed.action_space.shape != self.action_space.shape:
+            raise ValueError(f"this {name} would change the shape of an action; make a new env instead")
+        return changed
+
+    def fingerprints(self) -> dict[str, str]:
+        """The parameters as a snapshot records them."""
+        return {name: fingerprint(value) for name, value in self.parameters.items()}

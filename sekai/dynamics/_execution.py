@@ -1,0 +1,149 @@
+"""Liquidation under temporary and permanent impact (Almgren and Chriss, 2000)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai.dynamics._base import Dynamics, Outcome
+from sekai.spaces import Box
+from sekai.utils import _checks as check
+from sekai.utils._random import Draws, Noise
+from sekai.utils._trees import columns
+
+
+class Liquidation(NamedTuple):
+    """Each [N]."""
+
+    elapsed: Tensor
+    remaining: Tensor  # fraction of the initial inventory
+    drift: Tensor  # mid price minus s0
+    shortfall: Tensor  # so far, in currency for each share of the initial inventory
+
+
+class Sale(NamedTuple):
+    """Each [N]."""
+
+    sold: Tensor  # fraction of the initial inventory
+    slippage: Tensor  # s0 minus the execution price
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OptimalExecution(Dynamics):
+    """Sell a fraction of what is left in each period; the last period sells the rest."""
+
+    initial_inventory: float = 1e6
+    s0: float = 50.0
+    sigma: float = 0.95
+    total_time: float = 5.0
+    n_steps: int = 25
+    permanent_impact: float = 2.5e-7
+    temporary_impact: float = 2.5e-6
+    fixed_cost: float = 0.0625
+    risk_aversion: float = 1e-6
+
+    step_draws = Draws(normals=1)
+    exposed = ("dt",)
+
+    def __post_init__(self) -> None:
+        self.assign(
+            initial_inventory=check.real("initial_inventory", self.initial_inventory, above=0),
+            s0=check.real("s0", self.s0, above=0),
+            sigma=check.real("sigma", self.sigma, at_least=0),
+            total_time=check.real("total_time", self.total_time, above=0),
+            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
+            permanent_impact=check.real("permanent_impact", self.permanent_impact, at_least=0),
+            temporary_impact=check.real("temporary_impact", self.temporary_impact, above=0),
+            fixed_cost=check.real("fixed_cost", self.fixed_cost, at_least=0),
+            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
+        )
+        if self._net_impact <= 0:
+            raise ValueError(
+                f"temporary_impact must exceed permanent_impact * dt / 2 = "
+                f"{self.permanent_impact * self.dt / 2:g}, got {self.temporary_impact:g}"
+            )
+        self.assign(
+            observation_space=Box([0.0, 0.0, -math.inf], [1.0, 1.0, math.inf]),
+            action_space=Box(0.0, 1.0, (1,)),
+            horizon=self.n_steps,
+        )
+
+    @property
+    def dt(self) -> float:
+        """The length of a period, in the units of `total_time`."""
+        return self.total_time / self.n_steps
+
+    @property
+    def _net_impact(self) -> float:
+        return self.temporary_impact - self.permanent_impact * self.dt / 2
+
+    def start(self, noise: Noise, opening: None) -> Liquidation:
+        zero = noise.normals.new_zeros(noise.normals.shape[0])
+        return Liquidation(zero.long(), zero + 1, zero, zero)
+
+    def step(self, state: Liquidation, action: Tensor, noise: Noise) -> tuple[Liquidation, Outcome]:
+        shares, elapsed = self.initial_inventory, state.elapsed + 1
+        sold = state.remaining * torch.where(elapsed >= self.n_steps, 1.0, action[:, 0].clamp(0, 1))
+        remaining = state.remaining - sold
+        slippage = self.fixed_cost + self.temporary_impact * shares / self.dt * sold - state.drift
+        paid = sold * slippage
+        risk = self.risk_aversion * self.sigma**2 * self.dt * shares * remaining * remaining
+        move = self.sigma * math.sqrt(self.dt) * noise.normals[:, 0] - self.permanent_impact * shares * sold
+
+        after = Liquidation(elapsed, remaining, state.drift + move, state.shortfall + paid)
+        over = remaining <= 0
+        return after, Outcome(
+            (paid + risk) * (-1e4 / self.s0), over, torch.zeros_like(over), Sale(sold, slippage)
+        )
+
+    def observe(self, state: Liquidation) -> Tensor:
+        time_left = (self.n_steps - state.elapsed).to(state.drift.dtype).clamp(min=0) / self.n_steps
+        # With no volatility there is no natural unit, so the move is a fraction of the price.
+        unit = self.sigma * math.sqrt(self.total_time) or self.s0
+        return columns(state.remaining, time_left, state.drift / unit)
+
+    def info(self, state: Liquidation, details: Sale | None) -> dict[str, Any]:
+        if details is None:
+            details = Sale(torch.zeros_like(state.drift), torch.zeros_like(state.drift))
+        return {
+            "shares_sold": details.sold * self.initial_inventory,
+            "execution_price": self.s0 - details.slippage,
+            "inventory": state.remaining * self.initial_inventory,
+            "mid_price": self.s0 + state.drift,
+            "implementation_shortfall": state.shortfall * self.initial_inventory,
+            "shortfall_bps": state.shortfall * (1e4 / self.s0),
+            "timestamp": state.elapsed.to(state.drift.dtype) * self.dt,
+            "dt": torch.full_like(state.drift, self.dt),
+        }
+
+    def almgren_chriss_actions(self) -> Tensor:
+        """[n_steps, 1] float64: the fraction of what is left that the optimal schedule sells each period."""
+        left = torch.arange(self.n_steps, 0, -1, dtype=torch.float64, device="cpu")[:, None]
+        urgency = math.sqrt(self.risk_aversion * self.sigma**2 / self._net_impact)
+        decay = 2 * math.asinh(urgency * self.dt / 2)
+        if decay == 0:
+            return 1 / left
+        # sinh(decay * (left - 1)) / sinh(decay * left), in a form that cannot overflow.
+        kept = math.exp(-decay) * torch.expm1(-2 * decay * (left - 1)) / torch.expm1(-2 * decay * left)
+        return 1 - kept
+
+    def almgren_chriss_trajectory(self) -> Tensor:
+        """[n_steps + 1] float64: the optimal holdings in shares, from the whole inventory down to zero."""
+        kept = (1 - self.almgren_chriss_actions()[:, 0]).cumprod(0)
+        return self.initial_inventory * torch.cat([kept.new_ones(1), kept])
+
+    def expected_shortfall(self, trades: Tensor) -> tuple[Tensor, Tensor]:
+        """The shortfall's mean and variance, in currency, for `trades` [..., n_steps] shares a period."""
+        shares = self.initial_inventory
+        if trades.shape[-1:] != (self.n_steps,):
+            raise ValueError(f"trades must hold n_steps = {self.n_steps} values, got {tuple(trades.shape)}")
+        if not ((trades.sum(-1) - shares).abs() <= 1e-5 * shares).all():
+            raise ValueError(f"trades must be finite and sum to initial_inventory = {shares:g}")
+        mean = (
+            0.5 * self.permanent_impact * shares**2
+            + self.fixed_cost * trades.abs().sum(-1)
+            + self._net_impact / self.dt * trades.square().sum(-1)
+        )
+        return mean, self.sigma**2 * self.dt * (shares - trades.cumsum(-1)).square().sum(-1)

@@ -1,0 +1,152 @@
+"""Market making around a Brownian mid price (Avellaneda and Stoikov, 2008)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai.dynamics._base import Dynamics, Outcome
+from sekai.spaces import Box
+from sekai.utils import _checks as check
+from sekai.utils._random import Draws, Noise
+from sekai.utils._trees import columns
+
+# float32 counts whole units exactly up to here.
+_MAX_INVENTORY = 2**24
+
+
+class Dealer(NamedTuple):
+    """Each [N]. Prices are kept relative to `s0`, and wealth as a sum of increments, for float32's sake."""
+
+    elapsed: Tensor
+    drift: Tensor  # mid price minus s0
+    inventory: Tensor  # whole units, in a float
+    wealth: Tensor  # cash plus inventory at the mid
+
+
+class Quotes(NamedTuple):
+    """Each [N]."""
+
+    bid: Tensor  # price minus s0
+    ask: Tensor
+    bought: Tensor  # units
+    sold: Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MarketMaking(Dynamics):
+    """Quote a bid and an ask, as distances from the mid, and carry the inventory that their fills leave."""
+
+    s0: float = 100.0
+    sigma: float = 2.0
+    total_time: float = 1.0
+    n_steps: int = 200
+    fill_intensity: float = 140.0
+    fill_decay: float = 1.5
+    risk_aversion: float = 0.1
+    max_inventory: int = 50
+    order_size: int = 1
+    max_offset: float = 5.0
+    fill_rule: str = "exponential"
+
+    ends_early = False
+    step_draws = Draws(uniforms=2, normals=1)
+    exposed = ("dt",)
+
+    def __post_init__(self) -> None:
+        self.assign(
+            s0=check.real("s0", self.s0, above=0),
+            sigma=check.real("sigma", self.sigma, at_least=0),
+            total_time=check.real("total_time", self.total_time, above=0),
+            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
+            fill_intensity=check.real("fill_intensity", self.fill_intensity, at_least=0),
+            fill_decay=check.real("fill_decay", self.fill_decay, above=0),
+            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
+            max_inventory=check.count("max_inventory", self.max_inventory, at_most=_MAX_INVENTORY),
+            order_size=check.count("order_size", self.order_size),
+            max_offset=check.real("max_offset", self.max_offset, above=0),
+            fill_rule=check.choice("fill_rule", self.fill_rule, ("exponential", "linear")),
+        )
+        if self.order_size > self.max_inventory:
+            raise ValueError(f"order_size {self.order_size} exceeds max_inventory {self.max_inventory}")
+        self.assign(
+            observation_space=Box([-1.0, 0.0], 1.0),
+            action_space=Box(0.0, self.max_offset, (2,)),
+            horizon=self.n_steps,
+            idle_action=self.max_offset,
+        )
+
+    @property
+    def dt(self) -> float:
+        """The length of a step, in the units of `total_time`."""
+        return self.total_time / self.n_steps
+
+    @property
+    def penalty(self) -> float:
+        """What one step charges for each squared unit of inventory."""
+        return 0.5 * self.risk_aversion * self.sigma**2 * self.dt
+
+    def start(self, noise: Noise, opening: None) -> Dealer:
+        zero = noise.normals.new_zeros(noise.normals.shape[0])
+        return Dealer(zero.long(), zero, zero, zero)
+
+    def step(self, state: Dealer, action: Tensor, noise: Noise) -> tuple[Dealer, Outcome]:
+        offsets = action.clamp(0, self.max_offset)
+        to_bid, to_ask = offsets.unbind(1)
+        bid_hit, ask_hit = (noise.uniforms < self.fill_probability(offsets)).unbind(1)
+        room, size = self.max_inventory - self.order_size, torch.full_like(to_bid, self.order_size)
+        bought = torch.where(bid_hit & (state.inventory <= room), size, 0.0)
+        sold = torch.where(ask_hit & (state.inventory >= -room), size, 0.0)
+
+        inventory = state.inventory + bought - sold
+        move = self.sigma * math.sqrt(self.dt) * noise.normals[:, 0]
+        gain = bought * to_bid + sold * to_ask + inventory * move
+        reward = gain - self.penalty * inventory * inventory
+
+        after = Dealer(state.elapsed + 1, state.drift + move, inventory, state.wealth + gain)
+        over = after.elapsed >= self.n_steps
+        quotes = Quotes(state.drift - to_bid, state.drift + to_ask, bought, sold)
+        return after, Outcome(reward, over, torch.zeros_like(over), quotes)
+
+    def observe(self, state: Dealer) -> Tensor:
+        return columns(state.inventory / self.max_inventory, self._fraction_left(state))
+
+    def info(self, state: Dealer, details: Quotes | None) -> dict[str, Any]:
+        if details is None:
+            unquoted, zero = torch.full_like(state.drift, math.nan), torch.zeros_like(state.drift)
+            details = Quotes(unquoted, unquoted, zero, zero)
+        mid = self.s0 + state.drift
+        return {
+            "mid_price": mid,
+            "inventory": state.inventory.long(),
+            "cash": state.wealth - state.inventory * mid,
+            "wealth": state.wealth,
+            "bid": self.s0 + details.bid,
+            "ask": self.s0 + details.ask,
+            "bid_filled": details.bought > 0,
+            "ask_filled": details.sold > 0,
+            "timestamp": state.elapsed.to(mid.dtype) * self.dt,
+            "dt": torch.full_like(mid, self.dt),
+        }
+
+    def fill_probability(self, offset: Tensor) -> Tensor:
+        """The chance that a quote `offset` away from the mid is filled within one step."""
+        arrivals = self.fill_intensity * self.dt * torch.exp(-self.fill_decay * offset)
+        return arrivals.clamp(max=1) if self.fill_rule == "linear" else -torch.expm1(-arrivals)
+
+    def time_remaining(self, state: Dealer) -> Tensor:
+        """[N], in the units of `total_time`."""
+        return self.total_time * self._fraction_left(state)
+
+    def avellaneda_stoikov_action(self, state: Dealer) -> Tensor:
+        """[N, 2] bid and ask distances, centred on the reservation price."""
+        gamma, decay = self.risk_aversion, self.fill_decay
+        risk = gamma * self.sigma**2 * self.time_remaining(state)
+        half_spread = risk / 2 + (math.log1p(gamma / decay) / gamma if gamma else 1 / decay)
+        skew = state.inventory * risk
+        return columns(half_spread + skew, half_spread - skew).clamp(0, self.max_offset)
+
+    def _fraction_left(self, state: Dealer) -> Tensor:
+        return (self.n_steps - state.elapsed).to(state.drift.dtype).clamp(min=0) / self.n_steps

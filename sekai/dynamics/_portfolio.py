@@ -1,0 +1,87 @@
+"""Several assets that are always listed, and cash."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.finance._ledger import weights_from_exposures, weights_from_scores
+from sekai.finance._models._base import MAX_ASSETS, asset_count
+from sekai.finance._models._gbm import GBM, random_correlation
+from sekai.spaces import Box, Dict
+from sekai.utils import _checks as check
+from sekai.utils._trees import join
+
+
+@dataclass(frozen=True, eq=False)
+class Portfolio(Allocation):
+    """Each step rebalances: to scores over the assets and cash, or to signed weights with `allow_short`."""
+
+    prices: Any = None
+    _: KW_ONLY
+    n_assets: int | None = None
+    allow_short: bool = False
+    mu: Any = 0.06
+    sigma: Any = None
+    corr: Any = None
+
+    read_only = (*Allocation.read_only, "n_assets", "allow_short")
+
+    def __post_init__(self) -> None:
+        self.assign(allow_short=check.flag("allow_short", self.allow_short), mu=check.reals("mu", self.mu))
+        if self.sigma is not None:
+            self.assign(sigma=check.reals("sigma", self.sigma, at_least=0))
+        if self.corr is not None:
+            self.assign(corr=check.reals("corr", self.corr, max_ndim=2))
+        self.assign_history(self.prices)
+        n = self._count_assets()
+        self.assign(n_assets=n)
+        self.assign_feed()
+        self.assign_ends_early(long=1.0, short=float(self.allow_short))
+
+        weights = Box(-math.inf, math.inf, (n + 1,)) if self.allow_short else Box(0.0, 1.0, (n + 1,))
+        self.assign(
+            observation_space=Dict(returns=Box(-math.inf, math.inf, (self.lookback, n)), weights=weights),
+            action_space=Box(-1.0, 1.0, (n,)) if self.allow_short else Box(0.0, 1.0, (n + 1,)),
+        )
+
+    def _count_assets(self) -> int:
+        if self.n_assets is not None:
+            check.count("n_assets", self.n_assets, at_most=MAX_ASSETS)
+        if self.data is not None:
+            return self.data.n_assets
+        sized = {name: x for name, x in (("mu", self.mu), ("sigma", self.sigma)) if np.ndim(x)}
+        unsized = not sized and np.ndim(self.corr) != 2
+        return asset_count(5 if self.n_assets is None and unsized else self.n_assets, self.corr, **sized)
+
+    def default_model(self, dt: float) -> GBM:
+        n = self.n_assets or 0
+        sigma = np.linspace(0.15, 0.35, n) if self.sigma is None else self.sigma
+        corr = self.corr
+        if corr is None and self.data is None:
+            corr = random_correlation(np.random.default_rng(0), n)
+        return GBM(self.mu, sigma, corr=corr, dt=dt, n_assets=n)
+
+    def targets(self, action: Tensor) -> Tensor:
+        return weights_from_exposures(action) if self.allow_short else weights_from_scores(action)
+
+    def with_cash(self, weights: Tensor) -> Tensor:
+        """[N, A + 1] from asset weights [N, A]."""
+        weights = join([weights, 1 - weights.sum(-1, keepdim=True)])
+        return weights if self.allow_short else torch.clamp(weights, 0, 1)
+
+    def observe(self, state: Holdings) -> dict[str, Tensor]:
+        return {"returns": self.feed.window(state.feed), "weights": self.with_cash(state.account.weights)}
+
+    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
+        details = self.no_rebalance(state) if details is None else details
+        return {
+            **self.ledger_info(state, details),
+            "portfolio_value": state.account.equity,
+            "weights": self.with_cash(state.account.weights),
+            "asset_returns": details.returns,
+        }

@@ -1,0 +1,76 @@
+"""One asset, held at a position chosen from a grid."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.finance._models._gbm import GBM
+from sekai.spaces import Box, Discrete
+from sekai.utils import _checks as check
+from sekai.utils._portable import constant
+from sekai.utils._trees import join
+
+
+@dataclass(frozen=True, eq=False)
+class Trading(Allocation):
+    """Each step picks a target position, a fraction of equity, by its index in `positions`."""
+
+    prices: Any = None
+    _: KW_ONLY
+    positions: Sequence[float] = (-1.0, 0.0, 1.0)
+    mu: float = 0.05
+    sigma: float = 0.2
+    s0: float = 100.0
+
+    _grid: ClassVar[Tensor]  # [len(positions), 1]
+    _bounds: ClassVar[tuple[float, float]]  # of the drifted position
+    read_only = (*Allocation.read_only, "positions")
+
+    def __post_init__(self) -> None:
+        grid = check.reals("positions", self.positions)
+        if grid.ndim != 1:
+            raise ValueError(f"positions must be a list of target positions, got {self.positions!r}")
+        self.assign(
+            positions=tuple(grid.tolist()),
+            mu=check.real("mu", self.mu),
+            sigma=check.real("sigma", self.sigma, at_least=0),
+            s0=check.real("s0", self.s0, above=0),
+        )
+        self.assign_history(self.prices)
+        if self.data is not None and self.data.n_assets != 1:
+            raise ValueError(f"prices must hold one asset, got {self.data.n_assets}; use data.select([name])")
+        self.assign_feed()
+        self.assign_ends_early(long=max(grid.max(), 0.0), short=max(-grid.min(), 0.0))
+
+        low, high = 0.0 if grid.min() >= 0 else -math.inf, 1.0 if grid.max() <= 1 else math.inf
+        unbounded = np.full(self.lookback, np.inf)
+        self.assign(
+            observation_space=Box(np.append(-unbounded, low), np.append(unbounded, high)),
+            action_space=Discrete(len(grid)),
+            idle_action=int(np.abs(grid).argmin()),
+            _grid=constant(grid[:, None]),
+            _bounds=(low, high),
+        )
+
+    def default_model(self, dt: float) -> GBM:
+        return GBM(self.mu, self.sigma, s0=self.s0, dt=dt)
+
+    def targets(self, action: Tensor) -> Tensor:
+        return self._grid[action]
+
+    def observe(self, state: Holdings) -> Tensor:
+        return join([self.feed.window(state.feed)[:, :, 0], state.account.weights.clamp(*self._bounds)])
+
+    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
+        details = self.no_rebalance(state) if details is None else details
+        return {
+            **self.ledger_info(state, details),
+            "position": state.account.weights[:, 0],
+            "price": self.feed.prices(state.feed)[:, 0],
+            "asset_return": details.returns[:, 0],
+        }

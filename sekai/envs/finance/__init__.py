@@ -1,0 +1,29 @@
+"""The markets on each front, and helpers for making up prices."""
+
+from sekai.envs.finance._execution import (
+    OptimalExecutionEnv,
+    OptimalExecutionTensorEnv,
+    OptimalExecutionVecEnv,
+)
+from sekai.envs.finance._market_making import MarketMakingEnv, MarketMakingTensorEnv, MarketMakingVecEnv
+from sekai.envs.finance._portfolio import PortfolioEnv, PortfolioTensorEnv, PortfolioVecEnv
+from sekai.envs.finance._trading import TradingEnv, TradingTensorEnv, TradingVecEnv
+from sekai.finance._models._gbm import random_correlation, sample_window, simulate_gbm
+
+__all__ = [
+    "MarketMakingEnv",
+    "MarketMakingTensorEnv",
+    "MarketMakingVecEnv",
+    "OptimalExecutionEnv",
+    "OptimalExecutionTensorEnv",
+    "OptimalExecutionVecEnv",
+    "PortfolioEnv",
+    "PortfolioTensorEnv",
+    "PortfolioVecEnv",
+    "TradingEnv",
+    "TradingTensorEnv",
+    "TradingVecEnv",
+    "random_correlation",
+    "sample_window",
+    "simulate_gbm",
+]

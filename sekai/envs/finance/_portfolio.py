@@ -1,0 +1,36 @@
+"""Portfolio-v0."""
+
+from typing import Any
+
+from sekai.dynamics._portfolio import Portfolio
+from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
+from sekai.errors import InvalidAction
+
+
+class _Helpers(MarketFront):
+    _market = Portfolio
+    dynamics: Portfolio
+
+    def action_to_weights(self, action: Any) -> Any:
+        """The target weights (..., n_assets + 1), cash last, of one action or a batch of them."""
+        actions, shape = self._argument("action", action), self.action_space.shape
+        if actions.shape[-1:] != shape:
+            raise InvalidAction(
+                action, self.action_space, f"expected shape {shape}, got {tuple(actions.shape)}"
+            )
+        if actions.is_cpu and not actions.isfinite().all():
+            raise InvalidAction(action, self.action_space, "it is not finite")
+        weights = self.dynamics.with_cash(self.dynamics.targets(actions.reshape(-1, *shape)))
+        return self._shared(weights.reshape(*actions.shape[:-1], -1))
+
+
+class PortfolioEnv(_Helpers, SingleFront):
+    """Portfolio-v0, one env."""
+
+
+class PortfolioVecEnv(_Helpers, VecFront):
+    """Portfolio-v0, a NumPy batch."""
+
+
+class PortfolioTensorEnv(_Helpers, TensorFront):
+    """Portfolio-v0, a batch of tensors."""

@@ -1,0 +1,20 @@
+"""Trading-v0."""
+
+from sekai.dynamics._trading import Trading
+from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
+
+
+class _Helpers(MarketFront):
+    _market = Trading
+
+
+class TradingEnv(_Helpers, SingleFront):
+    """Trading-v0, one env."""
+
+
+class TradingVecEnv(_Helpers, VecFront):
+    """Trading-v0, a NumPy batch."""
+
+
+class TradingTensorEnv(_Helpers, TensorFront):
+    """Trading-v0, a batch of tensors."""

@@ -1,0 +1,55 @@
+"""The one ledger of every market that holds weights: trade, charge, earn."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+GROWTH_FLOOR = 1e-12
+
+
+class Account(NamedTuple):
+    """What N envs own."""
+
+    weights: Tensor  # [N, A] fractions of equity; the rest is cash
+    equity: Tensor  # [N], 1 at the start
+
+
+class Growth(NamedTuple):
+    """What one period did to equity; each [N]."""
+
+    log: Tensor
+    simple: Tensor
+    ruined: Tensor
+
+
+def settle(equity: Tensor, target: Tensor, returns: Tensor, cost: Tensor) -> tuple[Account, Growth]:
+    """Pay `cost` [N], a fraction of equity, and then hold `target` [N, A] over simple `returns` [N, A]."""
+    earned = (target * returns).sum(-1)
+    ruined = (cost >= 1) | (earned <= -1)
+    # Ruined rows compute on zeros, so that neither values nor gradients turn to NaN.
+    earned, cost = torch.where(ruined, 0.0, earned), torch.where(ruined, 0.0, cost)
+    gross = 1 + earned
+    growth = Growth(
+        log=torch.where(ruined, math.log(GROWTH_FLOOR), torch.log1p(earned) + torch.log1p(-cost)),
+        simple=torch.where(ruined, GROWTH_FLOOR - 1, earned - cost * gross),
+        ruined=ruined,
+    )
+    drifted = torch.where(ruined[:, None], 0.0, target * (1 + returns) / gross[:, None])
+    return Account(drifted, torch.where(ruined, 0.0, equity * (1 - cost) * gross)), growth
+
+
+def weights_from_scores(scores: Tensor) -> Tensor:
+    """Asset weights [..., A] in proportion to `scores` [..., A + 1], cash last; zeros mean all cash."""
+    scores = scores.clamp(min=0)
+    largest = scores.amax(-1, keepdim=True).detach()
+    # Scaling by the largest keeps the sum from overflowing, and makes it at least 1 unless all are zero.
+    scores = scores / torch.where(largest > 0, largest, 1.0)
+    return scores[..., :-1] / scores.sum(-1, keepdim=True).clamp(min=0.5)
+
+
+def weights_from_exposures(exposures: Tensor, max_leverage: float = 1.0) -> Tensor:
+    """Signed weights [..., A], each within 1, scaled down to a gross exposure of `max_leverage`."""
+    exposures = exposures.clamp(-1, 1)
+    return exposures / (exposures.abs().sum(-1, keepdim=True) / max_leverage).clamp(min=1)

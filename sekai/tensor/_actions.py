@@ -1,0 +1,141 @@
+"""Checking and sampling batches of actions, without stalling an accelerator."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from sekai.errors import InvalidAction
+from sekai.utils._portable import Portable, constant
+from sekai.utils._random import Draws, KeyedNoise
+
+
+class DeferredFlag:
+    """A flag that is raised on the device and noticed on the host once its copy has arrived."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._raised = torch.zeros((), dtype=torch.bool, device=device)
+        self._copy: tuple[Tensor, Any] | None = None  # in flight, with the event of its arrival
+
+    def raise_if(self, condition: Tensor) -> None:
+        self._raised = self._raised | condition
+
+    def poll(self) -> bool:
+        """Whether the flag has been seen raised, which also lowers it. This never waits."""
+        seen = False
+        if self._copy is not None:
+            copy, arrival = self._copy
+            if arrival is not None and not arrival.query():
+                return False
+            seen = bool(copy.numpy())
+        device = self._raised.device
+        if device.type != "meta":
+            copy = self._raised.to("cpu", non_blocking=True)
+            arrival = (
+                None if device.type == "cpu" else torch.accelerator.current_stream(device).record_event()
+            )
+            self._copy, self._raised = (copy, arrival), torch.zeros_like(self._raised)
+        return seen
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_raised": self._raised, "_copy": None}
+
+
+class Actions(Portable):
+    """The actions of one space, for a batch of envs."""
+
+    def __init__(self, space: Any, num_envs: int) -> None:
+        self.space, self.shape = space, (num_envs, *space.shape)
+        self.continuous = isinstance(space, gym.Box)
+        if self.continuous:
+            low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+            self.width = low.size
+        elif isinstance(space, gym.Discrete | gym.MultiDiscrete):
+            sizes = np.asarray(space.n if isinstance(space, gym.Discrete) else space.nvec)
+            low, high = np.asarray(space.start, np.int64), np.asarray(space.start + sizes - 1, np.int64)
+            self.sizes, self.width = sizes.ravel().tolist(), int(sizes.sum())
+        else:
+            raise TypeError(f"a tensor env needs a Box, Discrete or MultiDiscrete action space, got {space}")
+        self.low, self.high = constant(low), constant(high)
+        self._always_valid = (int(low.max()), int(high.min())) if not self.continuous else (0, 0)
+        self._unbounded = not (np.isfinite(low).all() and np.isfinite(high).all())
+        self._noise = KeyedNoise(Draws(uniforms=low.size, normals=low.size * self._unbounded))
+
+    def read(self, action: Any) -> Tensor:
+        """`action` as a tensor of the right shape and kind. Its values are not looked at."""
+        if isinstance(action, TensorDictBase):
+            if "action" not in action:
+                raise InvalidAction(action, self.space, "the TensorDict has no entry 'action'")
+            action = action["action"]
+        if not isinstance(action, Tensor):
+            try:
+                action = torch.from_numpy(np.array(action))
+            except (TypeError, ValueError):
+                raise InvalidAction(action, self.space, f"expected numbers of shape {self.shape}") from None
+        if action.shape != self.shape:
+            raise InvalidAction(action, self.space, f"expected shape {self.shape}, got {tuple(action.shape)}")
+        dtype = self.low.dtype
+        if action.dtype != dtype:
+            if (
+                action.dtype == torch.bool
+                or action.is_complex()
+                or (action.is_floating_point() and not self.continuous)
+            ):
+                wanted = "finite numbers" if self.continuous else "an integer dtype"
+                raise InvalidAction(action, self.space, f"expected {wanted}, got {action.dtype}")
+            if action.dtype == torch.float64:
+                # A finite number stays finite when it is narrowed.
+                largest = torch.finfo(dtype).max
+                action = torch.where(action.isfinite(), action.clamp(-largest, largest), action)
+        return action.to(self.low.device, dtype).contiguous()
+
+    def valid(self, action: Tensor) -> Tensor:
+        """[N] bool."""
+        valid = action.isfinite() if self.continuous else (action >= self.low) & (action <= self.high)
+        return valid.reshape(len(action), -1).all(1)
+
+    def refuse_invalid(self, action: Tensor) -> None:
+        """Raise if any value is invalid. This reads from the device."""
+        if self.continuous:
+            if math.isfinite(action.detach().sum()):
+                return
+        else:
+            least, most = torch.aminmax(action)
+            if self._always_valid[0] <= int(least) and int(most) <= self._always_valid[1]:
+                return
+        culprits = (~self.valid(action)).nonzero()
+        if len(culprits):
+            raise InvalidAction(action, self.space, f"the action of sub-env {int(culprits[0])} {self.fault}")
+
+    @property
+    def fault(self) -> str:
+        """What is wrong with an invalid action."""
+        return "is not finite" if self.continuous else "is out of range"
+
+    def sample(self, key: Tensor, mask: Tensor | None, dtype: torch.dtype) -> Tensor:
+        """One uniform action for each key [N], among those that `mask` [N, width] allows."""
+        noise = self._noise(key, None, dtype)
+        if self.continuous:
+            action = self.low + (self.high - self.low) * noise.uniforms.reshape(self.shape)
+            if self._unbounded:
+                normal = noise.normals.reshape(self.shape)
+                one_sided = torch.where(
+                    self.low.isfinite(), self.low + normal.abs(), self.high - normal.abs()
+                )
+                action = torch.where(
+                    action.isfinite(), action, torch.where(one_sided.isfinite(), one_sided, normal)
+                )
+            if mask is not None:
+                action = torch.where(mask.reshape(self.shape), action, 0.0)
+            return action.clamp(self.low, self.high).contiguous()
+        allowed = key.new_ones((len(key), self.width), dtype=torch.bool) if mask is None else mask
+        picks = []
+        for uniform, part in zip(noise.uniforms.unbind(1), allowed.split(self.sizes, 1), strict=True):
+            passed = part.cumsum(1)
+            rank = (uniform * passed[:, -1]).long()
+            picks.append((passed <= rank[:, None]).sum(1).clamp(max=part.shape[1] - 1))
+        return self.low + torch.stack(picks, 1).reshape(self.shape)

@@ -1,0 +1,218 @@
+"""The tensor front: a batch of envs on one device, with TensorDicts out."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from sekai._engine.batch import Batch
+from sekai._engine.stack import Frame
+from sekai._engine.streams import Seed
+from sekai.core import EnvSpec
+from sekai.core._env import owns
+from sekai.errors import InvalidAction
+from sekai.tensor import _snapshot
+from sekai.tensor._actions import Actions, DeferredFlag
+from sekai.utils._random import derive
+from sekai.utils._trees import per_env, tree_map
+
+
+class TensorEnv:
+    """`num_envs` envs that step together. `observation_space` and `action_space` describe one of them."""
+
+    observation_space: Any
+    action_space: Any
+    spec: EnvSpec | None = None
+    metadata: dict[str, Any] = {}
+
+    def __init__(self, batch: Batch, autoreset: bool) -> None:
+        self._batch, self._autoreset = batch, autoreset
+        self._batch_size = torch.Size([batch.world.num_envs])
+        self._invalid = DeferredFlag(batch.world.device)
+        self._bound_actions: Actions | None = None
+
+    @property
+    def num_envs(self) -> int:
+        return self._batch.world.num_envs
+
+    @property
+    def device(self) -> torch.device:
+        return self._batch.world.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of observations, rewards and continuous actions."""
+        return self._batch.world.dtype
+
+    @property
+    def autoreset(self) -> bool:
+        """Whether finished rows restart in the same step, or wait for `reset(mask=...)`."""
+        return self._autoreset
+
+    @property
+    def elapsed_steps(self) -> Tensor:
+        """[N] int64: the steps taken in each env's episode."""
+        state = self._batch.world.state
+        return (
+            torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
+            if state is None
+            else state.elapsed.clone()
+        )
+
+    @property
+    def unwrapped(self) -> "TensorEnv":
+        """The env inside all wrappers."""
+        return self
+
+    def reset(self, seed: Seed = None, options: Any = None, mask: Any = None) -> TensorDict:
+        """Begin new episodes, and return "observation" and "info" for the whole batch.
+
+        Args:
+            seed: one number, or one for each env. The restarted rows begin again at episode 0.
+            options: a dict for all envs, whose values may each be a sequence [N], or a list of dicts.
+            mask: bool [N], the rows to restart. The others carry on.
+        """
+        asked = self._batch.world.opener.read_each(_options_per_env(options, self.num_envs))
+        frame = self._batch.restart(self._read_mask(mask), seed=seed, options=asked)
+        if seed is not None and mask is None:
+            self._batch.world.samples = 0
+        return self._shown(frame)
+
+    def step(self, action: Any) -> TensorDict:
+        """Take one action [N, ...] in every env; a TensorDict holds it under "action".
+
+        Returns "observation", "reward", "terminated", "truncated", "done", "info" and "final_observation".
+        In a row that finished, "observation" is the next episode's first, and the rest is the ended one's.
+        """
+        frame, done = self._advance(action)
+        fresh = self._batch.restart_finished(frame) if self._autoreset else None
+        result = {
+            "observation": (fresh or frame).observation,
+            "reward": frame.reward,
+            "terminated": frame.terminated,
+            "truncated": frame.truncated,
+            "done": done,
+            "final_observation": frame.observation,
+        }
+        return self._tensordict(result, frame.info)
+
+    def observe(self) -> TensorDict:
+        """What `reset` returns, for the current state: the way to go on after `load_state_dict`."""
+        return self._shown(self._batch.view())
+
+    def action_mask(self) -> Tensor:
+        """[N, k] bool, flat: True where an action, or a component of a Box, is allowed."""
+        mask = self._batch.mask()
+        if mask is None:
+            return torch.ones(self.num_envs, self._actions.width, dtype=torch.bool, device=self.device)
+        return mask.clone()
+
+    def sample_action(self) -> Tensor:
+        """[N, ...] uniform among the allowed actions. It follows the seed and disturbs no market's path."""
+        world = self._batch.world
+        mask = self._batch.mask()
+        world.samples += 1
+        # Episodes take the stream's children from 0 up.
+        return self._actions.sample(derive(world.streams.stream, -world.samples), mask, self.dtype)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the env and its wrappers, without the price history."""
+        return _snapshot.take(self._batch)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a snapshot of an env with the same parameters, on any device."""
+        _snapshot.restore(self._batch, state)
+
+    def detach(self) -> None:
+        """With `differentiable=True`, cut the state from its graph, so that gradients stop at this step."""
+        self._batch.store(*tree_map(Tensor.detach, (self._batch.rows(), self._batch.pooled())))
+
+    def has_attr(self, name: str) -> bool:
+        """Whether this env, or one that it wraps, has the attribute."""
+        return owns(self, name)
+
+    def get_attr(self, name: str) -> Any:
+        """The attribute of the outermost layer that has it."""
+        return getattr(self, name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set the attribute for all envs, on the outermost layer that has it."""
+        setattr(self, name, value)
+
+    def close(self) -> None:
+        """Release whatever the env holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(num_envs={self.num_envs}, device={self.device}, dtype={self.dtype})"
+
+    @property
+    def _actions(self) -> Actions:
+        if self._bound_actions is None or self._bound_actions.space is not self.action_space:
+            self._bound_actions = Actions(self.action_space, self.num_envs).to(self.device, self.dtype)
+        return self._bound_actions
+
+    def _advance(self, action: Any) -> tuple[Frame, Tensor]:
+        """Step without restarting."""
+        batch, actions = self._batch, self._actions
+        batch.require_started()
+        action = actions.read(action)
+        if batch.world.reads_are_free:
+            actions.refuse_invalid(action)
+        else:
+            if self._invalid.poll():
+                reason = f"an action of an earlier step {actions.fault}, and a harmless one was taken instead"
+                raise InvalidAction("(on the device)", self.action_space, reason)
+            valid = actions.valid(action)
+            self._invalid.raise_if(~valid.all())
+            action = torch.where(per_env(valid, action), action, batch.world.dynamics.idle_action)
+        return batch.step(action if batch.differentiable or not action.requires_grad else action.detach())
+
+    def _read_mask(self, mask: Any) -> Tensor | None:
+        if mask is None:
+            return None
+        mask = torch.as_tensor(mask, device=self.device)
+        if mask.dtype != torch.bool or mask.shape != self._batch_size:
+            raise ValueError(
+                f"mask must be bool of shape ({self.num_envs},), got {mask.dtype} {tuple(mask.shape)}"
+            )
+        return mask
+
+    def _shown(self, frame: Frame) -> TensorDict:
+        return self._tensordict({"observation": frame.observation}, frame.info)
+
+    def _tensordict(self, entries: dict[str, Any], info: dict[str, Any] | None) -> TensorDict:
+        if info is not None:
+            entries["info"] = info
+        # The checked constructor costs as much as a compiled step of a small batch.
+        return TensorDict._new_unsafe(entries, batch_size=self._batch_size, device=self.device)
+
+
+def _options_per_env(options: Any, n: int) -> list[Any]:
+    if options is None:
+        return []
+    if isinstance(options, Mapping):
+        columns = {name: _option_column(name, value, n) for name, value in options.items()}
+        if all(column is None for column in columns.values()):
+            return [options] * n
+        return [{name: options[name] if c is None else c[i] for name, c in columns.items()} for i in range(n)]
+    is_list = isinstance(options, list | tuple) and len(options) == n
+    if not is_list or not all(one is None or isinstance(one, Mapping) for one in options):
+        raise ValueError(f"options must be one dict or a list of {n}, one for each env, got {options!r:.80}")
+    return list(options)
+
+
+def _option_column(name: str, value: Any, n: int) -> list[Any] | None:
+    """One value for each env, or None if `value` is for all."""
+    if not (isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0):
+        return None
+    if len(value) != n:
+        raise ValueError(f"the option {name!r} must be one value or {n}, one for each env, got {len(value)}")
+    return value.tolist() if isinstance(value, Tensor) else list(value)

@@ -1,0 +1,78 @@
+"""Any market on the tensor front."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sekai._engine.batch import Batch, World
+from sekai._engine.compiler import can_compile
+from sekai._engine.front import Front
+from sekai.dynamics import Dynamics
+from sekai.tensor._env import TensorEnv
+from sekai.utils import _checks as check
+
+
+class DynamicsTensorEnv(Front, TensorEnv):
+    """Runs `dynamics` in `num_envs` envs.
+
+    Args:
+        device: where the state, the price history and every result live.
+        dtype: `torch.float32` or `torch.float64`.
+        compile: build one graph for a step and one for a restart, on their first use.
+        info: whether to compute and return "info".
+        autoreset: restart finished rows in the same step. Otherwise they wait for `reset(mask=...)`.
+        env_offset: the index of the first env, so that several processes can hold slices of one batch.
+        differentiable: keep the graph from actions to rewards and to the state.
+    """
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        num_envs: int,
+        *,
+        device: torch.device | str | int = "cpu",
+        dtype: torch.dtype = torch.float32,
+        compile: bool = False,
+        info: bool = True,
+        autoreset: bool = True,
+        env_offset: int = 0,
+        differentiable: bool = False,
+    ) -> None:
+        if dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
+        world = World(dynamics, num_envs, _usable(device), dtype, env_offset)
+        batch = Batch(
+            world,
+            info=check.flag("info", info),
+            compile=check.flag("compile", compile) and can_compile(world.device),
+            differentiable=check.flag("differentiable", differentiable),
+        )
+        super().__init__(batch, check.flag("autoreset", autoreset))
+        self._take_spaces(dynamics)
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return self._batch.world.original
+
+    def _adopt(self, dynamics: Dynamics) -> None:
+        self._batch.world.adopt(dynamics)
+        self._take_spaces(dynamics)
+
+    def _current(self) -> tuple[Any, Any]:
+        return self._batch.world.dynamics, self._batch.rows().market
+
+    def _shared(self, values: Tensor, *, action: bool = False) -> Tensor:
+        return values.to(self.device, self.dtype if values.is_floating_point() else values.dtype, copy=True)
+
+    def _argument(self, name: str, values: Any) -> Tensor:
+        tensor = values if isinstance(values, Tensor) else super()._argument(name, values)
+        return tensor.to(self.device, self.dtype)
+
+
+def _usable(device: Any) -> torch.device:
+    """The device with its index filled in, as tensors on it report it."""
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,98 @@
+"""Snapshots: plain dicts of tensors, numbers and text, which `torch.load(weights_only=True)` reads."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sekai._engine.batch import Batch, Waiting
+from sekai.utils import _checks as check
+from sekai.utils._fingerprint import fingerprint
+from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map
+
+FORMAT = 1
+_ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
+
+
+def take(batch: Batch) -> dict[str, Any]:
+    """Everything that the next steps depend on, apart from the parameters and the price history."""
+    world = batch.world
+    nobody = torch.zeros(world.num_envs, dtype=torch.bool, device=world.device)
+    waiting = world.waiting or Waiting(nobody, nobody, nobody)
+    state = {"rows": batch.rows(), "pooled": batch.pooled(), "streams": world.streams, "waiting": waiting}
+    return {
+        "format": FORMAT,
+        "env": _describe(batch),
+        "parameters": world.original.fingerprints(),
+        "tensors": {name: leaf.detach().clone() for name, leaf in named_leaves(state)},
+        "clock": world.clock,
+        "samples": world.samples,
+        "host": copy.deepcopy(world.opener.state_dict()),
+    }
+
+
+def restore(batch: Batch, snapshot: Any) -> None:
+    """Continue from `snapshot`, or raise a ValueError and change nothing."""
+    if not isinstance(snapshot, Mapping) or "format" not in snapshot:
+        raise ValueError("this is not a sekai snapshot: it has no format version")
+    if not isinstance(snapshot["format"], int) or snapshot["format"] != FORMAT:
+        raise ValueError(f"the snapshot has format {snapshot['format']!r}; this sekai reads format {FORMAT}")
+    if missing := [name for name in _ENTRIES if name not in snapshot]:
+        raise ValueError(f"the snapshot is incomplete: it lacks {', '.join(missing)}")
+    for name in ("env", "parameters", "tensors", "host"):
+        if not isinstance(snapshot[name], Mapping):
+            raise ValueError(f"the snapshot is damaged: its {name} is not a dict")
+    world = batch.world
+    _require_equal(snapshot["env"], _describe(batch))
+    _require_equal(snapshot["parameters"], world.original.fingerprints())
+    clock = snapshot["clock"]
+    clock = None if clock is None else check.count("the snapshot's clock", clock, at_least=0)
+    samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)
+
+    flags = torch.zeros(world.num_envs, dtype=torch.bool, device=world.device)
+    rows = tree_map(lambda leaf: leaf.expand(world.num_envs, *leaf.shape[1:]), batch.template()[0])
+    waiting = Waiting(flags, flags, flags)
+    state = _filled(
+        {"rows": rows, "pooled": batch.pooled(), "streams": world.streams, "waiting": waiting}, snapshot
+    )
+    world.opener.load_state_dict(copy.deepcopy(snapshot["host"]))
+
+    batch.store(tree_map(env_innermost, state["rows"]), state["pooled"])
+    world.streams, world.clock, world.samples = state["streams"], clock, samples
+    anyone_waits = world.device.type != "meta" and state["waiting"].done.any()
+    world.waiting = state["waiting"] if anyone_waits else None
+
+
+def _describe(batch: Batch) -> dict[str, Any]:
+    world = batch.world
+    return {
+        "market": type(world.original).__name__,
+        "num_envs": world.num_envs,
+        "env_offset": world.env_offset,
+        "dtype": str(world.dtype),
+        "wrappers": fingerprint([slot.layer for slot in batch.slots]),
+    }
+
+
+def _require_equal(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    for name in {**own, **saved}:
+        if saved.get(name) != own.get(name):
+            raise ValueError(
+                f"the snapshot is of another env: its {name} is {saved.get(name)}, not {own.get(name)}"
+            )
+
+
+def _filled(template: Tree, snapshot: Mapping[str, Any]) -> Tree:
+    """Copies of the snapshot's tensors, in the structure and on the device of `template`."""
+    leaves = []
+    for name, like in named_leaves(template):
+        saved = snapshot["tensors"].get(name)
+        if not isinstance(saved, Tensor) or saved.shape != like.shape or saved.dtype != like.dtype:
+            raise ValueError(
+                f"the snapshot is damaged: {name} is not a {like.dtype} tensor of {tuple(like.shape)}"
+            )
+        leaves.append(saved.detach().to(like.device, copy=True))
+    in_order = iter(leaves)
+    return tree_map(lambda _: next(in_order), template)

@@ -1,0 +1,112 @@
+"""Counter-based random numbers: every draw is a hash of a per-env key and its place in the episode.
+
+The hash is SplitMix64 on wrapping int64 tensors. It needs no generator, so it compiles, and a draw
+depends on nothing but its key and place. Stored snapshots continue on these exact numbers.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai.utils._portable import Portable
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_BITS = 31
+LARGEST_NORMAL = math.sqrt(2 * (_BITS + 1) * math.log(2))
+
+
+class Draws(NamedTuple):
+    """How many random numbers one env needs."""
+
+    uniforms: int = 0
+    normals: int = 0
+
+
+class Noise(NamedTuple):
+    """The numbers that a `Draws` asked for."""
+
+    uniforms: Tensor  # [N, Draws.uniforms], in [0, 1)
+    normals: Tensor  # [N, Draws.normals]
+
+
+def wrapped(value: int) -> int:
+    """The int64 with the same low 64 bits."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+_STRIDE = wrapped(_GOLDEN)
+_STEP_STRIDE = wrapped(_GOLDEN << 32)
+_FIRST_FACTOR = wrapped(0xBF58476D1CE4E5B9)
+_SECOND_FACTOR = wrapped(0x94D049BB133111EB)
+
+
+def _shifted(bits: Tensor, places: int) -> Tensor:
+    """A logical right shift; torch's own copies the sign."""
+    return (bits >> places) & ((1 << (64 - places)) - 1)
+
+
+def _mix(bits: Tensor) -> Tensor:
+    bits = (bits ^ _shifted(bits, 30)) * _FIRST_FACTOR
+    bits = (bits ^ _shifted(bits, 27)) * _SECOND_FACTOR
+    return bits ^ _shifted(bits, 31)
+
+
+def derive(key: Tensor, index: Tensor | int) -> Tensor:
+    """The `index`-th child of each int64 `key`, unrelated to its siblings and to other keys' children."""
+    offset = wrapped(index * _GOLDEN) if isinstance(index, int) else index * _STRIDE
+    return _mix(_mix(key) + offset)
+
+
+def seed_keys(seeds: list[int]) -> Tensor:
+    """One key for each seed, of any size."""
+    words = [
+        s if s < 2**64 else int(np.random.SeedSequence(s).generate_state(1, np.uint64)[0]) for s in seeds
+    ]
+    return torch.tensor([wrapped(word + _GOLDEN) for word in words], device="cpu")
+
+
+def integers(key: Tensor, n: int) -> Tensor:
+    """One integer in [0, n) for each key."""
+    return _shifted(derive(key, -1), 1) % n
+
+
+class KeyedNoise(Portable):
+    """Makes the noise of one `Draws` from keys."""
+
+    def __init__(self, draws: Draws) -> None:
+        places = torch.arange(1, 1 + sum(draws), device="cpu")[:, None] * _STRIDE
+        self.uniform_places, self.normal_places = (part.clone() for part in places.split(list(draws)))
+
+    def __call__(self, key: Tensor, step: Tensor | None, dtype: torch.dtype) -> Noise:
+        """Noise for the step numbered `step` [N] of the episodes `key` [N], or for their start if None."""
+        if step is not None:
+            key = key + (step + 1) * _STEP_STRIDE
+        nothing = key.new_empty((0, key.shape[0]), dtype=dtype)
+        uniforms = _uniforms(_mix(key + self.uniform_places), dtype) if len(self.uniform_places) else nothing
+        normals = _normals(_mix(key + self.normal_places), dtype) if len(self.normal_places) else nothing
+        return Noise(uniforms.T, normals.T)
+
+
+def _fraction(bits: Tensor, dtype: torch.dtype) -> Tensor:
+    return (bits & (2**_BITS - 1)).to(torch.int32).to(dtype) * 2.0**-_BITS
+
+
+def _uniforms(bits: Tensor, dtype: torch.dtype) -> Tensor:
+    # Rounding to float32 could otherwise reach 1.
+    return _fraction(bits, dtype).clamp(max=1 - 2.0**-24)
+
+
+def _normals(bits: Tensor, dtype: torch.dtype) -> Tensor:
+    """Box-Muller on the two halves of each hash."""
+    radius = torch.sqrt(-2 * torch.log(_fraction(bits >> 32, dtype) + 2.0 ** -(_BITS + 1)))
+    return radius * torch.cos(2 * math.pi * _fraction(bits, dtype))
+
+
+def generator_noise(rng: np.random.Generator, draws: Draws, *leading: int) -> Noise:
+    """Float64 noise of shape [*leading, count] from a NumPy generator: the uniforms, then the normals."""
+    uniforms = rng.random((*leading, draws.uniforms))
+    normals = rng.standard_normal((*leading, draws.normals))
+    return Noise(torch.from_numpy(uniforms), torch.from_numpy(normals))

@@ -1,0 +1,67 @@
+"""Nested tuples and dicts of tensors whose first axis runs over envs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Tree = Any
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` leaf by leaf to trees of one structure. None is an empty tree."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        return {key: tree_map(function, tree[key], *[other[key] for other in others]) for key in tree}
+    if isinstance(tree, tuple):
+        items = [tree_map(function, *branches) for branches in zip(tree, *others, strict=True)]
+        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    return function(tree, *others)
+
+
+def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield ("outer/inner", leaf) in the order that `tree_map` visits."""
+    if isinstance(tree, dict | tuple):
+        keys = tree if isinstance(tree, dict) else getattr(tree, "_fields", range(len(tree)))
+        for key, branch in zip(keys, tree.values() if isinstance(tree, dict) else tree, strict=True):
+            yield from named_leaves(branch, f"{path}/{key}" if path else str(key))
+    elif tree is not None:
+        yield path, tree
+
+
+def env_innermost(tensor: Tensor) -> Tensor:
+    """A copy in which neighbouring envs are neighbours in memory, so that kernels vectorise over them."""
+    return tensor.movedim(0, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 0)
+
+
+def join(parts: list[Tensor], dim: int = 1) -> Tensor:
+    """`torch.cat` along `dim` (1 or more) that keeps the env axis innermost in memory."""
+    return torch.cat([part.movedim(0, -1) for part in parts], dim - 1).movedim(-1, 0)
+
+
+def columns(*values: Tensor) -> Tensor:
+    """Stack k tensors of shape [N] into [N, k], with the env axis innermost in memory."""
+    return torch.stack(values).T
+
+
+def per_env(mask: Tensor, like: Tensor) -> Tensor:
+    """View `mask`, which covers the leading axes of `like`, so that it broadcasts over the rest."""
+    return mask.reshape(*mask.shape, *[1] * (like.ndim - mask.ndim))
+
+
+def select_rows(mask: Tensor, chosen: Tree, rest: Tree) -> Tree:
+    """New tensors, laid out as `rest`, that take the rows in `mask` [N] from `chosen`."""
+
+    def select(old: Tensor, new: Tensor) -> Tensor:
+        if new is old:
+            return old
+        return torch.empty_like(old).copy_(torch.where(per_env(mask, old), new, old))
+
+    return tree_map(select, rest, chosen)
+
+
+def put_rows(rows: Tensor, fresh: Tree, rest: Tree) -> Tree:
+    """New tensors, laid out as `rest`, with `fresh` [M, ...] written at the indices `rows` [M]."""
+    return tree_map(lambda old, new: old.clone().index_copy_(0, rows, new), rest, fresh)

@@ -1,0 +1,87 @@
+"""The NumPy batch front: the tensor engine on the CPU, in float64, under the vector contract."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from sekai._engine.batch import Batch, Waiting, World
+from sekai._engine.front import Front, to_numpy
+from sekai._engine.stack import Frame
+from sekai.dynamics import Dynamics
+from sekai.utils._trees import tree_map
+from sekai.vector._native import NativeVecEnv
+
+
+class DynamicsVecEnv(Front, NativeVecEnv):
+    """Any market as a `VecEnv`. A seed gives the same episodes as it does on the tensor front."""
+
+    _fresh_outputs = True
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        num_envs: int,
+        *,
+        autoreset: bool = True,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        self._batch = Batch(World(dynamics, num_envs, torch.device("cpu"), torch.float64))
+        spaces = (dynamics.observation_space, dynamics.action_space)
+        super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
+        self._frame = Frame(None, None, None)
+        self._asked_seed: Any = None
+        self._asked_options: list[Any] | None = None
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return self._batch.world.original
+
+    def _check_options(self, options: list[dict[str, Any] | None]) -> None:
+        self._asked_options = self._batch.world.opener.read_each(options)
+
+    def _seed(self, seed: int | list[int | None] | None) -> None:
+        super()._seed(seed)
+        self._asked_seed = seed
+
+    def _reset_envs(self, indices: np.ndarray, options: list[dict[str, Any] | None]) -> None:
+        seed, asked = self._asked_seed, self._asked_options
+        self._asked_seed = self._asked_options = None
+        if len(indices) == self.num_envs:
+            self._frame = self._batch.restart(seed=seed, options=asked)
+        else:
+            mask = np.zeros(self.num_envs, dtype=bool)
+            mask[indices] = True
+            self._frame = self._batch.restart(torch.from_numpy(mask), around=self._frame)
+
+    def _reset_infos(self, indices: np.ndarray) -> dict[str, Any]:
+        return self._info(slice(None) if len(indices) == self.num_envs else indices)
+
+    def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
+        if self._held is not None:
+            # The time limit can freeze a row that the market has not ended.
+            self._batch.world.waiting = Waiting(*map(torch.tensor, (*self._held[1:], self.frozen)))
+        frame, _ = self._batch.step(torch.from_numpy(actions))
+        self._frame = frame
+        return (
+            frame.reward.numpy(),
+            frame.terminated.numpy(),
+            frame.truncated.numpy(),
+            self._info(slice(None)),
+        )
+
+    def _observe(self) -> Any:
+        return to_numpy(self.observation_space, self._frame.observation)
+
+    def _info(self, rows: slice | np.ndarray) -> dict[str, Any]:
+        return self.dynamics.label(tree_map(lambda column: column.numpy()[rows], self._frame.info))
+
+    def _is_shared(self, name: str) -> bool:
+        return super()._is_shared(name) or self._shows(name)
+
+    def _adopt(self, dynamics: Dynamics) -> None:
+        self._batch.world.adopt(dynamics)
+        self._take_spaces(dynamics)
+
+    def _current(self) -> tuple[Any, Any]:
+        return self._batch.world.dynamics, self._batch.rows().market
