@@ -175,7 +175,7 @@ class Batch:
             return None
         if self._runs_on_the_clock():
             return self.restart()
-        if not world.reads_are_free and any(world.dynamics.start_draws):
+        if not world.reads_are_free and any(world.dynamics.start_draws) and world.device.type != "meta":
             # Simulating a lookback for every row costs more than waiting for one number.
             finished = int(world.waiting.done.sum())
             if finished == world.num_envs:
