@@ -14,6 +14,7 @@ from sekai._engine.streams import Seed, Streams, next_episode, reseeded, unseede
 from sekai.dynamics import Dynamics
 from sekai.errors import ResetRequired
 from sekai.utils import _checks as check
+from sekai.utils._kernels import keep_freed_memory
 from sekai.utils._restart import Restart
 from sekai.utils._trees import Tree, put_rows, select_rows, tree_map
 
@@ -35,6 +36,7 @@ class World:
         self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
         self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
         self.device, self.dtype = device, dtype
+        keep_freed_memory()
         self.adopt(dynamics)
         self.opener = self.dynamics.opener(self.num_envs, device)
         self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
@@ -148,7 +150,9 @@ class Batch:
         waiting = world.waiting
         live = self._everyone if waiting is None else ~waiting.done
         with self._gradients():
-            rows, pooled, frame, done = self._step(world.streams.key, before, self.pooled(), action, live)
+            rows, pooled, frame, flags = self._step(world.streams.key, before, self.pooled(), action, live)
+            terminated, truncated, done = flags.unbind()
+            frame = Frame(*frame[:4], terminated, truncated)
             if waiting is not None:
                 rows, done = select_rows(live, rows, before), done | waiting.done
                 resting = (torch.zeros_like(frame.reward), waiting.terminated, waiting.truncated)

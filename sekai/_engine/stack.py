@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sekai.dynamics import Dynamics
+from sekai.utils._kernels import as_output, stack_flags
 from sekai.utils._random import KeyedNoise
 from sekai.utils._trees import Tree, env_innermost, tree_map
 
@@ -80,12 +81,12 @@ class Stack:
             frame = layer.view(own, after, frame)
             owned.append(own)
             shared.append(after)
-        return tree_map(env_innermost, Rows(market, tuple(owned))), tuple(shared), _copied(frame)
+        return tree_map(_laid_out, Rows(market, tuple(owned))), tuple(shared), _copied(frame)
 
     def step(
         self, key: Tensor, rows: Rows, pooled: Tree, action: Tensor, counted: Tensor
     ) -> tuple[Rows, Tree, Frame, Tensor]:
-        """Advance every env, and also return which have finished."""
+        """Advance every env. The flags leave the frame, as [3, N]: terminated, truncated and done."""
         for layer in self.layers[::-1]:
             action = layer.action(action)
         noise = self.step_noise(key, rows.market.elapsed, self.dtype)
@@ -100,8 +101,9 @@ class Stack:
         moved = Rows(market, tuple(owned))
         if torch.compiler.is_compiling():
             # A compiled graph is specific to the strides of its inputs, so they must be those of `start`.
-            moved = tree_map(lambda new, old: new if new is old else env_innermost(new), moved, rows)
-        return moved, tuple(shared), _copied(frame), frame.terminated | frame.truncated
+            moved = tree_map(_laid_out, moved)
+        flags = stack_flags(frame.terminated, frame.truncated, frame.terminated | frame.truncated)
+        return moved, tuple(shared), _copied(Frame(*frame[:4])), flags
 
     def view(self, rows: Rows, pooled: Tree) -> Frame:
         """What the current state shows; its info is that of a moment without trading."""
@@ -115,6 +117,20 @@ class Stack:
         return Frame(self.dynamics.observe(market), self.dynamics.mask(market), info, *result)
 
 
+def _laid_out(tensor: Tensor) -> Tensor:
+    """`tensor` with the env axis innermost.
+
+    It is copied only where needed: the compiler merges two copies of one result, and a frame would
+    then share memory with the state.
+    """
+    stride = 1
+    for axis in (0, *range(tensor.ndim - 1, 0, -1)):
+        if tensor.stride(axis) != stride:
+            return env_innermost(tensor)
+        stride = stride * tensor.shape[axis]
+    return tensor
+
+
 def _copied(frame: Frame) -> Frame:
     """Callers may write into what they get. Compiled, a copy of an intermediate result costs nothing."""
-    return tree_map(torch.clone, frame)
+    return tree_map(as_output, frame)

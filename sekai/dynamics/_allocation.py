@@ -14,6 +14,7 @@ from sekai.finance._feeds import Feed, HistoryFeed, ModelFeed
 from sekai.finance._ledger import Account, settle
 from sekai.finance._models._base import TensorModel
 from sekai.utils import _checks as check
+from sekai.utils._kernels import along_envs
 from sekai.utils._random import Noise
 
 MAX_LOOKBACK = 10**6
@@ -118,7 +119,7 @@ class Allocation(Dynamics):
         return Holdings(zero.long(), self.feed.start(noise, opening), Account(weights, zero + 1))
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
-        target = self.targets(action)
+        target = along_envs(self.targets(along_envs(action)))
         turnover = (target - state.account.weights).abs().sum(-1)
         cost = self.transaction_cost * turnover
         feed, returns = self.feed.step(state.feed, noise)

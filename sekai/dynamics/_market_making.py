@@ -10,6 +10,7 @@ from torch import Tensor
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.spaces import Box
 from sekai.utils import _checks as check
+from sekai.utils._kernels import expm1
 from sekai.utils._random import Draws, Noise
 from sekai.utils._trees import columns
 
@@ -93,9 +94,9 @@ class MarketMaking(Dynamics):
         return Dealer(zero.long(), zero, zero, zero)
 
     def step(self, state: Dealer, action: Tensor, noise: Noise) -> tuple[Dealer, Outcome]:
-        offsets = action.clamp(0, self.max_offset)
-        to_bid, to_ask = offsets.unbind(1)
-        bid_hit, ask_hit = (noise.uniforms < self.fill_probability(offsets)).unbind(1)
+        to_bid, to_ask = action.clamp(0, self.max_offset).unbind(1)
+        bid_hit = noise.uniforms[:, 0] < self.fill_probability(to_bid)
+        ask_hit = noise.uniforms[:, 1] < self.fill_probability(to_ask)
         room, size = self.max_inventory - self.order_size, torch.full_like(to_bid, self.order_size)
         bought = torch.where(bid_hit & (state.inventory <= room), size, 0.0)
         sold = torch.where(ask_hit & (state.inventory >= -room), size, 0.0)
@@ -134,7 +135,7 @@ class MarketMaking(Dynamics):
     def fill_probability(self, offset: Tensor) -> Tensor:
         """The chance that a quote `offset` away from the mid is filled within one step."""
         arrivals = self.fill_intensity * self.dt * torch.exp(-self.fill_decay * offset)
-        return arrivals.clamp(max=1) if self.fill_rule == "linear" else -torch.expm1(-arrivals)
+        return arrivals.clamp(max=1) if self.fill_rule == "linear" else -expm1(-arrivals)
 
     def time_remaining(self, state: Dealer) -> Tensor:
         """[N], in the units of `total_time`."""

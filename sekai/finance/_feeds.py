@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sekai.finance._data import MarketData
 from sekai.finance._models._base import TensorModel
+from sekai.utils._kernels import along_envs, expm1
 from sekai.utils._portable import Portable, constant
 from sekai.utils._random import Draws, Noise
 from sekai.utils._trees import join
@@ -106,7 +106,7 @@ class ModelFeed(Feed):
 
     def step(self, state: Path, noise: Noise) -> tuple[Path, Tensor]:
         moves = self._moves(noise)
-        return Path(join([state.window[:, 1:], moves[:, None]]), state.climb + moves), torch.expm1(moves)
+        return Path(join([state.window[:, 1:], moves[:, None]]), state.climb + moves), expm1(moves)
 
     def window(self, state: Path) -> Tensor:
         return state.window
@@ -115,7 +115,7 @@ class ModelFeed(Feed):
         return self.model._s0 * state.climb.exp()
 
     def _moves(self, noise: Noise) -> Tensor:
-        moves = self.model.step(noise)
+        moves = along_envs(self.model.step(noise))
         return (
             moves.clamp(-_LARGEST_MOVE, _LARGEST_MOVE) if self.model.largest_move > _LARGEST_MOVE else moves
         )

@@ -27,7 +27,8 @@ class Growth(NamedTuple):
 def settle(equity: Tensor, target: Tensor, returns: Tensor, cost: Tensor) -> tuple[Account, Growth]:
     """Pay `cost` [N], a fraction of equity, and then hold `target` [N, A] over simple `returns` [N, A]."""
     earned = (target * returns).sum(-1)
-    ruined = (cost >= 1) | (earned <= -1)
+    left = torch.minimum(1 - cost, 1 + earned)
+    ruined = left <= 0
     # Ruined rows compute on zeros, so that neither values nor gradients turn to NaN.
     earned, cost = torch.where(ruined, 0.0, earned), torch.where(ruined, 0.0, cost)
     gross = 1 + earned
@@ -36,7 +37,7 @@ def settle(equity: Tensor, target: Tensor, returns: Tensor, cost: Tensor) -> tup
         simple=torch.where(ruined, GROWTH_FLOOR - 1, earned - cost * gross),
         ruined=ruined,
     )
-    drifted = torch.where(ruined[:, None], 0.0, target * (1 + returns) / gross[:, None])
+    drifted = torch.where(left[:, None] <= 0, 0.0, target * (1 + returns) / gross[:, None])
     return Account(drifted, torch.where(ruined, 0.0, equity * (1 - cost) * gross)), growth
 
 

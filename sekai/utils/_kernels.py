@@ -1,0 +1,63 @@
+"""Forms of plain operations that compile to fast, accurate CPU code. Eager, each is the plain one."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sekai.utils._trees import env_innermost
+
+
+def _compiling_for_cpu(tensor: Tensor) -> bool:
+    return torch.compiler.is_compiling() and tensor.is_cpu
+
+
+def expm1(x: Tensor) -> Tensor:
+    """exp(x) - 1. Compiled, torch computes just that, which loses half the digits of a small return."""
+    if not _compiling_for_cpu(x):
+        return torch.expm1(x)
+    terms, limit = (6, 0.2) if x.dtype == torch.float32 else (8, 0.04)
+    small = x.clamp(-limit, limit)
+    series = small / math.factorial(terms)
+    for power in range(terms - 1, 0, -1):
+        series = small * (series + 1 / math.factorial(power))
+    return torch.where(x.abs() < limit, series, torch.exp(x) - 1)
+
+
+def as_output(tensor: Tensor) -> Tensor:
+    """A copy to hand out."""
+    if tensor.dtype == torch.bool and _compiling_for_cpu(tensor):
+        return _stored(_as_bytes(tensor)).view(torch.bool)
+    return tensor.clone()
+
+
+def stack_flags(*flags: Tensor) -> Tensor:
+    """`torch.stack` for bool tensors."""
+    if _compiling_for_cpu(flags[0]):
+        return torch.stack([_as_bytes(flag) for flag in flags]).view(torch.bool)
+    return torch.stack(flags)
+
+
+def _as_bytes(flags: Tensor) -> Tensor:
+    """Compiled code stores bytes ten times faster than it stores bools."""
+    return torch.where(flags, 1.0, 0.0).to(torch.uint8)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's arrays to the system, only to fault their pages in again.
+
+    It keeps blocks up to the size of the largest that it has seen freed, to at most 32 MiB.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+
+
+def along_envs(tensor: Tensor) -> Tensor:
+    """`tensor` [N, ...], stored with the env axis innermost, so that what reads it vectorises over envs."""
+    if not _compiling_for_cpu(tensor):
+        return tensor
+    return _stored(env_innermost(tensor))
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """Make the compiler write `tensor` to memory as it is: it must honour explicit strides."""
+    return tensor.as_strided(tensor.shape, tensor.stride())
