@@ -1,0 +1,205 @@
+"""A tensor env as a batched TorchRL `EnvBase`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
+from torchrl.envs import EnvBase
+
+from sekai._engine.batch import Waiting
+from sekai._engine.stack import Frame
+from sekai._engine.streams import Seed, reseeded
+from sekai.tensor import TensorEnv
+from sekai.utils._random import derive
+from sekai.utils._trees import Tree, select_rows
+
+_FLAGS = ("done", "terminated", "truncated")
+_RESERVED = (*_FLAGS, "action", "reward", "next", "info")
+# A child of each stream that neither an episode (0 up) nor a sampled action (-1 down) reaches.
+_INTERRUPTED_EPISODE = -(2**62)
+
+
+def to_torchrl(env: TensorEnv) -> EnvBase:
+    """`env` as a TorchRL env of batch size [num_envs], which keeps it as `tensor_env`.
+
+    The entries of a Dict observation sit at the root, and any other observation is "observation". Beside
+    them are "action_mask", bool [N, k], if the market masks actions, and "info" unless it is turned off.
+    Reward and flags are [N, 1]. Discrete actions count from 0, whatever the `start` of their space.
+
+    TorchRL decides when rows restart, so `env.autoreset` has no effect, and "next" always holds the true
+    final observation. `reset` also takes the `seed` and `options` of `env.reset`.
+    """
+    if not isinstance(env, TensorEnv):
+        raise TypeError(f"to_torchrl needs an env from sekai.make_tensor, got {type(env).__name__}")
+    return TorchRLEnv(env)
+
+
+class TorchRLEnv(EnvBase):
+    """What `to_torchrl` returns."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(device=env.device, batch_size=[env.num_envs])
+        self.tensor_env = env
+        n, device = env.num_envs, env.device
+        with torch.no_grad():
+            frame = env._batch.template()[1]
+
+        spaces = _at_root(env.observation_space)
+        for name in _RESERVED:
+            if name in spaces:
+                raise ValueError(f"the observation has an entry {name!r}, a key that TorchRL envs reserve")
+        if frame.mask is not None:
+            spaces["action_mask"] = gym.MultiBinary(frame.mask.shape[1])
+        self.observation_spec = _spec(spaces, _entries(frame), n)
+        self.action_spec = _action_spec(env)
+        self.reward_spec = Unbounded((n, 1), dtype=env.dtype, device=device)
+        flags = {name: Categorical(2, (n, 1), dtype=torch.bool, device=device) for name in _FLAGS}
+        self.full_done_spec = Composite(flags, shape=(n,), device=device)
+
+        start = getattr(env.action_space, "start", 0)
+        self._first_action = torch.tensor(start, device=device) if np.any(start) else None
+
+    def to(self, device: Any) -> "TorchRLEnv":
+        """A market stays on the device that it was made on."""
+        if torch.empty(0, device=device).device != self.device:
+            raise ValueError(f"the env is on {self.device}; give device={str(device)!r} to sekai.make_tensor")
+        return self
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.tensor_env.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is None:
+            return
+        world = self.tensor_env._batch.world
+        streams = reseeded(world.streams, seed, world.env_offset)
+        # A collector is seeded after its first reset, so the running episodes take new noise as well.
+        world.streams = streams._replace(key=derive(streams.stream, _INTERRUPTED_EPISODE))
+        world.samples = 0
+
+    def _reset(self, tensordict: TensorDictBase | None, seed: Seed = None, options: Any = None) -> TensorDict:
+        env = self.tensor_env
+        rows = None if tensordict is None else tensordict.get("_reset", None)
+        shown = env.reset(seed, options, None if rows is None else rows.reshape(-1)).to_dict()
+        return self._beginning(Frame(shown["observation"], env._batch.mask(), shown.get("info")))
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDict:
+        return self._outcome(*self._advance(tensordict))
+
+    def _step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
+        """TorchRL's own version gives the same data, but reads the flags back from the device."""
+        if tensordict.device != self.device:
+            tensordict = tensordict.to(self.device)
+        self._assert_tensordict_shape(tensordict)
+        frame, done = self._advance(tensordict)
+        outcome, preset = self._outcome(frame, done), tensordict.get("next", None)
+        if preset is not None:
+            outcome.update(preset.exclude(*outcome.keys(True, True)))
+        following = self._step_mdp(tensordict.set("next", outcome))
+        if self._post_step_mdp_hooks is not None:
+            tensordict, following = self._post_step_mdp_hooks(tensordict, following)
+
+        batch = self.tensor_env._batch
+        fresh = batch.restart_finished(frame)
+        if fresh is None:
+            return tensordict, following
+        if fresh.info is None and frame.info is not None:
+            fresh = fresh._replace(info=select_rows(done, batch.view().info, frame.info))
+        beginning = self._beginning(fresh)
+        # TorchRL zeroes the policy's own entries in the restarted rows, unless every row restarts.
+        carried = following.exclude(*beginning.keys())
+        if not carried.is_empty():
+            beginning.update(carried.where(~done | done.all(), carried.empty(), pad=0))
+        return tensordict, beginning
+
+    def _advance(self, tensordict: TensorDictBase) -> tuple[Frame, Tensor]:
+        action, moving = tensordict["action"], tensordict.get("_step", None)
+        if self._first_action is not None:
+            action = action + self._first_action
+        if moving is None:
+            return self.tensor_env._advance(action)
+        return _advance_rows(self.tensor_env, action, moving.reshape(self.batch_size))
+
+    def _outcome(self, frame: Frame, done: Tensor) -> TensorDict:
+        results = (frame.reward, done, frame.terminated, frame.truncated)
+        columns = {name: value[:, None] for name, value in zip(("reward", *_FLAGS), results, strict=True)}
+        return self.tensor_env._tensordict(_entries(frame) | columns, None)
+
+    def _beginning(self, frame: Frame) -> TensorDict:
+        shape = (*self.batch_size, 1)
+        flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
+        return self.tensor_env._tensordict(_entries(frame) | flags, None)
+
+
+def _advance_rows(env: TensorEnv, action: Tensor, moving: Tensor) -> tuple[Frame, Tensor]:
+    """Step only the rows in `moving` [N]. For this one step, the others wait as finished rows do."""
+    world = env._batch.world
+    before, nobody = world.waiting, torch.zeros_like(moving)
+    waiting = before or Waiting(nobody, nobody, nobody)
+    world.waiting = waiting._replace(done=waiting.done | ~moving)
+    try:
+        frame, _ = env._advance(action)
+    finally:
+        world.waiting = before
+    done = frame.terminated | frame.truncated
+    world.waiting, world.clock = (
+        Waiting(frame.terminated.clone(), frame.truncated.clone(), done.clone()),
+        None,
+    )
+    return frame, done
+
+
+def _at_root(observation: Any) -> dict[str, Any]:
+    """An observation, or its space, by root key."""
+    is_nested = isinstance(observation, dict | gym.Dict)
+    return dict(observation.items()) if is_nested else {"observation": observation}
+
+
+def _entries(frame: Frame) -> dict[str, Any]:
+    entries = _at_root(frame.observation)
+    if frame.mask is not None:
+        entries["action_mask"] = frame.mask
+    if frame.info:
+        entries["info"] = frame.info
+    return entries
+
+
+def _action_spec(env: TensorEnv) -> TensorSpec:
+    space = env.action_space
+    if isinstance(space, gym.Discrete):
+        space = gym.Discrete(int(space.n))
+    elif isinstance(space, gym.MultiDiscrete):
+        space = gym.MultiDiscrete(space.nvec)
+    dtype = env.dtype if isinstance(space, gym.Box) else torch.int64
+    return _spec(space, torch.empty((1, *space.shape), dtype=dtype, device=env.device), env.num_envs)
+
+
+def _spec(space: Any, example: Tree, n: int) -> TensorSpec:
+    """The spec of `n` rows like the one in `example`. Where `space` is None, any value is allowed."""
+    if isinstance(example, dict):
+        parts = dict(space.items()) if space is not None else {}
+        return Composite({key: _spec(parts.get(key), part, n) for key, part in example.items()}, shape=(n,))
+    like = {"shape": torch.Size((n, *example.shape[1:])), "dtype": example.dtype, "device": example.device}
+    if isinstance(space, gym.MultiBinary):
+        return Binary(example.shape[-1], **like)
+    if example.dtype == torch.bool:
+        return Categorical(2, **like)
+    if space is None:
+        return Unbounded(**like)
+    if isinstance(space, gym.Box):
+        return _interval(space.low, space.high, like) if space.is_bounded() else Unbounded(**like)
+    sizes = space.n if isinstance(space, gym.Discrete) else space.nvec
+    if np.any(space.start):
+        return _interval(space.start, space.start + sizes - 1, like)
+    if isinstance(space, gym.Discrete):
+        return Categorical(int(sizes), **like)
+    return MultiCategorical(sizes.tolist(), **like)
+
+
+def _interval(low: Any, high: Any, like: dict[str, Any]) -> Bounded:
+    return Bounded(*(torch.tensor(bound).expand(like["shape"]) for bound in (low, high)), **like)
