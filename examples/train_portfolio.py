@@ -1,0 +1,190 @@
+"""Learn portfolio weights with PPO on the early rows of a CSV of closes, and test them on the later rows."""
+
+import argparse
+import math
+from collections.abc import Callable
+
+import pandas as pd
+import torch
+from tensordict.nn import TensorDictModule
+from torch import Tensor, nn
+from torchrl.collectors import Collector
+from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
+from torchrl.objectives import ClipPPOLoss
+from torchrl.objectives.value import GAE
+from tqdm import tqdm
+
+import sekai
+from sekai.finance import MarketData
+from sekai.tensor import TensorEnv
+
+TRAINING_SHARE = 0.7
+LOOKBACK = 30
+EPISODE_LENGTH = 252
+NUM_ENVS = 256
+ROLLOUT_STEPS = 32
+EPOCHS = 2
+MINIBATCHES = 4
+LEARNING_RATE = 1e-3
+PERCENT = 100.0  # daily returns are of order one in percent
+OBSERVATION = ["returns", "weights"]
+
+
+def features(returns: Tensor, weights: Tensor) -> Tensor:
+    """[..., assets, 5] from log returns [..., lookback, assets] and weights [..., assets + 1]."""
+    returns = PERCENT * returns
+    trends = [returns[..., -days:, :].sum(-2) / math.sqrt(days) for days in (1, 5, LOOKBACK)]
+    held = weights[..., :-1] * returns.shape[-1]
+    return torch.stack([*trends, returns.abs().mean(-2), held], -1).clamp(-10, 10) / 2
+
+
+def per_asset_network() -> nn.Module:
+    """One small network for all assets, which leaves little room to memorise the history."""
+    return nn.Sequential(nn.Linear(5, 16), nn.Tanh(), nn.Linear(16, 1), nn.Flatten(-2))
+
+
+class Allocator(nn.Module):
+    """The mean and deviation of a score for each asset and for cash. Weights follow the positive scores."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = per_asset_network()
+        self.cash = nn.Parameter(torch.zeros(1))
+        self.log_deviation = nn.Parameter(torch.tensor(-2.5))
+
+    def forward(self, returns: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        assets = self.network(features(returns, weights))
+        mean = torch.cat([assets, self.cash.expand_as(assets[..., :1])], -1).sigmoid()
+        return mean, self.log_deviation.exp().expand_as(mean).clone()
+
+
+class Critic(nn.Module):
+    """The discounted log return to come."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = per_asset_network()
+
+    def forward(self, returns: Tensor, weights: Tensor) -> Tensor:
+        return self.network(features(returns, weights)).mean(-1, keepdim=True) / PERCENT
+
+
+def make_markets(data: MarketData, split: int, args: argparse.Namespace) -> tuple[TensorEnv, TensorEnv]:
+    """Random windows of the rows before `split`, and one pass that earns the returns from `split` on."""
+    if split < LOOKBACK + EPISODE_LENGTH + 1:
+        needed = math.ceil((LOOKBACK + EPISODE_LENGTH + 1) / TRAINING_SHARE)
+        raise ValueError(f"it has {len(data)} rows, and training and testing need {needed}")
+    shared = {"lookback": LOOKBACK, "device": args.device, "info": False}
+    early = sekai.make_tensor(
+        "Portfolio-v0",
+        NUM_ENVS,
+        prices=data[:split],
+        episode_length=EPISODE_LENGTH,
+        compile=args.compile,
+        **shared,
+    )
+    # The first test decision is made on the last training row, looking back over rows already seen.
+    late = sekai.make_tensor(
+        "Portfolio-v0", 1, prices=data[split - 1 - LOOKBACK :], episode_length=len(data) - split, **shared
+    )
+    return early, late
+
+
+def train(market: TensorEnv, args: argparse.Namespace) -> Allocator:
+    """Run PPO on `market`."""
+    env = sekai.compat.to_torchrl(market)
+    env.set_seed(args.seed)
+
+    allocator = Allocator().to(market.device)
+    actor = ProbabilisticActor(
+        TensorDictModule(allocator, in_keys=OBSERVATION, out_keys=["loc", "scale"]),
+        in_keys=["loc", "scale"],
+        distribution_class=IndependentNormal,
+        return_log_prob=True,
+    )
+    critic = ValueOperator(Critic().to(market.device), in_keys=OBSERVATION)
+    advantage = GAE(gamma=0.9, lmbda=0.8, value_network=critic, average_gae=True, device=market.device)
+    loss = ClipPPOLoss(actor, critic, entropy_bonus=False, critic_coeff=PERCENT**2)
+    optimizer = torch.optim.Adam(loss.parameters(), LEARNING_RATE)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, total_iters=args.iterations)
+
+    frames = NUM_ENVS * ROLLOUT_STEPS
+    collector = Collector(
+        env,
+        actor,
+        frames_per_batch=frames,
+        total_frames=frames * args.iterations,
+        track_traj_ids=False,
+        auto_register_policy_transforms=False,
+    )
+    progress = tqdm(collector, total=args.iterations, desc="training")
+    for rollout in progress:
+        with torch.no_grad():
+            samples = advantage(rollout).exclude("next").reshape(-1)
+        for _ in range(EPOCHS):
+            for rows in torch.randperm(frames, device=market.device).chunk(MINIBATCHES):
+                losses = loss(samples[rows])
+                optimizer.zero_grad()
+                (losses["loss_objective"] + losses["loss_critic"]).backward()
+                optimizer.step()
+        schedule.step()
+        progress.set_postfix(reward_per_step=f"{rollout['next', 'reward'].mean():.5f}", refresh=False)
+    collector.shutdown()
+    return allocator
+
+
+@torch.no_grad()
+def log_returns(market: TensorEnv, policy: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """[steps] after costs, over the one episode that `market` holds."""
+    result, rewards = market.reset(), []
+    for _ in range(market.episode_length):
+        result = market.step(policy(*(result["observation", name] for name in OBSERVATION)))
+        rewards.append(result["reward"])
+    return torch.cat(rewards).double()
+
+
+def report(name: str, rewards: Tensor, periods_per_year: float) -> None:
+    """Print one row of the table. The Sharpe ratio takes cash to earn nothing."""
+    equity, simple = rewards.cumsum(0).exp(), rewards.expm1()
+    yearly = (rewards.mean() * periods_per_year).expm1()
+    volatility = simple.std() * math.sqrt(periods_per_year)
+    sharpe = simple.mean() * periods_per_year / volatility
+    drawdown = (1 - equity / equity.cummax(0).values.clamp(min=1)).max()
+    print(f"{name:<14}{yearly:>14.2%}{volatility:>14.2%}{sharpe:>14.2f}{drawdown:>14.2%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prices", required=True, help="CSV: ISO dates, then a column of closes per asset")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--iterations", type=int, default=60, help="rollouts to train on")
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    args = parser.parse_args()
+    if args.iterations < 1 or args.seed < 0:
+        parser.error("--iterations must be at least 1, and --seed at least 0")
+    try:
+        closes = pd.read_csv(args.prices, index_col=0)
+        data = MarketData(closes)
+        if not data.is_datetime:
+            raise ValueError("its first column must hold dates")
+        split = int(TRAINING_SHARE * len(data))
+        early, late = make_markets(data, split, args)
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"error: cannot train on {args.prices}: {' '.join(str(error).split())}\n")
+
+    torch.manual_seed(args.seed)
+    allocator = train(early, args)
+
+    equal = torch.tensor([[1.0] * data.n_assets + [0.0]], device=late.device)
+    dates = closes.index
+    print(f"trained on {dates[0]} to {dates[split - 1]}, tested on {dates[split]} to {dates[-1]}")
+    print(
+        f"{'after costs':<14}{'yearly return':>14}{'volatility':>14}{'Sharpe ratio':>14}{'max drawdown':>14}"
+    )
+    report("equal weight", log_returns(late, lambda *_: equal), data.periods_per_year)
+    report("learned", log_returns(late, lambda *seen: allocator(*seen)[0]), data.periods_per_year)
+
+
+if __name__ == "__main__":
+    main()

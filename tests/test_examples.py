@@ -1,0 +1,72 @@
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, "--iterations", "2", "--no-compile", *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def closes(rows=500):
+    moves = np.random.default_rng(0).normal(0.0005, 0.01, (rows, 3))
+    dates = pd.bdate_range("2020-01-01", periods=rows)
+    return pd.DataFrame(100 * np.exp(moves.cumsum(0)), dates, ["A", "B", "C"])
+
+
+def test_market_maker_is_scored_beside_the_closed_form(run):
+    *_, closed_form, learned = (line.split() for line in run("train_market_maker.py"))
+    assert closed_form[0] == "avellaneda-stoikov"
+    assert float(closed_form[1]) == pytest.approx(56.76, abs=0.2)
+    assert learned[0] == "learned"
+    assert 30 < float(learned[1]) < 59.3
+
+
+def test_portfolio_is_tested_on_the_later_rows_alone(run, tmp_path):
+    prices = closes()
+    # From row 350 on every asset gains 0.1% a day, so any earlier return would show in the report.
+    prices.iloc[350:] = np.outer(1.001 ** np.arange(1, 151), prices.iloc[349])
+    prices.to_csv(tmp_path / "closes.csv")
+    *_, span, _, equal, learned = run("train_portfolio.py", "--prices", tmp_path / "closes.csv")
+
+    days = prices.index.strftime("%Y-%m-%d")
+    assert span == f"trained on {days[0]} to {days[349]}, tested on {days[350]} to {days[-1]}"
+    growth = 1.001**150 * 0.999  # buying in costs 0.1%
+    yearly = float(equal.split()[2].rstrip("%")) / 100
+    weekdays_a_year = 365.25 * 5 / 7
+    assert yearly == pytest.approx(growth ** (weekdays_a_year / 150) - 1, abs=5e-4)
+    assert learned.startswith("learned") and "nan" not in learned
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "No such file"),
+        ("", "No columns"),
+        ("Date,A\n2020-01-01,1\n2020-01-02,1,2,3\n", "fields"),
+        ("Date,A\n2020-01-01,1\n2020-01-02,dear\n", "numbers"),
+        (closes(100).to_csv(), "100 rows"),
+        (closes().to_csv(index=False), "increasing"),
+        (closes().replace(closes().iloc[450, 1], np.nan).to_csv(), "'B'"),
+    ],
+    ids=["missing", "empty", "ragged", "words", "short", "no dates", "gap"],
+)
+def test_a_bad_price_file_gets_one_line(run, tmp_path, capsys, text, cause):
+    path = tmp_path / "closes.csv"
+    if text is not None:
+        path.write_text(text)
+    with pytest.raises(SystemExit, match="1"):
+        run("train_portfolio.py", "--prices", path)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ") and cause in line
