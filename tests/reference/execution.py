@@ -34,9 +34,9 @@ class Execution:
         return self.total_time / self.n_steps
 
     def reset(self):
-        """The first state and its `Step`. Nothing is sold yet, so the execution price is NaN."""
+        """The first state and its `Step`. Nothing is sold yet, so the execution price is `s0`."""
         state = State(0, self.s0, self.initial_inventory, 0.0)
-        return state, self._report(state, 0.0, 0.0, math.nan)
+        return state, self._report(state, 0.0, 0.0, self.s0)
 
     def step(self, state, action, normal):
         """The next state and its `Step`. `action[0]` is the fraction of the inventory to sell."""

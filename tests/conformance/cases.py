@@ -1,0 +1,147 @@
+"""The markets under test. A new market joins every conformance test by adding a row to `MARKETS`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import sekai
+
+N = 6  # envs in a batch
+HORIZON = 4  # every variant's episodes end by this step
+STEPS = 2 * HORIZON + 1
+
+
+@dataclass(frozen=True)
+class Variant:
+    kwargs: dict
+    ends_early: bool = False  # random actions end some episodes before the horizon
+    pinned: dict | None = None  # reset options that leave nothing to chance
+
+
+@dataclass(frozen=True)
+class Market:
+    variants: dict[str, Variant]  # the first is the one that inductor compiles
+    change: tuple[str, object]  # a parameter that can be set, and a value that alters rewards
+    bad: dict[str, list]  # parameters, and values that are refused
+    read_only: tuple[str, ...] = ()
+    differentiable: bool = False
+    one_graph: bool = True  # False for a market that loops on the host, and so may read from the device
+    single_only_info: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    name: str
+    market: Market
+    variant: Variant
+
+    def __str__(self):
+        return f"{self.id}-{self.name}"
+
+    def single(self, **kwargs):
+        return sekai.make(self.id, **self.variant.kwargs | kwargs)
+
+    def vec(self, num_envs=N, **kwargs):
+        return sekai.make_vec(self.id, num_envs, **self.variant.kwargs | kwargs)
+
+    def tensor(self, num_envs=N, **kwargs):
+        return sekai.make_tensor(self.id, num_envs, **self.variant.kwargs | kwargs)
+
+
+def history(n_assets, rows=60, volatility=0.02):
+    """Closes of shape (rows, n_assets)."""
+    return 100 * np.exp(np.random.default_rng(7).normal(0, volatility, (rows, n_assets)).cumsum(0))
+
+
+WINDOW = {"episode_length": HORIZON, "lookback": 3}
+START = {"start": 11}
+BAD_LEDGER = {
+    "episode_length": [0, 2.5],
+    "lookback": [-1, "3"],
+    "transaction_cost": [-0.1, np.nan],
+    "sigma": [-0.2, np.inf],
+    "dt": [0.0],
+    "sampler": ["best", -1],
+}
+
+MARKETS = {
+    "Trading-v0": Market(
+        {
+            "levered": Variant(WINDOW | {"positions": (-20, 0, 20), "sigma": 0.8}, ends_early=True),
+            "simulated": Variant(WINDOW),
+            "history": Variant(WINDOW | {"prices": history(1)[:, 0]}, pinned=START),
+        },
+        change=("transaction_cost", 0.004),
+        bad=BAD_LEDGER | {"positions": [(), (0, np.nan)], "s0": [0.0], "mu": [np.nan]},
+        read_only=("episode_length", "lookback"),
+    ),
+    "Portfolio-v0": Market(
+        {
+            "simulated": Variant(WINDOW | {"n_assets": 3}),
+            "history": Variant(WINDOW | {"prices": history(3)}, pinned=START),
+            "squeezed": Variant(
+                WINDOW | {"prices": history(2, volatility=1.2), "allow_short": True},
+                ends_early=True,
+                pinned=START,
+            ),
+        },
+        change=("transaction_cost", 0.004),
+        bad=BAD_LEDGER | {"n_assets": [0], "allow_short": ["no"], "corr": [2.0, -0.9]},
+        read_only=("episode_length", "lookback"),
+        differentiable=True,
+    ),
+    "MarketMaking-v0": Market(
+        {
+            "exponential": Variant({"n_steps": HORIZON, "max_inventory": 2}),
+            "linear": Variant({"n_steps": HORIZON, "fill_rule": "linear", "order_size": 2}),
+        },
+        change=("risk_aversion", 0.5),
+        bad={
+            "n_steps": [0, 2.5],
+            "sigma": [-1.0, np.nan],
+            "total_time": [0.0],
+            "fill_intensity": [-1.0],
+            "fill_decay": [0.0],
+            "fill_rule": ["cubic"],
+            "risk_aversion": [-0.1],
+            "max_inventory": [0],
+            "order_size": [0, 1000],
+            "max_offset": [0.0],
+        },
+    ),
+    "OptimalExecution-v0": Market(
+        {"simulated": Variant({"n_steps": HORIZON}, ends_early=True)},
+        change=("fixed_cost", 0.5),
+        bad={
+            "n_steps": [0, True],
+            "initial_inventory": [0.0],
+            "s0": [-50.0],
+            "sigma": [-1.0, np.inf],
+            "temporary_impact": [0.0, 1e-9],
+            "permanent_impact": [-1e-7],
+            "fixed_cost": [-0.1],
+            "risk_aversion": [-1e-6],
+        },
+        differentiable=True,
+    ),
+}
+
+CASES = [
+    Case(id, name, row, variant) for id, row in MARKETS.items() for name, variant in row.variants.items()
+]
+
+
+def is_first(case):
+    return case.name == next(iter(case.market.variants))
+
+
+def cases_where(condition):
+    """Parametrizes a test's `case`."""
+    return pytest.mark.parametrize("case", [case for case in CASES if condition(case)], ids=str)
+
+
+every_case = cases_where(lambda case: True)
+every_market = cases_where(is_first)
+every_front = pytest.mark.parametrize("front", ["single", "vec", "tensor"])

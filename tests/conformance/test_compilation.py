@@ -1,0 +1,50 @@
+"""Compiled markets equal eager ones, from two graphs that are built once."""
+
+import pytest
+import torch
+
+from tests.conformance.cases import cases_where, is_first
+from tests.conformance.graphs import record_graphs
+from tests.conformance.helpers import arrays, assert_same, eventful_run, play, random_actions, rollout
+
+
+def check_compiled(case, graphs, tolerance):
+    env, eager = case.tensor(compile=True), case.tensor()
+    assert not graphs, "compilation is lazy"
+    actions = random_actions(env)
+    rollout(env, actions[:1])
+    assert not case.market.one_graph or len(graphs) == 2
+    built = len(graphs)
+
+    results = eventful_run(env)
+    copies = arrays(results)
+    assert_same(results, eventful_run(eager), tolerance)
+
+    env.load_state_dict(eager.state_dict())
+    strided = actions.movedim(1, -1).contiguous().movedim(-1, 1)
+    assert_same(play(env, strided), play(eager, actions), tolerance)
+    seeds, options = list(range(env.num_envs)), case.variant.pinned
+    with torch.no_grad():
+        assert_same(rollout(env, actions, seeds, options), rollout(eager, actions, seeds, options), tolerance)
+    env.step(env.sample_action())
+
+    assert_same(results, copies)
+    assert len(graphs) == built
+
+
+@cases_where(is_first)
+def test_inductor(case, monkeypatch):
+    check_compiled(case, record_graphs(monkeypatch, inductor=True), 1e-4)
+
+
+@cases_where(lambda case: not is_first(case))
+def test_tracing(case, monkeypatch):
+    check_compiled(case, record_graphs(monkeypatch), 1e-6)
+
+
+@pytest.mark.cuda
+@cases_where(is_first)
+def test_compiled_cuda_equals_eager_cpu(case, monkeypatch):
+    graphs = record_graphs(monkeypatch, inductor=True)
+    assert_same(eventful_run(case.tensor(device="cuda", compile=True)), eventful_run(case.tensor()), 1e-4)
+    assert not case.market.one_graph or len(graphs) == 2

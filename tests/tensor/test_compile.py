@@ -1,0 +1,80 @@
+"""What `compile=True` does whatever the market."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import sekai
+from tests.conformance.graphs import record_graphs
+from tests.conformance.helpers import assert_same, assert_same_future, random_actions, rollout
+
+
+def execution(num_envs=4, **kwargs):
+    return sekai.make_tensor("OptimalExecution-v0", num_envs, n_steps=3, info=False, **kwargs)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    return record_graphs(monkeypatch)
+
+
+def test_more_envs_than_torch_caches_graphs_for(graphs):
+    for s0 in range(50, 59):
+        assert_same(rollout(execution(compile=True, s0=s0)), rollout(execution(s0=s0)), 1e-6)
+    assert len(graphs) == 2 * 9
+
+
+@pytest.mark.parametrize("kwargs", [{"num_envs": 1}, {"num_envs": 2}, {"autoreset": False}], ids=str)
+def test_two_graphs_serve_tiny_batches_and_waiting_rows(graphs, kwargs):
+    assert_same(rollout(execution(compile=True, **kwargs)), rollout(execution(**kwargs)), 1e-6)
+    assert len(graphs) == 2
+
+
+def test_a_new_parameter_reaches_the_compiled_step(graphs):
+    env = execution(compile=True)
+    rollout(env)
+    env.set_attr("fixed_cost", 0.5)
+    assert_same(rollout(env), rollout(execution(fixed_cost=0.5)), 1e-6)
+
+
+def test_a_compiled_env_pickles_and_stays_compiled(graphs):
+    env = execution(compile=True)
+    rollout(env)
+    assert_same_future(pickle.loads(pickle.dumps(env)), env)
+    assert len(graphs) == 4
+
+
+def test_compiled_gradients_equal_eager_ones(graphs):
+    def gradient(env):
+        actions = random_actions(env, 4).requires_grad_()
+        return torch.autograd.grad(sum(td["reward"].sum() for td in rollout(env, actions)[1:]), actions)
+
+    compiled = execution(compile=True, differentiable=True)
+    assert_same(gradient(compiled), gradient(execution(differentiable=True)), 1e-5)
+
+
+WITHOUT_A_COMPILER = """
+import warnings, torch, sekai
+
+def reward(**kwargs):
+    env = sekai.make_tensor("MarketMaking-v0", 8, **kwargs)
+    env.reset(seed=0)
+    return env.step(env.sample_action())["reward"]
+
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    print(all(torch.equal(reward(compile=True), reward()) for _ in range(2)))
+print(sum("C++ compiler" in str(warning.message) for warning in caught))
+"""
+
+
+def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
+    environment = os.environ | {"CXX": str(tmp_path / "missing"), "PATH": str(tmp_path)}
+    run = subprocess.run(
+        [sys.executable, "-c", WITHOUT_A_COMPILER], env=environment, capture_output=True, text=True
+    )
+    assert run.stdout.split() == ["True", "1"], run.stderr
