@@ -1,54 +1,20 @@
-"""The mutable side of N envs: their state, when rows finish, and restarting those rows."""
+"""Stepping a batch, telling when rows finish, and restarting those rows."""
 
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sekai._engine.compiler import compiled
+from sekai._engine.compiler import compiled, with_any_row_count
 from sekai._engine.stack import Frame, Layer, Rows, Stack
-from sekai._engine.streams import Seed, Streams, next_episode, reseeded, unseeded_streams
-from sekai.dynamics import Dynamics
+from sekai._engine.streams import Seed, Streams, next_episode, reseeded
+from sekai._engine.world import Waiting, World
 from sekai.errors import ResetRequired
-from sekai.utils import _checks as check
-from sekai.utils._kernels import keep_freed_memory
 from sekai.utils._restart import Restart
-from sekai.utils._trees import Tree, put_rows, select_rows, tree_map
-
-
-class Waiting(NamedTuple):
-    """Bool [N]: the rows that have finished and not been restarted."""
-
-    terminated: Tensor
-    truncated: Tensor
-    done: Tensor
-
-
-class World:
-    """The market's share of a batch. Every wrapper around an env sees the same one."""
-
-    def __init__(
-        self, dynamics: Dynamics, num_envs: int, device: torch.device, dtype: torch.dtype, env_offset: int = 0
-    ) -> None:
-        self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
-        self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
-        self.device, self.dtype = device, dtype
-        keep_freed_memory()
-        self.adopt(dynamics)
-        self.opener = self.dynamics.opener(self.num_envs, device)
-        self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
-        self.state: Any = None
-        self.samples = 0  # how many random actions were drawn since the last seeding
-        self.clock: int | None = None  # steps since all rows began together; None once they are staggered
-        self.waiting: Waiting | None = None  # None when it is certain that no row waits
-        self.reads_are_free = device.type == "cpu" or self.opener.on_host
-
-    def adopt(self, dynamics: Dynamics) -> None:
-        """Run these parameters from now on."""
-        self.dynamics, self.original = dynamics.to(self.device, self.dtype), dynamics
+from sekai.utils._trees import Tree, env_innermost, put_rows, select_rows, tree_map
 
 
 @dataclass
@@ -77,7 +43,6 @@ class Batch:
         self.info, self.compile, self.differentiable = info, compile, differentiable
         self._indices = torch.arange(world.num_envs, device=world.device)
         self._everyone = torch.ones(world.num_envs, dtype=torch.bool, device=world.device)
-        self._masked: bool | None = None
         self._build()
 
     def _build(self) -> None:
@@ -131,35 +96,38 @@ class Batch:
             return self.stack.view(self.rows(), self.pooled())
 
     def mask(self) -> Tensor | None:
-        """The current action mask, or None if nothing is ever masked. The caller must not change it."""
-        if self._masked is None:
-            self._masked = self.template()[1].mask is not None
-        return self.view().mask if self._masked else None
+        """The current action mask as a new tensor, or None if nothing is ever masked."""
+        if any(slot.layer.changes_mask for slot in self.slots):
+            return self.view().mask
+        mask = self.world.dynamics.mask(self.rows().market)
+        return None if mask is None else mask.clone()
 
     def template(self) -> tuple[Rows, Frame]:
         """The state and frame of one env that is no part of the batch, for their structure."""
         world = self.world
         row, wanted, key = self._indices[:1], self._everyone[:1], world.streams.stream[:1]
         opening = world.dynamics.opener(1, world.device).open(Restart(row, wanted, key))
-        rows, _, frame = self.stack.start(key, tree_map(self._placed, opening), self.pooled(), wanted)
+        rows, _, frame = self.stack.start(key, tree_map(world.placed, opening), self.pooled(), wanted)
         return rows, frame
 
-    def step(self, action: Tensor) -> tuple[Frame, Tensor]:
-        """Advance the rows that are not waiting, and return (frame, done). Nothing is restarted."""
+    def step(self, action: Tensor, paused: Tensor | None = None) -> tuple[Frame, Tensor]:
+        """Advance the rows that are neither waiting nor `paused` [N]. Returns (frame, done)."""
         world, stack, before = self.world, self.stack, self.rows()
-        waiting = world.waiting
-        live = self._everyone if waiting is None else ~waiting.done
+        held = None if world.waiting is None else world.waiting.done
+        if paused is not None:
+            held = paused if held is None else held | paused
+        live = self._everyone if held is None else ~held
         with self._gradients():
             rows, pooled, frame, flags = self._step(world.streams.key, before, self.pooled(), action, live)
             terminated, truncated, done = flags.unbind()
-            frame = Frame(*frame[:4], terminated, truncated)
-            if waiting is not None:
-                rows, done = select_rows(live, rows, before), done | waiting.done
+            frame = Frame(frame.observation, frame.mask, frame.info, frame.reward, terminated, truncated)
+            if held is not None:
+                rows, waiting = select_rows(live, rows, before), world.waiting_flags()
                 resting = (torch.zeros_like(frame.reward), waiting.terminated, waiting.truncated)
                 frame = select_rows(live, frame, Frame(*stack.view(rows, pooled)[:3], *resting))
+                done = frame.terminated | frame.truncated
         self.store(rows, pooled)
-        if world.clock is not None:
-            world.clock += 1
+        world.clock = None if world.clock is None or paused is not None else world.clock + 1
         if self._may_have_finished(done):
             world.waiting = Waiting(frame.terminated.clone(), frame.truncated.clone(), done.clone())
         return frame, done
@@ -172,7 +140,7 @@ class Batch:
     def _runs_on_the_clock(self) -> bool:
         return self.world.clock is not None and not self.world.dynamics.ends_early
 
-    def restart_finished(self, frame: Frame) -> Frame | None:
+    def restart_finished(self, frame: Frame, *, info: bool = False) -> Frame | None:
         """Restart the rows that wait. Returns `frame` with their first observations, or None for no row."""
         world = self.world
         if world.waiting is None:
@@ -187,7 +155,7 @@ class Batch:
             if not finished:
                 world.waiting = None
                 return None
-        fresh = self.restart(world.waiting.done, around=frame._replace(info=None))
+        fresh = self.restart(world.waiting.done, around=frame if info else frame._replace(info=None))
         world.waiting = None
         return fresh
 
@@ -214,7 +182,8 @@ class Batch:
             if mask is None:
                 streams = next_episode(streams)
                 rows, pooled, frame = self._begin(self._indices, self._everyone, streams, options)
-                self._commit(rows, pooled, streams, None)
+                # A graph is specific to the strides of its inputs, and to which of them are one tensor.
+                self._commit(tree_map(env_innermost, rows), pooled, streams, None)
                 return frame
 
             before = self.rows()
@@ -238,22 +207,19 @@ class Batch:
         self, indices: Tensor, wanted: Tensor, streams: Streams, options: list[Any] | None
     ) -> tuple[Rows, Tree, Frame]:
         opening = self.world.opener.open(Restart(indices, wanted, streams.key, options))
-        opening = tree_map(self._placed, opening)
+        opening = tree_map(self.world.placed, opening)
         if not (self.compile and self.world.reads_are_free and self.world.num_envs > 1):
             return self._start(streams.key, opening, self.pooled(), wanted)
-        # One graph serves every row count except 1, which torch specialises on; a lone row is doubled.
-        count = len(indices)
-        picks = self._indices[: max(count, 2)].clamp(max=count - 1)
-        key, opening = tree_map(lambda leaf: leaf[picks], (streams.key, opening))
-        counted = self._indices[: len(picks)] < count
-        tree_map(lambda leaf: torch._dynamo.mark_dynamic(leaf, 0), (key, opening, counted))
-        rows, pooled, frame = self._start(key, opening, self.pooled(), counted)
-        if count == 1:
+        # One graph serves every row count except 1, which torch specialises on, so a lone row is doubled.
+        inputs: Tree = (streams.key, opening, wanted)
+        alone = len(indices) == 1
+        if alone:
+            inputs = (*tree_map(lambda leaf: torch.cat([leaf, leaf]), inputs[:2]), self._indices[:2] == 0)
+        key, opening, wanted = tree_map(with_any_row_count, inputs)
+        rows, pooled, frame = self._start(key, opening, self.pooled(), wanted)
+        if alone:
             rows, frame = tree_map(lambda leaf: leaf[:1], (rows, frame))
         return rows, pooled, frame
-
-    def _placed(self, leaf: Tensor) -> Tensor:
-        return leaf.to(self.world.device, self.world.dtype if leaf.is_floating_point() else leaf.dtype)
 
     def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
         world = self.world

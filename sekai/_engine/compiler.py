@@ -31,6 +31,13 @@ def _warn_of_no_compiler() -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+def with_any_row_count(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy whose first axis a graph will not be specific to."""
+    copy = tensor.clone(memory_format=torch.contiguous_format)
+    torch._dynamo.mark_dynamic(copy, 0)
+    return copy
+
+
 def compiled(method: Any) -> Callable[..., Any]:
     """A bound method as one graph, built on its first call."""
     # torch caches graphs by code object and gives up after eight. With a copy of the code, envs never

@@ -31,6 +31,7 @@ class Layer:
     """
 
     horizon: int | None = None  # the step on which this layer ends every episode
+    changes_mask = False
 
     def action(self, action: Tensor) -> Tensor:
         """The action for the layer below."""
@@ -81,7 +82,7 @@ class Stack:
             frame = layer.view(own, after, frame)
             owned.append(own)
             shared.append(after)
-        return tree_map(_laid_out, Rows(market, tuple(owned))), tuple(shared), _copied(frame)
+        return Rows(market, tuple(owned)), tuple(shared), _copied(frame)
 
     def step(
         self, key: Tensor, rows: Rows, pooled: Tree, action: Tensor, counted: Tensor
@@ -100,7 +101,7 @@ class Stack:
             shared.append(after)
         moved = Rows(market, tuple(owned))
         if torch.compiler.is_compiling():
-            # A compiled graph is specific to the strides of its inputs, so they must be those of `start`.
+            # A compiled graph is specific to the strides of its inputs, so they must never change.
             moved = tree_map(_laid_out, moved)
         flags = stack_flags(frame.terminated, frame.truncated, frame.terminated | frame.truncated)
         return moved, tuple(shared), _copied(Frame(*frame[:4])), flags
@@ -123,12 +124,13 @@ def _laid_out(tensor: Tensor) -> Tensor:
     It is copied only where needed: the compiler merges two copies of one result, and a frame would
     then share memory with the state.
     """
-    stride = 1
+    strides, span = [0] * tensor.ndim, 1
     for axis in (0, *range(tensor.ndim - 1, 0, -1)):
-        if tensor.stride(axis) != stride:
-            return env_innermost(tensor)
-        stride = stride * tensor.shape[axis]
-    return tensor
+        strides[axis], span = span, span * max(tensor.shape[axis], 1)
+    if any(size > 1 and tensor.stride(axis) != strides[axis] for axis, size in enumerate(tensor.shape)):
+        tensor = env_innermost(tensor)
+    # The stride of an axis of length 1 is arbitrary unless it is spelled out.
+    return tensor.as_strided(tensor.shape, strides) if 1 in tensor.shape else tensor
 
 
 def _copied(frame: Frame) -> Frame:

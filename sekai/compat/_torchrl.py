@@ -10,17 +10,13 @@ from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from sekai._engine.batch import Waiting
 from sekai._engine.stack import Frame
-from sekai._engine.streams import Seed, reseeded
+from sekai._engine.streams import Seed
 from sekai.tensor import TensorEnv
-from sekai.utils._random import derive
-from sekai.utils._trees import Tree, select_rows
+from sekai.utils._trees import Tree
 
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")
-# A child of each stream that neither an episode (0 up) nor a sampled action (-1 down) reaches.
-_INTERRUPTED_EPISODE = -(2**62)
 
 
 def to_torchrl(env: TensorEnv) -> EnvBase:
@@ -74,13 +70,9 @@ class TorchRLEnv(EnvBase):
         super().close(raise_if_closed=raise_if_closed)
 
     def _set_seed(self, seed: int | None) -> None:
-        if seed is None:
-            return
-        world = self.tensor_env._batch.world
-        streams = reseeded(world.streams, seed, world.env_offset)
-        # A collector is seeded after its first reset, so the running episodes take new noise as well.
-        world.streams = streams._replace(key=derive(streams.stream, _INTERRUPTED_EPISODE))
-        world.samples = 0
+        # A collector is seeded after its first reset, so this cannot wait for the next one.
+        if seed is not None:
+            self.tensor_env._batch.world.reseed(seed)
 
     def _reset(self, tensordict: TensorDictBase | None, seed: Seed = None, options: Any = None) -> TensorDict:
         env = self.tensor_env
@@ -104,12 +96,9 @@ class TorchRLEnv(EnvBase):
         if self._post_step_mdp_hooks is not None:
             tensordict, following = self._post_step_mdp_hooks(tensordict, following)
 
-        batch = self.tensor_env._batch
-        fresh = batch.restart_finished(frame)
+        fresh = self.tensor_env._batch.restart_finished(frame, info=True)
         if fresh is None:
             return tensordict, following
-        if fresh.info is None and frame.info is not None:
-            fresh = fresh._replace(info=select_rows(done, batch.view().info, frame.info))
         beginning = self._beginning(fresh)
         # TorchRL zeroes the policy's own entries in the restarted rows, unless every row restarts.
         carried = following.exclude(*beginning.keys())
@@ -121,9 +110,7 @@ class TorchRLEnv(EnvBase):
         action, moving = tensordict["action"], tensordict.get("_step", None)
         if self._first_action is not None:
             action = action + self._first_action
-        if moving is None:
-            return self.tensor_env._advance(action)
-        return _advance_rows(self.tensor_env, action, moving.reshape(self.batch_size))
+        return self.tensor_env._advance(action, None if moving is None else ~moving.reshape(self.batch_size))
 
     def _outcome(self, frame: Frame, done: Tensor) -> TensorDict:
         results = (frame.reward, done, frame.terminated, frame.truncated)
@@ -134,24 +121,6 @@ class TorchRLEnv(EnvBase):
         shape = (*self.batch_size, 1)
         flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
         return self.tensor_env._tensordict(_entries(frame) | flags, None)
-
-
-def _advance_rows(env: TensorEnv, action: Tensor, moving: Tensor) -> tuple[Frame, Tensor]:
-    """Step only the rows in `moving` [N]. For this one step, the others wait as finished rows do."""
-    world = env._batch.world
-    before, nobody = world.waiting, torch.zeros_like(moving)
-    waiting = before or Waiting(nobody, nobody, nobody)
-    world.waiting = waiting._replace(done=waiting.done | ~moving)
-    try:
-        frame, _ = env._advance(action)
-    finally:
-        world.waiting = before
-    done = frame.terminated | frame.truncated
-    world.waiting, world.clock = (
-        Waiting(frame.terminated.clone(), frame.truncated.clone(), done.clone()),
-        None,
-    )
-    return frame, done
 
 
 def _at_root(observation: Any) -> dict[str, Any]:

@@ -219,6 +219,9 @@ class MarketData:
     def _arguments(self) -> dict[str, Any]:
         return {name.removeprefix("_"): getattr(self, name) for name in MarketData.__slots__}
 
+    def _identity(self) -> dict[str, Any]:
+        return self._arguments()
+
     def _replace(self, **changes: Any) -> "MarketData":
         return type(self)(**self._arguments() | changes)
 

@@ -50,6 +50,7 @@ class Actions(Portable):
 
     def __init__(self, space: Any, num_envs: int) -> None:
         self.space, self.shape = space, (num_envs, *space.shape)
+        self._strides = torch.empty(self.shape, device="meta").stride()
         self.continuous = isinstance(space, gym.Box)
         if self.continuous:
             low, high = space.low.astype(np.float64), space.high.astype(np.float64)
@@ -91,7 +92,13 @@ class Actions(Portable):
                 # A finite number stays finite when it is narrowed.
                 largest = torch.finfo(dtype).max
                 action = torch.where(action.isfinite(), action.clamp(-largest, largest), action)
-        return action.to(self.low.device, dtype).contiguous()
+        action = action.to(self.low.device, dtype)
+        # Unlike `contiguous`, this settles the stride of an axis of length 1, which a graph is specific to.
+        return (
+            action
+            if action.stride() == self._strides
+            else action.clone(memory_format=torch.contiguous_format)
+        )
 
     def valid(self, action: Tensor) -> Tensor:
         """[N] bool."""

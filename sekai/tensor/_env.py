@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -15,7 +16,6 @@ from sekai.core._env import owns
 from sekai.errors import InvalidAction
 from sekai.tensor import _snapshot
 from sekai.tensor._actions import Actions, DeferredFlag
-from sekai.utils._random import derive
 from sekai.utils._trees import per_env, tree_map
 
 
@@ -107,15 +107,12 @@ class TensorEnv:
         mask = self._batch.mask()
         if mask is None:
             return torch.ones(self.num_envs, self._actions.width, dtype=torch.bool, device=self.device)
-        return mask.clone()
+        return mask
 
     def sample_action(self) -> Tensor:
         """[N, ...] uniform among the allowed actions. It follows the seed and disturbs no market's path."""
-        world = self._batch.world
         mask = self._batch.mask()
-        world.samples += 1
-        # Episodes take the stream's children from 0 up.
-        return self._actions.sample(derive(world.streams.stream, -world.samples), mask, self.dtype)
+        return self._actions.sample(self._batch.world.next_sample_key(), mask, self.dtype)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
@@ -159,8 +156,8 @@ class TensorEnv:
             self._bound_actions = Actions(self.action_space, self.num_envs).to(self.device, self.dtype)
         return self._bound_actions
 
-    def _advance(self, action: Any) -> tuple[Frame, Tensor]:
-        """Step without restarting."""
+    def _advance(self, action: Any, paused: Tensor | None = None) -> tuple[Frame, Tensor]:
+        """Step the rows that are not `paused`, without restarting any."""
         batch, actions = self._batch, self._actions
         batch.require_started()
         action = actions.read(action)
@@ -173,17 +170,18 @@ class TensorEnv:
             valid = actions.valid(action)
             self._invalid.raise_if(~valid.all())
             action = torch.where(per_env(valid, action), action, batch.world.dynamics.idle_action)
-        return batch.step(action if batch.differentiable or not action.requires_grad else action.detach())
+        return batch.step(
+            action if batch.differentiable or not action.requires_grad else action.detach(), paused
+        )
 
     def _read_mask(self, mask: Any) -> Tensor | None:
         if mask is None:
             return None
-        mask = torch.as_tensor(mask, device=self.device)
-        if mask.dtype != torch.bool or mask.shape != self._batch_size:
-            raise ValueError(
-                f"mask must be bool of shape ({self.num_envs},), got {mask.dtype} {tuple(mask.shape)}"
-            )
-        return mask
+        mask = mask if isinstance(mask, Tensor) else np.array(mask)
+        if mask.dtype not in (torch.bool, np.bool_) or mask.shape != self._batch_size:
+            found = f"{mask.dtype} {tuple(mask.shape)}"
+            raise ValueError(f"mask must be bool of shape ({self.num_envs},), got {found}")
+        return torch.as_tensor(mask, device=self.device)
 
     def _shown(self, frame: Frame) -> TensorDict:
         return self._tensordict({"observation": frame.observation}, frame.info)

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.batch import Batch, World
+from sekai._engine.batch import Batch
 from sekai._engine.compiler import can_compile
 from sekai._engine.front import Front
+from sekai._engine.world import World
 from sekai.dynamics import Dynamics
 from sekai.tensor._env import TensorEnv
 from sekai.utils import _checks as check

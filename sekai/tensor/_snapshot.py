@@ -4,10 +4,9 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from sekai._engine.batch import Batch, Waiting
+from sekai._engine.batch import Batch
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map
@@ -19,9 +18,7 @@ _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host"
 def take(batch: Batch) -> dict[str, Any]:
     """Everything that the next steps depend on, apart from the parameters and the price history."""
     world = batch.world
-    nobody = torch.zeros(world.num_envs, dtype=torch.bool, device=world.device)
-    waiting = world.waiting or Waiting(nobody, nobody, nobody)
-    state = {"rows": batch.rows(), "pooled": batch.pooled(), "streams": world.streams, "waiting": waiting}
+    state = _state(batch, batch.rows())
     return {
         "format": FORMAT,
         "env": _describe(batch),
@@ -51,18 +48,24 @@ def restore(batch: Batch, snapshot: Any) -> None:
     clock = None if clock is None else check.count("the snapshot's clock", clock, at_least=0)
     samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)
 
-    flags = torch.zeros(world.num_envs, dtype=torch.bool, device=world.device)
     rows = tree_map(lambda leaf: leaf.expand(world.num_envs, *leaf.shape[1:]), batch.template()[0])
-    waiting = Waiting(flags, flags, flags)
-    state = _filled(
-        {"rows": rows, "pooled": batch.pooled(), "streams": world.streams, "waiting": waiting}, snapshot
-    )
+    state = _filled(_state(batch, rows), snapshot)
     world.opener.load_state_dict(copy.deepcopy(snapshot["host"]))
 
     batch.store(tree_map(env_innermost, state["rows"]), state["pooled"])
     world.streams, world.clock, world.samples = state["streams"], clock, samples
     anyone_waits = world.device.type != "meta" and state["waiting"].done.any()
     world.waiting = state["waiting"] if anyone_waits else None
+
+
+def _state(batch: Batch, rows: Tree) -> dict[str, Tree]:
+    world = batch.world
+    return {
+        "rows": rows,
+        "pooled": batch.pooled(),
+        "streams": world.streams,
+        "waiting": world.waiting_flags(),
+    }
 
 
 def _describe(batch: Batch) -> dict[str, Any]:

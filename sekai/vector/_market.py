@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sekai._engine.batch import Batch, Waiting, World
+from sekai._engine.batch import Batch
 from sekai._engine.front import Front, to_numpy
 from sekai._engine.stack import Frame
+from sekai._engine.world import World
 from sekai.dynamics import Dynamics
 from sekai.utils._trees import tree_map
 from sekai.vector._native import NativeVecEnv
@@ -58,10 +59,9 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         return self._info(slice(None) if len(indices) == self.num_envs else indices)
 
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
-        if self._held is not None:
-            # The time limit can freeze a row that the market has not ended.
-            self._batch.world.waiting = Waiting(*map(torch.tensor, (*self._held[1:], self.frozen)))
-        frame, _ = self._batch.step(torch.from_numpy(actions))
+        # The time limit can freeze a row that the market has not ended.
+        frozen = torch.from_numpy(self.frozen) if self.frozen.any() else None
+        frame, _ = self._batch.step(torch.from_numpy(actions), frozen)
         self._frame = frame
         return (
             frame.reward.numpy(),

@@ -1,0 +1,66 @@
+"""The mutable state of a market's batch. Every wrapper around an env sees the same one."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai._engine.streams import Seed, reseeded, unseeded_streams
+from sekai.dynamics import Dynamics
+from sekai.utils import _checks as check
+from sekai.utils._kernels import keep_freed_memory
+from sekai.utils._random import derive
+
+# A stream's children: episodes count up from 0, and sampled actions down from -1.
+_INTERRUPTED_EPISODE = -(2**62)
+
+
+class Waiting(NamedTuple):
+    """Bool [N]: the rows that have finished and not been restarted."""
+
+    terminated: Tensor
+    truncated: Tensor
+    done: Tensor
+
+
+class World:
+    """N envs of one market, on one device."""
+
+    def __init__(
+        self, dynamics: Dynamics, num_envs: int, device: torch.device, dtype: torch.dtype, env_offset: int = 0
+    ) -> None:
+        self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
+        self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
+        self.device, self.dtype = device, dtype
+        keep_freed_memory()
+        self.adopt(dynamics)
+        self.opener = self.dynamics.opener(self.num_envs, device)
+        self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
+        self.state: Any = None
+        self.samples = 0  # how many random actions were drawn since the last seeding
+        self.clock: int | None = None  # steps since all rows began together; None once they are staggered
+        self.waiting: Waiting | None = None  # None when it is certain that no row waits
+        self.reads_are_free = device.type == "cpu" or self.opener.on_host
+
+    def adopt(self, dynamics: Dynamics) -> None:
+        """Run these parameters from now on."""
+        self.dynamics, self.original = dynamics.to(self.device, self.dtype), dynamics
+
+    def waiting_flags(self) -> Waiting:
+        """`waiting`, spelled out even when no row waits."""
+        nobody = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
+        return self.waiting or Waiting(nobody, nobody, nobody)
+
+    def next_sample_key(self) -> Tensor:
+        """[N] keys for one random action, which no episode shares."""
+        self.samples += 1
+        return derive(self.streams.stream, -self.samples)
+
+    def reseed(self, seed: Seed) -> None:
+        """Seed the next episodes, and give the running ones new noise too."""
+        streams = reseeded(self.streams, seed, self.env_offset)
+        self.streams, self.samples = streams._replace(key=derive(streams.stream, _INTERRUPTED_EPISODE)), 0
+
+    def placed(self, tensor: Tensor) -> Tensor:
+        """`tensor` on the device, and in the dtype if it is floating."""
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
