@@ -85,7 +85,8 @@ class OptimalExecution(Dynamics):
 
     def step(self, state: Liquidation, action: Tensor, noise: Noise) -> tuple[Liquidation, Outcome]:
         shares, elapsed = self.initial_inventory, state.elapsed + 1
-        sold = state.remaining * torch.where(elapsed >= self.n_steps, 1.0, action[:, 0].clamp(0, 1))
+        fraction = torch.where(elapsed >= self.n_steps, 1.0, action[:, 0].clamp(0, 1))
+        sold = state.remaining * fraction
         remaining = state.remaining - sold
         slippage = self.fixed_cost + self.temporary_impact * shares / self.dt * sold - state.drift
         paid = sold * slippage
@@ -93,7 +94,7 @@ class OptimalExecution(Dynamics):
         move = self.sigma * math.sqrt(self.dt) * noise.normals[:, 0] - self.permanent_impact * shares * sold
 
         after = Liquidation(elapsed, remaining, state.drift + move, state.shortfall + paid)
-        over = remaining <= 0
+        over = fraction >= 1  # not `remaining <= 0`, which float32 reaches sooner by underflow
         return after, Outcome(
             (paid + risk) * (-1e4 / self.s0), over, torch.zeros_like(over), Sale(sold, slippage)
         )

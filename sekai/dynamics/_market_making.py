@@ -112,7 +112,8 @@ class MarketMaking(Dynamics):
         return after, Outcome(reward, over, torch.zeros_like(over), quotes)
 
     def observe(self, state: Dealer) -> Tensor:
-        return columns(state.inventory / self.max_inventory, self._fraction_left(state))
+        # The limit can be lowered beneath what is held.
+        return columns((state.inventory / self.max_inventory).clamp(-1, 1), self._fraction_left(state))
 
     def info(self, state: Dealer, details: Quotes | None) -> dict[str, Any]:
         if details is None:

@@ -75,8 +75,9 @@ class TensorEnv:
             mask: bool [N], the rows to restart. The others carry on.
         """
         asked = self._batch.world.opener.read_each(_options_per_env(options, self.num_envs))
-        frame = self._batch.restart(self._read_mask(mask), seed=seed, options=asked)
-        if seed is not None and mask is None:
+        mask = self._read_mask(mask)
+        frame = self._batch.restart(mask, seed=seed, options=asked)
+        if seed is not None:
             self._batch.world.samples = 0
         return self._shown(frame)
 

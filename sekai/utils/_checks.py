@@ -10,6 +10,7 @@ import numpy as np
 MAX_ENVS = 2**26
 MAX_STEPS = 10**9
 MAX_ELEMENTS = 2**33
+MAX_MAGNITUDE = 1e15  # so that the square of a parameter is finite in float32
 
 
 def _scalar(value: Any) -> Any:
@@ -22,8 +23,8 @@ def real(
     value: Any,
     *,
     above: float | None = None,
-    at_least: float | None = None,
-    at_most: float | None = None,
+    at_least: float | None = -MAX_MAGNITUDE,
+    at_most: float | None = MAX_MAGNITUDE,
 ) -> float:
     """A finite number within the given bounds."""
     value = _scalar(value)

@@ -90,3 +90,15 @@ def test_the_gradient_vanishes_at_the_optimal_schedule():
         return torch.autograd.grad(sum(td["reward"].mean() for td in steps), schedule)[0].abs().max()
 
     assert slope(env.almgren_chriss_actions()) < 0.02 * slope(TWAP)
+
+
+def test_a_position_that_underflows_float32_does_not_end_the_episode():
+    env = sekai.make_tensor("OptimalExecution-v0", 1)
+    env.reset(seed=0)
+    done = [bool(env.step(torch.full((1, 1), 0.99))["done"]) for _ in range(env.n_steps)]
+    assert done == [False] * 24 + [True]
+
+
+def test_a_parameter_whose_square_overflows_is_refused():
+    with pytest.raises(ValueError, match="sigma must be at most"):
+        sekai.make("OptimalExecution-v0", sigma=1e200)

@@ -210,3 +210,8 @@ def test_action_to_weights(make, allow_short):
     for bad in (actions[:, 1:], actions * np.nan):
         with pytest.raises(sekai.InvalidAction):
             env.action_to_weights(bad)
+
+
+def test_call_gives_each_sub_env_whole_weights_when_the_sizes_coincide():
+    weights = sekai.make_vec("Portfolio-v0", 6).call("action_to_weights", np.ones(6))
+    np.testing.assert_allclose(weights, np.full((6, 6), 1 / 6))

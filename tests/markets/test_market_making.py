@@ -94,3 +94,13 @@ def test_fill_probability(make, fill_rule):
     kwargs, offsets = {"n_steps": 100, "fill_rule": fill_rule}, [0.0, 0.1, 1.0, 5.0]
     expected = [MarketMaking(**kwargs).fill_probability(offset) for offset in offsets]
     assert make(ID, **kwargs).fill_probability(offsets).tolist() == approx(expected, rel=1e-5)
+
+
+def test_a_lowered_inventory_limit_keeps_observations_in_their_space():
+    env = sekai.make("MarketMaking-v0")
+    env.reset(seed=0)
+    for _ in range(40):
+        env.step([0.0, 5.0])
+    env.max_inventory = 1
+    result = env.step([0.0, 5.0])
+    assert result.info["inventory"] > 1 and result.observation in env.observation_space

@@ -23,7 +23,10 @@ class _Helpers(MarketFront):
 
     def fill_probability(self, offset: Any) -> Any:
         """The chance that a quote `offset` away from the mid is filled within a step; any shape."""
-        return self._shared(self.dynamics.fill_probability(self._argument("offset", offset)))
+        offsets = self._argument("offset", offset)
+        if offsets.is_cpu and offsets.isnan().any():
+            raise ValueError("offset must not be NaN")
+        return self._shared(self.dynamics.fill_probability(offsets))
 
     def avellaneda_stoikov_action(self) -> Any:
         """The closed-form bid and ask distances for the current state: (2,), or (num_envs, 2) in a batch."""

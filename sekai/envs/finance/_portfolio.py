@@ -31,6 +31,11 @@ class PortfolioEnv(_Helpers, SingleFront):
 class PortfolioVecEnv(_Helpers, VecFront):
     """Portfolio-v0, a NumPy batch."""
 
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        if name == "action_to_weights" and (weights := self.action_to_weights(*args, **kwargs)).ndim == 1:
+            return [weights.copy() for _ in range(self.num_envs)]
+        return super().call(name, *args, **kwargs)
+
 
 class PortfolioTensorEnv(_Helpers, TensorFront):
     """Portfolio-v0, a batch of tensors."""
