@@ -112,10 +112,10 @@ class ModelFeed(Feed):
         return state.window
 
     def prices(self, state: Path) -> Tensor:
-        return self.model._s0 * state.climb.exp()
+        return self.model.initial_prices * state.climb.exp()
 
     def _moves(self, noise: Noise) -> Tensor:
-        moves = along_envs(self.model.step(noise))
+        moves = along_envs(self.model.step(None, noise.normals, noise)[1])
         return (
             moves.clamp(-_LARGEST_MOVE, _LARGEST_MOVE) if self.model.largest_move > _LARGEST_MOVE else moves
         )

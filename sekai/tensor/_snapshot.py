@@ -9,7 +9,7 @@ from torch import Tensor
 from sekai._engine.batch import Batch
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
-from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map
+from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map, with_leaves
 
 FORMAT = 1
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
@@ -97,5 +97,4 @@ def _filled(template: Tree, snapshot: Mapping[str, Any]) -> Tree:
                 f"the snapshot is damaged: {name} is not a {like.dtype} tensor of {tuple(like.shape)}"
             )
         leaves.append(saved.detach().to(like.device, copy=True))
-    in_order = iter(leaves)
-    return tree_map(lambda _: next(in_order), template)
+    return with_leaves(template, leaves)

@@ -1,6 +1,6 @@
 """Nested tuples and dicts of tensors whose first axis runs over envs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -29,6 +29,12 @@ def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from named_leaves(branch, f"{path}/{key}" if path else str(key))
     elif tree is not None:
         yield path, tree
+
+
+def with_leaves(template: Tree, leaves: Iterable[Any]) -> Tree:
+    """A tree of the structure of `template` that holds `leaves`, in the order of `named_leaves`."""
+    in_order = iter(leaves)
+    return tree_map(lambda _: next(in_order), template)
 
 
 def env_innermost(tensor: Tensor) -> Tensor:

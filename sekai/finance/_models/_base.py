@@ -9,11 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai.finance._part import Part
 from sekai.utils import _checks as check
 from sekai.utils._portable import Portable, constant
 from sekai.utils._random import Draws, Noise, generator_noise
+from sekai.utils._scan import scan
+from sekai.utils._trees import Tree, tree_map
 
 MAX_ASSETS = 10_000
+# A simulated price may move a millionfold in one step and no further, which keeps float32 finite
+# and leaves an unlevered long position something.
+LARGEST_MOVE = math.log(1e6)
 # Up to here a sum over columns beats a matrix product, and fuses with its neighbours when compiled.
 _FEW_ASSETS = 16
 
@@ -26,8 +32,8 @@ class Simulation(NamedTuple):
     state: Mapping[str, np.ndarray] = MappingProxyType({})  # each (n_steps + 1, ...)
 
 
-class MarketModel:
-    """A source of price paths."""
+class MarketModel(Part):
+    """A source of price paths. A subclass sets `n_assets` and `dt`, and implements `simulate`."""
 
     n_assets: int
     dt: float  # years a step
@@ -36,26 +42,129 @@ class MarketModel:
         """Simulate `n_steps` steps from the initial prices, on draws from `rng`."""
         raise NotImplementedError
 
+    def state_spec(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one row of each entry of `Simulation.state`."""
+        return {}
+
+
+class Row(NamedTuple):
+    """What a model shows of one moment of N paths. Stacked along axis 1, it is a run of rows."""
+
+    moves: Tensor  # [N, A] log returns into the row, also of the assets that are not listed
+    listed: Tensor | None  # [N, A] 1.0 or 0.0; None if every asset always is
+    latent: dict[str, Tensor]  # as in `state_spec`, each [N, ...]
+
 
 class TensorModel(MarketModel, Portable):
-    """A model that steps in torch, on the device of its env."""
+    """A model that steps in torch, on the device of its env.
 
+    `start`, `step`, `listed` and `latent` are pure. Its memory is a tree of tensors [N, ...] that keep their
+    shapes and dtypes. Its constants are tensor attributes, which follow the env to its device.
+    """
+
+    start_draws = Draws()
     step_draws: Draws
+    initial_prices: Tensor  # [A]
     largest_move = math.inf  # a bound on the size of one log return, if there is one
-    _s0: Tensor  # [n_assets]
+    # True promises that `step` ignores memory and price, and takes noise with any leading axes.
+    memoryless = False
+    lists_assets = False  # whether `listed` returns a tensor
 
-    def step(self, noise: Noise) -> Tensor:
-        """Log returns [..., n_assets] from noise [..., count]."""
+    def start(self, noise: Noise) -> Tree:
+        """The memory at row 0. `noise.normals` is [N, k] even for k = 0, in the env's dtype."""
+        return None
+
+    def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
+        """From a row with `log_prices` [N, A]: the next row's memory, and the log returns [N, A] into it."""
         raise NotImplementedError
+
+    def listed(self, memory: Tree) -> Tensor | None:
+        """[N, A] 1.0 where an asset is listed and 0.0 where not; compiled code is slow to store bools."""
+        return None
+
+    def latent(self, memory: Tree) -> dict[str, Tensor]:
+        """The current row of each entry of `state_spec`."""
+        return {}
 
     def simulate(self, rng: np.random.Generator, n_steps: int, *, n_paths: int | None = None) -> Simulation:
         n_steps = check.count("n_steps", n_steps, at_least=0)
         paths = 1 if n_paths is None else check.count("n_paths", n_paths)
         check.elements("n_paths x n_steps x n_assets", paths, n_steps, self.n_assets)
-        moves = self.step(generator_noise(rng, self.step_draws, paths, n_steps))
-        climb = torch.cat([moves.new_zeros(paths, 1, self.n_assets), moves.cumsum(1)], 1)
-        prices = (self._s0 * climb.exp()).numpy()
-        return Simulation(prices[0] if n_paths is None else prices)
+        memory = self.start(generator_noise(rng, self.start_draws, paths))
+        rows = tree_map(
+            lambda leaf: leaf[:, None], self._row(memory, torch.zeros(paths, self.n_assets).double())
+        )
+        if n_steps:
+            later = self._run(memory, generator_noise(rng, self.step_draws, paths, n_steps))[1]
+            rows = tree_map(lambda *parts: torch.cat(parts, 1), rows, later)
+        prices = (self.initial_prices * rows.moves.cumsum(1).exp()).numpy()
+        mask = None if rows.listed is None else rows.listed.numpy() > 0
+        if mask is not None:
+            prices[~mask] = np.nan
+        whole = Simulation(prices, mask, tree_map(Tensor.numpy, rows.latent))
+        return tree_map(lambda array: array[0], whole) if n_paths is None else whole
+
+    def _stays_on_device(self) -> bool:
+        """False if only `simulate` gives this model's paths."""
+        return type(self).simulate is TensorModel.simulate
+
+    def _advance(self, memory: Tree, climb: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
+        """`step`, from `climb` [N, A], the log of the prices over the initial ones, with moves kept finite."""
+        memory, moves = self.step(
+            memory, climb if self.memoryless else self.initial_prices.log() + climb, noise
+        )
+        return memory, moves.clamp(-LARGEST_MOVE, LARGEST_MOVE) if self.largest_move > LARGEST_MOVE else moves
+
+    def _run(self, memory: Tree, noise: Noise) -> tuple[Tree, Row]:
+        """From row 0, on noise [N, T, count]: the last memory and the rows [N, T, ...] after the first."""
+        climb = noise.normals.new_zeros(noise.normals.shape[0], self.n_assets)
+        if self.memoryless:
+            return None, Row(self._advance(None, climb, noise)[1], None, {})
+
+        def advance(carry: Tree, draws: Noise) -> tuple[Tree, Row]:
+            after, moves = self._advance(*carry, draws)
+            return (after, carry[1] + moves), self._row(after, moves)
+
+        (memory, _), rows = scan(advance, (memory, climb), noise)
+        return memory, rows
+
+    def _row(self, memory: Tree, moves: Tensor) -> Row:
+        return Row(moves, self.listed(memory), self.latent(memory))
+
+
+def stays_on_device(model: MarketModel) -> bool:
+    """Whether an env can step `model` in torch; otherwise it calls `simulate` on the host."""
+    return isinstance(model, TensorModel) and model._stays_on_device()
+
+
+def checked_model(name: str, model: Any) -> MarketModel:
+    """`model`, once it is known to be one, with a valid `n_assets` and `dt`."""
+    if not isinstance(model, MarketModel):
+        raise ValueError(f"{name} must be a MarketModel, got {model!r:.80}")
+    check.count(f"the n_assets of {name}", getattr(model, "n_assets", None), at_most=MAX_ASSETS)
+    check.real(f"the dt of {name}", getattr(model, "dt", None), above=0)
+    return model
+
+
+def checked_simulation(model: MarketModel, rng: np.random.Generator, n_steps: int) -> Simulation:
+    """One path of `model`, with a mask, NaN exactly where that is False, and the state it declares."""
+    name, shape = f"{type(model).__name__}.simulate", (n_steps + 1, model.n_assets)
+    path = model.simulate(rng, n_steps)
+    if not isinstance(path, Simulation):
+        raise ValueError(f"{name} must return a Simulation, got {type(path).__name__}")
+    prices = np.asarray(path.prices, dtype=np.float64)
+    for what, array in (("prices", prices), ("a mask", prices if path.mask is None else path.mask)):
+        if np.shape(array) != shape:
+            raise ValueError(f"{name} must return {what} of shape {shape}, got {np.shape(array)}")
+    if path.mask is not None:
+        prices = np.where(path.mask, prices, np.nan)
+    if ((prices <= 0) | np.isinf(prices)).any():
+        raise ValueError(f"{name} must return prices that are positive and finite, or NaN while not listed")
+    state = {key: np.asarray((path.state or {}).get(key)) for key in model.state_spec()}
+    for key, row in model.state_spec().items():
+        if state[key].shape != (n_steps + 1, *row):
+            raise ValueError(f"{name} must return the state {key!r} in shape {(n_steps + 1, *row)}")
+    return Simulation(prices, ~np.isnan(prices), state)
 
 
 def asset_count(n_assets: int | None, corr: Any, **parameters: np.ndarray) -> int:

@@ -15,6 +15,8 @@ from sekai.utils._random import LARGEST_NORMAL, Draws, Noise
 class GBM(TensorModel):
     """Exact log-normal steps. `mu` and `sigma` are annual; they and `s0` are one number or one an asset."""
 
+    memoryless = True
+
     def __init__(
         self,
         mu: ArrayLike = 0.0,
@@ -34,12 +36,13 @@ class GBM(TensorModel):
 
         drift, scale = (self.mu - self.sigma**2 / 2) * self.dt, self.sigma * math.sqrt(self.dt)
         self._correlate = Correlator(self.corr, self.n_assets)
-        self._s0, self._drift, self._scale = (per_asset(x, self.n_assets) for x in (self.s0, drift, scale))
+        self.initial_prices = per_asset(self.s0, self.n_assets)
+        self._drift, self._scale = per_asset(drift, self.n_assets), per_asset(scale, self.n_assets)
         self.step_draws = Draws(normals=self.n_assets)
         self.largest_move = float(np.max(np.abs(drift) + scale * LARGEST_NORMAL * self._correlate.gain()))
 
-    def step(self, noise: Noise) -> Tensor:
-        return self._drift + self._scale * self._correlate(noise.normals)
+    def step(self, memory: None, log_prices: Tensor, noise: Noise) -> tuple[None, Tensor]:
+        return None, self._drift + self._scale * self._correlate(noise.normals)
 
 
 def simulate_gbm(
