@@ -28,7 +28,7 @@ from sekai.errors import (
     VecEnvWorkerError,
 )
 from sekai.registry import all_specs, deregister, make, make_tensor, make_vec, pprint_registry, register, spec
-from sekai.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple, space_utils
+from sekai.spaces import Box, Dict, Discrete, MaskedBox, MultiBinary, MultiDiscrete, Space, Tuple, space_utils
 from sekai.vector import NativeVecEnv, VecEnv, stack_infos
 from sekai.wrappers import TimeLimit
 
@@ -46,6 +46,7 @@ __all__ = [
     "InvalidAction",
     "InvalidObservation",
     "LookAheadError",
+    "MaskedBox",
     "MultiBinary",
     "MultiDiscrete",
     "NativeVecEnv",

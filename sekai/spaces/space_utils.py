@@ -16,6 +16,7 @@ from gymnasium.vector import utils as gym_vector
 from sekai.spaces._box import Box, repeated_box
 from sekai.spaces._composite import Dict, Tuple
 from sekai.spaces._discrete import Discrete, MultiBinary, MultiDiscrete
+from sekai.spaces._masked_box import MaskedBox, with_parts
 from sekai.utils import _checks
 
 __all__ = ["batch_space", "concatenate", "iterate"]
@@ -62,6 +63,11 @@ def _batch_tuple(space: gym.Tuple, n: int = 1) -> Tuple:
 @batch_space.register(gym.Dict)
 def _batch_dict(space: gym.Dict, n: int = 1) -> Dict:
     return Dict({key: batch_space(part, n) for key, part in space.spaces.items()})
+
+
+@batch_space.register(MaskedBox)
+def _batch_masked_box(space: MaskedBox, n: int = 1) -> MaskedBox:
+    return with_parts(space, _batch_dict(space, n).spaces)
 
 
 @singledispatch
@@ -115,7 +121,7 @@ def _iterate_dicts(space: gym.Dict, batch: Any) -> Iterator[dict[str, Any]]:
 def _register_with_gymnasium() -> None:
     """Keep masked sampling in Gymnasium's vector envs, and pass their checks for an exactly known class."""
     by_exact_class: tuple[Any, ...] = (gym_vector.iterate, gym_vector.batch_differing_spaces)
-    for cls in (Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict):
+    for cls in (Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict, MaskedBox):
         gym_vector.batch_space.register(cls, batch_space.dispatch(cls))
         for function in by_exact_class:
             function.register(cls, function.dispatch(cls))
