@@ -87,9 +87,7 @@ class TensorModel(MarketModel, Portable):
         return {}
 
     def simulate(self, rng: np.random.Generator, n_steps: int, *, n_paths: int | None = None) -> Simulation:
-        n_steps = check.count("n_steps", n_steps, at_least=0)
-        paths = 1 if n_paths is None else check.count("n_paths", n_paths)
-        check.elements("n_paths x n_steps x n_assets", paths, n_steps, self.n_assets)
+        n_steps, paths = simulation_size(self, n_steps, n_paths)
         memory = self.start(generator_noise(rng, self.start_draws, paths))
         rows = tree_map(
             lambda leaf: leaf[:, None], self._row(memory, torch.zeros(paths, self.n_assets).double())
@@ -97,7 +95,7 @@ class TensorModel(MarketModel, Portable):
         if n_steps:
             later = self._run(memory, generator_noise(rng, self.step_draws, paths, n_steps))[1]
             rows = tree_map(lambda *parts: torch.cat(parts, 1), rows, later)
-        prices = (self.initial_prices * rows.moves.cumsum(1).exp()).numpy()
+        prices = (self.initial_prices[..., None, :] * rows.moves.cumsum(1).exp()).numpy()
         mask = None if rows.listed is None else rows.listed.numpy() > 0
         if mask is not None:
             prices[~mask] = np.nan
@@ -109,7 +107,7 @@ class TensorModel(MarketModel, Portable):
         return type(self).simulate is TensorModel.simulate
 
     def _advance(self, memory: Tree, climb: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
-        """`step`, from `climb` [N, A], the log of the prices over the initial ones, with moves kept finite."""
+        """`step`, from `climb` [N, A], the log of prices over the initial ones, with moves kept finite."""
         memory, moves = self.step(
             memory, climb if self.memoryless else self.initial_prices.log() + climb, noise
         )
@@ -122,7 +120,7 @@ class TensorModel(MarketModel, Portable):
             return None, Row(self._advance(None, climb, noise)[1], None, {})
 
         def advance(carry: Tree, draws: Noise) -> tuple[Tree, Row]:
-            after, moves = self._advance(*carry, draws)
+            after, moves = self._advance(carry[0], carry[1], draws)
             return (after, carry[1] + moves), self._row(after, moves)
 
         (memory, _), rows = scan(advance, (memory, climb), noise)
@@ -144,6 +142,19 @@ def checked_model(name: str, model: Any) -> MarketModel:
     check.count(f"the n_assets of {name}", getattr(model, "n_assets", None), at_most=MAX_ASSETS)
     check.real(f"the dt of {name}", getattr(model, "dt", None), above=0)
     return model
+
+
+def simulation_size(model: MarketModel, n_steps: int, n_paths: int | None) -> tuple[int, int]:
+    """The numbers of steps and of paths that a call of `simulate` asks for."""
+    n_steps = check.count("n_steps", n_steps, at_least=0)
+    paths = 1 if n_paths is None else check.count("n_paths", n_paths)
+    check.elements("n_paths x n_steps x n_assets", paths, n_steps + 1, model.n_assets)
+    return n_steps, paths
+
+
+def stacked(paths: list[Simulation]) -> Simulation:
+    """Single paths, joined along a new leading axis."""
+    return tree_map(lambda *arrays: np.stack(arrays), *paths)
 
 
 def checked_simulation(model: MarketModel, rng: np.random.Generator, n_steps: int) -> Simulation:
