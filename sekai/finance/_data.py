@@ -1,6 +1,6 @@
 """A price history with its dates, asset names and side data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance import _tables, _timestamps
+from sekai.finance import _long_format, _splits, _tables, _timestamps
 from sekai.utils import _checks
 
 _YEAR = pd.Timedelta(days=365.25)
@@ -48,7 +48,7 @@ class MarketData:
             if price_field not in fields:
                 raise ValueError(f"give prices, or a field named {price_field!r} (the price_field)")
             prices = fields.pop(price_field)
-        table = _as_columns(_tables.as_numbers("prices", prices))
+        table = _tables.as_columns(_tables.as_numbers("prices", prices))
         if table.shape[0] < 2 or table.shape[1] < 1:
             raise ValueError(f"prices must have at least 2 rows and 1 column, got shape {table.shape}")
         self._timestamps = _timestamps_of(prices, timestamps, len(table))
@@ -78,10 +78,28 @@ class MarketData:
             raise ValueError(f"prices must be a DataFrame or a Series, got {type(prices).__name__}")
         return cls(prices, fields=fields, exogenous=exogenous, price_field=price_field)
 
+    @classmethod
+    def from_long(
+        cls,
+        frame: pd.DataFrame,
+        *,
+        time: str = "date",
+        asset: str = "symbol",
+        price: str = "close",
+        fields: Iterable[str] = (),
+    ) -> "MarketData":
+        """Read a frame with a row for each time and asset, in any order. The keywords name its columns.
+
+        Times and assets come out sorted. A pair without a row is NaN, and a repeated pair is refused.
+        """
+        names = [price, *_long_format.as_labels(fields)]
+        timestamps, assets, tables = _long_format.widen(frame, time, asset, names)
+        return cls(fields=tables, timestamps=timestamps, assets=assets, price_field=str(price))
+
     def _read_field(self, name: str, values: Any) -> np.ndarray:
         what = f"field {name!r}"
         values = _tables.align_columns(what, _tables.align_rows(what, values, self.timestamps), self.assets)
-        table = _as_columns(_tables.as_numbers(what, values))
+        table = _tables.as_columns(_tables.as_numbers(what, values))
         shape = (self.n_steps, self.n_assets)
         if table.shape != shape:
             raise ValueError(f"{what} must have the prices' shape {shape}, got {np.shape(values)}")
@@ -93,7 +111,7 @@ class MarketData:
         series = _tables.as_numbers(what, _tables.align_rows(what, values, self.timestamps))
         if len(series) != self.n_steps or series.size == 0:
             raise ValueError(f"{what} must have {self.n_steps} rows of values, got shape {series.shape}")
-        table = _as_columns(series)
+        table = _tables.as_columns(series)
         columns = range(table.shape[1])
         _tables.refuse_cells(f"{what} must be finite", table, np.isinf(table), columns, self.timestamps)
         return series
@@ -165,7 +183,7 @@ class MarketData:
 
     def exogenous_width(self, name: str) -> int:
         """The number of columns in a market-wide series."""
-        return _as_columns(self.exogenous_series(name)).shape[1]
+        return _tables.as_columns(self.exogenous_series(name)).shape[1]
 
     def log_returns(self) -> np.ndarray:
         """`(T, N)`: the log return into each row. NaN in the first row and beside a missing price."""
@@ -181,6 +199,41 @@ class MarketData:
         first = None if start is None else _timestamps.search(self._timestamps, "start", start)
         stop = None if end is None else _timestamps.search(self._timestamps, "end", end)
         return self[first:stop]
+
+    def split(self, *boundaries: Any, embargo: int = 0, history: int = 0) -> list["MarketData"]:
+        """Cut the history into consecutive parts, one more than there are boundaries.
+
+        Args:
+            boundaries: increasing; each is the first row that the earlier part lacks. An int is a row, a
+                date rounds forward, and a float between 0 and 1 is a share of the rows after the warm-up.
+            embargo: rows skipped after each boundary, before the later part starts.
+            history: rows before a later part's start that it gets as `warmup`, as far as there are any.
+        """
+        parts = _splits.split(self._timestamps, self._warmup, boundaries, embargo, history)
+        return [self._part(part) for part in parts]
+
+    def walk_forward(
+        self,
+        train_size: int,
+        test_size: int,
+        *,
+        step: int | None = None,
+        embargo: int = 0,
+        history: int = 0,
+        expanding: bool = False,
+    ) -> Iterator[tuple["MarketData", "MarketData"]]:
+        """Yield `(train, test)` folds while a whole test part fits. Sizes are in rows, without warm-up.
+
+        Args:
+            step: rows from one fold to the next; `test_size` by default.
+            embargo: rows skipped between a training part and its test part.
+            history: rows before a test part that it gets as `warmup`, as far as there are any.
+            expanding: whether every training part starts at the first row.
+        """
+        folds = _splits.walk_forward(
+            self.n_steps, self._warmup, train_size, test_size, step, embargo, history, expanding
+        )
+        return ((self._part(train), self._part(test)) for train, test in folds)
 
     def select(self, assets: str | Iterable[str]) -> "MarketData":
         """The named assets, in the order given."""
@@ -209,11 +262,16 @@ class MarketData:
         kept = range(self.n_steps)[rows]
         if len(kept) < 2:
             raise ValueError(f"a history needs at least 2 rows, but the range has {len(kept)} of {self!r}")
+        start = min(max(self._warmup, kept.start), kept.stop - 1)
+        return self._part(_splits.Part(kept.start, start, kept.stop))
+
+    def _part(self, part: _splits.Part) -> "MarketData":
+        rows = slice(part.first, part.stop)
         return self._replace(
             fields={name: table[rows] for name, table in self._fields.items()},
             exogenous={name: series[rows] for name, series in self._exogenous.items()},
             timestamps=self._timestamps[rows],
-            warmup=min(max(self._warmup - kept.start, 0), len(kept) - 1),
+            warmup=part.start - part.first,
         )
 
     def _arguments(self) -> dict[str, Any]:
@@ -250,10 +308,6 @@ def start_row(data: MarketData, when: Any) -> int:
     if row == len(data):
         raise ValueError(f"start {when} is after the last row, {data.timestamps[-1]}")
     return row
-
-
-def _as_columns(table: np.ndarray) -> np.ndarray:
-    return table[:, None] if table.ndim == 1 else table
 
 
 def _by_name(what: str, tables: Any) -> dict[str, Any]:

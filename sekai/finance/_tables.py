@@ -35,6 +35,18 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
     return table
 
 
+def as_columns(table: np.ndarray) -> np.ndarray:
+    """A `(T, K)` view of a `(T,)` or `(T, K)` table."""
+    return table[:, None] if table.ndim == 1 else table
+
+
+def as_series(name: str, values: Any) -> np.ndarray:
+    """Like `as_numbers`, but an infinite value is refused."""
+    table = as_numbers(name, values)
+    refuse_values(f"{name} must be finite or NaN", table, np.isinf(table))
+    return table
+
+
 def _first_non_number(column: pd.Series) -> str:
     unreadable = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).to_numpy()
     row = int(unreadable.argmax())
@@ -88,6 +100,12 @@ def align_columns(name: str, values: Any, assets: tuple[str, ...]) -> Any:
     if absent:
         raise ValueError(f"{name} has no column for {absent[0]!r}")
     return values[list(assets)]
+
+
+def refuse_values(rule: str, table: np.ndarray, bad: np.ndarray) -> None:
+    """`refuse_cells` for a `(T,)` or `(T, K)` table without labels."""
+    table = as_columns(table)
+    refuse_cells(rule, table, as_columns(bad), range(table.shape[1]), np.arange(len(table)))
 
 
 def refuse_cells(

@@ -12,8 +12,8 @@ from sekai.utils import _checks
 _DATE_KINDS = ("string", "date", "datetime", "datetime64")
 
 
-def as_timestamps(name: str, values: Any) -> np.ndarray:
-    """A read-only `(T,)` copy of dates or numbers, strictly increasing.
+def as_times(name: str, values: Any) -> np.ndarray:
+    """A `(T,)` copy of dates or numbers, in any order.
 
     A NumPy datetime64 array keeps its unit. Other dates become whole days when all fall on midnight.
     """
@@ -26,6 +26,12 @@ def as_timestamps(name: str, values: Any) -> np.ndarray:
     missing = ~np.isfinite(stamps)
     if missing.any():
         raise ValueError(f"{name} must have no missing value, got one in row {missing.argmax()}")
+    return stamps
+
+
+def as_timestamps(name: str, values: Any) -> np.ndarray:
+    """A read-only `(T,)` copy of dates or numbers, strictly increasing."""
+    stamps = as_times(name, values)
     disordered = stamps[1:] <= stamps[:-1]
     if disordered.any():
         row = disordered.argmax() + 1
@@ -37,6 +43,8 @@ def as_timestamps(name: str, values: Any) -> np.ndarray:
 
 
 def _from_index(name: str, index: pd.Index) -> np.ndarray:
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(np.asarray(index))
     if index.dtype.kind in "iuf":
         return np.array(index)
     if isinstance(index, pd.PeriodIndex):

@@ -1,0 +1,165 @@
+"""Causal features: row `t` of a result depends on rows up to `t` alone.
+
+An input is `(T,)` or `(T, N)`: an array, list, tensor or pandas object, with NaN for what is missing. The
+result is a new float64 array of the same shape, with NaN wherever it is undefined.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai.finance._asof import asof_join
+from sekai.finance._causality import check_causal
+from sekai.finance._tables import as_columns, as_series, refuse_values
+from sekai.utils import _checks
+
+__all__ = [
+    "asof_join",
+    "check_causal",
+    "cross_sectional_rank",
+    "cross_sectional_zscore",
+    "ewm_mean",
+    "ewm_std",
+    "forward_fill",
+    "lag",
+    "log_returns",
+    "momentum",
+    "realized_volatility",
+    "rolling_mean",
+    "rolling_std",
+    "rolling_zscore",
+    "simple_returns",
+]
+
+
+def lag(x: Any, periods: int = 1) -> np.ndarray:
+    """`x[t - periods]`. A negative lag would read the future, and is refused."""
+    return _shifted(as_series("x", x), _checks.count("periods", periods, at_least=0))
+
+
+def forward_fill(x: Any, *, limit: int | None = None) -> np.ndarray:
+    """Carry the last value into the gap after it, for at most `limit` rows."""
+    x = as_series("x", x)
+    if limit is not None:
+        limit = min(_checks.count("limit", limit, at_least=0), len(x))
+    return x.copy() if limit == 0 else _like(x, pd.DataFrame(x).ffill(limit=limit))
+
+
+def simple_returns(prices: Any) -> np.ndarray:
+    """`p[t] / p[t - 1] - 1`."""
+    return _growth(prices, 1) - 1
+
+
+def log_returns(prices: Any) -> np.ndarray:
+    """`log(p[t] / p[t - 1])`."""
+    return np.log(_growth(prices, 1))
+
+
+def momentum(prices: Any, window: int) -> np.ndarray:
+    """`log(p[t] / p[t - window])`."""
+    return np.log(_growth(prices, _checks.count("window", window)))
+
+
+def rolling_mean(x: Any, window: int, *, min_periods: int | None = None) -> np.ndarray:
+    """The mean of the last `window` rows, row `t` included, if `min_periods` (by default all) have values."""
+    x = as_series("x", x)
+    return _like(x, _rolling(x, window, min_periods).mean())
+
+
+def rolling_std(x: Any, window: int, *, min_periods: int | None = None, ddof: int = 1) -> np.ndarray:
+    """The standard deviation over the windows of `rolling_mean`; NaN with `ddof` values or fewer."""
+    x = as_series("x", x)
+    windows = _rolling(x, window, min_periods)
+    std = _like(x, windows.std(ddof=_checks.count("ddof", ddof, at_least=0, at_most=_checks.MAX_STEPS)))
+    # Running sums can leave a residue of earlier rows in a window that is constant.
+    std[_like(x, windows.max() - windows.min()) * std == 0] = 0
+    return std
+
+
+def rolling_zscore(x: Any, window: int, *, min_periods: int | None = None, ddof: int = 1) -> np.ndarray:
+    """`(x - rolling_mean) / rolling_std`; NaN where the window is constant."""
+    x = as_series("x", x)
+    mean = rolling_mean(x, window, min_periods=min_periods)
+    return _ratio(x - mean, rolling_std(x, window, min_periods=min_periods, ddof=ddof))
+
+
+def realized_volatility(returns: Any, window: int, *, periods_per_year: float | None = None) -> np.ndarray:
+    """The rolling standard deviation of returns: per period, or annual if `periods_per_year` is given."""
+    periods = 1 if periods_per_year is None else _checks.real("periods_per_year", periods_per_year, above=0)
+    return rolling_std(as_series("returns", returns), window) * math.sqrt(periods)
+
+
+def ewm_mean(x: Any, halflife: float, *, min_periods: int = 1) -> np.ndarray:
+    """`m += a * (x - m)` from the first value on, with `a = 1 - 2 ** (-1 / halflife)`.
+
+    A NaN row gives NaN and leaves `m` alone. The result is NaN until `min_periods` values have been seen.
+    """
+    x = as_series("x", x)
+    return np.where(np.isnan(x), np.nan, _like(x, _decaying(x, halflife, min_periods).mean()))
+
+
+def ewm_std(x: Any, halflife: float, *, min_periods: int = 2) -> np.ndarray:
+    """The root of `v = (1 - a) * (v + a * (x - m) ** 2)`, where `m` is `ewm_mean` before the row."""
+    x = as_series("x", x)
+    return np.where(np.isnan(x), np.nan, _like(x, _decaying(x, halflife, min_periods).std(bias=True)))
+
+
+def cross_sectional_rank(x: Any) -> np.ndarray:
+    """Each value's rank within its row, from 0 (lowest) to 1. Ties share their mean; a lone value has 0.5."""
+    x = as_series("x", x)
+    table = as_columns(x)
+    others = (~np.isnan(table)).sum(axis=1, keepdims=True) - 1
+    below = _like(table, pd.DataFrame(table).rank(axis=1)) - 1
+    return _like(x, np.where(others > 0, _ratio(below, others), below + 0.5))
+
+
+def cross_sectional_zscore(x: Any) -> np.ndarray:
+    """Each value's distance from its row's mean, in standard deviations (`ddof=0`); NaN in a constant row."""
+    x = as_series("x", x)
+    # Measured from its maximum, a constant row is exactly zero, with no rounding noise to be scaled up.
+    table = as_columns(x) - np.fmax.reduce(as_columns(x), axis=1, keepdims=True, initial=np.nan)
+    deviations = table - _row_mean(table)
+    return _like(x, _ratio(deviations, np.sqrt(_row_mean(deviations**2))))
+
+
+def _like(x: np.ndarray, result: Any) -> np.ndarray:
+    return np.array(result, dtype=np.float64, order="C").reshape(x.shape)
+
+
+def _shifted(x: np.ndarray, periods: int) -> np.ndarray:
+    shifted = np.full(x.shape, np.nan)
+    if periods < len(x):
+        shifted[periods:] = x[: len(x) - periods]
+    return shifted
+
+
+def _growth(prices: Any, periods: int) -> np.ndarray:
+    prices = as_series("prices", prices)
+    refuse_values("prices must be positive", prices, prices <= 0)
+    return prices / _shifted(prices, periods)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def _row_mean(table: np.ndarray) -> np.ndarray:
+    return _ratio(np.nansum(table, axis=1, keepdims=True), (~np.isnan(table)).sum(axis=1, keepdims=True))
+
+
+def _rolling(x: np.ndarray, window: int, min_periods: int | None) -> Any:
+    window = _checks.count("window", window, at_most=_checks.MAX_STEPS)
+    if min_periods is not None:
+        min_periods = _checks.count("min_periods", min_periods, at_most=window)
+    return pd.DataFrame(x).rolling(window, min_periods=min_periods)
+
+
+def _decaying(x: np.ndarray, halflife: float, min_periods: int) -> Any:
+    return pd.DataFrame(x).ewm(
+        halflife=_checks.real("halflife", halflife, above=0),
+        min_periods=_checks.count("min_periods", min_periods, at_most=_checks.MAX_STEPS),
+        adjust=False,
+        ignore_na=True,
+    )
