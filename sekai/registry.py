@@ -239,7 +239,7 @@ def _native_only(cause: str) -> ValueError:
     return ValueError(f"{cause}: only the native mode exists")
 
 
-for _name in ("Trading", "Portfolio", "MarketMaking", "OptimalExecution"):
+for _name in ("Trading", "Portfolio", "Market", "MarketMaking", "OptimalExecution"):
     register(
         f"{_name}-v0",
         f"sekai.envs.finance:{_name}Env",

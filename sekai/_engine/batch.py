@@ -51,7 +51,8 @@ class Batch:
         horizons = [world.dynamics.horizon, *(layer.horizon for layer in layers)]
         self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
         self._start: Callable[..., Any] = compiled(self._stack.start) if self.compile else self._stack.start
-        self._step: Callable[..., Any] = compiled(self._stack.step) if self.compile else self._stack.step
+        traced = self.compile and not world.dynamics.host_parts
+        self._step: Callable[..., Any] = compiled(self._stack.step) if traced else self._stack.step
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_start", "_step")}
@@ -119,7 +120,9 @@ class Batch:
         live = self._everyone if held is None else ~held
         with self._gradients():
             rows, pooled, frame, flags = self._step(world.streams.key, before, self.pooled(), action, live)
-            terminated, truncated, done = flags.unbind()
+            terminated, truncated, done, *faults = flags.unbind()
+            if faults and world.reads_are_free:
+                world.dynamics.raise_for([bool((fault & live).any()) for fault in faults])
             frame = Frame(frame.observation, frame.mask, frame.info, frame.reward, terminated, truncated)
             if held is not None:
                 rows, waiting = select_rows(live, rows, before), world.waiting_flags()
@@ -223,6 +226,8 @@ class Batch:
 
     def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
         world = self.world
+        for part in world.dynamics.host_parts:
+            part.restart(mask)
         self.store(rows, pooled)
         world.streams, world.clock = streams, 0 if mask is None else None
         if mask is None:

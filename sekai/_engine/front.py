@@ -19,8 +19,8 @@ class Front:
         """The market's parameters and pure functions."""
         raise NotImplementedError
 
-    def _adopt(self, dynamics: Dynamics) -> None:
-        """Run `dynamics` from now on, on the current state."""
+    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
+        """Run `dynamics`, which differs in the parameter `changed`, on the current state."""
         raise NotImplementedError
 
     def _take_spaces(self, dynamics: Dynamics) -> None:
@@ -40,7 +40,9 @@ class Front:
 
     def _shared(self, values: Tensor, *, action: bool = False) -> Any:
         """A helper's result that has no env axis. An action gets the action space's dtype."""
-        array = values.numpy().astype(self.dynamics.action_space.dtype if action else values.numpy().dtype)
+        array = values.numpy().astype(
+            self.dynamics.action_space.dtype if action else values.numpy().dtype, "C"
+        )
         return array.item() if array.ndim == 0 else array
 
     def _argument(self, name: str, values: Any) -> Tensor:
@@ -50,20 +52,33 @@ class Front:
         except (TypeError, ValueError):
             raise ValueError(f"{name} must hold numbers, got {values!r:.80}") from None
 
+    def _action_mask(self) -> Any:
+        """int8 in the form that the action space samples with: 1 where an action is allowed.
+
+        It is the NumPy fronts' `action_mask`, which a market that masks nothing does not have.
+        """
+        dynamics, state = self._current()
+        flat, space = dynamics.mask(state).to(torch.int8), dynamics.action_space
+        if isinstance(space, gym.MultiDiscrete):
+            return tuple(map(self._per_env, flat.split(space.nvec.ravel().tolist(), 1)))
+        return self._per_env(flat.reshape(len(flat), *space.shape or (-1,)))
+
     def _shows(self, name: str) -> bool:
         if name.startswith("_") or name == "dynamics":
             return False
         dynamics = getattr(self, "dynamics", None)  # absent while the front is being built
-        return dynamics is not None and (name in dynamics.parameters or name in dynamics.exposed)
+        return dynamics is not None and name in (*dynamics.parameters, *dynamics.exposed, *dynamics.aliases)
 
     def __getattr__(self, name: str) -> Any:
         if self._shows(name):
             return getattr(self.dynamics, name)
+        if name == "action_mask" and self.dynamics.masks_actions:
+            return self._action_mask
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._shows(name):
-            self._adopt(self.dynamics.replace(name, value))
+            self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
         else:
             super().__setattr__(name, value)
 

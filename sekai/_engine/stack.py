@@ -87,7 +87,7 @@ class Stack:
     def step(
         self, key: Tensor, rows: Rows, pooled: Tree, action: Tensor, counted: Tensor
     ) -> tuple[Rows, Tree, Frame, Tensor]:
-        """Advance every env. The flags leave the frame, as [3, N]: terminated, truncated and done."""
+        """Advance every env. The flags leave the frame, as [k, N]: terminated, truncated, done, faults."""
         for layer in self.layers[::-1]:
             action = layer.action(action)
         noise = self.step_noise(key, rows.market.elapsed, self.dtype)
@@ -99,11 +99,11 @@ class Stack:
             frame = layer.view(own, after, frame)
             owned.append(own)
             shared.append(after)
-        moved = Rows(market, tuple(owned))
-        if torch.compiler.is_compiling():
-            # A compiled graph is specific to the strides of its inputs, so they must never change.
-            moved = tree_map(_laid_out, moved)
-        flags = stack_flags(frame.terminated, frame.truncated, frame.terminated | frame.truncated)
+        # A compiled graph is specific to the strides of its inputs, and so is the rounding of a sum.
+        moved = tree_map(_laid_out, Rows(market, tuple(owned)))
+        flags = stack_flags(
+            frame.terminated, frame.truncated, frame.terminated | frame.truncated, *outcome.faults
+        )
         return moved, tuple(shared), _copied(Frame(*frame[:4])), flags
 
     def view(self, rows: Rows, pooled: Tree) -> Frame:

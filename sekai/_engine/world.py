@@ -10,6 +10,7 @@ from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
 from sekai.utils._kernels import keep_freed_memory
 from sekai.utils._random import derive
+from sekai.utils._trees import env_innermost, tree_map
 
 # A stream's children: episodes count up from 0, and sampled actions down from -1.
 _INTERRUPTED_EPISODE = -(2**62)
@@ -23,6 +24,14 @@ class Waiting(NamedTuple):
     done: Tensor
 
 
+def handed_over(state: Any, old: Dynamics, new: Dynamics, changed: str) -> Any:
+    """A running `state` for `new` to continue. A part that joins in mid-episode starts with no memory."""
+    for part in new.host_parts:
+        if part not in old.host_parts:
+            part.restart(None)
+    return tree_map(env_innermost, new.carry(state, changed))
+
+
 class World:
     """N envs of one market, on one device."""
 
@@ -33,18 +42,27 @@ class World:
         self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
         self.device, self.dtype = device, dtype
         keep_freed_memory()
-        self.adopt(dynamics)
+        self.dynamics, self.original = dynamics.to(device, dtype), dynamics
         self.opener = self.dynamics.opener(self.num_envs, device)
         self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
         self.state: Any = None
         self.samples = 0  # how many random actions were drawn since the last seeding
         self.clock: int | None = None  # steps since all rows began together; None once they are staggered
         self.waiting: Waiting | None = None  # None when it is certain that no row waits
-        self.reads_are_free = device.type == "cpu" or self.opener.on_host
+        self.reads_are_free = self._is_on_host()
 
-    def adopt(self, dynamics: Dynamics) -> None:
-        """Run these parameters from now on."""
-        self.dynamics, self.original = dynamics.to(self.device, self.dtype), dynamics
+    def adopt(self, dynamics: Dynamics, changed: str) -> None:
+        """Run `dynamics`, which differs in the parameter `changed`, from now on."""
+        bound = dynamics.to(self.device, self.dtype)
+        if changed in dynamics.opener_parameters:
+            self.opener = bound.opener(self.num_envs, self.device)
+        if self.state is not None:
+            self.state = handed_over(self.state, self.dynamics, bound, changed)
+        self.dynamics, self.original = bound, dynamics
+        self.reads_are_free = self._is_on_host()
+
+    def _is_on_host(self) -> bool:
+        return self.device.type == "cpu" or self.opener.on_host or bool(self.dynamics.host_parts)
 
     def waiting_flags(self) -> Waiting:
         """`waiting`, spelled out even when no row waits."""

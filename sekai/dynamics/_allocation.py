@@ -1,21 +1,28 @@
 """What the markets that hold weights share: a price feed, an account, and a step in ledger order."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sekai.dynamics._base import Dynamics, Opener, Outcome
-from sekai.dynamics._windows import SimulationOpener, WindowOpener, first_decisions
+from sekai.dynamics._windows import SimulationOpener, first_decisions, window_opener
+from sekai.finance._cost_inputs import cost_inputs, field_tables
+from sekai.finance._costs import CostModel, as_cost_model
 from sekai.finance._data import MarketData, as_market_data
-from sekai.finance._feeds import Feed, HistoryFeed, ModelFeed
+from sekai.finance._feeds import Feed, ModelFeed
 from sekai.finance._ledger import Account, settle
-from sekai.finance._models._base import TensorModel
+from sekai.finance._models._base import MarketModel, checked_model, stays_on_device
+from sekai.finance._rewards import LogReturn, RewardFunction, StepOutcome, checked_reward
+from sekai.finance._samplers import as_sampler, checked_offset
+from sekai.finance._table_feeds import HistoryFeed, HostModelFeed
+from sekai.finance._terms import CostTerms, RewardTerms
 from sekai.utils import _checks as check
 from sekai.utils._kernels import along_envs
 from sekai.utils._random import Noise
+from sekai.utils._trees import Tree, join
 
 MAX_LOOKBACK = 10**6
 
@@ -26,6 +33,9 @@ class Holdings(NamedTuple):
     elapsed: Tensor
     feed: Any
     account: Account
+    cost: Tree  # the memory of the cost model
+    reward: Tree  # and of the reward
+    slots: Any = None
 
 
 class Rebalance(NamedTuple):
@@ -34,6 +44,7 @@ class Rebalance(NamedTuple):
     turnover: Tensor  # [N]
     cost: Tensor  # [N] fraction of equity
     returns: Tensor  # [N, A] simple
+    financing: Tensor | None = None  # [N] fraction of equity
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,93 +52,178 @@ class Allocation(Dynamics):
     """Turn an action into target weights, pay to trade to them, and earn the next row's returns."""
 
     data: Any = None
+    model: Any = None
     episode_length: int = 252
     lookback: int = 30
     transaction_cost: Any = 1e-3
+    reward: Any = None
     sampler: Any = "random"
+    capital: float = 1_000_000.0
     dt: float | None = None
 
     feed: ClassVar[Feed]
-    read_only: ClassVar[tuple[str, ...]] = ("prices", "data", "episode_length", "lookback", "sampler")
+    cost_model: ClassVar[CostModel]
+    takes_gaps: ClassVar[bool] = False
+    _costs: ClassVar[CostTerms]
+    _rewards: ClassVar[RewardTerms]
+    _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
+    read_only: ClassVar[tuple[str, ...]] = ("prices", "data", "model", "episode_length", "lookback")
+    aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
+    opener_parameters = ("sampler",)
 
     def targets(self, action: Tensor) -> Tensor:
         """[N, A] the asset weights that an action asks for."""
         raise NotImplementedError
 
-    def default_model(self, dt: float) -> TensorModel:
-        """The model to simulate when there is no history."""
+    def default_model(self, dt: float) -> MarketModel:
+        """The model to simulate when neither a history nor a model is given."""
         raise NotImplementedError
 
-    def assign_history(self, prices: Any) -> None:
-        """Take the history from `prices` or `data`, which must have a price in every cell."""
+    def assign_source(self, prices: Any = None) -> int | None:
+        """Validate the history, from `prices` or `data`, or the model. Returns its number of assets."""
         if prices is not None and self.data is not None and prices is not self.data:
             raise ValueError("prices and data are two names for one argument; give only one")
         given = self.data if prices is None else prices
-        data = None if given is None else as_market_data(given)
-        if data is not None and not data.mask.all():
+        if given is None:
+            return None if self.model is None else checked_model("model", self.model).n_assets
+        if self.model is not None:
+            raise ValueError("give a price history (prices or data) or a model, not both")
+        data = as_market_data(given)
+        if not self.takes_gaps and not data.mask.all():
             row, column = np.argwhere(~data.mask)[0]
             raise ValueError(
                 f"prices must be finite, but {data.assets[column]!r} is NaN at row {row}; "
                 "fill or drop the gaps, or use Market-v0 for assets that list and delist"
             )
-        self.assign(prices=data, data=data)
+        self.assign(**{name: data for name in ("prices", "data") if hasattr(self, name)})
+        return data.n_assets
 
-    def assign_feed(self) -> None:
-        """Validate the shared parameters and build the feed."""
-        data: MarketData | None = self.data
+    def assign_feed(self, exogenous: tuple[str, ...] = (), features: tuple[str, ...] = ()) -> None:
+        """Validate the shared parameters, and build the feed, the cost and the reward."""
         self.assign(
             episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
             lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
-            transaction_cost=check.real("transaction_cost", self.transaction_cost, at_least=0),
+            cost_model=as_cost_model(self.transaction_cost),
+            reward=LogReturn() if self.reward is None else checked_reward(self.reward),
+            sampler=as_sampler(self.sampler),
+            capital=check.real("capital", self.capital, above=0),
         )
-        if isinstance(self.sampler, str):
-            check.choice("sampler", self.sampler, ("random",))
-        else:
-            self.assign(sampler=check.count("sampler", self.sampler, at_least=0))
-        periods = None if data is None else data.periods_per_year
-        dt = 1 / (periods or 252) if self.dt is None else check.real("dt", self.dt, above=0)
+        if self.cost_model is not self.transaction_cost:
+            self.assign(transaction_cost=vars(self.cost_model)["rate"])
+        periods = None if self.data is None else self.data.periods_per_year
+        usual = 1 / (periods or 252) if self.model is None else self.model.dt
+        dt = check.real("dt", usual if self.dt is None else self.dt, above=0)
+        costs = CostTerms(self.cost_model)
+        if "volatility" in costs.requires and self.lookback < 2:
+            raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
 
-        model = self.default_model(dt)  # built even beside a history, so that bad parameters never pass
-        feed = ModelFeed(model, self.lookback) if data is None else HistoryFeed(data, self.lookback)
-        if data is not None:
-            starts = first_decisions(data, self.lookback, self.episode_length)
-            if self.sampler != "random" and self.sampler >= len(starts):
-                raise ValueError(f"sampler is {self.sampler}, but the prices hold only {len(starts)} windows")
+        default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
+        if self.data is None:
+            tables = field_tables(None, costs.requires, slice(0))
+            feed = self._model_feed(default if self.model is None else self.model, exogenous)
+        else:
+            tables = field_tables(self.data, costs.requires, self._decisions(self.data))
+            feed = HistoryFeed(self.data, self.lookback, exogenous, features, tables)
+        check.elements("lookback x assets", self.lookback, feed.n_assets)
+        costs.check(feed.n_assets, frozenset(name for name in tables if np.isnan(tables[name]).any()))
         self.assign(feed=feed, dt=dt, horizon=self.episode_length)
         self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
+        self._assign_terms(costs, RewardTerms(self.reward))
 
-    def assign_ends_early(self, long: float, short: float) -> None:
-        """Work out whether equity can be wiped out, holding at most `long` or `short` times equity."""
-        worst, best = self.feed.return_range
-        loss = max(-worst * long, best * short, 0.0)
-        if loss > 1 - 5e-7:
-            self.assign(ends_early=True)
-            return
-        gross = max(long, short)
-        drifted = 1.0 if long <= 1 and not short else gross * (1 + max(best, 0)) / (1 - loss)
-        self.assign(ends_early=self.transaction_cost * (gross + drifted) > 1 - 5e-7)
+    def _decisions(self, data: MarketData) -> slice:
+        """The rows on which some episode can decide."""
+        starts = first_decisions(data, self.lookback, self.episode_length)
+        if type(self.sampler).__module__ == as_sampler.__module__:
+            checked_offset(self.sampler, getattr(self.sampler, "start", 0), len(starts))
+        if not data.mask[starts.start : -1].any():
+            raise ValueError("no asset of the data is listed on any row where a decision is made")
+        return slice(starts.start, -1)
 
-    def opener(self, num_envs: int, device: torch.device) -> Opener:
+    def _model_feed(self, model: Any, exogenous: tuple[str, ...]) -> Feed:
+        if unknown := [name for name in exogenous if name not in model.state_spec()]:
+            raise ValueError(f"exogenous names {unknown[0]!r}, but the model has {list(model.state_spec())}")
+        if getattr(model, "lists_assets", False) and not self.takes_gaps:
+            raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
+        if stays_on_device(model):
+            return ModelFeed(model, self.lookback, exogenous)
+        check.elements("a path of the model", self.lookback + self.episode_length, model.n_assets)
+        return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps)
+
+    def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
+        self.assign(_costs=costs, _rewards=rewards, host_parts=(*costs.hosts, *rewards.hosts))
+        self.assign(faults=(*costs.faults, *rewards.faults))
+
+    def assign_exposure(self, long: float, short: float, worst: float = 0.0, drag: float = 0.0) -> None:
+        """Work out whether equity can be wiped out, holding at most `long` or `short` times equity.
+
+        `worst` is a loss on an asset that the feed does not know of, and `drag` is financing at its worst.
+        """
+        lowest, best = self.feed.return_range
+        loss = max(-lowest * long, worst * max(long, short), best * short if short else 0.0) + drag
+        self.assign(_unlevered=long <= 1 and not short, ends_early=True)
+        if loss < 1 - 5e-7:
+            gross = max(long, short)
+            drifted = 1.0 if self._unlevered else gross * (1 + max(best, worst, 0)) / (1 - loss)
+            self.assign(ends_early=not self._costs.largest_rate * (gross + drifted) < 1 - 5e-7)
+
+    @property
+    def reward_fn(self) -> RewardFunction:
+        """The env's own copy of `reward`."""
+        return self._rewards.functions[0]
+
+    def replace(self, name: str, value: Any) -> Self:
+        changed, name = super().replace(name, value), self.aliases.get(name, name)
+        # A part that stays keeps its memory on the host.
+        costs = changed._costs if name == "transaction_cost" else self._costs
+        changed._assign_terms(costs, changed._rewards if name == "reward" else self._rewards)
+        return changed
+
+    def carry(self, state: Holdings, changed: str) -> Holdings:
+        if changed == "transaction_cost":
+            return state._replace(cost=self._costs.start(torch.zeros_like(state.account.weights)))
+        if changed == "reward":
+            return state._replace(reward=self._rewards.start(torch.zeros_like(state.account.equity)))
+        return state
+
+    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if self.data is None:
-            return SimulationOpener()
+            return SimulationOpener(self.feed if isinstance(self.feed, HostModelFeed) else None)
         starts = first_decisions(self.data, self.lookback, self.episode_length)
-        return WindowOpener(self.data, starts, self.sampler)
+        return window_opener(self.data, starts, self.episode_length, self.sampler, num_envs, device)
 
     def start(self, noise: Noise, opening: Any) -> Holdings:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
         weights = zero.new_zeros(self.feed.n_assets, zero.shape[0]).T
-        return Holdings(zero.long(), self.feed.start(noise, opening), Account(weights, zero + 1))
+        feed, account = self.feed.start(noise, opening), Account(weights, zero + 1)
+        return Holdings(zero.long(), feed, account, self._costs.start(weights), self._rewards.start(zero))
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
-        target = along_envs(self.targets(along_envs(action)))
-        turnover = (target - state.account.weights).abs().sum(-1)
-        cost = self.transaction_cost * turnover
-        feed, returns = self.feed.step(state.feed, noise)
-        account, growth = settle(state.account.equity, target, returns, cost)
+        return self.hold(state, self.targets(along_envs(action)), *self.feed.step(state.feed, noise))
 
-        after = Holdings(state.elapsed + 1, feed, account)
+    def hold(
+        self, state: Holdings, target: Tensor, feed: Any, returns: Tensor, financing: Tensor | None = None
+    ) -> tuple[Holdings, Outcome]:
+        """Trade to `target` [N, A] and hold it over `returns`, into the row `feed`."""
+        target, equity = along_envs(target), state.account.equity
+        trades = target - state.account.weights
+        inputs = cost_inputs(self.feed, state.feed, self._costs.requires, equity, self.capital)
+        cost_memory, cost, cost_faults = self._costs.step(state.cost, trades, inputs)
+        account, growth = settle(equity, target, returns, cost, financing)
+
+        turnover = trades.abs().sum(-1)
+        pnl = torch.where(growth.ruined, -equity, equity * growth.simple)
+        outcome = StepOutcome(growth.log, growth.simple, account.equity, turnover, cost, pnl)
+        reward_memory, reward, reward_faults = self._rewards.step(state.reward, outcome)
+
+        after = Holdings(state.elapsed + 1, feed, account, cost_memory, reward_memory, state.slots)
         truncated = (after.elapsed >= self.episode_length) & ~growth.ruined
-        return after, Outcome(growth.log, growth.ruined, truncated, Rebalance(turnover, cost, returns))
+        details = Rebalance(turnover, cost, returns, financing)
+        return after, Outcome(reward, growth.ruined, truncated, details, (*cost_faults, *reward_faults))
+
+    def with_cash(self, weights: Tensor) -> Tensor:
+        """[N, k + 1] from weights [N, k]."""
+        weights = join([weights, 1 - weights.sum(-1, keepdim=True)])
+        return torch.clamp(weights, 0, 1) if self._unlevered else weights
 
     def no_rebalance(self, state: Holdings) -> Rebalance:
         """The details of a start."""

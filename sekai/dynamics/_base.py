@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sekai.spaces import Space
 from sekai.utils._fingerprint import fingerprint
+from sekai.utils._host import HostPart
 from sekai.utils._portable import Portable
 from sekai.utils._random import Draws, Noise
 from sekai.utils._restart import Restart
@@ -24,6 +25,7 @@ class Outcome(NamedTuple):
     terminated: Tensor  # [N] bool
     truncated: Tensor  # [N] bool
     details: Any = None  # whatever `Dynamics.info` needs beyond the new state
+    faults: tuple[Tensor, ...] = ()  # [N] bool for each of `Dynamics.faults`
 
 
 class Opener:
@@ -34,6 +36,7 @@ class Opener:
 
     option_names: tuple[str, ...] = ()
     on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
+    shown: Mapping[str, Any] = {}  # working copies of parameters, which the front shows in their place
 
     def read_options(self, options: Mapping[str, Any]) -> Any:
         """Validate one env's reset options, changing nothing. The result comes back in `Restart.options`."""
@@ -83,6 +86,11 @@ class Dynamics(Portable):
     idle_action: ClassVar[float] = 0  # stands in for an invalid action on an accelerator
     read_only: ClassVar[tuple[str, ...]] = ()  # parameters that size the state or the spaces
     exposed: ClassVar[tuple[str, ...]] = ()  # derived attributes that the fronts show beside the parameters
+    aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
+    opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
+    masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
+    host_parts: ClassVar[tuple[HostPart, ...]] = ()  # what `step` calls on the host, so that it is not traced
+    faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
     def assign(self, **attributes: Any) -> None:
         """Set attributes from `__post_init__`, although the dataclass is frozen."""
@@ -112,9 +120,19 @@ class Dynamics(Portable):
         """Turn row numbers into dates, for the NumPy fronts."""
         return info
 
-    def opener(self, num_envs: int, device: torch.device) -> Opener:
-        """A new opener for a batch."""
+    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
+        """A new opener for a batch, or for the single front if `num_envs` is None."""
         return Opener()
+
+    def carry(self, state: Any, changed: str) -> Any:
+        """A running state as this market takes it over from one that differed in the parameter `changed`."""
+        return state
+
+    def raise_for(self, faults: Sequence[Any]) -> None:
+        """Raise the error of the first of `faults`, one flag for each message, that is set."""
+        for fault, message in zip(faults, self.faults, strict=True):
+            if fault:
+                raise ValueError(message)
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -123,6 +141,7 @@ class Dynamics(Portable):
 
     def replace(self, name: str, value: Any) -> Self:
         """A validated copy with one parameter changed."""
+        name = self.aliases.get(name, name)
         if name in self.read_only or name not in self.parameters:
             raise AttributeError(f"{name} is read-only; make a new env to change it")
         changed = dataclasses.replace(self, **{name: value})

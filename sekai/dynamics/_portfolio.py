@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
@@ -14,7 +13,6 @@ from sekai.finance._models._base import MAX_ASSETS, asset_count
 from sekai.finance._models._gbm import GBM, random_correlation
 from sekai.spaces import Box, Dict
 from sekai.utils import _checks as check
-from sekai.utils._trees import join
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +35,10 @@ class Portfolio(Allocation):
             self.assign(sigma=check.reals("sigma", self.sigma, at_least=0))
         if self.corr is not None:
             self.assign(corr=check.reals("corr", self.corr, max_ndim=2))
-        self.assign_history(self.prices)
-        n = self._count_assets()
+        n = self._count_assets(self.assign_source(self.prices))
         self.assign(n_assets=n)
         self.assign_feed()
-        self.assign_ends_early(long=1.0, short=float(self.allow_short))
+        self.assign_exposure(long=1.0, short=float(self.allow_short))
 
         weights = Box(-math.inf, math.inf, (n + 1,)) if self.allow_short else Box(0.0, 1.0, (n + 1,))
         self.assign(
@@ -49,11 +46,11 @@ class Portfolio(Allocation):
             action_space=Box(-1.0, 1.0, (n,)) if self.allow_short else Box(0.0, 1.0, (n + 1,)),
         )
 
-    def _count_assets(self) -> int:
+    def _count_assets(self, of_source: int | None) -> int:
         if self.n_assets is not None:
             check.count("n_assets", self.n_assets, at_most=MAX_ASSETS)
-        if self.data is not None:
-            return self.data.n_assets
+        if of_source is not None:
+            return of_source
         sized = {name: x for name, x in (("mu", self.mu), ("sigma", self.sigma)) if np.ndim(x)}
         unsized = not sized and np.ndim(self.corr) != 2
         return asset_count(5 if self.n_assets is None and unsized else self.n_assets, self.corr, **sized)
@@ -62,17 +59,12 @@ class Portfolio(Allocation):
         n = self.n_assets or 0
         sigma = np.linspace(0.15, 0.35, n) if self.sigma is None else self.sigma
         corr = self.corr
-        if corr is None and self.data is None:
+        if corr is None and self.data is None and self.model is None:
             corr = random_correlation(np.random.default_rng(0), n)
         return GBM(self.mu, sigma, corr=corr, dt=dt, n_assets=n)
 
     def targets(self, action: Tensor) -> Tensor:
         return weights_from_exposures(action) if self.allow_short else weights_from_scores(action)
-
-    def with_cash(self, weights: Tensor) -> Tensor:
-        """[N, A + 1] from asset weights [N, A]."""
-        weights = join([weights, 1 - weights.sum(-1, keepdim=True)])
-        return weights if self.allow_short else torch.clamp(weights, 0, 1)
 
     def observe(self, state: Holdings) -> dict[str, Tensor]:
         return {"returns": self.feed.window(state.feed), "weights": self.with_cash(state.account.weights)}

@@ -41,11 +41,13 @@ class Trading(Allocation):
             sigma=check.real("sigma", self.sigma, at_least=0),
             s0=check.real("s0", self.s0, above=0),
         )
-        self.assign_history(self.prices)
-        if self.data is not None and self.data.n_assets != 1:
-            raise ValueError(f"prices must hold one asset, got {self.data.n_assets}; use data.select([name])")
+        n_assets = self.assign_source(self.prices)
+        if self.model is not None and n_assets != 1:
+            raise ValueError(f"model must have one asset, got {n_assets}")
+        if self.data is not None and n_assets != 1:
+            raise ValueError(f"prices must hold one asset, got {n_assets}; use data.select([name])")
         self.assign_feed()
-        self.assign_ends_early(long=max(grid.max(), 0.0), short=max(-grid.min(), 0.0))
+        self.assign_exposure(long=max(*self.positions, 0.0), short=-min(*self.positions, 0.0))
 
         low, high = 0.0 if grid.min() >= 0 else -math.inf, 1.0 if grid.max() <= 1 else math.inf
         unbounded = np.full(self.lookback, np.inf)

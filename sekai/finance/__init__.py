@@ -1,5 +1,97 @@
 """The parts that markets are assembled from."""
 
+from sekai.finance import features, metrics, universe
+from sekai.finance._costs import (
+    CompositeCost,
+    CostModel,
+    FixedCost,
+    NoCost,
+    ProportionalCost,
+    SpreadCost,
+    SquareRootImpact,
+    TensorCost,
+)
 from sekai.finance._data import MarketData
+from sekai.finance._models import (
+    GARCH,
+    GBM,
+    BlockBootstrap,
+    CointegratedPair,
+    Heston,
+    ListingProcess,
+    MarketModel,
+    MeanReverting,
+    MertonJumpDiffusion,
+    Randomized,
+    RegimeSwitching,
+    Simulation,
+    TensorModel,
+    default_market,
+)
+from sekai.finance._record import RecordPerformance
+from sekai.finance._rewards import (
+    CompositeReward,
+    DifferentialSharpe,
+    DrawdownPenalty,
+    LogReturn,
+    MeanVariance,
+    ProfitAndLoss,
+    RewardFunction,
+    SimpleReturn,
+    StepOutcome,
+    TensorReward,
+    TurnoverPenalty,
+)
+from sekai.finance._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart
+from sekai.finance._summaries import PerformanceSummary, PnLSummary, performance_summary, pnl_summary
+from sekai.finance.universe import SlotMap
 
-__all__ = ["MarketData"]
+__all__ = [
+    "BlockBootstrap",
+    "CointegratedPair",
+    "CompositeCost",
+    "CompositeReward",
+    "CostModel",
+    "DifferentialSharpe",
+    "DrawdownPenalty",
+    "EpisodeSampler",
+    "FixedCost",
+    "FixedStart",
+    "GARCH",
+    "GBM",
+    "Heston",
+    "ListingProcess",
+    "LogReturn",
+    "MarketData",
+    "MarketModel",
+    "MeanReverting",
+    "MeanVariance",
+    "MertonJumpDiffusion",
+    "NoCost",
+    "PerformanceSummary",
+    "PnLSummary",
+    "ProfitAndLoss",
+    "ProportionalCost",
+    "RandomStart",
+    "Randomized",
+    "RecordPerformance",
+    "RegimeSwitching",
+    "RewardFunction",
+    "SequentialStart",
+    "SimpleReturn",
+    "Simulation",
+    "SlotMap",
+    "SpreadCost",
+    "SquareRootImpact",
+    "StepOutcome",
+    "TensorCost",
+    "TensorModel",
+    "TensorReward",
+    "TurnoverPenalty",
+    "default_market",
+    "features",
+    "metrics",
+    "performance_summary",
+    "pnl_summary",
+    "universe",
+]

@@ -24,9 +24,36 @@ class Growth(NamedTuple):
     ruined: Tensor
 
 
-def settle(equity: Tensor, target: Tensor, returns: Tensor, cost: Tensor) -> tuple[Account, Growth]:
-    """Pay `cost` [N], a fraction of equity, and then hold `target` [N, A] over simple `returns` [N, A]."""
+class Rates(NamedTuple):
+    """Interest for one step."""
+
+    cash: float  # earned on cash
+    margin: float  # paid on borrowed cash
+    borrow: float  # paid on short positions
+
+    def financing(self, weights: Tensor) -> Tensor | None:
+        """[N] what holding `weights` [N, A] earns, as a fraction of equity; None if every rate is zero."""
+        if not (self.cash or self.margin or self.borrow):
+            return None
+        cash = 1 - weights.sum(-1)
+        interest = torch.where(cash >= 0, cash * self.cash, cash * self.margin)
+        return interest + self.borrow * weights.clamp(max=0).sum(-1)
+
+    def largest_drag(self, long: float, short: float) -> float:
+        """The most that financing can take, holding at most `long` or `short` times equity."""
+        return max(-self.cash, 0) * (1 + short) + max(self.margin, 0) * max(long - 1, 0) + self.borrow * short
+
+
+def settle(
+    equity: Tensor, target: Tensor, returns: Tensor, cost: Tensor, financing: Tensor | None = None
+) -> tuple[Account, Growth]:
+    """Pay `cost` [N], then hold `target` [N, A] over simple `returns` [N, A] and earn `financing` [N].
+
+    Cost and financing are fractions of equity.
+    """
     earned = (target * returns).sum(-1)
+    if financing is not None:
+        earned = earned + financing
     left = torch.minimum(1 - cost, 1 + earned)
     ruined = left <= 0
     # Ruined rows compute on zeros, so that neither values nor gradients turn to NaN.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sekai._engine.front import Front, to_numpy
+from sekai._engine.world import handed_over
 from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Dynamics
 from sekai.errors import ResetRequired
@@ -23,8 +24,8 @@ class DynamicsEnv(Front, Env):
     """Any market as an `Env`."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self._adopt(dynamics)
-        self._opener = self._bound.opener(1, _CPU)
+        self._bind(dynamics)
+        self._opener = self._bound.opener(None, _CPU)
         self._state: Any = None
         self._running = False
 
@@ -45,6 +46,8 @@ class DynamicsEnv(Front, Env):
         row = torch.zeros(1, dtype=torch.int64, device=_CPU)
         opening = self._opener.open(Restart(row, row == 0, self.rng, asked))
         self._state = self._bound.start(generator_noise(self.rng, self._bound.start_draws, 1), opening)
+        for part in self._bound.host_parts:
+            part.restart(None)
         self._running = True
         return ResetResult(self._observation(), self._info(None))
 
@@ -53,7 +56,9 @@ class DynamicsEnv(Front, Env):
             raise ResetRequired
         batch = torch.from_numpy(checked_action(self.action_space, action)[None])
         noise = generator_noise(self.rng, self._bound.step_draws, 1)
-        self._state, outcome = self._bound.step(self._state, batch, noise)
+        state, outcome = self._bound.step(self._state, batch, noise)
+        self._bound.raise_for(outcome.faults)
+        self._state = state
         terminated, truncated = bool(outcome.terminated), bool(outcome.truncated)
         self._running = not (terminated or truncated)
         info = self._info(outcome.details)
@@ -69,8 +74,22 @@ class DynamicsEnv(Front, Env):
             _only_row, self._bound.label(tree_map(Tensor.numpy, self._bound.info(self._state, details)))
         )
 
-    def _adopt(self, dynamics: Dynamics) -> None:
+    def __getattr__(self, name: str) -> Any:
+        shown = vars(self)["_opener"].shown if "_opener" in vars(self) else {}
+        return shown[name] if name in shown else super().__getattr__(name)
+
+    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
+        old = self._bound
+        if changed in dynamics.opener_parameters:
+            self._opener = dynamics.opener(None, _CPU)
+        self._bind(dynamics)
+        if self._state is not None:
+            self._state = handed_over(self._state, old, self._bound, changed)
+
+    def _bind(self, dynamics: Dynamics) -> None:
         self._dynamics, self._bound = dynamics, dynamics.to(_CPU, torch.float64)
+        for part in dynamics.host_parts:
+            part.batched = False
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:

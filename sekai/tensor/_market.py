@@ -56,8 +56,8 @@ class DynamicsTensorEnv(Front, TensorEnv):
     def dynamics(self) -> Dynamics:
         return self._batch.world.original
 
-    def _adopt(self, dynamics: Dynamics) -> None:
-        self._batch.world.adopt(dynamics)
+    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
+        self._batch.world.adopt(dynamics, changed)
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:

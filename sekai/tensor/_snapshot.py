@@ -26,7 +26,7 @@ def take(batch: Batch) -> dict[str, Any]:
         "tensors": {name: leaf.detach().clone() for name, leaf in named_leaves(state)},
         "clock": world.clock,
         "samples": world.samples,
-        "host": copy.deepcopy(world.opener.state_dict()),
+        "host": _host_memory(batch),
     }
 
 
@@ -50,12 +50,34 @@ def restore(batch: Batch, snapshot: Any) -> None:
 
     rows = tree_map(lambda leaf: leaf.expand(world.num_envs, *leaf.shape[1:]), batch.template()[0])
     state = _filled(_state(batch, rows), snapshot)
-    world.opener.load_state_dict(copy.deepcopy(snapshot["host"]))
+    _load_host_memory(batch, snapshot["host"])
 
     batch.store(tree_map(env_innermost, state["rows"]), state["pooled"])
     world.streams, world.clock, world.samples = state["streams"], clock, samples
     anyone_waits = world.device.type != "meta" and state["waiting"].done.any()
     world.waiting = state["waiting"] if anyone_waits else None
+
+
+def _host_memory(batch: Batch) -> dict[str, Any]:
+    world = batch.world
+    parts = [part.state_dict() for part in world.dynamics.host_parts]
+    return copy.deepcopy({"opener": world.opener.state_dict(), "parts": parts})
+
+
+def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> None:
+    def load(saved: Mapping[str, Any]) -> None:
+        batch.world.opener.load_state_dict(saved["opener"])
+        for part, state in zip(batch.world.dynamics.host_parts, saved["parts"], strict=True):
+            part.load_state_dict(state)
+
+    # Before its first episode a part may have no memory to describe, and there is none to lose.
+    before = None if batch.world.state is None else _host_memory(batch)
+    try:
+        load(copy.deepcopy(memory))
+    except Exception as error:
+        if before is not None:
+            load(before)
+        raise ValueError(f"the snapshot is damaged: its host memory cannot be loaded ({error!r})") from error
 
 
 def _state(batch: Batch, rows: Tree) -> dict[str, Tree]:

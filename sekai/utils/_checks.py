@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,23 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def names(name: str, values: Any) -> tuple[str, ...]:
+    """Distinct names, from several, one or None."""
+    given = () if values is None else (values,) if isinstance(values, str) else values
+    listed = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(one, str) for one in listed) or len(set(listed)) < len(listed):
+        raise ValueError(f"{name} must be distinct names, got {values!r:.80}")
+    return listed
+
+
+def per_asset(name: str, values: Any, n_assets: int) -> None:
+    """Refuse values that are neither one number nor one for each asset."""
+    if np.ndim(values) and len(values) != n_assets:
+        raise ValueError(
+            f"{name} must be one number, or one for each of {n_assets} assets, got {len(values)}"
+        )
 
 
 def seed(value: Any) -> int:

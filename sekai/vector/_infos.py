@@ -120,6 +120,8 @@ def _stack(values: list[Any]) -> Any:
     if all(isinstance(value, Mapping) for value in values):
         shared = [key for key in values[0] if all(key in value for value in values)]
         return {key: _stack([value[key] for value in values]) for key in shared}
+    if any(hasattr(value, "_fields") for value in values):  # a record is more than its numbers
+        return np.fromiter(values, dtype=object, count=len(values))
     try:
         array = np.array(values)
     except ValueError:  # unequal shapes

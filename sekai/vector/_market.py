@@ -79,8 +79,8 @@ class DynamicsVecEnv(Front, NativeVecEnv):
     def _is_shared(self, name: str) -> bool:
         return super()._is_shared(name) or self._shows(name)
 
-    def _adopt(self, dynamics: Dynamics) -> None:
-        self._batch.world.adopt(dynamics)
+    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
+        self._batch.world.adopt(dynamics, changed)
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sekai
+from sekai import finance
 
 N = 6  # envs in a batch
 HORIZON = 4  # every variant's episodes end by this step
@@ -17,6 +18,7 @@ class Variant:
     kwargs: dict
     ends_early: bool = False  # random actions end some episodes before the horizon
     pinned: dict | None = None  # reset options that leave nothing to chance
+    on_host: bool = False  # a part runs in NumPy, and so reads from the device
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Case:
     def __str__(self):
         return f"{self.id}-{self.name}"
 
+    @property
+    def on_device(self):
+        return self.market.one_graph and not self.variant.on_host
+
     def single(self, **kwargs):
         return sekai.make(self.id, **self.variant.kwargs | kwargs)
 
@@ -55,6 +61,23 @@ def history(n_assets, rows=60, volatility=0.02):
     return 100 * np.exp(np.random.default_rng(7).normal(0, volatility, (rows, n_assets)).cumsum(0))
 
 
+def panel():
+    """Six assets that come and go, with every kind of side data."""
+    rng, prices = np.random.default_rng(3), history(6, volatility=0.2)
+    prices[rng.random(prices.shape) < 0.25] = np.nan
+    fields = {"volume": rng.uniform(1e4, 1e5, prices.shape), "spread": rng.uniform(0, 0.01, prices.shape)}
+    return finance.MarketData(prices, fields=fields, exogenous={"rate": rng.random(60)})
+
+
+class RandomWalk(finance.MarketModel):
+    """A model that runs on the host."""
+
+    n_assets, dt = 2, 0.01
+
+    def simulate(self, rng, n_steps, *, n_paths=None):
+        return finance.Simulation(np.exp(rng.normal(0, 0.02, (n_steps + 1, 2)).cumsum(0)))
+
+
 WINDOW = {"episode_length": HORIZON, "lookback": 3}
 START = {"start": 11}
 BAD_LEDGER = {
@@ -64,7 +87,12 @@ BAD_LEDGER = {
     "sigma": [-0.2, np.inf],
     "dt": [0.0],
     "sampler": ["best", -1],
+    "capital": [0.0],
+    "reward": ["sharpe"],
+    "model": ["gbm"],
 }
+WITH_MEMORY = finance.LogReturn() - 0.5 * finance.DrawdownPenalty() + 1e-4 * finance.DifferentialSharpe(0.3)
+CHURNING = finance.ListingProcess(finance.GBM(n_assets=5), listing_rate=60, delisting_rate=60)
 
 MARKETS = {
     "Trading-v0": Market(
@@ -73,23 +101,48 @@ MARKETS = {
             "simulated": Variant(WINDOW),
             "history": Variant(WINDOW | {"prices": history(1)[:, 0]}, pinned=START),
         },
-        change=("transaction_cost", 0.004),
+        change=("reward", finance.MeanVariance(30.0)),
         bad=BAD_LEDGER | {"positions": [(), (0, np.nan)], "s0": [0.0], "mu": [np.nan]},
-        read_only=("episode_length", "lookback"),
+        read_only=("episode_length", "lookback", "model"),
     ),
     "Portfolio-v0": Market(
         {
             "simulated": Variant(WINDOW | {"n_assets": 3}),
             "history": Variant(WINDOW | {"prices": history(3)}, pinned=START),
+            "heston": Variant(WINDOW | {"model": finance.Heston(n_assets=2), "reward": WITH_MEMORY}),
+            "host": Variant(WINDOW | {"model": RandomWalk()}, on_host=True),
             "squeezed": Variant(
                 WINDOW | {"prices": history(2, volatility=1.2), "allow_short": True},
                 ends_early=True,
                 pinned=START,
             ),
         },
-        change=("transaction_cost", 0.004),
+        change=("reward", finance.MeanVariance(30.0)),
         bad=BAD_LEDGER | {"n_assets": [0], "allow_short": ["no"], "corr": [2.0, -0.9]},
-        read_only=("episode_length", "lookback"),
+        read_only=("episode_length", "lookback", "model"),
+        differentiable=True,
+    ),
+    "Market-v0": Market(
+        {
+            "default": Variant(WINDOW | {"exogenous": ["regime"], "privileged_state": True}),
+            "churning": Variant(WINDOW | {"model": CHURNING, "max_assets": 3, "delisting_return": -0.3}),
+            "panel": Variant(
+                WINDOW
+                | {"data": panel(), "max_assets": 4, "features": ["spread"], "exogenous": ["rate"]}
+                | {
+                    "transaction_cost": finance.SpreadCost() + finance.SquareRootImpact(),
+                    "reward": WITH_MEMORY,
+                }
+                | {"allow_short": True, "max_leverage": 3, "cash_rate": 0.02, "borrow_rate": 0.05}
+                | {"delisting_return": -1},
+                ends_early=True,
+                pinned=START,
+            ),
+        },
+        change=("reward", finance.MeanVariance(30.0)),
+        bad={name: values for name, values in BAD_LEDGER.items() if name != "sigma"}
+        | {"max_assets": [0], "max_leverage": [0.0], "borrow_rate": [-0.1], "delisting_return": [-2, [0, 0]]},
+        read_only=("episode_length", "lookback", "model", "max_assets"),
         differentiable=True,
     ),
     "MarketMaking-v0": Market(

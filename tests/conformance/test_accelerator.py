@@ -22,8 +22,8 @@ from tests.conformance.helpers import (
 aten = torch.ops.aten
 READS = {aten._local_scalar_dense, aten.is_nonzero, aten.nonzero, aten.masked_select, aten.equal}
 
-on_device = cases_where(lambda case: case.market.one_graph)
-on_the_clock = cases_where(lambda case: case.market.one_graph and not case.variant.ends_early)
+on_device = cases_where(lambda case: case.on_device)
+on_the_clock = cases_where(lambda case: case.on_device and not case.variant.ends_early)
 
 
 class Trace(TorchDispatchMode):
@@ -74,7 +74,7 @@ def test_on_meta_nothing_is_read_and_no_cpu_tensor_is_used(case, autoreset):
     assert all(leaf.is_meta for leaf in leaves(results).values())
 
 
-@every_case
+@on_device
 @pytest.mark.parametrize("autoreset", [True, False])
 def test_the_accelerators_logic_gives_the_same_episodes(case, autoreset):
     env = as_on_accelerator(case.tensor(autoreset=autoreset))

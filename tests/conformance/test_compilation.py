@@ -8,8 +8,8 @@ from tests.conformance.graphs import record_graphs
 from tests.conformance.helpers import arrays, assert_same, eventful_run, play, random_actions, rollout
 
 
-def check_compiled(case, graphs, tolerance):
-    env, eager = case.tensor(compile=True), case.tensor()
+def check_compiled(case, graphs, tolerance, dtype=torch.float32):
+    env, eager = case.tensor(compile=True, dtype=dtype), case.tensor(dtype=dtype)
     assert not graphs, "compilation is lazy"
     actions = random_actions(env)
     rollout(env, actions[:1])
@@ -39,7 +39,7 @@ def test_inductor(case, monkeypatch):
 
 @cases_where(lambda case: not is_first(case))
 def test_tracing(case, monkeypatch):
-    check_compiled(case, record_graphs(monkeypatch), 1e-6)
+    check_compiled(case, record_graphs(monkeypatch), 1e-12, torch.float64)
 
 
 @pytest.mark.cuda

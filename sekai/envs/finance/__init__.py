@@ -5,15 +5,20 @@ from sekai.envs.finance._execution import (
     OptimalExecutionTensorEnv,
     OptimalExecutionVecEnv,
 )
+from sekai.envs.finance._market import MarketEnv, MarketTensorEnv, MarketVecEnv
 from sekai.envs.finance._market_making import MarketMakingEnv, MarketMakingTensorEnv, MarketMakingVecEnv
 from sekai.envs.finance._portfolio import PortfolioEnv, PortfolioTensorEnv, PortfolioVecEnv
 from sekai.envs.finance._trading import TradingEnv, TradingTensorEnv, TradingVecEnv
+from sekai.finance._models import default_market
 from sekai.finance._models._gbm import random_correlation, sample_window, simulate_gbm
 
 __all__ = [
+    "MarketEnv",
     "MarketMakingEnv",
     "MarketMakingTensorEnv",
     "MarketMakingVecEnv",
+    "MarketTensorEnv",
+    "MarketVecEnv",
     "OptimalExecutionEnv",
     "OptimalExecutionTensorEnv",
     "OptimalExecutionVecEnv",
@@ -23,6 +28,7 @@ __all__ = [
     "TradingEnv",
     "TradingTensorEnv",
     "TradingVecEnv",
+    "default_market",
     "random_correlation",
     "sample_window",
     "simulate_gbm",

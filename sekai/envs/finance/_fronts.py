@@ -47,6 +47,13 @@ class VecFront(MarketFront, DynamicsVecEnv):
         super().__init__(self._market(*history, **parameters), num_envs, **own)
 
 
+class AllocationVecFront(VecFront):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "transaction_cost":
+            raise AttributeError("transaction_cost is read-only on a native vector env; set cost_model")
+        super().__setattr__(name, value)
+
+
 class TensorFront(MarketFront, DynamicsTensorEnv):
     _front = DynamicsTensorEnv
 

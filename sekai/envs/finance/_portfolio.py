@@ -3,7 +3,7 @@
 from typing import Any
 
 from sekai.dynamics._portfolio import Portfolio
-from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
+from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
 from sekai.errors import InvalidAction
 
 
@@ -28,7 +28,7 @@ class PortfolioEnv(_Helpers, SingleFront):
     """Portfolio-v0, one env."""
 
 
-class PortfolioVecEnv(_Helpers, VecFront):
+class PortfolioVecEnv(_Helpers, AllocationVecFront):
     """Portfolio-v0, a NumPy batch."""
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:

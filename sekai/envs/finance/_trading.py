@@ -1,7 +1,7 @@
 """Trading-v0."""
 
 from sekai.dynamics._trading import Trading
-from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
+from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
 
 
 class _Helpers(MarketFront):
@@ -12,7 +12,7 @@ class TradingEnv(_Helpers, SingleFront):
     """Trading-v0, one env."""
 
 
-class TradingVecEnv(_Helpers, VecFront):
+class TradingVecEnv(_Helpers, AllocationVecFront):
     """Trading-v0, a NumPy batch."""
 
 

@@ -1,0 +1,195 @@
+"""A universe whose assets list and delist, with features, leverage and financing."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.dynamics._base import Outcome
+from sekai.finance._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
+from sekai.finance._models import MarketModel, default_market
+from sekai.finance._models._base import MAX_ASSETS
+from sekai.finance._seating import OwnSlots, SharedSlots
+from sekai.spaces import Box, Dict, MaskedBox
+from sekai.utils import _checks as check
+from sekai.utils._kernels import along_envs
+from sekai.utils._portable import constant
+from sekai.utils._random import Noise
+from sekai.utils._trees import columns, join
+
+
+@dataclass(frozen=True, eq=False)
+class Market(Allocation):
+    """Each step rebalances: to scores over the slots and cash, or to signed weights with `allow_short`."""
+
+    data: Any = None
+    _: KW_ONLY
+    lookback: int = 20
+    max_assets: int | None = None
+    features: Any = ()
+    exogenous: Any = ()
+    allow_short: bool = False
+    max_leverage: float = 1.0
+    cash_rate: float = 0.0
+    margin_rate: float | None = None
+    borrow_rate: float = 0.0
+    delisting_return: Any = 0.0
+    privileged_state: bool = False
+
+    feed: ClassVar[Any]
+    assets: ClassVar[tuple[str, ...]]
+    seating: ClassVar[OwnSlots]
+    _rates: ClassVar[Rates]
+    _delisting: ClassVar[Tensor]  # [A]
+    takes_gaps = True
+    masks_actions = True
+    read_only = (
+        *Allocation.read_only,
+        "max_assets",
+        "features",
+        "exogenous",
+        "allow_short",
+        "privileged_state",
+    )
+    exposed = ("assets", "n_assets")
+
+    def __post_init__(self) -> None:
+        self.assign(
+            features=check.names("features", self.features),
+            exogenous=check.names("exogenous", self.exogenous),
+            allow_short=check.flag("allow_short", self.allow_short),
+            max_leverage=check.real("max_leverage", self.max_leverage, above=0, at_most=1e6),
+            cash_rate=check.real("cash_rate", self.cash_rate),
+            margin_rate=None if self.margin_rate is None else check.real("margin_rate", self.margin_rate),
+            borrow_rate=check.real("borrow_rate", self.borrow_rate, at_least=0),
+            privileged_state=check.flag("privileged_state", self.privileged_state),
+        )
+        if self.assign_source() is None:
+            self.assign(model=self.default_model(1 / 252 if self.dt is None else self.dt))
+        if self.features and self.data is None:
+            raise ValueError("features are fields of the data, and a simulated market has none")
+        self.assign_feed(self.exogenous, self.features)
+
+        n = self.feed.n_assets
+        slots = (
+            n if self.max_assets is None else check.count("max_assets", self.max_assets, at_most=MAX_ASSETS)
+        )
+        delisting = check.reals("delisting_return", self.delisting_return, at_least=-1, at_most=1e6)
+        check.per_asset("delisting_return", delisting, n)
+        margin_rate = self.cash_rate if self.margin_rate is None else self.margin_rate
+        self.assign(
+            assets=tuple(f"asset_{i}" for i in range(n)) if self.data is None else self.data.assets,
+            max_assets=slots,
+            seating=SharedSlots(n, slots) if slots < n else OwnSlots(n, slots),
+            delisting_return=delisting if delisting.ndim else float(delisting),
+            _delisting=constant(np.broadcast_to(delisting, n)),
+            _rates=Rates(
+                *(rate * (self.dt or 0) for rate in (self.cash_rate, margin_rate, self.borrow_rate))
+            ),
+            observation_space=self._observation_space(slots),
+            action_space=Box(-1.0, 1.0, (slots,)) if self.allow_short else Box(0.0, 1.0, (slots + 1,)),
+        )
+        long, short = self.max_leverage, self.max_leverage * self.allow_short
+        worst = np.abs(delisting).max() if short else -delisting.min()
+        self.assign_exposure(long, short, float(worst), self._rates.largest_drag(long, short))
+
+    @property
+    def n_assets(self) -> int:
+        """How many assets there are, listed or not."""
+        return self.feed.n_assets
+
+    def default_model(self, dt: float) -> MarketModel:
+        return default_market(dt=dt)
+
+    def _observation_space(self, slots: int) -> Dict:
+        lookback, inf = self.lookback, math.inf
+        parts = {
+            "assets": MaskedBox(-inf, inf, (lookback, 2 + len(self.features)), max_size=slots),
+            "portfolio": Box(-inf, inf, (slots + 1,)),
+            "account": Box(-inf, inf, (2,)),
+        }
+        if self.exogenous:
+            widths = [
+                math.prod(self.model.state_spec()[name])
+                if self.data is None
+                else self.data.exogenous_width(name)
+                for name in self.exogenous
+            ]
+            parts["market"] = Box(-inf, inf, (lookback, sum(widths)))
+        return Dict(parts)
+
+    def start(self, noise: Noise, opening: Any) -> Holdings:
+        state = super().start(noise, opening)
+        return state._replace(slots=self.seating.update(None, self.feed.listed(state.feed)))
+
+    def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
+        target = self.seating.by_asset(state.slots, self.slot_targets(state, along_envs(action)))
+        feed, returns = self.feed.step(state.feed, noise)
+        listed = self.feed.listed(feed)
+        returns = torch.where(listed, returns, self._delisting)
+        after, outcome = self.hold(state, target, feed, returns, self._rates.financing(target))
+        account = after.account._replace(weights=torch.where(listed, after.account.weights, 0.0))
+        return after._replace(account=account, slots=self.seating.update(state.slots, listed)), outcome
+
+    def slot_targets(self, state: Holdings, action: Tensor) -> Tensor:
+        """[N, S] the weights that an action comes to under the account's rules."""
+        slots = self.seating.n_slots
+        wanted = torch.where(self._occupied(state), action[:, :slots], 0.0)
+        if self.allow_short:
+            return weights_from_exposures(wanted, self.max_leverage)
+        weights = weights_from_scores(join([wanted, action[:, slots:]]))
+        return weights if self.max_leverage == 1 else self.max_leverage * weights
+
+    def slot_assets(self, state: Holdings) -> Tensor:
+        """[N, S] each slot's asset, or -1."""
+        return self.seating.assets(state.slots, self.feed.listed(state.feed))
+
+    def mask(self, state: Holdings) -> Tensor:
+        occupied = self._occupied(state)
+        return occupied if self.allow_short else join([occupied, torch.ones_like(occupied[:, :1])])
+
+    def observe(self, state: Holdings) -> dict[str, Any]:
+        occupied, account = self._occupied(state), state.account
+        observation = {
+            "assets": {"values": self._asset_windows(state, occupied), "mask": occupied},
+            "portfolio": self._portfolio(state),
+            "account": columns(account.equity.clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)),
+        }
+        if self.exogenous:
+            observation["market"] = self.feed.series(state.feed)
+        return observation
+
+    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
+        details = self.no_rebalance(state) if details is None else details
+        info: dict[str, Any] = {
+            **self.ledger_info(state, details),
+            "financing": torch.zeros_like(details.cost) if details.financing is None else details.financing,
+            "gross_exposure": state.account.weights.abs().sum(-1),
+            "n_assets": self._occupied(state).sum(-1),
+            "weights": self._portfolio(state),
+        }
+        if self.privileged_state:
+            info["state"] = self.feed.latent(state.feed)
+        return info
+
+    def _occupied(self, state: Holdings) -> Tensor:
+        return self.seating.occupied(state.slots, self.feed.listed(state.feed))
+
+    def _portfolio(self, state: Holdings) -> Tensor:
+        return self.with_cash(self.seating.by_slot(state.slots, state.account.weights))
+
+    def _asset_windows(self, state: Holdings, occupied: Tensor) -> Tensor:
+        """[N, S, lookback, F]: the return, whether it is defined, and the features."""
+        assets, widened = self.seating.columns(state.slots), self.seating.widened
+        returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
+        shown = occupied[:, :, None, None]
+        defined = shown & ~returns.isnan()
+        parts = [torch.where(defined, returns, 0.0), defined.to(returns.dtype)]
+        if self.features:
+            features = widened(self.feed.recent(state.feed, "features", assets).transpose(1, 2))
+            parts.append(torch.where(shown, features, 0.0))
+        return join(parts, 3)

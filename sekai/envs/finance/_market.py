@@ -1,0 +1,48 @@
+"""Market-v0."""
+
+from typing import Any
+
+from torch import Tensor
+
+from sekai.dynamics._market import Market
+from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
+
+
+class _Helpers(MarketFront):
+    _market = Market
+    dynamics: Market
+
+    def _slot_indices(self) -> Tensor:
+        market, state = self._current()
+        return market.slot_assets(state)
+
+    def _slot_names(self) -> list[tuple[str | None, ...]]:
+        names = (*self.dynamics.assets, None)
+        return [tuple(names[asset] for asset in row) for row in self._slot_indices().tolist()]
+
+
+class MarketEnv(_Helpers, SingleFront):
+    """Market-v0, one env."""
+
+    @property
+    def slot_assets(self) -> tuple[str | None, ...]:
+        """The name of each slot's asset; None for an empty slot."""
+        return self._slot_names()[0]
+
+
+class MarketVecEnv(_Helpers, AllocationVecFront):
+    """Market-v0, a NumPy batch."""
+
+    @property
+    def slot_assets(self) -> list[tuple[str | None, ...]]:
+        """For each sub-env, the name of each slot's asset; None for an empty slot."""
+        return self._slot_names()
+
+
+class MarketTensorEnv(_Helpers, TensorFront):
+    """Market-v0, a batch of tensors."""
+
+    @property
+    def slot_assets(self) -> Any:
+        """[N, max_assets] int64: each slot's index into `assets`; -1 for an empty slot."""
+        return self._per_env(self._slot_indices())

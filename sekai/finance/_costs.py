@@ -1,0 +1,248 @@
+"""What trading costs, as a fraction of equity."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sekai.finance._part import Part, as_floats, in_kind
+from sekai.utils import _checks as check
+from sekai.utils._portable import Portable, constant
+from sekai.utils._trees import Tree
+
+INPUTS = ("equity", "volatility", "volume", "spread")
+
+
+class CostModel(Part):
+    """A subclass implements `__call__` in NumPy, and names the inputs that it takes in `requires`."""
+
+    requires: frozenset[str] = frozenset()
+
+    def __call__(
+        self,
+        trades: Any,
+        *,
+        equity: Any = None,
+        volatility: Any = None,
+        volume: Any = None,
+        spread: Any = None,
+    ) -> Any:
+        """The cost (...) of `trades` (..., A), the signed changes in weight.
+
+        Args:
+            equity: (...) in currency.
+            volatility: (..., A) the standard deviation of one step's log return.
+            volume: (..., A) in currency.
+            spread: (..., A) the full spread, as a fraction of the price.
+        """
+        raise NotImplementedError
+
+    def __add__(self, other: Any) -> "CostModel":
+        return CompositeCost([self, other]) if isinstance(other, CostModel) else NotImplemented
+
+    def __radd__(self, other: Any) -> "CostModel":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for `sum`
+
+
+class CompositeCost(CostModel):
+    """The sum of several costs."""
+
+    def __init__(self, models: Iterable[CostModel]) -> None:
+        given = list(models)
+        if not given or not all(isinstance(model, CostModel) for model in given):
+            raise ValueError(f"models must be one or more CostModels, got {given!r:.80}")
+        self.models: tuple[CostModel, ...] = tuple(term for model in given for term in cost_terms(model))
+        self.requires = frozenset().union(*(model.requires for model in self.models))
+
+    def __call__(self, trades: Any, **inputs: Any) -> Any:
+        return sum(
+            model(trades, **{name: inputs.get(name) for name in model.requires}) for model in self.models
+        )
+
+
+class TensorCost(CostModel, Portable):
+    """A cost that stays on the device and compiles. A subclass implements `step`, purely, in torch.
+
+    Tensor attributes follow the env to its device and dtype. Called directly, it takes arrays or tensors
+    and prices the trade as the first of an episode.
+    """
+
+    largest_rate = math.inf  # a bound on the cost of a unit of turnover, if there is one
+
+    def start(self, zeros: Tensor) -> Tree:
+        """The memory of new episodes, as tensors [N, ...]; `zeros` is [N, A]."""
+        return None
+
+    def step(self, memory: Tree, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[Tree, Tensor]:
+        """The next memory, and the cost [N] of `trades` [N, A]. `inputs` holds those in `requires`."""
+        raise NotImplementedError
+
+    def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
+        """Raise if this cannot price `n_assets`, when the inputs in `unknown` can be NaN for all of them."""
+
+    def __call__(self, trades: Any, **inputs: Any) -> Any:
+        given = as_floats("trades", trades)
+        shaped = torch.atleast_1d(given)
+        rows, clean = shaped.reshape(-1, shaped.shape[-1]), {}
+        for name in self.requires:
+            if inputs.get(name) is None:
+                raise ValueError(f"{type(self).__name__} needs {name}")
+            clean[name] = _direct_input(name, as_floats(name, inputs[name]).to(shaped), shaped.shape)
+        self._check(rows.shape[1], frozenset(name for name in clean if clean[name].isnan().any()))
+        moved = self.to(rows.device, rows.dtype)
+        cost = moved.step(moved.start(torch.zeros_like(rows)), rows, clean)[1]
+        return in_kind(cost.reshape(shaped.shape[:-1]), trades)
+
+
+class NoCost(TensorCost):
+    """Trading is free."""
+
+    largest_rate = 0.0
+
+    def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
+        return None, torch.zeros_like(trades[:, 0])
+
+
+class ProportionalCost(TensorCost):
+    """`rate` for each unit of turnover: one number, or one for each asset."""
+
+    def __init__(self, rate: ArrayLike) -> None:
+        self.rate, self._rate = _rates("rate", rate)
+        self.largest_rate = float(np.max(self.rate))
+
+    def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
+        return None, _at_rate(self._rate, trades)
+
+    def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
+        check.per_asset("rate", self.rate, n_assets)
+
+
+class SpreadCost(TensorCost):
+    """Half the spread for each unit of turnover: `half_spread` if it is given, else from the data.
+
+    `fallback_spread`, a full spread, stands in on a row where no asset has one.
+    """
+
+    def __init__(self, half_spread: ArrayLike | None = None, *, fallback_spread: float | None = None) -> None:
+        self.half_spread = None
+        self.fallback_spread = _optional("fallback_spread", fallback_spread)
+        if half_spread is None:
+            self.requires = frozenset({"spread"})
+        else:
+            self.half_spread, self._rate = _rates("half_spread", half_spread)
+            self.largest_rate = float(np.max(self.half_spread))
+
+    def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
+        if self.half_spread is not None:
+            return None, _at_rate(self._rate, trades)
+        return None, _at_rate(_or(inputs["spread"], self.fallback_spread) / 2, trades)
+
+    def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
+        if self.half_spread is not None:
+            check.per_asset("half_spread", self.half_spread, n_assets)
+        elif "spread" in unknown and self.fallback_spread is None:
+            raise ValueError("SpreadCost meets a row in which no asset has a spread; set fallback_spread")
+
+
+class SquareRootImpact(TensorCost):
+    """A rate of `coefficient * volatility * sqrt(traded / volume)`, at most 1, on what is traded.
+
+    `fallback_volatility`, for one step, stands in on a row where no asset has one; without it, that is 0.
+    """
+
+    requires = frozenset({"equity", "volatility", "volume"})
+    largest_rate = 1.0
+
+    def __init__(self, coefficient: float = 0.5, *, fallback_volatility: float | None = None) -> None:
+        self.coefficient = check.real("coefficient", coefficient, at_least=0)
+        self.fallback_volatility = _optional("fallback_volatility", fallback_volatility)
+
+    def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
+        size = trades.abs()
+        # The root's slope is infinite at 0, which would make the gradient of an untraded asset NaN.
+        share = torch.where(size > 0, size, 1.0) * inputs["equity"][:, None] / inputs["volume"]
+        rate = self.coefficient * _or(inputs["volatility"], self.fallback_volatility) * share.sqrt()
+        return None, (size * rate.clamp(max=1)).sum(-1)
+
+    def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
+        if "volume" in unknown:
+            raise ValueError("SquareRootImpact meets a row in which no asset has a positive volume")
+
+
+class FixedCost(TensorCost):
+    """`amount`, in currency, for each asset whose weight changes by more than `threshold`."""
+
+    requires = frozenset({"equity"})
+
+    def __init__(self, amount: float, *, threshold: float = 1e-6) -> None:
+        self.amount = check.real("amount", amount, at_least=0)
+        self.threshold = check.real("threshold", threshold, at_least=0)
+
+    def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
+        orders = torch.where(trades.abs() > self.threshold, torch.ones_like(trades), 0.0).sum(-1)
+        return None, self.amount * orders / inputs["equity"]
+
+
+def cost_terms(model: CostModel) -> tuple[CostModel, ...]:
+    """The costs that `model` adds up."""
+    return model.models if type(model) is CompositeCost else (model,)
+
+
+def as_cost_model(cost: Any) -> CostModel:
+    """A cost model from one, or from a proportional rate."""
+    if isinstance(cost, bool):
+        raise ValueError(f"transaction_cost must be a rate or a CostModel, got {cost}")
+    if not isinstance(cost, CostModel):
+        return ProportionalCost(check.reals("transaction_cost", cost, at_least=0))
+    if isinstance(cost.requires, str) or not set(cost.requires) <= set(INPUTS):
+        raise ValueError(f"{type(cost).__name__}.requires must be a set among {INPUTS}, got {cost.requires}")
+    return cost
+
+
+def with_row_medians(values: Tensor) -> Tensor:
+    """`values` [N, A] with each NaN replaced by the median of its row. A row of NaN stays one."""
+    missing = values.isnan()
+    ordered = torch.where(missing, math.inf, values).sort(-1).values
+    count = (~missing).sum(-1, keepdim=True)
+    median = (ordered.gather(-1, (count - 1).clamp(min=0) // 2) + ordered.gather(-1, count // 2)) / 2
+    return torch.where(missing & (count > 0), median, values)
+
+
+def _direct_input(name: str, values: Tensor, shape: torch.Size) -> Tensor:
+    """An input from a caller, as an env would pass it."""
+    wanted = shape[:-1] if name == "equity" else shape
+    try:
+        values = values.expand(wanted)
+    except RuntimeError:
+        raise ValueError(f"{name} must have shape {tuple(wanted)}, got {tuple(values.shape)}") from None
+    if name == "equity":
+        if not (values > 0).all():
+            raise ValueError("equity must be positive")
+        return values.reshape(-1)
+    if (values < 0).any():
+        raise ValueError(f"{name} must not be negative")
+    if name == "volume":
+        values = torch.where(values > 0, values, math.nan)
+    return with_row_medians(values.reshape(-1, shape[-1]))
+
+
+def _rates(name: str, rates: ArrayLike) -> tuple[Any, float | Tensor]:
+    """(as the attribute shows them, as `step` uses them)."""
+    array = check.reals(name, rates, at_least=0)
+    return (array, constant(array)) if array.ndim else (float(array), float(array))
+
+
+def _at_rate(rate: float | Tensor, trades: Tensor) -> Tensor:
+    return rate * trades.abs().sum(-1) if isinstance(rate, float) else (rate * trades.abs()).sum(-1)
+
+
+def _optional(name: str, value: float | None) -> float | None:
+    return None if value is None else check.real(name, value, at_least=0)
+
+
+def _or(values: Tensor, fallback: float | None) -> Tensor:
+    return torch.where(values.isnan(), fallback or 0.0, values)
