@@ -1,0 +1,277 @@
+"""A Market episode on a history, in plain Python floats.
+
+Tables have a row for each time and a column for each asset, with NaN for what is missing. An episode is a
+list of `Step`s, the reset first, and their infos also hold the slots' `owners` and the `action_mask`.
+"""
+
+import math
+import statistics
+from typing import NamedTuple
+
+from tests.reference.ledger import GROWTH_FLOOR, Step
+
+
+def known(value):
+    return not math.isnan(value)
+
+
+def per_asset(value, asset):
+    return float(value[asset] if hasattr(value, "__len__") else value)
+
+
+class Row(NamedTuple):
+    """What is known at a decision. The tables stop at its row, so nothing here can look ahead."""
+
+    prices: list
+    fields: dict
+    lookback: int
+
+    def listed(self):
+        return [asset for asset, price in enumerate(self.prices[-1]) if known(price)]
+
+    def returns(self, asset):
+        path = [row[asset] for row in self.prices[-self.lookback - 1 :]]
+        return [math.log(path[t + 1] / path[t]) for t in range(self.lookback)]
+
+    def spread(self, asset):
+        return self.fields["spread"][-1][asset]
+
+    def volatility(self, asset):
+        defined = [value for value in self.returns(asset) if known(value)]
+        return statistics.pstdev(defined) if len(defined) >= 2 else math.nan
+
+    def volume(self, asset):
+        positive = [row[asset] for row in self.fields["volume"] if row[asset] > 0]
+        return positive[-1] * self.prices[-1][asset] if positive else math.nan
+
+    def filled(self, measure, asset, fallback=None):
+        """The asset's own value, or else the median of the listed assets, or else the fallback."""
+        if known(measure(asset)):
+            return measure(asset)
+        others = [measure(other) for other in self.listed() if known(measure(other))]
+        return statistics.median(others) if others else fallback
+
+
+# A cost prices one trade of `size`, a fraction of the account's `money`.
+
+
+def proportional_cost(rate):
+    return lambda row, asset, size, money: per_asset(rate, asset) * size
+
+
+def quoted_spread_cost(fallback=None):
+    return lambda row, asset, size, money: row.filled(row.spread, asset, fallback) / 2 * size
+
+
+def impact_cost(coefficient, fallback=None):
+    def cost(row, asset, size, money):
+        participation = size * money / row.filled(row.volume, asset)
+        rate = coefficient * row.filled(row.volatility, asset, fallback) * math.sqrt(participation)
+        return size * min(rate, 1.0)
+
+    return cost
+
+
+def fixed_cost(amount, threshold=1e-6):
+    return lambda row, asset, size, money: amount / money if size > threshold else 0.0
+
+
+DEFAULT_COSTS = (proportional_cost(1e-3),)
+
+
+# A reward is worked out afresh from the outcomes of the episode so far, so it keeps no memory.
+
+
+class Outcome(NamedTuple):
+    growth: float
+    equity: float
+    turnover: float
+
+
+def log_return(outcomes):
+    return math.log(outcomes[-1].growth)
+
+
+def simple_return(outcomes):
+    return outcomes[-1].growth - 1
+
+
+def profit_and_loss(outcomes):
+    equities = [1.0, *(outcome.equity for outcome in outcomes)]
+    return equities[-1] - equities[-2]
+
+
+def mean_variance(outcomes, risk_aversion):
+    return log_return(outcomes) - risk_aversion / 2 * log_return(outcomes) ** 2
+
+
+def turnover_penalty(outcomes):
+    return outcomes[-1].turnover
+
+
+def drawdown_penalty(outcomes):
+    equities = [1.0, *(outcome.equity for outcome in outcomes)]
+    before, after = (1 - path[-1] / max(path) for path in (equities[:-1], equities))
+    return max(after - before, 0.0)
+
+
+def differential_sharpe(outcomes, eta):
+    mean = square = 0.0
+    for outcome in outcomes[:-1]:
+        mean += eta * (outcome.growth - 1 - mean)
+        square += eta * ((outcome.growth - 1) ** 2 - square)
+    latest, variance = simple_return(outcomes), square - mean**2
+    if variance <= 0:
+        return 0.0
+    change = (square * (latest - mean) - mean * (latest**2 - square) / 2) / variance**1.5
+    return min(max(change, -100.0), 100.0)
+
+
+def seat(owners, listed, n_assets):
+    """The asset in each slot, or None. With room for every asset, each has the slot of its column."""
+    if len(owners) >= n_assets:
+        return [slot if slot in listed else None for slot in range(len(owners))]
+    owners = [owner if owner in listed else None for owner in owners]
+    for asset in listed:
+        if asset not in owners and None in owners:
+            owners[owners.index(None)] = asset
+    return owners
+
+
+def target_weights(action, owners, allow_short, max_leverage):
+    """{asset: weight} for the assets that have a slot."""
+    asked = {asset: float(action[slot]) for slot, asset in enumerate(owners) if asset is not None}
+    if allow_short:
+        asked = {asset: min(max(weight, -1.0), 1.0) for asset, weight in asked.items()}
+        gross = sum(abs(weight) for weight in asked.values())
+        scale = max_leverage / gross if gross > max_leverage else 1.0
+    else:
+        asked = {asset: max(score, 0.0) for asset, score in asked.items()}
+        total = sum(asked.values()) + max(float(action[-1]), 0.0)
+        scale = max_leverage / total if total > 0 else 0.0
+    return {asset: scale * weight for asset, weight in asked.items()}
+
+
+def asset_window(row, asset, features):
+    """`lookback` rows of: the log return, whether it is defined, and each feature."""
+    if asset is None:
+        return [[0.0] * (2 + len(features)) for _ in range(row.lookback)]
+    window = []
+    for t, value in enumerate(row.returns(asset), start=-row.lookback):
+        entries = [value, float(known(value)), *(row.fields[name][t][asset] for name in features)]
+        window.append([entry if known(entry) else 0.0 for entry in entries])
+    return window
+
+
+def market_window(series, t, lookback):
+    """The last `lookback` rows of every series, side by side. A series has one number a row, or a list."""
+    window = []
+    for at in range(t - lookback + 1, t + 1):
+        parts = [table[at] if isinstance(table[at], list) else [table[at]] for table in series]
+        window.append([entry if known(entry) else 0.0 for part in parts for entry in part])
+    return window
+
+
+def market_episode(
+    prices,
+    actions,
+    *,
+    start,
+    fields=None,
+    series=None,
+    max_assets=None,
+    features=(),
+    exogenous=(),
+    lookback=20,
+    episode_length=252,
+    costs=DEFAULT_COSTS,
+    reward=log_return,
+    allow_short=False,
+    max_leverage=1.0,
+    cash_rate=0.0,
+    margin_rate=None,
+    borrow_rate=0.0,
+    capital=1e6,
+    dt=1 / 252,
+    delisting_return=0.0,
+):
+    """`fields` and `series` map names to lists; `features` and `exogenous` name those that are observed."""
+    n_assets = len(prices[0])
+    margin_rate = cash_rate if margin_rate is None else margin_rate
+
+    def row_at(t):
+        return Row(
+            prices[: t + 1], {name: table[: t + 1] for name, table in (fields or {}).items()}, lookback
+        )
+
+    def report(t, owners, held, equity, turnover, cost, financing):
+        mask = [int(asset is not None) for asset in owners]
+        weights = [held.get(asset, 0.0) for asset in owners]
+        gross = float(sum(abs(weight) for weight in weights))
+        weights.append(1.0 - sum(weights))
+        observation = {
+            "assets": {
+                "values": [asset_window(row_at(t), asset, features) for asset in owners],
+                "mask": mask,
+            },
+            "portfolio": weights,
+            "account": [math.log(max(equity, GROWTH_FLOOR)), gross],
+        }
+        if exogenous:
+            observation["market"] = market_window([series[name] for name in exogenous], t, lookback)
+        info = {
+            "equity": equity,
+            "turnover": turnover,
+            "cost": cost,
+            "financing": financing,
+            "gross_exposure": gross,
+            "n_assets": sum(mask),
+            "weights": weights,
+            "timestamp": t,
+            "dt": dt,
+            "owners": [-1 if asset is None else asset for asset in owners],
+            "action_mask": mask if allow_short else [*mask, 1],
+        }
+        return observation, info
+
+    equity, held, outcomes = 1.0, {}, []
+    owners = seat([None] * (max_assets or n_assets), row_at(start).listed(), n_assets)
+    observation, info = report(start, owners, held, equity, 0.0, 0.0, 0.0)
+    steps = [Step(observation, 0.0, False, False, info)]
+
+    for t, action in enumerate(actions[:episode_length], start=start):
+        target = target_weights(action, owners, allow_short, max_leverage)
+        sizes = {asset: abs(weight - held.get(asset, 0.0)) for asset, weight in target.items()}
+        turnover = float(sum(sizes.values()))
+        cost = 0.0
+        for asset, size in sizes.items():
+            cost += sum(model(row_at(t), asset, size, capital * equity) for model in costs)
+
+        cash = 1 - sum(target.values())
+        shorts = sum(max(-weight, 0.0) for weight in target.values())
+        financing = dt * (cash * (cash_rate if cash >= 0 else margin_rate) - borrow_rate * shorts)
+        survivors = row_at(t + 1).listed()
+        returns = {
+            asset: prices[t + 1][asset] / prices[t][asset] - 1
+            if asset in survivors
+            else per_asset(delisting_return, asset)
+            for asset in target
+        }
+        earned = 1 + sum(target[asset] * returns[asset] for asset in target) + financing
+
+        wiped_out = 1 - cost <= 0 or earned <= 0
+        if wiped_out:
+            growth, equity, held = GROWTH_FLOOR, 0.0, {}
+        else:
+            growth = (1 - cost) * earned
+            equity *= growth
+            held = {a: target[a] * (1 + returns[a]) / earned for a in target if a in survivors}
+        outcomes.append(Outcome(growth, equity, turnover))
+
+        owners = seat(owners, survivors, n_assets)
+        observation, info = report(t + 1, owners, held, equity, turnover, cost, financing)
+        truncated = len(outcomes) == episode_length and not wiped_out
+        steps.append(Step(observation, reward(outcomes), wiped_out, truncated, info))
+        if wiped_out:
+            break
+    return steps
