@@ -47,6 +47,9 @@ class Batch:
 
     def _build(self) -> None:
         world, layers = self.world, [slot.layer for slot in self.slots]
+        if self.differentiable and world.dynamics.host_parts:
+            name = world.dynamics.host_parts[0].name
+            raise ValueError(f"differentiable=True needs torch throughout, but {name} runs in NumPy")
         self._stack = Stack(world.dynamics, layers, world.device, world.dtype, self.info)
         horizons = [world.dynamics.horizon, *(layer.horizon for layer in layers)]
         self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)

@@ -78,11 +78,12 @@ class Market(Allocation):
         slots = (
             n if self.max_assets is None else check.count("max_assets", self.max_assets, at_most=MAX_ASSETS)
         )
-        delisting = check.reals("delisting_return", self.delisting_return, at_least=-1, at_most=1e6)
+        assets = tuple(f"asset_{i}" for i in range(n)) if self.data is None else self.data.assets
+        delisting = check.reals("delisting_return", self._by_column(assets), at_least=-1, at_most=1e6)
         check.per_asset("delisting_return", delisting, n)
         margin_rate = self.cash_rate if self.margin_rate is None else self.margin_rate
         self.assign(
-            assets=tuple(f"asset_{i}" for i in range(n)) if self.data is None else self.data.assets,
+            assets=assets,
             max_assets=slots,
             seating=SharedSlots(n, slots) if slots < n else OwnSlots(n, slots),
             delisting_return=delisting if delisting.ndim else float(delisting),
@@ -104,6 +105,15 @@ class Market(Allocation):
 
     def default_model(self, dt: float) -> MarketModel:
         return default_market(dt=dt)
+
+    def _by_column(self, assets: tuple[str, ...]) -> Any:
+        """`delisting_return`, put in order if it is a dict or Series by asset name."""
+        given = self.delisting_return
+        if not hasattr(given, "keys") or not any(isinstance(key, str) for key in dict(given)):
+            return given
+        if missing := [asset for asset in assets if asset not in given]:
+            raise ValueError(f"delisting_return is given by name, but has no value for {missing[0]!r}")
+        return [given[asset] for asset in assets]
 
     def _observation_space(self, slots: int) -> Dict:
         lookback, inf = self.lookback, math.inf

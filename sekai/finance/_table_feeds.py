@@ -46,7 +46,7 @@ class TableFeed(Feed):
         rows = self._cursor(state)[:, None] + self._lags
         if assets is None:
             return self._at(state, table, rows)
-        return self._at(state, table, rows[:, :, None], assets[:, None])
+        return self._at(state, table, rows[:, None], assets[:, :, None]).transpose(1, 2)
 
     def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
         return self.recent(state, "log", assets)
@@ -79,6 +79,10 @@ class HistoryFeed(TableFeed):
         tables = _tables(data.prices, [data.exogenous_series(name) for name in exogenous])
         if fields := [data.field(name) for name in features]:
             tables["features"] = _observable(np.stack(fields, -1))
+        if data.n_assets > lookback:
+            # A window is then fewer cache lines read by asset than by row, however long the history is.
+            for name in tables.keys() & {"log", "features"}:
+                tables[name] = np.ascontiguousarray(tables[name].swapaxes(0, 1)).swapaxes(0, 1)
         self.has_gaps = not data.mask.all()
         self.return_range = (float(tables["simple"].min()), float(tables["simple"].max()))
         self._tables = {name: torch.from_numpy(table) for name, table in {**tables, **(extra or {})}.items()}

@@ -219,3 +219,16 @@ def test_a_snapshot_names_a_part_whose_memory_it_cannot_hold(part):
     play(env, random_actions(env, 1))
     with pytest.raises(ValueError, match=type(*part.values()).__name__):
         env.state_dict()
+
+
+def test_gradients_through_a_numpy_part_are_refused():
+    with pytest.raises(ValueError, match="Drawdown runs in NumPy"):
+        make("tensor", reward=Drawdown(), differentiable=True)
+
+
+def test_delisting_returns_by_name_follow_the_columns():
+    by_name = {f"asset_{i}": -i / 10 for i in reversed(range(6))}
+    env = make("single", "Market-v0", **WINDOW, data=panel(), delisting_return=by_name)
+    assert env.delisting_return == approx(-np.arange(6) / 10)
+    with pytest.raises(ValueError, match="asset_1"):
+        env.delisting_return = {"asset_0": 0.0}
