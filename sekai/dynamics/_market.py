@@ -202,4 +202,5 @@ class Market(Allocation):
         if self.features:
             features = widened(self.feed.recent(state.feed, "features", assets).transpose(1, 2))
             parts.append(torch.where(shown, features, 0.0))
-        return join(parts, 3)
+        # A history's windows are read env by env, and are best written that way.
+        return join(parts, 3) if self.data is None else torch.cat(parts, 3)

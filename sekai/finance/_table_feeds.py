@@ -46,13 +46,13 @@ class TableFeed(Feed):
         rows = self._cursor(state)[:, None] + self._lags
         if assets is None:
             return self._at(state, table, rows)
-        return self._at(state, table, rows[:, None], assets[:, :, None]).transpose(1, 2)
+        return self._at(state, table, rows[:, :, None], assets[:, None])
 
     def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
         return self.recent(state, "log", assets)
 
     def listed(self, state: Any) -> Tensor:
-        return ~self.prices(state).isnan()
+        return self.current(state, "listed")
 
     def prices(self, state: Any) -> Tensor:
         return self.current(state, "prices")
@@ -79,10 +79,6 @@ class HistoryFeed(TableFeed):
         tables = _tables(data.prices, [data.exogenous_series(name) for name in exogenous])
         if fields := [data.field(name) for name in features]:
             tables["features"] = _observable(np.stack(fields, -1))
-        if data.n_assets > lookback:
-            # A window is then fewer cache lines read by asset than by row, however long the history is.
-            for name in tables.keys() & {"log", "features"}:
-                tables[name] = np.ascontiguousarray(tables[name].swapaxes(0, 1)).swapaxes(0, 1)
         self.has_gaps = not data.mask.all()
         self.return_range = (float(tables["simple"].min()), float(tables["simple"].max()))
         self._tables = {name: torch.from_numpy(table) for name, table in {**tables, **(extra or {})}.items()}
@@ -159,6 +155,7 @@ def _tables(prices: np.ndarray, series: list[np.ndarray]) -> dict[str, np.ndarra
     simple[1:] = prices[1:] / prices[:-1] - 1
     tables = {
         "prices": np.array(prices, order="C"),
+        "listed": np.ascontiguousarray(~np.isnan(prices)),
         "simple": np.nan_to_num(simple, copy=False),
         "log": np.ascontiguousarray(np.diff(np.log(prices), axis=0, prepend=np.nan)),
     }
