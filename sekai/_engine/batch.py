@@ -41,6 +41,7 @@ class Batch:
     ) -> None:
         self.world, self.slots = world, tuple(slots)
         self.info, self.compile, self.differentiable = info, compile, differentiable
+        self.layers_mask = any(slot.layer.changes_mask for slot in self.slots)
         self._indices = torch.arange(world.num_envs, device=world.device)
         self._everyone = torch.ones(world.num_envs, dtype=torch.bool, device=world.device)
         self._build()
@@ -101,7 +102,7 @@ class Batch:
 
     def mask(self) -> Tensor | None:
         """The current action mask as a new tensor, or None if nothing is ever masked."""
-        if any(slot.layer.changes_mask for slot in self.slots):
+        if self.layers_mask:
             return self.view().mask
         mask = self.world.dynamics.mask(self.rows().market)
         return None if mask is None else mask.clone()

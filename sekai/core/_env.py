@@ -27,6 +27,7 @@ class Env(ABC):
     action_space: Any
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}
+    _kind = "single"
 
     @abstractmethod
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sekai.core._env import Env, owns
+from sekai.core._kinds import enrol, require_kind
 from sekai.core._results import ResetResult, StepResult
 
 
@@ -31,9 +32,12 @@ class Wrapper(Env):
     metadata: Any = _FromInner()
 
     def __init__(self, env: Env) -> None:
-        if not isinstance(env, Env):
-            raise TypeError(f"{type(self).__name__} wraps a single sekai.Env, got {type(env).__name__}")
+        require_kind(self, env, "single")
         self.env = env
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        enrol(cls, "single")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         return self.env.reset(seed=seed, options=options)

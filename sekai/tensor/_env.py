@@ -26,6 +26,7 @@ class TensorEnv:
     action_space: Any
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}
+    _kind = "tensor"
 
     def __init__(self, batch: Batch, autoreset: bool) -> None:
         self._batch, self._autoreset = batch, autoreset
@@ -60,6 +61,11 @@ class TensorEnv:
             if state is None
             else state.elapsed.clone()
         )
+
+    @property
+    def masks_actions(self) -> bool:
+        """Whether the market or a wrapper ever forbids an action."""
+        return self._batch.world.dynamics.masks_actions or self._batch.layers_mask
 
     @property
     def unwrapped(self) -> "TensorEnv":

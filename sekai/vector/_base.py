@@ -32,6 +32,7 @@ class VecEnv(ABC):
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}
     closed: bool = False
+    _kind = "vec"
 
     # Attributes and methods whose value is shared even when its length happens to be `num_envs`.
     _shared_results: frozenset[str] = frozenset()
