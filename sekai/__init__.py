@@ -29,7 +29,15 @@ from sekai.errors import (
 )
 from sekai.registry import all_specs, deregister, make, make_tensor, make_vec, pprint_registry, register, spec
 from sekai.spaces import Box, Dict, Discrete, MaskedBox, MultiBinary, MultiDiscrete, Space, Tuple, space_utils
-from sekai.vector import NativeVecEnv, VecEnv, stack_infos
+from sekai.vector import (
+    NativeVecEnv,
+    VecActionWrapper,
+    VecEnv,
+    VecObservationWrapper,
+    VecRewardWrapper,
+    VecWrapper,
+    stack_infos,
+)
 from sekai.wrappers import TimeLimit
 
 __version__ = "0.1.0"
@@ -60,11 +68,15 @@ __all__ = [
     "StepResult",
     "TimeLimit",
     "Tuple",
+    "VecActionWrapper",
     "VecEnv",
     "VecEnvClosed",
     "VecEnvWorkerError",
+    "VecObservationWrapper",
     "VecResetResult",
+    "VecRewardWrapper",
     "VecStepResult",
+    "VecWrapper",
     "Wrapper",
     "all_specs",
     "deregister",

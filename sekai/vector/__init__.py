@@ -4,5 +4,15 @@ from sekai.vector._base import VecEnv
 from sekai.vector._infos import stack_infos
 from sekai.vector._market import DynamicsVecEnv
 from sekai.vector._native import NativeVecEnv
+from sekai.vector._wrapper import VecActionWrapper, VecObservationWrapper, VecRewardWrapper, VecWrapper
 
-__all__ = ["DynamicsVecEnv", "NativeVecEnv", "VecEnv", "stack_infos"]
+__all__ = [
+    "DynamicsVecEnv",
+    "NativeVecEnv",
+    "VecActionWrapper",
+    "VecEnv",
+    "VecObservationWrapper",
+    "VecRewardWrapper",
+    "VecWrapper",
+    "stack_infos",
+]

@@ -31,8 +31,14 @@ class VecEnv(ABC):
     action_space: Any
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}
+    autoreset: bool = True
     closed: bool = False
     _kind = "vec"
+
+    # The action masks that went with the last step's final observations, by sub-env, as one env gives them.
+    # A native env fills this only when `_keeps_final_masks` is set, since it costs a call per finished row.
+    _final_masks: dict[int, Any] = {}
+    _keeps_final_masks: bool = False
 
     # Attributes and methods whose value is shared even when its length happens to be `num_envs`.
     _shared_results: frozenset[str] = frozenset()

@@ -101,7 +101,7 @@ class NativeVecEnv(VecEnv):
             self.rng, rng.bit_generator.state = rng, rng_state
             raise
         self.elapsed_steps, self.frozen = np.zeros(n, dtype=np.int64), np.zeros(n, dtype=bool)
-        self._was_reset, self._held = True, None
+        self._was_reset, self._held, self._final_masks = True, None, {}
         return VecResetResult(self._observations(), self._infos_after_reset(indices))
 
     def step(self, actions: Any) -> VecStepResult:
@@ -109,7 +109,7 @@ class NativeVecEnv(VecEnv):
         if not self._was_reset:
             raise ResetRequired
         actions = self._check_actions(actions)
-        n = self.num_envs
+        n, self._final_masks = self.num_envs, {}
         if self._held is not None and self.frozen.all():
             observations, terminated, truncated = map_arrays(np.array, self._held)
             return VecStepResult(observations, np.zeros(n), terminated, truncated, LazyInfos(n, {}))
@@ -147,6 +147,9 @@ class NativeVecEnv(VecEnv):
 
     def _autoreset(self, done: np.ndarray, final_observations: Any) -> Restart:
         indices = np.flatnonzero(done)
+        if self._keeps_final_masks and self.has_attr("action_mask"):
+            masks = self.call("action_mask")
+            self._final_masks = {index: copy.deepcopy(masks[index]) for index in indices.tolist()}
         self._reset_envs(indices, [None] * len(indices))
         self.elapsed_steps = np.where(done, 0, self.elapsed_steps)
         self.frozen, self._held = np.zeros_like(done), None
