@@ -28,7 +28,19 @@ from sekai.errors import (
     VecEnvWorkerError,
 )
 from sekai.registry import all_specs, deregister, make, make_tensor, make_vec, pprint_registry, register, spec
-from sekai.spaces import Box, Dict, Discrete, MaskedBox, MultiBinary, MultiDiscrete, Space, Tuple, space_utils
+from sekai.spaces import (
+    Box,
+    Dict,
+    Discrete,
+    MaskedBox,
+    MultiBinary,
+    MultiDiscrete,
+    Sequence,
+    Space,
+    Tuple,
+    space_utils,
+)
+from sekai.utils.masking import get_action_mask
 from sekai.vector import (
     NativeVecEnv,
     VecActionWrapper,
@@ -63,6 +75,7 @@ __all__ = [
     "ResetResult",
     "RewardWrapper",
     "SekaiError",
+    "Sequence",
     "Space",
     "SpaceMismatch",
     "StepResult",
@@ -80,6 +93,7 @@ __all__ = [
     "Wrapper",
     "all_specs",
     "deregister",
+    "get_action_mask",
     "make",
     "make_tensor",
     "make_vec",

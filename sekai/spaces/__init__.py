@@ -5,6 +5,7 @@ from sekai.spaces._box import Box
 from sekai.spaces._composite import Dict, Tuple
 from sekai.spaces._discrete import Discrete, MultiBinary, MultiDiscrete
 from sekai.spaces._masked_box import MaskedBox
+from sekai.spaces._sequence import Sequence
 from sekai.spaces._space import Space
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "MaskedBox",
     "MultiBinary",
     "MultiDiscrete",
+    "Sequence",
     "Space",
     "Tuple",
     "space_utils",

@@ -19,7 +19,7 @@ class Tuple(gymnasium.spaces.Tuple, Space):
     def seed(self, seed: Any = None) -> Any:
         """Seed every part, from one integer or from a sequence of one seed each, and return the seed."""
         if not isinstance(seed, tuple | list):
-            seed = _root_seed(seed)
+            seed = root_seed(seed)
         super().seed(seed)
         return seed
 
@@ -41,7 +41,7 @@ class Dict(gymnasium.spaces.Dict, Space):
     def seed(self, seed: Any = None) -> Any:
         """Seed every part, from one integer or from a dict of one seed each, and return the seed."""
         if not isinstance(seed, dict):
-            seed = _root_seed(seed)
+            seed = root_seed(seed)
         super().seed(seed)
         return seed
 
@@ -54,6 +54,6 @@ class Dict(gymnasium.spaces.Dict, Space):
         return super().sample(mask, probability)
 
 
-def _root_seed(seed: Any) -> int:
+def root_seed(seed: Any) -> int:
     """One integer from which all the parts can be seeded again."""
     return _checks.seed(np.random.SeedSequence().entropy if seed is None else seed)

@@ -47,7 +47,7 @@ class MultiDiscrete(gymnasium.spaces.MultiDiscrete, Space):
         if mask is None or probability is not None:
             return super().sample(mask, probability)
         width = int(self.nvec.max())
-        allowed = _padded_mask(mask, self.nvec, width) & (np.arange(width) < self.nvec[..., None])
+        allowed = padded_mask(mask, self.nvec, width) & (np.arange(width) < self.nvec[..., None])
         n_allowed = allowed.sum(axis=-1)
         if not n_allowed.all():
             raise ValueError(f"mask allows no action for entry {np.argwhere(n_allowed == 0)[0].tolist()}")
@@ -97,7 +97,7 @@ def _holds_integers(x: Any, shape: tuple[int, ...], start: Any, n: Any) -> bool:
     return bool(((array >= start) & (array <= start + (n - 1))).all())
 
 
-def _padded_mask(mask: Any, nvec: np.ndarray, width: int) -> np.ndarray:
+def padded_mask(mask: Any, nvec: np.ndarray, width: int) -> np.ndarray:
     """Either form of a MultiDiscrete mask as a bool array `(*nvec.shape, width)`."""
     if not isinstance(mask, tuple | list):
         return as_mask(mask, (*nvec.shape, width))
@@ -106,7 +106,7 @@ def _padded_mask(mask: Any, nvec: np.ndarray, width: int) -> np.ndarray:
     padded = np.zeros((*nvec.shape, width), dtype=bool)
     for row, entry, n in zip(padded, mask, nvec, strict=True):
         if n.ndim:
-            row[:] = _padded_mask(entry, n, width)
+            row[:] = padded_mask(entry, n, width)
         else:
             size = width if np.size(entry) == width else int(n)
             row[:size] = as_mask(entry, (size,))

@@ -1,7 +1,7 @@
-"""Batches of a space's elements.
+"""Batches and flat forms of a space's elements.
 
-Each function takes the space of one element, sekai's or Gymnasium's, and dispatches on its class, so
-`batch_space.register(MySpace)` and its like teach them a new space.
+Each function takes the space of one element, sekai's or Gymnasium's. Those for batches dispatch on its
+class, so `batch_space.register(MySpace)` and its like teach them a new space.
 """
 
 import copy
@@ -16,10 +16,12 @@ from gymnasium.vector import utils as gym_vector
 from sekai.spaces._box import Box, repeated_box
 from sekai.spaces._composite import Dict, Tuple
 from sekai.spaces._discrete import Discrete, MultiBinary, MultiDiscrete
+from sekai.spaces._flat import flatdim, flatten, flatten_space, unflatten
 from sekai.spaces._masked_box import MaskedBox, with_parts
+from sekai.spaces._sequence import Sequence
 from sekai.utils import _checks
 
-__all__ = ["batch_space", "concatenate", "iterate"]
+__all__ = ["batch_space", "concatenate", "flatdim", "flatten", "flatten_space", "iterate", "unflatten"]
 
 
 def _batch_size(n: int) -> int:
@@ -121,7 +123,7 @@ def _iterate_dicts(space: gym.Dict, batch: Any) -> Iterator[dict[str, Any]]:
 def _register_with_gymnasium() -> None:
     """Keep masked sampling in Gymnasium's vector envs, and pass their checks for an exactly known class."""
     by_exact_class: tuple[Any, ...] = (gym_vector.iterate, gym_vector.batch_differing_spaces)
-    for cls in (Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict, MaskedBox):
+    for cls in (Box, Discrete, MultiDiscrete, MultiBinary, Tuple, Dict, MaskedBox, Sequence):
         gym_vector.batch_space.register(cls, batch_space.dispatch(cls))
         for function in by_exact_class:
             function.register(cls, function.dispatch(cls))
