@@ -111,7 +111,7 @@ class Batch:
         """The state and frame of one env that is no part of the batch, for their structure."""
         world = self.world
         row, wanted, key = self._indices[:1], self._everyone[:1], world.streams.stream[:1]
-        opening = world.dynamics.opener(1, world.device).open(Restart(row, wanted, key))
+        opening = world.dynamics.opener(1, world.device).rehearse(Restart(row, wanted, key))
         rows, _, frame = self.stack.start(key, tree_map(world.placed, opening), self.pooled(), wanted)
         return rows, frame
 

@@ -31,7 +31,15 @@ class Layer:
     """
 
     horizon: int | None = None  # the step on which this layer ends every episode
+    space: Any = None  # of the observation that it shows, if it changes that
     changes_mask = False
+    reads_mask = False
+
+    def _identity(self) -> dict[str, Any]:
+        """The settings by which a snapshot recognises this layer."""
+        return {
+            k: v for k, v in vars(self).items() if k[0] != "_" and isinstance(v, int | float | str | None)
+        }
 
     def action(self, action: Tensor) -> Tensor:
         """The action for the layer below."""
@@ -91,7 +99,7 @@ class Stack:
         for layer in self.layers[::-1]:
             action = layer.action(action)
         noise = self.step_noise(key, rows.market.elapsed, self.dtype)
-        market, outcome = self.dynamics.step(rows.market, action, noise)
+        market, outcome = self.dynamics.step_rows(rows.market, action, noise, counted)
         frame = self._frame(market, outcome.details, outcome.reward, outcome.terminated, outcome.truncated)
         owned, shared = [], []
         for layer, own, before in zip(self.layers, rows.layers, pooled, strict=True):

@@ -16,20 +16,54 @@ class _FromInner:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, wrapper: "Wrapper | None", owner: type | None = None) -> Any:
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
         return self if wrapper is None else getattr(wrapper.env, self._name)
 
 
-class Wrapper(Env):
+class WrapsEnv:
+    """What a wrapper does with the attributes of the single or tensor env in `env`."""
+
+    env: Any
+    observation_space: Any = _FromInner()
+    action_space: Any = _FromInner()
+    spec: Any = _FromInner()
+    metadata: Any = _FromInner()
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.env.unwrapped
+
+    def has_attr(self, name: str) -> bool:
+        return owns(self, name) or self.env.has_attr(name)
+
+    def get_attr(self, name: str) -> Any:
+        return getattr(self, name) if owns(self, name) else self.env.get_attr(name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        if not owns(self, name) and self.env.has_attr(name):
+            self.env.set_attr(name, value)
+        else:
+            setattr(self, name, value)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}{self.env!r}>"
+
+
+def step_limit(env: Any, given: int | None) -> int | None:
+    """`given`, or else the limit of a TimeLimit in `env`."""
+    return env.get_attr("max_episode_steps") if given is None and env.has_attr("max_episode_steps") else given
+
+
+class Wrapper(WrapsEnv, Env):
     """An env around `env`, whose spaces, `spec`, `metadata` and `rng` it passes on.
 
     Other attributes are not forwarded: reach them with `get_attr` or `unwrapped`.
     """
 
-    observation_space: Any = _FromInner()
-    action_space: Any = _FromInner()
-    spec: Any = _FromInner()
-    metadata: Any = _FromInner()
+    env: Env
 
     def __init__(self, env: Env) -> None:
         require_kind(self, env, "single")
@@ -45,9 +79,6 @@ class Wrapper(Env):
     def step(self, action: Any) -> StepResult:
         return self.env.step(action)
 
-    def close(self) -> None:
-        self.env.close()
-
     @property
     def rng(self) -> np.random.Generator:
         """The wrapped env's generator."""
@@ -56,25 +87,6 @@ class Wrapper(Env):
     @rng.setter
     def rng(self, rng: np.random.Generator) -> None:
         self.env.rng = rng
-
-    @property
-    def unwrapped(self) -> Env:
-        return self.env.unwrapped
-
-    def has_attr(self, name: str) -> bool:
-        return owns(self, name) or self.env.has_attr(name)
-
-    def get_attr(self, name: str) -> Any:
-        return getattr(self, name) if owns(self, name) else self.env.get_attr(name)
-
-    def set_attr(self, name: str, value: Any) -> None:
-        if not owns(self, name) and self.env.has_attr(name):
-            self.env.set_attr(name, value)
-        else:
-            setattr(self, name, value)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}{self.env!r}>"
 
 
 class ObservationWrapper(Wrapper):

@@ -1,6 +1,6 @@
 """Markets as pure torch functions. Subclass `Dynamics` and register it to get every front."""
 
-from sekai.dynamics._base import Dynamics, Outcome
+from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.utils._random import Draws, Noise
 
-__all__ = ["Draws", "Dynamics", "Noise", "Outcome"]
+__all__ = ["Draws", "Dynamics", "Noise", "Opener", "Outcome"]

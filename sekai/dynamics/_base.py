@@ -55,6 +55,10 @@ class Opener:
         """Tensors [M, ...] for `Dynamics.start`."""
         return None
 
+    def rehearse(self, restart: Restart) -> Tree:
+        """Like `open`, on a new opener, for an env that is no part of the batch."""
+        return self.open(restart)
+
     def state_dict(self) -> dict[str, Any]:
         """The memory that outlives an episode."""
         return {}
@@ -103,6 +107,10 @@ class Dynamics(Portable):
     def step(self, state: Any, action: Tensor, noise: Noise) -> tuple[Any, Outcome]:
         """Advance N envs. The action is finite and of the right shape, but may lie beyond its bounds."""
         raise NotImplementedError
+
+    def step_rows(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
+        """`step`, of which only the rows in `live` [N] are kept. One with side effects skips the rest."""
+        return self.step(state, action, noise)
 
     def observe(self, state: Any) -> Tree:
         """Tensors [N, ...] nested as `observation_space` is."""

@@ -105,6 +105,12 @@ class Actions(Portable):
         valid = action.isfinite() if self.continuous else (action >= self.low) & (action <= self.high)
         return valid.reshape(len(action), -1).all(1)
 
+    def nearest(self, value: float) -> float:
+        """The number nearest `value` that is valid in every entry; a wrapper may have changed the space."""
+        return (
+            value if self.continuous else min(max(int(value), self._always_valid[0]), self._always_valid[1])
+        )
+
     def refuse_invalid(self, action: Tensor) -> None:
         """Raise if any value is invalid. This reads from the device."""
         if self.continuous:

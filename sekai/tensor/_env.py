@@ -155,7 +155,7 @@ class TensorEnv:
         self.close()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(num_envs={self.num_envs}, device={self.device}, dtype={self.dtype})"
+        return f"<{type(self).__name__} num_envs={self.num_envs}, device={self.device}, dtype={self.dtype}>"
 
     @property
     def _actions(self) -> Actions:
@@ -176,7 +176,9 @@ class TensorEnv:
                 raise InvalidAction("(on the device)", self.action_space, reason)
             valid = actions.valid(action)
             self._invalid.raise_if(~valid.all())
-            action = torch.where(per_env(valid, action), action, batch.world.dynamics.idle_action)
+            action = torch.where(
+                per_env(valid, action), action, actions.nearest(batch.world.dynamics.idle_action)
+            )
         return batch.step(
             action if batch.differentiable or not action.requires_grad else action.detach(), paused
         )

@@ -18,7 +18,7 @@ class HostPart:
         self.part, self.resets, self.remembers = part, resets, remembers
         self.name = type(part).__name__
         self.batched = True  # False on the single front, whose parts see no env axis
-        self._pristine = fingerprint(vars(part))
+        self._pristine = None if remembers else fingerprint(vars(part))
 
     def argument(self, values: Tensor) -> Any:
         """`values` [N, ...] as the part takes them: a float64 array of its own, or a float."""

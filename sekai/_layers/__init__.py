@@ -1,0 +1,1 @@
+"""The arithmetic of the wrappers, written once in torch for all three fronts."""

@@ -1,0 +1,157 @@
+"""Layers that reshape an observation or add to it. Each has the `space` of what it shows."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from torch import Tensor
+
+from sekai._engine.stack import Frame, Layer
+from sekai._layers.parts import (
+    first_tensor,
+    map_parts,
+    part_at,
+    parts_of,
+    require_arrays,
+    with_entry,
+    with_part,
+)
+from sekai.spaces import Box, Tuple, space_utils
+from sekai.utils import _checks as check
+from sekai.utils._trees import Tree, join, tree_map
+from sekai.utils.masking import action_mask_space
+
+
+class Flatten(Layer):
+    """Every part in one vector, in key order, with integers one-hot."""
+
+    def __init__(self, space: gym.Space, dtype: torch.dtype) -> None:
+        require_arrays("FlattenObservation", space)
+        self.space, self._dtype = space_utils.flatten_space(space), dtype
+        self._parts = [(path, _choices(part)) for path, part in parts_of(space)]
+
+    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+        pieces = []
+        for path, choices in self._parts:
+            values = part_at(frame.observation, path)[..., None].flatten(1)
+            if choices is None:
+                pieces.append(values)
+            for column, (start, n) in enumerate(choices or ()):
+                pieces.append(values[:, column, None] == torch.arange(start, start + n, device=values.device))
+        return frame._replace(observation=join([piece.to(self._dtype) for piece in pieces]))
+
+
+class FrameStack(Layer):
+    """The last `num_stack` observations of the episode, oldest first, on a new axis after the envs'."""
+
+    def __init__(self, space: gym.Space, num_stack: int, padding: str) -> None:
+        require_arrays("FrameStackObservation", space)
+        self.num_stack = check.count("num_stack", num_stack, at_most=10**6)
+        self.padding = check.choice("padding", padding, ("reset", "zeros"))
+        check.elements("a stack of observations", self.num_stack, space_utils.flatdim(space))
+        if self.padding == "zeros":
+            space = map_parts(_with_zero, space)
+        self.space = map_parts(lambda part: space_utils.batch_space(part, self.num_stack), space)
+
+    def start(self, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
+        def padded(first: Tensor) -> Tensor:
+            earlier = first if self.padding == "reset" else torch.zeros_like(first)
+            return join([earlier[:, None].expand(-1, self.num_stack - 1, *first.shape[1:]), first[:, None]])
+
+        return tree_map(padded, frame.observation), None, frame
+
+    def step(self, own: Tree, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
+        return (
+            tree_map(lambda old, new: join([old[:, 1:], new[:, None]]), own, frame.observation),
+            None,
+            frame,
+        )
+
+    def view(self, own: Tree, pooled: None, frame: Frame) -> Frame:
+        return frame._replace(observation=own)
+
+
+class Counter(Layer):
+    """Its state is the number of steps taken in each env's episode."""
+
+    def start(self, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
+        return torch.zeros_like(counted, dtype=torch.int64), None, frame
+
+    def step(self, own: Tensor, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
+        return own + 1, None, frame
+
+
+class TimeAware(Counter):
+    """The time as the last entry of a Box, the last part of a Tuple, or else under `dict_key`."""
+
+    def __init__(
+        self, space: gym.Space, limit: int | None, normalize_time: bool, dict_key: str, dtype: torch.dtype
+    ) -> None:
+        self.limit = None if limit is None else check.count("max_episode_steps", limit)
+        self.normalize_time, self.dict_key = check.flag("normalize_time", normalize_time), dict_key
+        if self.normalize_time and self.limit is None:
+            raise ValueError("normalize_time needs max_episode_steps, or a TimeLimit inside this wrapper")
+        end = 1.0 if self.normalize_time else math.inf if self.limit is None else float(self.limit)
+        self._dtype, self._end, self._nests = dtype, end, False
+        self.space: Any
+        if isinstance(space, gym.Box):
+            low, high = np.append(space.low, 0.0), np.append(space.high, end)
+            self.space = Box(low, high, dtype=np.result_type(space.dtype, np.float32))
+        elif isinstance(space, gym.Tuple):
+            self.space = Tuple([*space, Box(0.0, end, (1,))])
+        else:
+            self.space, self._nests = with_entry(space, dict_key, Box(0.0, end, (1,)))
+
+    def view(self, own: Tensor, pooled: None, frame: Frame) -> Frame:
+        time = own.to(self._dtype)[:, None]
+        time = (time / self.limit if self.normalize_time and self.limit else time).clamp(max=self._end)
+        seen = {"observation": frame.observation} if self._nests else frame.observation
+        if isinstance(seen, dict):
+            return frame._replace(observation=with_part(seen, (self.dict_key,), time))
+        if isinstance(seen, tuple):
+            return frame._replace(observation=(*seen, time))
+        return frame._replace(observation=join([seen[..., None].flatten(1).to(self._dtype), time]))
+
+
+class ShowMask(Layer):
+    """The flat action mask under `key`; it allows everything if the env masks nothing."""
+
+    reads_mask = True
+
+    def __init__(self, space: gym.Space, action_space: gym.Space, key: str) -> None:
+        entry = action_mask_space(action_space)
+        self.space, self._nests = with_entry(space, key, entry)
+        self.key, self._width = key, entry.shape[0]
+
+    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+        seen = {"observation": frame.observation} if self._nests else frame.observation
+        return frame._replace(observation={**seen, self.key: mask_of(frame, self._width)})
+
+
+def mask_of(frame: Frame, width: int) -> Tensor:
+    """[N, width] bool: the frame's mask, spelled out even when nothing is masked."""
+    if frame.mask is not None:
+        return frame.mask
+    like = first_tensor(frame.observation)
+    return like.new_ones((like.shape[0], width), dtype=torch.bool)
+
+
+def _choices(space: gym.Space) -> list[tuple[int, int]] | None:
+    """(first value, number of values) for each entry of a space that is flattened one-hot."""
+    if not isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        return None
+    sizes = space.n if isinstance(space, gym.Discrete) else space.nvec
+    return list(zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True))
+
+
+def _with_zero(space: Any) -> gym.Space:
+    """`space`, widened if need be to hold zeros."""
+    if isinstance(space, gym.Box):
+        return Box(np.minimum(space.low, 0), np.maximum(space.high, 0), space.shape, space.dtype)
+    if isinstance(space, gym.MultiBinary):
+        return space
+    start = np.minimum(space.start, 0)
+    sizes = np.maximum(space.start + (space.n if isinstance(space, gym.Discrete) else space.nvec), 1) - start
+    return type(space)(sizes, start=start)

@@ -1,0 +1,133 @@
+"""The base classes of tensor wrappers. Each adds a pure layer to its env's graph."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from sekai._engine.batch import Batch, Slot
+from sekai._engine.stack import Frame, Layer
+from sekai._layers.observations import mask_of
+from sekai.core._kinds import enrol, require_kind
+from sekai.core._wrapper import WrapsEnv
+from sekai.tensor._env import TensorEnv
+from sekai.utils._trees import Tree
+
+
+class Wrapper(WrapsEnv, TensorEnv):
+    """A tensor env around `env`, whose state it shares: from now on, reset and step only the wrapper.
+
+    It passes on the spaces, `spec` and `metadata`. Reach anything else with `get_attr` or `unwrapped`.
+    """
+
+    env: TensorEnv
+
+    def __init__(self, env: TensorEnv) -> None:
+        require_kind(self, env, "tensor")
+        self.env = env
+        super().__init__(env._batch, env.autoreset)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        enrol(cls, "tensor")
+        # An outer wrapper runs this one's layer and never calls its methods.
+        if overridden := [name for name in ("step", "reset", "action_mask") if name in vars(cls)]:
+            raise TypeError(
+                f"{cls.__name__} overrides {overridden[0]}, which would not join the env's graph; subclass "
+                "ObservationWrapper, ActionWrapper, RewardWrapper or MaskWrapper of sekai.tensor instead"
+            )
+
+    def _add(self, layer: Layer | Slot) -> None:
+        inner = self._batch
+        self._slot = layer if isinstance(layer, Slot) else Slot(layer)
+        settings = {"info": inner.info, "compile": inner.compile, "differentiable": inner.differentiable}
+        self._batch = Batch(inner.world, (*inner.slots, self._slot), **settings)
+        if self._slot.layer.space is not None:
+            self.observation_space = self._slot.layer.space
+
+
+class _Hook(Layer):
+    """Calls a method of a user's wrapper."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper, self.name = wrapper, type(wrapper).__name__
+
+
+class _ObservationHook(_Hook):
+    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+        return frame._replace(observation=self._wrapper.observation(frame.observation))
+
+
+class _ActionHook(_Hook):
+    def action(self, action: Tensor) -> Tensor:
+        return self._wrapper.action(action)
+
+
+class _RewardHook(_Hook):
+    def step(self, own: None, pooled: None, frame: Frame, counted: Tensor) -> tuple[None, None, Frame]:
+        return None, None, frame._replace(reward=self._wrapper.reward(frame.reward))
+
+
+class _MaskHook(_Hook):
+    changes_mask = True
+
+    def __init__(self, wrapper: Any) -> None:
+        super().__init__(wrapper)
+        self._width = wrapper._actions.width
+
+    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+        inner = mask_of(frame, self._width)
+        allowed = self._wrapper.allowed(frame.observation)
+        if not isinstance(allowed, Tensor) or allowed.shape not in (inner.shape, inner.shape[1:]):
+            raise ValueError(
+                f"{self.name}.allowed must return a tensor [rows, {self._width}] or [{self._width}]"
+            )
+        return frame._replace(mask=inner & (allowed != 0))
+
+
+class ObservationWrapper(Wrapper, ABC):
+    """Passes every observation through `observation`. Set `observation_space` if that changes it."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._add(_ObservationHook(self))
+
+    @abstractmethod
+    def observation(self, obs: Tree) -> Tree:
+        """A pure function of a tensor [rows, ...], or of a dict of them, for any number of rows."""
+
+
+class ActionWrapper(Wrapper, ABC):
+    """Passes every action through `action`. Set `action_space` if that changes it."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._add(_ActionHook(self))
+
+    @abstractmethod
+    def action(self, action: Tensor) -> Tensor:
+        """The wrapped env's actions [N, ...], which must be valid, as a pure function of the agent's."""
+
+
+class RewardWrapper(Wrapper, ABC):
+    """Passes every reward through `reward`."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._add(_RewardHook(self))
+
+    @abstractmethod
+    def reward(self, reward: Tensor) -> Tensor:
+        """A pure function of the rewards [N]."""
+
+
+class MaskWrapper(Wrapper, ABC):
+    """Forbids the actions that `allowed` does not allow, on top of those that the env forbids."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._add(_MaskHook(self))
+
+    @abstractmethod
+    def allowed(self, obs: Tree) -> Tensor:
+        """A flat bool mask [rows, k], or one [k] for all rows, as a pure function of their observations."""

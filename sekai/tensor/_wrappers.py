@@ -1,0 +1,144 @@
+"""The built-in tensor wrappers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sekai._engine.batch import Slot
+from sekai._layers.episodes import Limit, Record
+from sekai._layers.normalization import ScaleObservation, ScaleReward
+from sekai._layers.observations import Flatten, FrameStack, ShowMask, TimeAware
+from sekai._layers.statistics import (
+    HoldsObservationStatistics,
+    HoldsReturnStatistics,
+    HoldsStatistics,
+    StatisticsSlot,
+)
+from sekai.core._wrapper import step_limit
+from sekai.tensor._env import TensorEnv
+from sekai.tensor._wrapper import Wrapper
+from sekai.utils._moments import TensorMeanStd
+
+
+class ActionMaskObservation(Wrapper):
+    """Adds the flat bool action mask [N, k] to the observation, under `key`.
+
+    An observation that is no Dict, or is a MaskedBox, moves under "observation".
+    """
+
+    def __init__(self, env: TensorEnv, *, key: str = "action_mask") -> None:
+        super().__init__(env)
+        self._add(ShowMask(env.observation_space, env.action_space, key))
+        self.key = key
+
+
+class _Normalizing(HoldsStatistics, Wrapper):
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a snapshot, or take just the statistics that a normaliser on any front saved."""
+        if isinstance(state, Mapping) and self._statistics_name in state:
+            self.load_statistics(state)
+        else:
+            super().load_state_dict(state)
+
+
+class NormalizeObservation(HoldsObservationStatistics, _Normalizing):
+    """Standardises each Box by running statistics over all envs, and limits it to ±`clip`.
+
+    A MaskedBox has one set of statistics for its occupied slots, and its padding is exactly zero.
+    """
+
+    def __init__(self, env: TensorEnv, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
+        super().__init__(env)
+        layer = ScaleObservation(env.observation_space, epsilon, clip, env.dtype)
+        self._add(StatisticsSlot(layer, env.device, TensorMeanStd))
+
+
+class NormalizeReward(HoldsReturnStatistics, _Normalizing):
+    """Divides rewards by the running deviation of the return discounted by `gamma`, without centring."""
+
+    def __init__(self, env: TensorEnv, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
+        super().__init__(env)
+        self._add(StatisticsSlot(ScaleReward(gamma, epsilon, env.dtype), env.device, TensorMeanStd))
+
+
+class FlattenObservation(Wrapper):
+    """The observation as one vector [N, d], in key order, with integers one-hot."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._add(Flatten(env.observation_space, env.dtype))
+
+
+class FrameStackObservation(Wrapper):
+    """The episode's last observations [N, num_stack, ...], oldest first.
+
+    Before there are enough, `padding` repeats the first ("reset") or fills with "zeros".
+    """
+
+    def __init__(self, env: TensorEnv, num_stack: int, *, padding: str = "reset") -> None:
+        super().__init__(env)
+        layer = FrameStack(env.observation_space, num_stack, padding)
+        self._add(layer)
+        self.num_stack, self.padding = layer.num_stack, layer.padding
+
+
+class TimeAwareObservation(Wrapper):
+    """Appends the steps taken to a Box, or adds them under `dict_key`; by default as a share of the limit."""
+
+    def __init__(
+        self,
+        env: TensorEnv,
+        max_episode_steps: int | None = None,
+        *,
+        normalize_time: bool = True,
+        dict_key: str = "time",
+    ) -> None:
+        super().__init__(env)
+        limit = step_limit(env, max_episode_steps)
+        self._add(TimeAware(env.observation_space, limit, normalize_time, dict_key, env.dtype))
+
+
+class TimeLimit(Wrapper):
+    """Truncates an episode at its `max_episode_steps`-th step, unless that step terminates it."""
+
+    def __init__(self, env: TensorEnv, max_episode_steps: int) -> None:
+        super().__init__(env)
+        self._limit = Limit(max_episode_steps)
+        self._add(self._limit)
+
+    @property
+    def max_episode_steps(self) -> int:
+        return self._limit.horizon
+
+
+class RecordEpisodeStatistics(Wrapper):
+    """Puts "episode_return", "episode_length", "terminated" and "truncated" [N] in `info["episode"]`.
+
+    They are running totals, and final where "done" is set. They are there even with `info=False`.
+    """
+
+    def __init__(self, env: TensorEnv, deque_size: int = 100) -> None:
+        super().__init__(env)
+        layer = Record(deque_size, env.dtype)
+        self._add(Slot(layer, layer.nothing_finished(env.device)))
+
+    @property
+    def episode_count(self) -> int:
+        """How many episodes have finished. Like the two queues, this reads from the device."""
+        return int(self._slot.pooled.episodes)
+
+    @property
+    def return_queue(self) -> Tensor:
+        """The returns of the last `deque_size` episodes, oldest first."""
+        return self._oldest_first(self._slot.pooled.returns)
+
+    @property
+    def length_queue(self) -> Tensor:
+        """Their lengths."""
+        return self._oldest_first(self._slot.pooled.lengths)
+
+    def _oldest_first(self, ring: Tensor) -> Tensor:
+        size, count = len(ring) - 1, self.episode_count
+        return ring[torch.arange(max(count - size, 0), count, device=ring.device) % size]

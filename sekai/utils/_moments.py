@@ -1,0 +1,167 @@
+"""Running means and variances: the arithmetic in torch, and the object that users hold."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai.utils import _checks as check
+from sekai.utils._trees import per_env, tree_map
+
+
+class Moments(NamedTuple):
+    """Float64, each of one element's shape. Every entry has its own count, as it skips its own NaNs."""
+
+    mean: Tensor
+    var: Tensor
+    samples: Tensor
+
+
+def moments_of(values: Tensor, counted: Tensor) -> Moments:
+    """Of the finite `values` [*leading, *shape] where `counted` [*leading] is set."""
+    values, axes = values.detach(), tuple(range(counted.ndim))
+    valid = per_env(counted, values) & values.isfinite()
+    samples = torch.where(valid, 1.0, torch.zeros_like(values)).sum(axes)
+    mean = torch.where(valid, values, 0.0).sum(axes) / samples.clamp(min=1)
+    var = torch.where(valid, values - mean, 0.0).square().sum(axes) / samples.clamp(min=1)
+    return Moments(mean.double(), var.double(), samples.double())
+
+
+def merged(old: Moments, new: Moments) -> Moments:
+    """The moments of both samples together. An empty `new` changes no bit."""
+    samples = old.samples + new.samples
+    share, gap = new.samples / samples.clamp(min=1e-300), new.mean - old.mean
+    return Moments(
+        old.mean + share * gap, old.var + share * (new.var - old.var + (1 - share) * gap * gap), samples
+    )
+
+
+def deviation(moments: Moments, epsilon: float, like: Tensor) -> Tensor:
+    """sqrt(var + epsilon), in the dtype of `like`."""
+    return (moments.var + epsilon).sqrt().to(like.dtype)
+
+
+def standardized(moments: Moments, values: Tensor, epsilon: float) -> Tensor:
+    """`values` [..., *shape] in deviations from the mean."""
+    return (values - moments.mean.to(values.dtype)) / deviation(moments, epsilon, values)
+
+
+class RunningMeanStd:
+    """The mean and variance of every entry of the arrays of `shape` seen so far. NaN and inf are skipped.
+
+    It starts at mean 0 and variance 1, with the weight of `epsilon` samples.
+    """
+
+    def __init__(self, shape: Any = (), epsilon: float = 1e-4) -> None:
+        self.shape = tuple(check.count("shape", size, at_least=0) for size in np.atleast_1d(shape).tolist())
+        check.elements("shape", *self.shape)
+        zero = torch.zeros(self.shape, dtype=torch.float64, device="cpu")
+        self._moments = Moments(zero, zero + 1, zero + check.real("epsilon", epsilon, at_least=0))
+
+    @property
+    def mean(self) -> Any:
+        return self._shown(self._moments.mean)
+
+    @mean.setter
+    def mean(self, mean: Any) -> None:
+        self._moments = self._moments._replace(mean=self._entries("mean", mean))
+
+    @property
+    def var(self) -> Any:
+        return self._shown(self._moments.var)
+
+    @var.setter
+    def var(self, var: Any) -> None:
+        self._moments = self._moments._replace(var=self._entries("var", var, at_least=0))
+
+    @property
+    def std(self) -> Any:
+        return self._shown(self._moments.var.sqrt())
+
+    @property
+    def count(self) -> float:
+        """How many samples the best-covered entry has."""
+        return self._moments.samples.max().item()
+
+    @count.setter
+    def count(self, count: float) -> None:
+        self._moments = self._moments._replace(samples=self._entries("count", count, at_least=0))
+
+    def update(self, batch: Any) -> None:
+        """Take in `batch` (n, *shape), or one array of `shape`."""
+        values = self._tensor(batch)
+        values = values[None] if values.shape == self.shape else values
+        if values.shape[1:] != self.shape:
+            raise ValueError(f"batch must have shape (n, *{self.shape}), got {tuple(values.shape)}")
+        self._moments = merged(
+            self._moments, moments_of(values, values.new_ones(len(values), dtype=torch.bool))
+        )
+
+    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: Any) -> None:
+        """Take in a sample of which only these are known; the variance has `ddof=0`."""
+        self._moments = merged(self._moments, self._checked("batch_", batch_mean, batch_var, batch_count))
+
+    def normalize(self, x: Any, epsilon: float = 1e-8) -> Any:
+        """`(x - mean) / sqrt(var + epsilon)`."""
+        result = standardized(self._moments, self._tensor(x), epsilon)
+        return (
+            result.to(x.device, torch.result_type(x, 1.0)) if isinstance(x, Tensor) else result.cpu().numpy()
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Copies of "mean", "var" and "count", and "counts", the count of each entry."""
+        mean, var, counts = (self._shown(part.clone()) for part in self._moments)
+        return {"mean": mean, "var": var, "count": self.count, "counts": counts}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned, on any front."""
+        self._moments = self._read(state)
+
+    def __repr__(self) -> str:
+        return f"RunningMeanStd(shape={self.shape}, count={self.count:.10g})"
+
+    def _read(self, state: Any) -> Moments:
+        if not isinstance(state, Mapping) or not {"mean", "var", "count"} <= set(state):
+            raise ValueError(f"saved statistics must hold mean, var and count, got {state!r:.80}")
+        if np.shape(state["mean"]) != self.shape:
+            raise ValueError(f"the saved statistics have shape {np.shape(state['mean'])}, not {self.shape}")
+        return self._checked("the saved ", state["mean"], state["var"], state.get("counts", state["count"]))
+
+    def _checked(self, prefix: str, mean: Any, var: Any, count: Any) -> Moments:
+        return Moments(
+            self._entries(f"{prefix}mean", mean),
+            self._entries(f"{prefix}var", var, at_least=0),
+            self._entries(f"{prefix}count", count, at_least=0),
+        )
+
+    def _entries(self, name: str, values: Any, at_least: float | None = None) -> Tensor:
+        array = check.reals(
+            name, values.cpu() if isinstance(values, Tensor) else values, at_least=at_least, max_ndim=32
+        )
+        if array.shape not in ((), self.shape):
+            raise ValueError(f"{name} must have shape {self.shape}, got {array.shape}")
+        return self._tensor(np.broadcast_to(array, self.shape))
+
+    def _tensor(self, values: Any) -> Tensor:
+        tensor = (
+            values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
+        )
+        return tensor.to(self._moments.mean.device, torch.float64)
+
+    def _shown(self, values: Tensor) -> Any:
+        return values.cpu().numpy()
+
+    def _on(self, device: torch.device) -> Moments:
+        """The moments, which from now on live on `device`."""
+        if self._moments.mean.device != device:
+            self._moments = tree_map(lambda part: part.to(device), self._moments)
+        return self._moments
+
+
+class TensorMeanStd(RunningMeanStd):
+    """Shows its statistics as tensors on their device."""
+
+    def _shown(self, values: Tensor) -> Tensor:
+        return values
