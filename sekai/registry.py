@@ -6,16 +6,20 @@ import difflib
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
+import gymnasium
 import torch
 
 from sekai.core._spec import EntryPoint, EnvSpec
 from sekai.dynamics import Dynamics
-from sekai.errors import EnvAlreadyRegistered, EnvNotFound
+from sekai.errors import EnvAlreadyRegistered, EnvNotFound, VecEnvWorkerError
 from sekai.single import DynamicsEnv
 from sekai.utils import _checks
-from sekai.vector import DynamicsVecEnv
+from sekai.vector import DynamicsVecEnv, ProcVecEnv, SyncVecEnv
+from sekai.vector._looped import MAX_SUB_ENVS
+from sekai.vector._worker import state_sources
 from sekai.wrappers import TimeLimit
 
 __all__ = [
@@ -111,15 +115,7 @@ def pprint_registry() -> None:
 
 def make(id: str, *, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
     """One env with NumPy observations. It is wrapped in `TimeLimit` only when a limit is set."""
-    chosen = _with_overrides(id, max_episode_steps, kwargs)
-    entry = _load(chosen.entry_point)
-    env = DynamicsEnv(entry(**chosen.kwargs)) if _is_dynamics(entry) else entry(**chosen.kwargs)
-    env.unwrapped.spec = chosen
-    if chosen.max_episode_steps is not None:
-        env = TimeLimit(env, chosen.max_episode_steps)
-    for wrap in chosen.additional_wrappers:
-        env = wrap(env)
-    return env
+    return _make_single(_with_overrides(id, max_episode_steps, kwargs))
 
 
 def make_vec(
@@ -135,22 +131,40 @@ def make_vec(
 ) -> Any:
     """`num_envs` envs stepped as one NumPy batch.
 
+    `vectorization_mode` is "native" (array operations), "sync" (a loop over single envs) or "proc" (single
+    envs in processes). The default is "native", unless the env has no such form or there are `wrappers`,
+    which are called on each single env.
+
     `vector_kwargs` go to the vector env and `env_kwargs` to the market. `autoreset` (on by default) and
     `max_episode_steps` take precedence over the same keys in `vector_kwargs`.
     """
     options = dict(vector_kwargs or {})
     limit = options.pop("max_episode_steps", None)
-    chosen = _with_overrides(id, limit if max_episode_steps is None else max_episode_steps, env_kwargs)
-    num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
-    if vectorization_mode not in (None, "native"):
-        raise _native_only(f"vectorization_mode={vectorization_mode!r} is not available")
-    if wrappers or chosen.additional_wrappers:
-        raise _native_only("a batch has no single envs to put wrappers on")
+    limit = limit if max_episode_steps is None else max_episode_steps
+    chosen = _with_overrides(id, limit, env_kwargs)
+    listed = tuple(wrappers or ()) if isinstance(wrappers, Iterable | None) else None
+    if listed is None or not all(map(callable, listed)):
+        raise ValueError(f"wrappers must be a list of callables that take an env, got {wrappers!r:.80}")
+    mode = _vectorization_mode(chosen, vectorization_mode, listed)
+    num_envs = _checks.count(
+        "num_envs", num_envs, at_most=_checks.MAX_ENVS if mode == "native" else MAX_SUB_ENVS
+    )
     if autoreset is not None:
         options["autoreset"] = _checks.flag("autoreset", autoreset)
-    if chosen.max_episode_steps is not None:
-        options["max_episode_steps"] = chosen.max_episode_steps
-    return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
+    if mode == "native":
+        if chosen.max_episode_steps is not None:
+            options["max_episode_steps"] = chosen.max_episode_steps
+        return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
+
+    env_fns = [partial(_make_single, _with_overrides(id, limit, env_kwargs), listed) for _ in range(num_envs)]
+    try:
+        env = (SyncVecEnv if mode == "sync" else ProcVecEnv)(env_fns, **options)
+    except VecEnvWorkerError as error:
+        if isinstance(error.__cause__, ValueError | TypeError):  # a bad argument, as in the other modes
+            raise error.__cause__ from None
+        raise
+    env.spec = chosen
+    return env
 
 
 def make_tensor(
@@ -188,6 +202,34 @@ def make_tensor(
         "env_offset": env_offset,
     }
     return _make_batch(chosen, "tensor_entry_point", DynamicsTensorEnv, num_envs, options)
+
+
+def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:
+    entry = _load(chosen.entry_point)
+    env = DynamicsEnv(entry(**chosen.kwargs)) if _is_dynamics(entry) else entry(**chosen.kwargs)
+    env.unwrapped.spec = chosen
+    if chosen.max_episode_steps is not None:
+        env = TimeLimit(env, chosen.max_episode_steps)
+    for wrap in (*chosen.additional_wrappers, *wrappers):
+        env = wrap(env)
+    return env
+
+
+def _vectorization_mode(chosen: EnvSpec, asked: str | None, wrappers: tuple[Any, ...]) -> str:
+    if (
+        asked is not None
+        and _checks.choice("vectorization_mode", asked, ("native", "sync", "proc")) != "native"
+    ):
+        return asked
+    if wrappers or chosen.additional_wrappers:
+        obstacle = "a native batch has no single envs to put wrappers on"
+    elif chosen.vector_entry_point is None and not _is_dynamics(_load(chosen.entry_point)):
+        obstacle = f"{chosen.id} has no vector_entry_point and its entry point is not a Dynamics"
+    else:
+        return "native"
+    if asked is not None:
+        raise ValueError(f"vectorization_mode cannot be 'native': {obstacle}; use 'sync' or 'proc'")
+    return "sync"
 
 
 def _make_batch(
@@ -239,6 +281,24 @@ def _native_only(cause: str) -> ValueError:
     return ValueError(f"{cause}: only the native mode exists")
 
 
+def _register_with_gymnasium(id: str) -> None:
+    """Offer `id` to `gymnasium.make` and `gymnasium.make_vec` as `sekai/<id>`."""
+    if f"sekai/{id}" not in gymnasium.registry:
+        gymnasium.register(
+            f"sekai/{id}",
+            entry_point="sekai.compat._gymnasium:RegisteredEnv",
+            vector_entry_point="sekai.compat._gymnasium:RegisteredVectorEnv",
+            kwargs={"sekai_id": id},
+        )
+
+
+def _adopt(registered: EnvSpec) -> None:
+    _specs[registered.id] = registered
+
+
+# A worker that starts afresh can make whatever is registered here.
+state_sources.append(lambda: [partial(_adopt, registered) for registered in _specs.values()])
+
 for _name in ("Trading", "Portfolio", "Market", "MarketMaking", "OptimalExecution"):
     register(
         f"{_name}-v0",
@@ -246,3 +306,4 @@ for _name in ("Trading", "Portfolio", "Market", "MarketMaking", "OptimalExecutio
         vector_entry_point=f"sekai.envs.finance:{_name}VecEnv",
         tensor_entry_point=f"sekai.envs.finance:{_name}TensorEnv",
     )
+    _register_with_gymnasium(f"{_name}-v0")

@@ -124,11 +124,7 @@ def test_make_tensor_calls_the_tensor_entry_point():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: make_vec("Trading-v0", vectorization_mode="sync"),
-        lambda: make_vec("Trading-v0", vectorization_mode="proc"),
-        lambda: make_vec("Trading-v0", wrappers=[Wrapper]),
         lambda: make_tensor("Trading-v0", max_episode_steps=5),
-        lambda: make_vec("Toy-v0"),
         lambda: make_tensor("Toy-v0"),
     ],
 )
@@ -136,6 +132,33 @@ def test_only_native_batches_are_made(call):
     register("Toy-v0", Endless)
     with pytest.raises(ValueError, match="only the native mode"):
         call()
+
+
+@pytest.mark.parametrize(("id", "wrappers"), [("Toy-v0", ()), ("Wrapped-v0", ()), ("Trading-v0", [Wrapper])])
+def test_make_vec_loops_where_no_native_batch_fits(id, wrappers):
+    register("Toy-v0", Endless)
+    register("Wrapped-v0", Endless, vector_entry_point=record, additional_wrappers=[Wrapper])
+    vec = make_vec(id, 2, wrappers=wrappers)
+    assert (type(vec).__name__, vec.num_envs, vec.spec.id) == ("SyncVecEnv", 2, id)
+    with pytest.raises(ValueError, match="native"):
+        make_vec(id, wrappers=wrappers, vectorization_mode="native")
+
+
+def test_sub_envs_get_their_own_defaults_the_limit_and_then_the_wrappers():
+    register("Toy-v0", Endless, kwargs={"sizes": [1]}, additional_wrappers=[Wrapper])
+    first, second = make_vec("Toy-v0", 2, max_episode_steps=9, wrappers=[lambda env: TimeLimit(env, 2)]).envs
+    assert (first.max_episode_steps, type(first.env), first.env.env.max_episode_steps) == (2, Wrapper, 9)
+    first.unwrapped.arguments["sizes"].append(2)
+    assert second.unwrapped.arguments == {"sizes": [1]}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"vectorization_mode": "async"}, {"wrappers": Wrapper}, {"lookback": -1, "vectorization_mode": "proc"}],
+)
+def test_bad_make_vec_arguments_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        make_vec("Trading-v0", **bad)
 
 
 @pytest.mark.parametrize("maker", [make_vec, make_tensor])

@@ -40,6 +40,11 @@ class VecEnv(ABC):
     _final_masks: dict[int, Any] = {}
     _keeps_final_masks: bool = False
 
+    # Bool (n,), set on the unwrapped env for one step, and only for sub-envs that have just restarted. They
+    # do not advance: they repeat their observation, with reward 0, no flags and an empty info.
+    _paused: np.ndarray | None = None
+    _can_pause: bool = False
+
     # Attributes and methods whose value is shared even when its length happens to be `num_envs`.
     _shared_results: frozenset[str] = frozenset()
 

@@ -12,7 +12,7 @@ from sekai.spaces._actions import checked_nested_action
 from sekai.utils import _checks
 from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
 from sekai.vector._infos import Info, LazyInfos, Restart
-from sekai.vector._rows import copy_batch, map_arrays, select_rows
+from sekai.vector._rows import copy_batch, is_batch, map_arrays, select_rows
 
 
 class NativeVecEnv(VecEnv):
@@ -28,6 +28,7 @@ class NativeVecEnv(VecEnv):
 
     # True promises that the hooks return well-shaped arrays and never touch them again; it saves copies.
     _fresh_outputs: bool = False
+    _can_pause = True
 
     def __init__(
         self,
@@ -116,11 +117,11 @@ class NativeVecEnv(VecEnv):
 
         rewards, terminated, truncated, columns = self._advance(actions)
         observations = self._observations()
-        frozen = None
+        blank = self._paused
         if self._held is not None:
-            frozen, rewards = self.frozen, np.where(self.frozen, 0.0, rewards)
+            blank, rewards = self.frozen, np.where(self.frozen, 0.0, rewards)
             live = (observations, terminated, truncated)
-            observations, terminated, truncated = select_rows(frozen, self._held, live)
+            observations, terminated, truncated = select_rows(blank, self._held, live)
 
         done, restart = terminated | truncated, None
         if np.count_nonzero(done):
@@ -129,21 +130,59 @@ class NativeVecEnv(VecEnv):
                 observations = self._observations()
             else:
                 self.frozen, self._held = done, map_arrays(np.array, (observations, terminated, truncated))
-        infos = LazyInfos(n, columns, restart=restart, blank=frozen)
+        infos = LazyInfos(n, columns, restart=restart, blank=blank)
         return VecStepResult(observations, rewards, terminated, truncated, infos)
 
     def _advance(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, Info]:
         """`_step`, counted and held to the time limit."""
-        rewards, terminated, truncated, columns = self._step(actions)
+        paused = self._paused
+        stepped = self._step(actions) if paused is None else self._step_around(paused, actions)
+        rewards, terminated, truncated, columns = stepped
         if not self._fresh_outputs:
             rewards = self._one_per_env("rewards", rewards, np.float64)
             terminated = self._one_per_env("terminated", terminated, bool)
             truncated = self._one_per_env("truncated", truncated, bool)
             columns = copy_batch(columns, self.num_envs, "info")
-        self.elapsed_steps = self.elapsed_steps + (1 if self._held is None else ~self.frozen)
+        moved = 1 if self._held is None else ~self.frozen
+        if paused is not None:
+            moved = moved & ~paused
+            rewards, terminated, truncated = (
+                np.where(paused, 0.0, rewards),
+                terminated & ~paused,
+                truncated & ~paused,
+            )
+        self.elapsed_steps = self.elapsed_steps + moved
         if self.max_episode_steps is not None:
             truncated = truncated | ((self.elapsed_steps >= self.max_episode_steps) & ~terminated)
         return rewards, terminated, truncated, columns
+
+    def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, Info]:
+        """`_step`, undone in the `paused` rows of every attribute that has one row per sub-env."""
+        names = [name for name, value in vars(self).items() if is_batch(value, self.num_envs)]
+        saved = {name: map_arrays(lambda a: copy.deepcopy(a[paused]), vars(self)[name]) for name in names}
+
+        def put_back(array: np.ndarray, rows: np.ndarray) -> None:
+            if array.flags.writeable:
+                array[paused] = rows
+
+        shown = self._peek(paused)
+        stepped = self._step(actions)
+        for name in names:
+            map_arrays(put_back, vars(self)[name], saved[name])
+        if self._peek(paused) != shown:
+            raise ValueError(
+                f"{type(self).__name__} keeps state outside its arrays of {self.num_envs} rows, so it cannot "
+                "pause a sub-env, which NEXT_STEP needs; pass autoreset_mode=AutoresetMode.SAME_STEP"
+            )
+        return stepped
+
+    def _peek(self, rows: np.ndarray) -> Any:
+        """What `rows` show, as bytes, under the same noise at every call."""
+        rng, self.rng = self.rng, np.random.default_rng(0)
+        try:
+            return map_arrays(lambda array: array[rows].tobytes(), self._observations())
+        finally:
+            self.rng = rng
 
     def _autoreset(self, done: np.ndarray, final_observations: Any) -> Restart:
         indices = np.flatnonzero(done)

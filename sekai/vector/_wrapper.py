@@ -83,13 +83,17 @@ class VecWrapper(VecEnv):
         return owns(self, name) or self.venv.has_attr(name)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return (super() if self._defines(name) else self.venv).call(name, *args, **kwargs)
+        call = super().call if self._defines(name) else self.venv.call
+        return call(name, *args, **kwargs)
 
     def get_attr(self, name: str) -> list[Any]:
-        return (super() if self._defines(name) else self.venv).get_attr(name)
+        return super().get_attr(name) if self._defines(name) else self.venv.get_attr(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        (super() if self._defines(name) else self.venv).set_attr(name, values)
+        if self._defines(name):
+            super().set_attr(name, values)
+        else:
+            self.venv.set_attr(name, values)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.venv!r})"
@@ -110,7 +114,7 @@ class VecObservationWrapper(VecWrapper):
     def final_observation(self, obs: Any) -> Any:
         """The same for one sub-env's last observation; by default, `observation` on a batch of one."""
         batch = self.observation(concatenate(self.venv.observation_space, [obs]))
-        return next(iterate(self.observation_space, batch))
+        return batch[0] if isinstance(batch, np.ndarray) else next(iterate(self.observation_space, batch))
 
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
         observations, infos = self.venv.reset(seed=seed, options=options)

@@ -1,0 +1,66 @@
+"""A batch's seed and actions, as one item for each sub-env."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from sekai.errors import InvalidAction
+from sekai.spaces._actions import checked_action
+from sekai.utils import _checks
+
+
+def make_seed_sequence(seed: int | None, n: int) -> list[Any]:
+    """`n` independent seeds spawned from one, or `n` Nones. The first k are the same for every `n`."""
+    n = _checks.count("n", n, at_least=0, at_most=_checks.MAX_ENVS)
+    if seed is None:
+        return [None] * n
+    return [int(child.generate_state(1)[0]) for child in np.random.SeedSequence(_checks.seed(seed)).spawn(n)]
+
+
+def split_actions(space: gym.Space, actions: Any, n: int) -> list[Any]:
+    """Each sub-env's action, or an InvalidAction that names the first one at fault."""
+    if isinstance(space, gym.Dict):
+        if not isinstance(actions, Mapping) or actions.keys() != space.spaces.keys():
+            raise InvalidAction(actions, space, f"expected a dict with the keys {list(space.spaces)}")
+        columns = {key: split_actions(part, actions[key], n) for key, part in space.spaces.items()}
+        return [{key: column[i] for key, column in columns.items()} for i in range(n)]
+    if isinstance(space, gym.Tuple):
+        if not isinstance(actions, tuple | list) or len(actions) != len(space.spaces):
+            raise InvalidAction(actions, space, f"expected a tuple of {len(space.spaces)} parts")
+        parts = [split_actions(*pair, n) for pair in zip(space.spaces, actions, strict=True)]
+        return [tuple(part[i] for part in parts) for i in range(n)]
+    if isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
+        return list(_checked_array(space, actions, n))
+    if not _has_rows(actions, n):
+        raise InvalidAction(actions, space, f"expected {n} actions, one per sub-env")
+    for index, action in enumerate(actions):
+        if action not in space:
+            raise InvalidAction(action, space, f"the action of sub-env {index} is not in the space")
+    return list(actions)
+
+
+def _checked_array(space: gym.Space, actions: Any, n: int) -> np.ndarray:
+    try:
+        clean = checked_action(space, actions, n)
+    except InvalidAction:
+        for index, action in enumerate(actions if _has_rows(actions, n) else ()):
+            try:
+                checked_action(space, action)
+            except InvalidAction as error:
+                raise InvalidAction(action, space, f"in sub-env {index}, {error.reason}") from None
+        raise
+    # The space's own dtype, unless that would round the action.
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = clean.astype(space.dtype)
+    return cast if np.array_equal(cast, clean) and _keeps_precision(space, actions) else clean
+
+
+def _keeps_precision(space: gym.Space, actions: Any) -> bool:
+    """False for float64 actions, which an env should go on computing with in float64."""
+    return np.dtype(space.dtype).kind != "f" or np.asarray(actions).dtype != np.float64
+
+
+def _has_rows(actions: Any, n: int) -> bool:
+    return (isinstance(actions, list | tuple) or getattr(actions, "ndim", 0) > 0) and len(actions) == n
