@@ -4,11 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sekai.compat._from_gymnasium import from_gymnasium
+    from sekai.compat._gymnasium import to_gymnasium
+    from sekai.compat._sb3 import to_sb3
+    from sekai.compat._spaces import space_from_gymnasium, space_to_gymnasium
     from sekai.compat._torchrl import to_torchrl
 
-__all__ = ["to_torchrl"]
+__all__ = [
+    "from_gymnasium",
+    "space_from_gymnasium",
+    "space_to_gymnasium",
+    "to_gymnasium",
+    "to_sb3",
+    "to_torchrl",
+]
 
-_HOMES = {"to_torchrl": "_torchrl"}
+_HOMES = {
+    "from_gymnasium": "_from_gymnasium",
+    "space_from_gymnasium": "_spaces",
+    "space_to_gymnasium": "_spaces",
+    "to_gymnasium": "_gymnasium",
+    "to_sb3": "_sb3",
+    "to_torchrl": "_torchrl",
+}
 
 
 def __getattr__(name: str) -> Any:

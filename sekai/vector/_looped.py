@@ -21,6 +21,8 @@ MAX_SUB_ENVS = 2**17
 class LoopedVecEnv(VecEnv):
     """A batch of `SubEnv`s. A subclass builds them, calls `_take_spaces`, and implements `_each`."""
 
+    _can_pause = True
+
     def __init__(self, num_envs: int, autoreset: bool) -> None:
         self.num_envs = num_envs
         self.autoreset = _checks.flag("autoreset", autoreset)
@@ -46,7 +48,9 @@ class LoopedVecEnv(VecEnv):
         if not self._was_reset:
             raise ResetRequired
         each = split_actions(self.action_space, actions, self.num_envs)
-        rows = self._each("step", [(action, self._keeps_final_masks) for action in each])
+        paused = [False] * self.num_envs if self._paused is None else self._paused.tolist()
+        given = zip(each, paused, strict=True)
+        rows = self._each("step", [(action, self._keeps_final_masks, pause) for action, pause in given])
         observations, rewards, terminated, truncated, infos, masks = zip(*rows, strict=True)
         self._final_masks = {index: mask for index, mask in enumerate(masks) if mask is not None}
         return VecStepResult(

@@ -60,8 +60,8 @@ class DynamicsVecEnv(Front, NativeVecEnv):
 
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
         # The time limit can freeze a row that the market has not ended.
-        frozen = torch.from_numpy(self.frozen) if self.frozen.any() else None
-        frame, _ = self._batch.step(torch.from_numpy(actions), frozen)
+        held = self.frozen if self._paused is None else self.frozen | self._paused
+        frame, _ = self._batch.step(torch.from_numpy(actions), torch.from_numpy(held) if held.any() else None)
         self._frame = frame
         return (
             frame.reward.numpy(),
@@ -69,6 +69,13 @@ class DynamicsVecEnv(Front, NativeVecEnv):
             frame.truncated.numpy(),
             self._info(slice(None)),
         )
+
+    def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+        stepped = self._step(actions)
+        # NumPy parts saw the step in every row. The paused ones have only just begun, so they begin again.
+        for part in self._batch.world.dynamics.host_parts:
+            part.restart(torch.from_numpy(paused))
+        return stepped
 
     def _observe(self) -> Any:
         return to_numpy(self.observation_space, self._frame.observation)

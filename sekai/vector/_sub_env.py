@@ -31,6 +31,7 @@ class SubEnv:
             raise TypeError(f"env_fns must each return a single env of sekai's, got {self.env!r:.80}")
         self._autoreset, self._copy = autoreset, copy
         self._frozen: Transition | None = None
+        self._first_observation: Any = None  # for a paused step to repeat
         self._overwritten: tuple[int, str, Any] | None = None
 
     def describe(self) -> tuple[Any, Any, dict[str, Any]]:
@@ -38,10 +39,12 @@ class SubEnv:
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=snapshot(options))
-        self._frozen = None
+        self._frozen, self._first_observation = None, snapshot(observation)
         return self._handed_out(observation), self._handed_out(info)
 
-    def step(self, action: Any, needs_mask: bool) -> Transition:
+    def step(self, action: Any, needs_mask: bool, paused: bool) -> Transition:
+        if paused:
+            return Transition(snapshot(self._first_observation), 0.0, False, False, {})
         if self._frozen is not None:
             return self._frozen._replace(observation=snapshot(self._frozen.observation), info={})
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -1,0 +1,154 @@
+"""A vector env's infos, taken apart and laid out as other libraries want them.
+
+A native env's infos are arrays, and stay so: only the rows that a wrapper has read are handled as dicts.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sekai.core import VecStepResult
+from sekai.spaces.space_utils import concatenate, iterate
+from sekai.vector._infos import Info, LazyInfos, stack_infos
+from sekai.vector._rows import map_arrays, row_of, select_rows
+
+_RESTART_KEYS = ("final_observation", "final_info", "reset_info")
+
+
+class Part(NamedTuple):
+    """The infos of some sub-envs."""
+
+    rows: np.ndarray  # their indices
+    infos: Info | list[Info]  # a dict of arrays with one row each, or one dict each
+
+
+def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[Part]:
+    """The infos of the sub-envs in `chosen` `(n,)`, less what a restart added to them."""
+    built = _built(infos)
+    rows = np.flatnonzero(chosen & built)
+    parts = [
+        Part(rows, [{k: v for k, v in infos[i].items() if k not in _RESTART_KEYS} for i in rows.tolist()])
+    ]
+    if isinstance(infos, LazyInfos):
+        rows = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
+        parts.append(Part(rows, map_arrays(lambda column: column[rows], infos._columns)))
+    return [part for part in parts if len(part.rows)]
+
+
+def reset_infos(infos: Sequence[Info], done: np.ndarray) -> list[Part]:
+    """The first infos of the episodes that began in the sub-envs in `done` `(n,)`."""
+    built = _built(infos)
+    rows = np.flatnonzero(done & built)
+    parts = [Part(rows, [infos[i]["reset_info"] for i in rows.tolist()])]
+    if isinstance(infos, LazyInfos) and infos._restart is not None:
+        indices = infos._restart.indices
+        unread = own_infos(infos._restart.reset_infos, ~built[indices])
+        parts += [Part(indices[part.rows], part.infos) for part in unread]
+    return parts
+
+
+def final_observations(infos: Sequence[Info], done: np.ndarray) -> dict[int, Any]:
+    """The last observation of each sub-env in `done` `(n,)`, by its index."""
+    built = _built(infos)
+    finals = {i: infos[i]["final_observation"] for i in np.flatnonzero(done & built).tolist()}
+    if isinstance(infos, LazyInfos) and infos._restart is not None:
+        batch = infos._restart.final_observations
+        finals |= {i: row_of(batch, i) for i in np.flatnonzero(done & ~built).tolist()}
+    return finals
+
+
+def before_restart(space: Any, result: VecStepResult) -> Any:
+    """The step's batch of observations, with the final observation in each row that finished."""
+    observations, infos, done = result.observations, result.infos, result.dones
+    if not done.any():
+        return observations
+    # Observation wrappers edit the rows that they read, and leave the batch underneath as it was.
+    if isinstance(infos, LazyInfos) and infos._restart is not None and not _built(infos)[done].any():
+        return select_rows(done, infos._restart.final_observations, observations)
+    finals = final_observations(infos, done)
+    if not space.is_np_flattenable:
+        return concatenate(space, [finals.get(i, row) for i, row in enumerate(iterate(space, observations))])
+    merged = map_arrays(np.array, observations)
+    map_arrays(
+        lambda batch, rows: batch.__setitem__(list(finals), rows), merged, concatenate(space, finals.values())
+    )
+    return merged
+
+
+def as_masked_arrays(parts: Sequence[Part], n: int) -> Info:
+    """Gymnasium's layout: `n` rows under each key, and under `_key` a bool mask of the rows that have it."""
+    found: dict[str, list[tuple[np.ndarray, Any]]] = {}
+    for rows, infos in parts:
+        if isinstance(infos, dict):
+            for key, column in infos.items():
+                found.setdefault(key, []).append((rows, column))
+            continue
+        for key in dict.fromkeys(key for info in infos for key in info):
+            having = [i for i, info in enumerate(infos) if key in info]
+            found.setdefault(key, []).append((rows[having], _column([infos[i][key] for i in having])))
+    laid_out: Info = {}
+    for key, pieces in found.items():
+        mask = np.zeros(n, dtype=bool)
+        for rows, _ in pieces:
+            mask[rows] = True
+        if all(isinstance(column, dict | list) for _, column in pieces):
+            laid_out[key] = as_masked_arrays([Part(*piece) for piece in pieces], n)
+        else:
+            laid_out[key] = _scattered(pieces, n)
+        laid_out[f"_{key}"] = mask
+    return laid_out
+
+
+def as_dicts(parts: Sequence[Part]) -> dict[int, Info]:
+    """One dict for each sub-env of `parts`, by its index."""
+    dicts: dict[int, Info] = {}
+    for rows, infos in parts:
+        dicts.update(zip(rows.tolist(), _items(infos, len(rows)), strict=True))
+    return dicts
+
+
+def _built(infos: Sequence[Info]) -> np.ndarray:
+    """Which rows exist as dicts, which their reader may have edited."""
+    if not isinstance(infos, LazyInfos):
+        return np.ones(len(infos), dtype=bool)
+    built = np.zeros(len(infos), dtype=bool)
+    built[list(infos._read)] = True
+    return built
+
+
+def _column(values: list[Any]) -> Any:
+    """Dicts stay a list, since their keys may differ; anything else is stacked."""
+    if all(isinstance(value, Mapping) for value in values):
+        return values
+    if any(isinstance(value, tuple | list) for value in values):
+        return np.fromiter(values, dtype=object, count=len(values))
+    return stack_infos({"": value} for value in values)[""]
+
+
+def _scattered(pieces: list[tuple[np.ndarray, Any]], n: int) -> np.ndarray:
+    """One array of `n` rows. Absent rows hold zero or, where values do not fit one dtype and shape, None."""
+    columns = [column for _, column in pieces]
+    if all(isinstance(column, np.ndarray) for column in columns):
+        kinds, shapes = {c.dtype.kind for c in columns}, {c.shape[1:] for c in columns}
+        if len(shapes) == 1 and (kinds <= set("biufc") or kinds in ({"M"}, {"m"})):
+            array = np.zeros((n, *shapes.pop()), np.result_type(*columns))
+            for rows, column in pieces:
+                array[rows] = column
+            return array
+    array = np.full(n, None, dtype=object)
+    for rows, column in pieces:
+        array[rows] = np.fromiter(_items(column, len(rows)), dtype=object, count=len(rows))
+    return array
+
+
+def _items(column: Any, n: int) -> list[Any]:
+    """The `n` rows of a column. Scalars become Python's own, except times, which would turn into integers."""
+    if isinstance(column, dict):
+        rows = _items(tuple(column.values()), n)
+        return [dict(zip(column, row, strict=True)) for row in rows]
+    if isinstance(column, tuple):
+        return list(zip(*(_items(part, n) for part in column), strict=True)) if column else [()] * n
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind not in "mM":
+        return column.tolist()
+    return list(column)
