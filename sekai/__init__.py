@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from sekai.checker import check_env
 from sekai.core import (
     ActionWrapper,
     Env,
@@ -151,6 +152,7 @@ __all__ = [
     "VecWrapper",
     "Wrapper",
     "all_specs",
+    "check_env",
     "deregister",
     "get_action_mask",
     "make",

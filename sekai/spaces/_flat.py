@@ -25,7 +25,8 @@ def flatten_space(space: gym.Space) -> Box:
 def flatten(space: gym.Space, x: Any) -> np.ndarray:
     """`x` as a new vector in `flatten_space(space)`. A MaskedBox's values come before its mask."""
     dtype = _flat_dtype(space)
-    return np.concatenate([gym.flatten(*pair) for pair in _checked_parts(space, x)], dtype=dtype)
+    parts: list[Any] = [gym.flatten(*pair) for pair in _checked_parts(space, x)]
+    return np.concatenate(parts, dtype=dtype)
 
 
 def unflatten(space: gym.Space, x: Any) -> Any:

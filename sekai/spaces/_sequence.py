@@ -40,7 +40,7 @@ class Sequence(gymnasium.spaces.Sequence, Space):
             raise ValueError(f"{len(items)} items are too many for max_length={self.max_length}")
         if not self.stack:
             return items
-        batch = gym_vector.create_empty_array(self.feature_space, len(items))
+        batch: Any = gym_vector.create_empty_array(self.feature_space, len(items))
         try:
             return gym_vector.concatenate(self.feature_space, items, batch) if items else batch
         except (TypeError, ValueError, LookupError) as error:

@@ -1,0 +1,105 @@
+"""What checking any kind of env has in common."""
+
+import copy
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+
+from sekai.checker._report import Report
+from sekai.utils.masking import get_action_mask
+
+
+class Options(NamedTuple):
+    """The checks that can be turned off."""
+
+    anomalies: bool
+    observations: bool
+    actions: bool
+
+
+class Probe(ABC):
+    """Drives one kind of env. `reset` and `step` check a result and return its parts by name."""
+
+    def __init__(self, env: Any, report: Report, options: Options) -> None:
+        self.env, self.report, self.options = env, report, options
+        self.finished = False  # whether the env needs a reset before its next step
+        for name in ("observation_space", "action_space"):
+            space = getattr(env, name, None)
+            report.require(isinstance(space, gym.Space), f"{name} must be a space", f"got {space!r}")
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def step(self) -> dict[str, Any]: ...
+
+    def report_overwritten(self, name: str) -> None:
+        self.report.warning(f"a returned {name} was changed by a later call", "return a copy")
+
+    def check_observation(self, name: str, space: gym.Space, value: Any) -> None:
+        if self.options.observations:
+            for path, part, item in _misfits(name, space, value):
+                self.report.warning(f"{path} is not in its space", f"{item!r:.120} is outside {part}")
+        self.check_finite(name, value)
+
+    def check_finite(self, name: str, value: Any) -> None:
+        if self.options.anomalies:
+            floats = [array for array in _arrays(value) if array.dtype.kind == "f"]
+            if any(np.isnan(array).any() for array in floats):
+                self.report.warning(f"{name} holds NaN")
+            if any(np.isinf(array).any() for array in floats):
+                self.report.warning(f"{name} holds an infinite value")
+
+
+class NumpyProbe(Probe):
+    """Samples from a copy of the action space, so that the env's own keeps its seed."""
+
+    def seed_actions(self, space: gym.Space, seed: int | None) -> None:
+        if seed is not None:
+            self._actions = copy.deepcopy(space)
+            self._actions.seed(seed)
+
+    def sample(self) -> Any:
+        with self.report.calling("action_mask()"):
+            mask = get_action_mask(self.env)
+        if mask is None:
+            with self.report.calling("action_space.sample()"):
+                action = self._actions.sample()
+        else:
+            with self.report.calling("action_space.sample() rejects the mask from action_mask(): it"):
+                action = self._actions.sample(mask=mask)
+        if self.options.actions and action not in self._actions:
+            self.report.error("a sampled action is not in action_space", f"{action!r}")
+        return action
+
+
+def digest(value: Any) -> bytes:
+    """Stands for the contents of nested arrays or tensors, so that no copy of a large batch is kept."""
+    hashed = hashlib.sha256()
+    for array in _arrays(value):
+        hashed.update(f"{array.dtype}{array.shape}".encode())
+        hashed.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return hashed.digest()
+
+
+def _arrays(value: Any) -> Iterator[np.ndarray]:
+    if isinstance(value, Mapping | tuple | list):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _arrays(part)
+    else:
+        yield value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def _misfits(path: str, space: gym.Space, value: Any) -> Iterator[tuple[str, gym.Space, Any]]:
+    """The innermost named parts of `value` that are outside their spaces."""
+    if value in space:
+        return
+    inner = []
+    if isinstance(space, gym.Dict) and isinstance(value, Mapping) and value.keys() == space.keys():
+        inner = [one for key, part in space.items() for one in _misfits(f"{path}[{key!r}]", part, value[key])]
+    yield from inner or [(path, space, value)]

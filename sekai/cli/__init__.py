@@ -1,0 +1,5 @@
+"""The `sekai` command."""
+
+from sekai.cli._main import main
+
+__all__ = ["main"]

@@ -1,0 +1,59 @@
+"""The arguments that commands share, and the error for a bad one."""
+
+import argparse
+import ast
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from sekai.errors import EnvNotFound
+
+
+class UsageError(Exception):
+    """A mistake on the command line."""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def add_env_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="a registered id, such as Trading-v0")
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an argument of the env: a Python literal, or else text; may be repeated",
+    )
+
+
+def make_env(args: argparse.Namespace, factory: Callable[..., Any], **options: Any) -> Any:
+    """The env that `add_env_arguments` describes, from `make`, `make_vec` or `make_tensor`."""
+    try:
+        return factory(args.id, **options, **dict(args.settings))
+    except (EnvNotFound, TypeError, ValueError) as error:
+        raise UsageError(str(error)) from error
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    """An argument type for whole numbers from `least` up."""
+
+    def read(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least} up, got {text!r}")
+        return int(text)
+
+    return read
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"must have the form NAME=VALUE, got {text!r}")
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, TypeError, ValueError):
+        return name, value

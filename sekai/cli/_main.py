@@ -1,0 +1,86 @@
+"""The command line's grammar, and how a failure becomes an exit status."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import sekai
+from sekai.cli import _bench, _inspect
+from sekai.cli._arguments import Parser, UsageError, add_env_arguments, at_least
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0, or 1 if a check or the env fails, or 2 for a bad id or argument."""
+    try:
+        args = _parser().parse_args(argv)
+        for module in args.modules:
+            _import(module)
+        return args.run(args)
+    except SystemExit as stop:  # --help and --version
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
+    except KeyboardInterrupt:
+        return 130
+    except UsageError as error:
+        return _fail(str(error), 2)
+    except Exception as error:
+        return _fail(f"{type(error).__name__}: {error}", 1)
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="sekai", description="List, inspect, check and time environments.")
+    parser.add_argument("--version", action="version", version=f"sekai {sekai.__version__}")
+    parser.add_argument(
+        "-m",
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module first, so that its envs register; may be repeated",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    listing = commands.add_parser("list", help="show the registered envs")
+    listing.add_argument("--namespace", metavar="NS", help="only the ids that begin with NS/")
+    listing.set_defaults(run=_inspect.list_envs)
+
+    info = commands.add_parser("info", help="show an env's spec, spaces and metadata")
+    add_env_arguments(info)
+    info.set_defaults(run=_inspect.info)
+
+    check = commands.add_parser("check", help="look for faults in an env")
+    add_env_arguments(check)
+    check.add_argument("--steps", type=at_least(1), default=500, help="steps to take (500)")
+    check.add_argument("--determinism", action="store_true", help="also compare two seeded rollouts")
+    check.add_argument("--strict", action="store_true", help="fail on warnings too")
+    check.set_defaults(run=_inspect.check)
+
+    bench = commands.add_parser("bench", help="time an env on random actions")
+    add_env_arguments(bench)
+    bench.add_argument("--steps", type=at_least(1), default=10_000, help="calls of step() to time (10000)")
+    bench.add_argument("--num-envs", type=at_least(1), metavar="N", help="time a batch of N envs")
+    bench.add_argument("--mode", choices=("auto", "tensor", "native", "sync", "proc"), default="auto")
+    bench.add_argument("--workers", type=at_least(1), metavar="W", help="processes, in proc mode")
+    bench.add_argument("--device", help="such as cuda, in tensor mode")
+    bench.add_argument("--compile", action="store_true", help="compile the step, in tensor mode")
+    bench.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="of the env and actions (0)")
+    bench.set_defaults(run=_bench.bench)
+    return parser
+
+
+def _import(module: str) -> None:
+    # `python -m sekai` finds modules in the working directory, so the installed script does too.
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        raise UsageError(f"cannot import {module!r}: {type(error).__name__}: {error}") from error
+
+
+def _fail(message: str, status: int) -> int:
+    print("sekai: error:", *message.split(), file=sys.stderr)
+    return status
