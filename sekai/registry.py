@@ -183,16 +183,15 @@ def make_tensor(
 
     `compile` runs the step through `torch.compile`, and `info=False` skips computing the info. With
     `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
-    env, so that several processes can hold slices of one batch.
+    env, so that several processes can hold slices of one batch. An env that exists only in NumPy is lifted
+    by `sekai.tensor.from_numpy`.
     """
-    from sekai.tensor import DynamicsTensorEnv
+    from sekai import tensor
 
     chosen = _with_overrides(id, env_kwargs.pop("max_episode_steps", None), env_kwargs)
     num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
-    if chosen.max_episode_steps is not None:
-        raise _native_only("a tensor env ends episodes by the market's own horizon, not max_episode_steps")
-    if env_kwargs.get("wrappers") or chosen.additional_wrappers:
-        raise _native_only("a batch has no single envs to put wrappers on")
+    if "wrappers" in env_kwargs:
+        raise ValueError("make_tensor takes no wrappers; put those of sekai.tensor around its result")
     options = {
         "device": device,
         "dtype": dtype,
@@ -201,7 +200,13 @@ def make_tensor(
         "autoreset": autoreset,
         "env_offset": env_offset,
     }
-    return _make_batch(chosen, "tensor_entry_point", DynamicsTensorEnv, num_envs, options)
+    is_native = chosen.tensor_entry_point is not None or _is_dynamics(_load(chosen.entry_point))
+    if is_native and not chosen.additional_wrappers:
+        env = _make_batch(chosen, "tensor_entry_point", tensor.DynamicsTensorEnv, num_envs, options)
+        return env if chosen.max_episode_steps is None else tensor.TimeLimit(env, chosen.max_episode_steps)
+    lifted = tensor.from_numpy(partial(_make_single, chosen), num_envs, **options)
+    lifted.spec = chosen
+    return lifted
 
 
 def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:
@@ -240,10 +245,8 @@ def _make_batch(
     entry = _load(batched_entry or chosen.entry_point)
     if _is_dynamics(entry):
         env = front(entry(**chosen.kwargs), num_envs, **options)
-    elif batched_entry is not None:
-        env = entry(num_envs=num_envs, **options, **chosen.kwargs)
     else:
-        raise _native_only(f"{chosen.id} has no {entry_name} and its entry point is not a Dynamics")
+        env = entry(num_envs=num_envs, **options, **chosen.kwargs)
     env.spec = chosen
     return env
 
@@ -275,10 +278,6 @@ def _not_found(id: str) -> EnvNotFound:
     by_lowercase = {known.lower(): known for known in _specs}
     close = difflib.get_close_matches(str(id).lower(), by_lowercase)
     return EnvNotFound(id, tuple(by_lowercase[match] for match in close))
-
-
-def _native_only(cause: str) -> ValueError:
-    return ValueError(f"{cause}: only the native mode exists")
 
 
 def _register_with_gymnasium(id: str) -> None:

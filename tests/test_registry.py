@@ -121,17 +121,14 @@ def test_make_tensor_calls_the_tensor_entry_point():
     assert env.spec.kwargs == {"rate": 3}
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda: make_tensor("Trading-v0", max_episode_steps=5),
-        lambda: make_tensor("Toy-v0"),
-    ],
-)
-def test_only_native_batches_are_made(call):
+def test_make_tensor_adds_a_limit_and_lifts_an_env_with_no_tensor_form():
     register("Toy-v0", Endless)
-    with pytest.raises(ValueError, match="only the native mode"):
-        call()
+    for env in (
+        make_tensor("Trading-v0", 2, max_episode_steps=2),
+        make_tensor("Toy-v0", 2, max_episode_steps=2),
+    ):
+        env.reset(seed=0)
+        assert [env.step(env.sample_action())["truncated"].all() for _ in range(3)] == [False, True, False]
 
 
 @pytest.mark.parametrize(("id", "wrappers"), [("Toy-v0", ()), ("Wrapped-v0", ()), ("Trading-v0", [Wrapper])])

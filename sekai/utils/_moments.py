@@ -23,10 +23,11 @@ def moments_of(values: Tensor, counted: Tensor) -> Moments:
     """Of the finite `values` [*leading, *shape] where `counted` [*leading] is set."""
     values, axes = values.detach(), tuple(range(counted.ndim))
     valid = per_env(counted, values) & values.isfinite()
-    samples = torch.where(valid, 1.0, torch.zeros_like(values)).sum(axes)
-    mean = torch.where(valid, values, 0.0).sum(axes) / samples.clamp(min=1)
-    var = torch.where(valid, values - mean, 0.0).square().sum(axes) / samples.clamp(min=1)
-    return Moments(mean.double(), var.double(), samples.double())
+    # A compiled float32 sum is specific to whether it has over 4,096 terms, which a restart cannot know.
+    samples = torch.where(valid, 1.0, torch.zeros_like(values)).double().sum(axes)
+    mean = torch.where(valid, values, 0.0).double().sum(axes) / samples.clamp(min=1)
+    var = (torch.where(valid, values - mean.to(values.dtype), 0.0)).double().square().sum(axes)
+    return Moments(mean, var / samples.clamp(min=1), samples)
 
 
 def merged(old: Moments, new: Moments) -> Moments:
@@ -83,7 +84,7 @@ class RunningMeanStd:
     @property
     def count(self) -> float:
         """How many samples the best-covered entry has."""
-        return self._moments.samples.max().item()
+        return round(self._moments.samples.max().item(), 12)
 
     @count.setter
     def count(self, count: float) -> None:
