@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import sekai
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -47,6 +49,20 @@ def test_portfolio_is_tested_on_the_later_rows_alone(run, tmp_path):
     weekdays_a_year = 365.25 * 5 / 7
     assert yearly == pytest.approx(growth ** (weekdays_a_year / 150) - 1, abs=5e-4)
     assert learned.startswith("learned") and "nan" not in learned
+
+
+def test_masked_market_reports_raw_returns_on_fresh_episodes(run):
+    *_, equal, learned = (line.split() for line in run("train_masked_market.py", "--test-episodes", 16))
+    market = sekai.make_tensor("Market-v0", 16, info=False)
+    market.reset(seed=1)
+    total = 0.0
+    for _ in range(market.episode_length):
+        scores = market.action_mask().float()
+        scores[:, -1] = 0
+        total += market.step(scores)["reward"].mean().item()
+    assert equal[:2] == ["equal", "weight"] and float(equal[2]) == pytest.approx(total, abs=1e-4)
+    # Two updates leave the policy near equal weights over the assets and cash.
+    assert learned[0] == "learned" and 0 < abs(float(learned[1]) - total) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sekai.compat._distributions import MaskedDirichlet, MaskedMultiCategorical
     from sekai.compat._from_gymnasium import from_gymnasium
     from sekai.compat._gymnasium import to_gymnasium
     from sekai.compat._sb3 import to_sb3
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from sekai.compat._torchrl import to_torchrl
 
 __all__ = [
+    "MaskedDirichlet",
+    "MaskedMultiCategorical",
     "from_gymnasium",
     "space_from_gymnasium",
     "space_to_gymnasium",
@@ -20,6 +23,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "MaskedDirichlet": "_distributions",
+    "MaskedMultiCategorical": "_distributions",
     "from_gymnasium": "_from_gymnasium",
     "space_from_gymnasium": "_spaces",
     "space_to_gymnasium": "_spaces",

@@ -12,11 +12,13 @@ from torchrl.envs import EnvBase
 
 from sekai._engine.stack import Frame
 from sekai._engine.streams import Seed
+from sekai._layers.observations import mask_of
 from sekai.tensor import TensorEnv
 from sekai.utils._trees import Tree
 
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")
+_DISPLACED_MASK = "observed_action_mask"
 
 
 def to_torchrl(env: TensorEnv) -> EnvBase:
@@ -25,6 +27,9 @@ def to_torchrl(env: TensorEnv) -> EnvBase:
     The entries of a Dict observation sit at the root, and any other observation is "observation". Beside
     them are "action_mask", bool [N, k], if the market masks actions, and "info" unless it is turned off.
     Reward and flags are [N, 1]. Discrete actions count from 0, whatever the `start` of their space.
+
+    "action_mask" is always the mask of the next action. An observation's entry of that name with another
+    shape, such as a stack of masks, becomes "observed_action_mask".
 
     TorchRL decides when rows restart, so `env.autoreset` has no effect, and "next" always holds the true
     final observation. `reset` also takes the `seed` and `options` of `env.reset`.
@@ -45,12 +50,17 @@ class TorchRLEnv(EnvBase):
             frame = env._batch.template()[1]
 
         spaces = _at_root(env.observation_space)
-        for name in _RESERVED:
+        observed = _at_root(frame.observation).get("action_mask")
+        self._moves_mask = observed is not None and getattr(observed, "shape", ()) != (1, env._actions.width)
+        for name in (*_RESERVED, _DISPLACED_MASK) if self._moves_mask else _RESERVED:
             if name in spaces:
                 raise ValueError(f"the observation has an entry {name!r}, a key that TorchRL envs reserve")
-        if frame.mask is not None:
-            spaces["action_mask"] = gym.MultiBinary(frame.mask.shape[1])
-        self.observation_spec = _spec(spaces, _entries(frame), n)
+        if self._moves_mask:
+            spaces[_DISPLACED_MASK] = spaces.get("action_mask")
+        entries = self._entries(frame)
+        if "action_mask" in entries:
+            spaces["action_mask"] = gym.MultiBinary(entries["action_mask"].shape[1])
+        self.observation_spec = _spec(spaces, entries, n)
         self.action_spec = _action_spec(env)
         self.reward_spec = Unbounded((n, 1), dtype=env.dtype, device=device)
         flags = {name: Categorical(2, (n, 1), dtype=torch.bool, device=device) for name in _FLAGS}
@@ -115,27 +125,28 @@ class TorchRLEnv(EnvBase):
     def _outcome(self, frame: Frame, done: Tensor) -> TensorDict:
         results = (frame.reward, done, frame.terminated, frame.truncated)
         columns = {name: value[:, None] for name, value in zip(("reward", *_FLAGS), results, strict=True)}
-        return self.tensor_env._tensordict(_entries(frame) | columns, None)
+        return self.tensor_env._tensordict(self._entries(frame) | columns, None)
 
     def _beginning(self, frame: Frame) -> TensorDict:
         shape = (*self.batch_size, 1)
         flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
-        return self.tensor_env._tensordict(_entries(frame) | flags, None)
+        return self.tensor_env._tensordict(self._entries(frame) | flags, None)
+
+    def _entries(self, frame: Frame) -> dict[str, Any]:
+        entries = _at_root(frame.observation)
+        if self._moves_mask:
+            entries[_DISPLACED_MASK] = entries["action_mask"]
+        if self._moves_mask or frame.mask is not None:
+            entries["action_mask"] = mask_of(frame, self.tensor_env._actions.width)
+        if frame.info:
+            entries["info"] = frame.info
+        return entries
 
 
 def _at_root(observation: Any) -> dict[str, Any]:
     """An observation, or its space, by root key."""
     is_nested = isinstance(observation, dict | gym.Dict)
     return dict(observation.items()) if is_nested else {"observation": observation}
-
-
-def _entries(frame: Frame) -> dict[str, Any]:
-    entries = _at_root(frame.observation)
-    if frame.mask is not None:
-        entries["action_mask"] = frame.mask
-    if frame.info:
-        entries["info"] = frame.info
-    return entries
 
 
 def _action_spec(env: TensorEnv) -> TensorSpec:
