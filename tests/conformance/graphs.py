@@ -8,8 +8,10 @@ def record_graphs(monkeypatch, inductor=False):
     graphs, real_compile = [], torch.compile
 
     def backend(graph, inputs):
+        # A backend may abort and have torch trace the same call again, which builds nothing.
+        built = torch._dynamo.lookup_backend("inductor" if inductor else "eager")(graph, inputs)
         graphs.append(graph)
-        return torch._dynamo.lookup_backend("inductor" if inductor else "eager")(graph, inputs)
+        return built
 
     def compile(function, **settings):
         return real_compile(function, **settings | {"backend": backend})
