@@ -41,7 +41,6 @@ class Batch:
     ) -> None:
         self.world, self.slots = world, tuple(slots)
         self.info, self.compile, self.differentiable = info, compile, differentiable
-        self.layers_mask = any(slot.layer.changes_mask for slot in self.slots)
         self._indices = torch.arange(world.num_envs, device=world.device)
         self._everyone = torch.ones(world.num_envs, dtype=torch.bool, device=world.device)
         self._build()
@@ -74,6 +73,11 @@ class Batch:
     def _refresh(self) -> None:
         if self._stack.dynamics is not self.world.dynamics:
             self._build()
+
+    @property
+    def layers_mask(self) -> bool:
+        """Whether a wrapper changes the market's action mask."""
+        return any(slot.layer.changes_mask for slot in self.slots)
 
     def require_started(self) -> None:
         """Raise unless every layer has been reset."""

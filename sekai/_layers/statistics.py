@@ -74,6 +74,7 @@ class HoldsStatistics:
     def load_statistics(self, state: Mapping[str, Any]) -> None:
         """Restore what `statistics` returned, or raise a ValueError and change nothing."""
         name = self._statistics_name
+        state = state.get("statistics", state) if isinstance(state, Mapping) else state
         if not isinstance(state, Mapping) or not {"format", name, "update_running_mean"} <= set(state):
             raise ValueError(f"these are not the saved statistics of {type(self).__name__}: {state!r:.80}")
         if state["format"] != FORMAT:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sekai._layers.parts import parts_of
 from sekai.core import Env
+from sekai.core._wrapper import step_limit
 from sekai.dynamics import Dynamics, Opener, Outcome
 from sekai.errors import SpaceMismatch
 from sekai.spaces import Dict, MaskedBox
@@ -67,6 +68,13 @@ class Lifted(Dynamics):
         for index, env in enumerate(self.envs):
             if (env.observation_space, env.action_space) != (first.observation_space, first.action_space):
                 raise SpaceMismatch(f"the spaces of sub-env {index} differ from those of sub-env 0")
+        space = first.action_space
+        if not isinstance(space, gym.Discrete | gym.MultiDiscrete) and not (
+            isinstance(space, gym.Box) and space.dtype.kind == "f"
+        ):
+            raise TypeError(
+                f"a tensor env's actions are a Box of floats, Discrete or MultiDiscrete, got {space}"
+            )
         with probe:
             observation, info = probe.reset(seed=0)
             mask = get_action_mask(probe)
@@ -144,6 +152,11 @@ class LiftedEnv(DynamicsTensorEnv):
     """What `from_numpy` returns. `envs` holds the NumPy envs."""
 
     dynamics: Lifted
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The limit of a TimeLimit around the NumPy envs."""
+        return step_limit(self.dynamics.envs[0], None)
 
     def close(self) -> None:
         for env in self.dynamics.envs:

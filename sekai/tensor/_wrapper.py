@@ -12,6 +12,7 @@ from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import WrapsEnv
 from sekai.tensor._env import TensorEnv
 from sekai.utils._trees import Tree
+from sekai.utils.masking import action_mask_space
 
 
 class Wrapper(WrapsEnv, TensorEnv):
@@ -62,6 +63,9 @@ class _ActionHook(_Hook):
     def action(self, action: Tensor) -> Tensor:
         return self._wrapper.action(action)
 
+    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+        return frame._replace(mask=None) if self.changes_mask else frame
+
 
 class _RewardHook(_Hook):
     def step(self, own: None, pooled: None, frame: Frame, counted: Tensor) -> tuple[None, None, Frame]:
@@ -98,11 +102,21 @@ class ObservationWrapper(Wrapper, ABC):
 
 
 class ActionWrapper(Wrapper, ABC):
-    """Passes every action through `action`. Set `action_space` if that changes it."""
+    """Passes every action through `action`. Set `action_space` if that changes it.
+
+    The env's mask is dropped if the new space is of another kind or size.
+    """
 
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(env)
         self._add(_ActionHook(self))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "action_space":
+            inner = self.env.action_space
+            fits = isinstance(value, type(inner)) and action_mask_space(value) == action_mask_space(inner)
+            self._slot.layer.changes_mask = not fits
 
     @abstractmethod
     def action(self, action: Tensor) -> Tensor:

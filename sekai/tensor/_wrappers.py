@@ -35,6 +35,10 @@ class ActionMaskObservation(Wrapper):
 
 
 class _Normalizing(HoldsStatistics, Wrapper):
+    def state_dict(self) -> dict[str, Any]:
+        """The snapshot, from which `load_statistics` of any normaliser of this kind can also read."""
+        return {**super().state_dict(), "statistics": self.statistics()}
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot, or take just the statistics that a normaliser on any front saved."""
         if isinstance(state, Mapping) and self._statistics_name in state:

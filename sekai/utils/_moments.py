@@ -112,8 +112,8 @@ class RunningMeanStd:
         )
 
     def state_dict(self) -> dict[str, Any]:
-        """Copies of "mean", "var" and "count", and "counts", the count of each entry."""
-        mean, var, counts = (self._shown(part.clone()) for part in self._moments)
+        """The "mean", "var", "count" and each entry's "counts", as plain numbers that any format holds."""
+        mean, var, counts = (part.tolist() for part in self._moments)
         return {"mean": mean, "var": var, "count": self.count, "counts": counts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

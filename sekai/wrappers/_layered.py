@@ -142,10 +142,17 @@ class LayeredVecWrapper(_Layered, VecWrapper):
                 self.venv.observation_space, [infos[row]["final_observation"] for row in rows]
             )
             observation = put_rows(index, finals, observation)
-        if mask is not None and (masks := self.unwrapped._final_masks):
+        if mask is not None and not self._wrapper_masks() and (masks := self.unwrapped._final_masks):
             flat = np.stack([flatten_action_mask(self.action_space, masks[row]) != 0 for row in rows])
             mask = put_rows(index, torch.from_numpy(flat), mask)
         return Frame(observation, mask, None)
+
+    def _wrapper_masks(self) -> bool:
+        """Whether the mask is a vector wrapper's, which cannot be asked about a moment that has passed."""
+        venv = self.venv
+        while isinstance(venv, VecWrapper) and not hasattr(type(venv), "action_mask"):
+            venv = venv.venv
+        return isinstance(venv, VecWrapper)
 
     def _repeated(self, convert: Converter, seen: Any) -> Any:
         """What rows that did not move show: what they showed last, although statistics have changed since."""

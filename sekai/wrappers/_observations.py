@@ -76,7 +76,9 @@ class VecTimeAwareObservation(LayeredVecWrapper):
     ) -> None:
         super().__init__(venv)
         if max_episode_steps is None and venv.has_attr("max_episode_steps"):
-            max_episode_steps = venv.get_attr("max_episode_steps")[0]
+            max_episode_steps, *others = set(venv.get_attr("max_episode_steps"))
+            if others:
+                raise ValueError("the sub-envs have different limits; wrap each in TimeAwareObservation")
         self._use(
             TimeAware(venv.observation_space, max_episode_steps, normalize_time, dict_key, torch.float64)
         )

@@ -200,6 +200,30 @@ def test_users_wrappers_join_the_graph(compile, monkeypatch):
     assert_same(rollout(flipped, random_actions(plain)), rollout(plain, 2 - random_actions(plain)), 1e-6)
 
 
+def test_a_new_action_space_drops_the_inner_mask():
+    class AllOrNothing(tensor.ActionWrapper):
+        def action(self, action):
+            return action[:, None].expand(-1, 4).float()
+
+    env = AllOrNothing(PANEL.tensor())
+    env.action_space = sekai.Discrete(2)
+    env.reset(seed=0)
+    env.step(env.sample_action())
+    assert env.action_mask().tolist() == [[True, True]] * 6
+
+
+def test_statistics_move_between_fronts_through_a_file():
+    trained, file = tensor.NormalizeObservation(PANEL.tensor()), io.BytesIO()
+    rollout(trained)
+    single = sekai.NormalizeObservation(PANEL.single())
+    single.load_state_dict(trained.state_dict())
+    torch.save(single.state_dict(), file)
+    file.seek(0)
+    smaller = tensor.NormalizeObservation(PANEL.tensor(2))
+    smaller.load_state_dict(torch.load(file, weights_only=True))
+    assert smaller.statistics() == trained.statistics()
+
+
 def test_a_tensor_wrapper_cannot_hide_an_override_from_the_graph():
     with pytest.raises(TypeError, match="MaskWrapper"):
         type("Mine", (tensor.Wrapper,), {"action_mask": lambda self: None})
