@@ -16,28 +16,13 @@ def owns(layer: object, name: str) -> bool:
     return hasattr(type(layer), name) or hasattr(layer, name)
 
 
-class Env(ABC):
-    """One environment.
+class BaseEnv:
+    """What an env has whatever its number of agents: a generator, a spec and a way to close."""
 
-    A subclass sets `observation_space` and `action_space` and implements `reset` and `step`. There is no
-    constructor to call.
-    """
-
-    observation_space: Any
-    action_space: Any
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}
-    _kind = "single"
 
-    @abstractmethod
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
-        """Start an episode. An implementation calls `self._set_rng(seed)` before it draws anything."""
-
-    @abstractmethod
-    def step(self, action: Any) -> StepResult:
-        """Take one action."""
-
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release whatever the env holds."""
 
     @cached_property
@@ -49,6 +34,35 @@ class Env(ABC):
         """Make `rng` a new `default_rng(seed)`. With None, the current generator carries on."""
         if seed is not None:
             self.rng = np.random.default_rng(_checks.seed(seed))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}{'' if self.spec is None else ' ' + self.spec.id}>"
+
+
+class Env(BaseEnv, ABC):
+    """One environment.
+
+    A subclass sets `observation_space` and `action_space` and implements `reset` and `step`. There is no
+    constructor to call.
+    """
+
+    observation_space: Any
+    action_space: Any
+    _kind = "single"
+
+    @abstractmethod
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        """Start an episode. An implementation calls `self._set_rng(seed)` before it draws anything."""
+
+    @abstractmethod
+    def step(self, action: Any) -> StepResult:
+        """Take one action."""
 
     @property
     def unwrapped(self) -> "Env":
@@ -66,12 +80,3 @@ class Env(ABC):
     def set_attr(self, name: str, value: Any) -> None:
         """Set the attribute on the outermost layer that has it, or on this one if none does."""
         setattr(self, name, value)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}{'' if self.spec is None else ' ' + self.spec.id}>"
