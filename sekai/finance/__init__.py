@@ -1,6 +1,7 @@
 """The parts that markets are assembled from."""
 
 from sekai.finance import features, metrics, universe
+from sekai.finance._book import Fill, Order, OrderBook, Side, ZeroIntelligenceFlow
 from sekai.finance._costs import (
     CompositeCost,
     CostModel,
@@ -55,6 +56,7 @@ __all__ = [
     "DifferentialSharpe",
     "DrawdownPenalty",
     "EpisodeSampler",
+    "Fill",
     "FixedCost",
     "FixedStart",
     "GARCH",
@@ -68,6 +70,8 @@ __all__ = [
     "MeanVariance",
     "MertonJumpDiffusion",
     "NoCost",
+    "Order",
+    "OrderBook",
     "PerformanceSummary",
     "PnLSummary",
     "ProfitAndLoss",
@@ -78,6 +82,7 @@ __all__ = [
     "RegimeSwitching",
     "RewardFunction",
     "SequentialStart",
+    "Side",
     "SimpleReturn",
     "Simulation",
     "SlotMap",
@@ -88,6 +93,7 @@ __all__ = [
     "TensorModel",
     "TensorReward",
     "TurnoverPenalty",
+    "ZeroIntelligenceFlow",
     "default_market",
     "features",
     "metrics",
