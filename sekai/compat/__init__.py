@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from sekai.compat._distributions import MaskedDirichlet, MaskedMultiCategorical
     from sekai.compat._from_gymnasium import from_gymnasium
     from sekai.compat._gymnasium import to_gymnasium
+    from sekai.compat._pettingzoo import to_pettingzoo
     from sekai.compat._sb3 import to_sb3
     from sekai.compat._spaces import space_from_gymnasium, space_to_gymnasium
     from sekai.compat._torchrl import to_torchrl
@@ -18,6 +19,7 @@ __all__ = [
     "space_from_gymnasium",
     "space_to_gymnasium",
     "to_gymnasium",
+    "to_pettingzoo",
     "to_sb3",
     "to_torchrl",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "space_from_gymnasium": "_spaces",
     "space_to_gymnasium": "_spaces",
     "to_gymnasium": "_gymnasium",
+    "to_pettingzoo": "_pettingzoo",
     "to_sb3": "_sb3",
     "to_torchrl": "_torchrl",
 }
