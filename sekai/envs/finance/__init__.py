@@ -1,5 +1,6 @@
 """The markets on each front, and helpers for making up prices."""
 
+from sekai.envs.finance._batched_book import LimitOrderBookTensorEnv, LimitOrderBookVecEnv
 from sekai.envs.finance._execution import (
     OptimalExecutionEnv,
     OptimalExecutionTensorEnv,
@@ -7,12 +8,18 @@ from sekai.envs.finance._execution import (
 )
 from sekai.envs.finance._market import MarketEnv, MarketTensorEnv, MarketVecEnv
 from sekai.envs.finance._market_making import MarketMakingEnv, MarketMakingTensorEnv, MarketMakingVecEnv
+from sekai.envs.finance._order_book import LimitOrderBookEnv
+from sekai.envs.finance._order_book_market import LimitOrderBookMarket
 from sekai.envs.finance._portfolio import PortfolioEnv, PortfolioTensorEnv, PortfolioVecEnv
 from sekai.envs.finance._trading import TradingEnv, TradingTensorEnv, TradingVecEnv
 from sekai.finance._models import default_market
 from sekai.finance._models._gbm import random_correlation, sample_window, simulate_gbm
 
 __all__ = [
+    "LimitOrderBookTensorEnv",
+    "LimitOrderBookVecEnv",
+    "LimitOrderBookEnv",
+    "LimitOrderBookMarket",
     "MarketEnv",
     "MarketMakingEnv",
     "MarketMakingTensorEnv",

@@ -1,0 +1,100 @@
+"""LimitOrderBook-v0 on the exact book."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sekai._engine.front import Front
+from sekai.core import Env, ResetResult, StepResult
+from sekai.dynamics import Opener
+from sekai.dynamics._order_book import LimitOrderBook
+from sekai.errors import ResetRequired
+from sekai.finance import OrderBook
+from sekai.finance._book._session import Session
+from sekai.spaces._actions import checked_action
+
+
+class SessionFront(Front):
+    """What the envs on the exact book share: parameters, the book, and the session under way."""
+
+    def __init__(self, market: LimitOrderBook) -> None:
+        self._market, self._book = market, OrderBook()
+        self._session: Session | None = None
+
+    @property
+    def dynamics(self) -> LimitOrderBook:
+        return self._market
+
+    @property
+    def book(self) -> OrderBook:
+        """The live book, to read and not to change. Its clock includes the warm-up."""
+        return self._book
+
+    def _adopt(self, dynamics: Any, changed: str) -> None:
+        self._market = dynamics
+        if self._session is not None:
+            self._session.market = dynamics
+
+    def _open(self, rng: np.random.Generator, n_traders: int) -> Session:
+        self._session = None  # if the flow raises, the book is already cleared
+        self._session = Session(self._market, self._book, rng, n_traders)
+        return self._session
+
+    def _opened(self) -> Session:
+        if self._session is None:
+            raise ResetRequired("call reset() before using the env")
+        return self._session
+
+
+def refuse_options(options: Any) -> None:
+    """An order book has no reset options."""
+    if not (options is None or isinstance(options, Mapping)):
+        raise ValueError(f"options must be a dict, got {options!r:.80}")
+    Opener().read_options(options or {})
+
+
+class LimitOrderBookEnv(SessionFront, Env):
+    """LimitOrderBook-v0, one env: a trader in an `OrderBook` with background flow.
+
+    An action is a bid level, an ask level (0 for no quote, 1 to join the best price, k for k - 1 ticks behind
+    it) and a market order (0 sells, 1 is none, 2 buys). The reward is the change in wealth, in ticks, less
+    the inventory penalty.
+    """
+
+    __signature__ = inspect.signature(LimitOrderBook)
+
+    def __init__(self, **parameters: Any) -> None:
+        super().__init__(LimitOrderBook(**parameters))
+        self._take_spaces(self._market)
+        self._elapsed = 0
+
+    @property
+    def elapsed_steps(self) -> int:
+        """The steps taken in this episode."""
+        return self._elapsed
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        refuse_options(options)
+        self._set_rng(seed)
+        session = self._open(self.rng, 1)
+        self._elapsed = 0
+        return ResetResult(session.observe(0), session.info(0))
+
+    def step(self, action: Any) -> StepResult:
+        market, session = self._market, self._session
+        if session is None or self._elapsed == market.n_steps:
+            raise ResetRequired
+        actions = {0: checked_action(self.action_space, action).tolist()}
+        elapsed, dt = self._elapsed + 1, market.decision_interval
+        until, last = elapsed * dt, elapsed == market.n_steps
+        if last:
+            until, dt = market.session_length, min(dt, market.session_length - session.time)
+        (reward,) = session.step(actions, self.rng, until, dt)
+        self._elapsed = elapsed
+        return StepResult(session.observe(0), reward, last, False, session.info(0))
+
+    def action_mask(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An int8 mask for each part of the action: 0 where one more order could pass the inventory limit."""
+        return self._opened().mask(0)
