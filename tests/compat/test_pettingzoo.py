@@ -3,11 +3,13 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import sekai
 from sekai.compat import to_pettingzoo
+from sekai.envs.finance import LimitOrderBookMarket
 
 # PettingZoo advises against Dict observations, MultiDiscrete actions, infinite bounds and the like.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo.test.api_test")
@@ -52,11 +54,17 @@ class ObservableTurns(Turns):
         return self.buffer
 
 
+def market():
+    return LimitOrderBookMarket(
+        3, decision_intervals=[1, 2, 5], jitter=0.1, session_length=12, max_inventory=1, warmup=2
+    )
+
+
 def everyone(env):
     return {agent: np.array([0, 2]) for agent in env.agents}
 
 
-@pytest.mark.parametrize("build", [Turns, ObservableTurns])
+@pytest.mark.parametrize("build", [Turns, ObservableTurns, market])
 def test_the_dense_form_passes_pettingzoos_tests(build):
     parallel_api_test(to_pettingzoo(build(), dense=True))
     parallel_seed_test(lambda: to_pettingzoo(build(), dense=True))
@@ -104,6 +112,34 @@ def test_spaces_are_plain_and_masks_suit_them():
     assert env.action_space("p_0") is not env.action_space("p_1")
     assert observations["p_0"] in env.observation_space("p_0")
     assert env.action_space("p_0").sample(infos["p_0"]["action_mask"]).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_the_order_book_plays_out_as_it_does_unbridged(dense):
+    env, plain = to_pettingzoo(market(), dense=dense), market()
+    observations, infos = env.reset(seed=4)
+    plain.reset(seed=4)
+    masked = 0
+    for seed, space in enumerate(env.action_spaces.values()):
+        space.seed(seed)
+    while env.agents:
+        actions = {
+            agent: env.action_space(agent).sample(infos[agent]["action_mask"]) for agent in observations
+        }
+        assert [agent for agent in env.agents if infos[agent]["acting"]] == plain.acting
+        for agent in env.agents:
+            assert data_equivalence(infos[agent]["action_mask"], plain.action_mask(agent))
+            masked += not infos[agent]["action_mask"][2].all()
+        expected = plain.step({agent: actions[agent] for agent in plain.acting})
+        observations, *outcome, infos = env.step(actions)
+        assert tuple(outcome) == expected[1:4]
+        assert list(observations) == (env.possible_agents if dense else list(expected.observations))
+        assert data_equivalence({a: observations[a] for a in expected.observations}, expected.observations)
+        for agent, seen in observations.items():
+            assert seen["agent"][1] == pytest.approx(1 - infos[agent]["timestamp"] / 12, abs=1e-6)
+            assert seen["agent"][0] == infos[agent]["inventory"]
+    assert masked
+    assert all(outcome[1].values())
 
 
 def test_options_and_closing_reach_the_env():

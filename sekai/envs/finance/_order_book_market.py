@@ -127,6 +127,10 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             {agent: session.info(i) | {"acting": agent in self._acting} for agent, i in traders.items()},
         )
 
+    def observe(self, agent: str) -> dict[str, Any]:
+        """What that trader sees now, whether or not it is its turn."""
+        return self._opened().observe(self._traders[agent])
+
     def action_mask(self, agent: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An int8 mask for each part of that trader's action."""
         return self._opened().mask(self._traders[agent])
