@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.compiler import compiled, with_any_row_count
+from sekai._engine.compiler import compiled, compiled_piece, with_any_row_count
 from sekai._engine.stack import Frame, Layer, Rows, Stack
 from sekai._engine.streams import Seed, Streams, next_episode, reseeded
 from sekai._engine.world import Waiting, World
@@ -53,9 +53,15 @@ class Batch:
         self._stack = Stack(world.dynamics, layers, world.device, world.dtype, self.info)
         horizons = [world.dynamics.horizon, *(layer.horizon for layer in layers)]
         self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
-        self._start: Callable[..., Any] = compiled(self._stack.start) if self.compile else self._stack.start
-        traced = self.compile and not world.dynamics.host_parts
-        self._step: Callable[..., Any] = compiled(self._stack.step) if traced else self._stack.step
+        stack = self._stack
+        self._whole_graphs = self.compile and not world.dynamics.loops_on_host
+        if self.compile and not self._whole_graphs:
+            stack = Stack(
+                world.dynamics.in_pieces(compiled_piece), layers, world.device, world.dtype, self.info
+            )
+        self._start: Callable[..., Any] = compiled(stack.start) if self._whole_graphs else stack.start
+        traced = self._whole_graphs and not world.dynamics.host_parts
+        self._step: Callable[..., Any] = compiled(stack.step) if traced else stack.step
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_start", "_step")}
@@ -219,7 +225,7 @@ class Batch:
     ) -> tuple[Rows, Tree, Frame]:
         opening = self.world.opener.open(Restart(indices, wanted, streams.key, options))
         opening = tree_map(self.world.placed, opening)
-        if not (self.compile and self.world.reads_are_free and self.world.num_envs > 1):
+        if not (self._whole_graphs and self.world.reads_are_free and self.world.num_envs > 1):
             return self._start(streams.key, opening, self.pooled(), wanted)
         # One graph serves every row count except 1, which torch specialises on, so a lone row is doubled.
         inputs: Tree = (streams.key, opening, wanted)

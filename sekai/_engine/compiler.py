@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from sekai.utils._trees import env_innermost, tree_map
+
 
 def can_compile(device: torch.device) -> bool:
     """Whether graphs can be built for `device`. If a C++ compiler is what is missing, warn once."""
@@ -33,7 +35,7 @@ def _warn_of_no_compiler() -> None:
 
 def with_any_row_count(tensor: torch.Tensor) -> torch.Tensor:
     """A copy whose first axis a graph will not be specific to."""
-    copy = tensor.clone(memory_format=torch.contiguous_format)
+    copy = env_innermost(tensor)
     torch._dynamo.mark_dynamic(copy, 0)
     return copy
 
@@ -45,3 +47,23 @@ def compiled(method: Any) -> Callable[..., Any]:
     function = method.__func__
     private = types.FunctionType(function.__code__.replace(), function.__globals__, function.__name__)
     return functools.partial(torch.compile(private, fullgraph=True, dynamic=False), method.__self__)
+
+
+def compiled_piece(method: Any) -> Callable[..., Any]:
+    """`compiled`, for any number of rows. Its arguments and results keep the env axis innermost."""
+    graph, is_built = compiled(method), False
+
+    def run(*trees: Any) -> Any:
+        nonlocal is_built
+        rows = trees
+        while not isinstance(rows, torch.Tensor):
+            rows = rows[0]
+        if len(rows) == 1:  # torch would build another graph for one row
+            return tree_map(
+                lambda leaf: leaf[:1], run(*tree_map(lambda leaf: torch.cat([leaf, leaf]), trees))
+            )
+        if not is_built:
+            trees, is_built = tree_map(with_any_row_count, trees), True
+        return graph(*trees)
+
+    return run

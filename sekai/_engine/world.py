@@ -62,7 +62,8 @@ class World:
         self.reads_are_free = self._is_on_host()
 
     def _is_on_host(self) -> bool:
-        return self.device.type == "cpu" or self.opener.on_host or bool(self.dynamics.host_parts)
+        on_host = self.opener.on_host or self.dynamics.loops_on_host or bool(self.dynamics.host_parts)
+        return on_host or self.device.type == "cpu"
 
     def waiting_flags(self) -> Waiting:
         """`waiting`, spelled out even when no row waits."""

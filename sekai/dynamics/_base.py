@@ -1,7 +1,7 @@
 """What a market is: frozen parameters, a named state of tensors, and pure functions."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -93,6 +93,7 @@ class Dynamics(Portable):
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
+    loops_on_host: ClassVar[bool] = False  # `start` and `step` read the device, and compile in pieces
     host_parts: ClassVar[tuple[HostPart, ...]] = ()  # what `step` calls on the host, so that it is not traced
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
@@ -131,6 +132,10 @@ class Dynamics(Portable):
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         """A new opener for a batch, or for the single front if `num_envs` is None."""
         return Opener()
+
+    def in_pieces(self, compiled: Callable[[Any], Any]) -> Self:
+        """For a market that loops on the host: a copy whose pure pieces went through `compiled`."""
+        return self
 
     def carry(self, state: Any, changed: str) -> Any:
         """A running state as this market takes it over from one that differed in the parameter `changed`."""

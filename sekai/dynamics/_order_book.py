@@ -1,22 +1,53 @@
 """One trader in a limit order book with background flow."""
 
+import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from sekai.dynamics._base import Dynamics
+from sekai.dynamics._base import Dynamics, Opener, Outcome
+from sekai.finance import ZeroIntelligenceFlow
+from sekai.finance._tensor_book.book import ASK, BID, Book, Matcher
+from sekai.finance._tensor_book.flow import Progress, TensorFlow, capacity_for
+from sekai.finance._tensor_book.trader import Trader
 from sekai.spaces import Box, Dict, MaskedBox, MultiDiscrete
 from sekai.utils import _checks as check
+from sekai.utils._random import Noise
+from sekai.utils._trees import env_innermost, tree_map
 
 MAX_EVENTS = 10**9  # expected in one episode
+MAX_CAPACITY = 2**16
 _MAX_LOTS = 10**6
+_MOST_COMPILED_LEVELS = 16  # each is unrolled
+
+
+class Session(NamedTuple):
+    """The state of N envs."""
+
+    elapsed: Tensor
+    book: Book
+    touch: tuple[Tensor, Tensor]  # the last bid and ask [N] that the book had together
+    time_left: Tensor  # [N] fraction of the session, in the env's dtype
+
+
+class _Pieces(NamedTuple):
+    take: Callable[..., Any]
+    quote: Callable[..., Any]
+    chunk: Callable[..., Any]
+    see: Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LimitOrderBook(Dynamics):
-    """Each step sends an optional market order, sets a bid and an ask by level, and lets the flow run."""
+    """Each step sends an optional market order, sets a bid and an ask by level, and lets the flow run.
+
+    These functions run the batched books. A single env takes the parameters, and runs the exact `OrderBook`.
+    """
 
     flow: Any = None
     mid_price: int = 10_000
@@ -32,7 +63,11 @@ class LimitOrderBook(Dynamics):
     capacity: int | None = None
 
     n_steps: ClassVar[int]
+    _flow: ClassVar[TensorFlow]
+    _trader: ClassVar[Trader]
+    _compiled: ClassVar[_Pieces | None] = None
     ends_early = False
+    loops_on_host = True
     masks_actions = True
     exposed = ("n_steps",)
     read_only = (
@@ -41,8 +76,6 @@ class LimitOrderBook(Dynamics):
     )
 
     def __post_init__(self) -> None:
-        from sekai.finance import ZeroIntelligenceFlow
-
         self.assign(
             flow=ZeroIntelligenceFlow() if self.flow is None else self.flow,
             mid_price=check.count("mid_price", self.mid_price, at_least=2, at_most=10**10),
@@ -63,7 +96,7 @@ class LimitOrderBook(Dynamics):
         if self.order_size > self.max_inventory:
             raise ValueError(f"order_size {self.order_size} exceeds max_inventory {self.max_inventory}")
         if self.capacity is not None:
-            self.assign(capacity=check.count("capacity", self.capacity, at_least=62, at_most=2**16))
+            self.assign(capacity=check.count("capacity", self.capacity, at_least=62, at_most=MAX_CAPACITY))
         decisions = check.real(
             "session_length / decision_interval",
             self.session_length / self.decision_interval,
@@ -72,7 +105,7 @@ class LimitOrderBook(Dynamics):
         rate = 4 * getattr(self.flow, "limit_rate", 0) + 2 * getattr(self.flow, "market_rate", 0)
         if rate * (self.warmup + self.session_length) > MAX_EVENTS:
             raise ValueError(
-                f"the flow's rates times warmup + session_length pass the limit of {MAX_EVENTS:,} events an episode"
+                f"the flow's rates times (warmup + session_length) pass the limit of {MAX_EVENTS:,} events"
             )
         # 0.3 / 0.1 must make three steps, whichever way it rounds.
         n_steps, inf = max(math.ceil(decisions * (1 - 1e-12)), 1), math.inf
@@ -85,3 +118,129 @@ class LimitOrderBook(Dynamics):
             ),
             action_space=MultiDiscrete([self.max_quote_offset + 1, self.max_quote_offset + 1, 3]),
         )
+        if type(self.flow) is ZeroIntelligenceFlow:
+            room = self.capacity or capacity_for(self.flow, self.warmup + self.session_length)
+            matcher = Matcher(room, self.mid_price + 2**20)
+            self.assign(_flow=TensorFlow(self.flow, matcher))
+            self.assign(_trader=Trader(matcher, self.order_size, self.max_inventory, self.levels))
+
+    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
+        if num_envs is None:
+            return Opener()
+        if type(self.flow) is not ZeroIntelligenceFlow:
+            raise ValueError(
+                f"batched books run ZeroIntelligenceFlow itself, not {type(self.flow).__name__}; use make_vec "
+                'with vectorization_mode="sync", or sekai.tensor.from_numpy'
+            )
+        capacity = self._flow.matcher.capacity
+        if capacity > MAX_CAPACITY:
+            raise ValueError(
+                f"the flow needs a capacity of {capacity:,}, beyond the limit of {MAX_CAPACITY:,}"
+            )
+        check.elements("num_envs x capacity", num_envs, capacity)
+        return Opener()
+
+    def in_pieces(self, compiled: Callable[[Any], Any]) -> Self:
+        take, quote, chunk, see = self._pieces
+        see = see if self.levels > _MOST_COMPILED_LEVELS else compiled(see)
+        fast = copy.copy(self)
+        fast.assign(_compiled=_Pieces(compiled(take), compiled(quote), compiled(chunk), see))
+        return fast
+
+    @property
+    def _pieces(self) -> _Pieces:
+        return self._compiled or _Pieces(
+            self._trader.take, self._trader.quote, self._flow.chunk, self._trader.see
+        )
+
+    def start(self, noise: Noise, opening: None) -> Session:
+        book, taken = self._flow.seeded(noise.key, self.mid_price, self.max_trades)
+        book = tree_map(env_innermost, book)
+        touch = (book.last_price - 1, book.last_price + 1)
+        book = self._run(book, noise.key, taken, torch.full_like(taken, self.warmup, dtype=torch.float64))
+        book = book._replace(trade_prices=0 * book.trade_prices, trade_sizes=0 * book.trade_sizes)
+        return Session(
+            torch.zeros_like(noise.key), book, self._touch(book, touch), noise.normals.new_ones(len(taken))
+        )
+
+    def step(self, state: Session, action: Tensor, noise: Noise) -> tuple[Session, Outcome]:
+        return self.step_rows(state, action, noise, state.elapsed >= 0)
+
+    def step_rows(
+        self, state: Session, action: Tensor, noise: Noise, live: Tensor
+    ) -> tuple[Session, Outcome]:
+        book = state.book._replace(fills=torch.zeros_like(state.book.fills))
+        bid_level, ask_level, market = action.to(book.orders.dtype).unbind(1)
+        can_buy, can_sell = (self._trader.has_room(book, side) & live for side in (BID, ASK))
+        wanted = torch.where(torch.where(market > 1, can_buy, can_sell), (market - 1) * self.order_size, 0)
+        book, wanted = self._pieces.take(book, wanted)
+        while self.order_size > 1 and wanted.any():
+            book, wanted = self._pieces.take(book, wanted)
+        levels = torch.where(can_buy, bid_level, 0), torch.where(can_sell, ask_level, 0)
+        book = self._pieces.quote(book, *levels, state.touch)
+
+        elapsed, dtype = state.elapsed + 1, state.time_left.dtype
+        now = self._time(elapsed)
+        duration = now - self._time(state.elapsed)
+        book = self._run(book, noise.key, torch.zeros_like(book.orders), torch.where(live, duration, -1.0))
+        after = Session(
+            elapsed, book, self._touch(book, state.touch), (1 - now / self.session_length).to(dtype)
+        )
+        gain = (_doubled_wealth(after) - _doubled_wealth(state)).double() / 2
+        reward = gain - self.inventory_penalty * book.inventory.double().square() * duration
+        over = elapsed >= self.n_steps
+        return after, Outcome(reward.to(dtype), over, torch.zeros_like(over), duration)
+
+    def observe(self, state: Session) -> Any:
+        return self._pieces.see(state.book, state.touch[0] + state.touch[1], state.time_left)
+
+    def mask(self, state: Session) -> Tensor:
+        buy, sell = (self._trader.has_room(state.book, side)[:, None] for side in (BID, ASK))
+        always, k = torch.ones_like(buy), self.max_quote_offset
+        return torch.cat([always, buy.expand(-1, k), always, sell.expand(-1, k), sell, always, buy], 1)
+
+    def info(self, state: Session, details: Tensor | None) -> dict[str, Any]:
+        (bid, ask), book, dtype = state.touch, state.book, state.time_left.dtype
+        return {
+            "timestamp": self._time(state.elapsed).to(dtype),
+            "dt": torch.zeros_like(state.time_left) if details is None else details.to(dtype),
+            "mid_price": (bid + ask).to(dtype) / 2,
+            "spread": (ask - bid).long(),
+            "inventory": book.inventory.long(),
+            "cash": book.cash.to(dtype),
+            "wealth": _doubled_wealth(state).to(dtype) / 2,
+            "fills": book.fills.long() * (details is not None),
+        }
+
+    def _time(self, elapsed: Tensor) -> Tensor:
+        """[N] float64: the session time after `elapsed` steps."""
+        return torch.where(
+            elapsed >= self.n_steps, self.session_length, elapsed.double() * self.decision_interval
+        )
+
+    def _run(self, book: Book, key: Tensor, taken: Tensor, duration: Tensor) -> Book:
+        """Let the flow run for `duration` [N], on the tapes `key` from the events numbered `taken`."""
+        progress = Progress(
+            duration, taken, torch.zeros_like(taken), torch.zeros_like(taken), book.orders.clone()
+        )
+        while progress.time_left.max() >= 0:
+            book, progress = self._pieces.chunk(book, progress, key)
+        matcher = self._flow.matcher
+        if progress.most_orders.max() > matcher.capacity:
+            row = int(progress.most_orders.argmax())
+            raise ValueError(
+                f"a book (row {row}) ran out of room for orders; raise capacity above {matcher.capacity}"
+            )
+        if book.keys.abs().max() >> matcher.shift > matcher.highest_price:
+            raise ValueError(f"a book's prices passed the limit of {matcher.highest_price:,} ticks")
+        return book
+
+    def _touch(self, book: Book, before: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        bid, ask = self._flow.matcher.tops(book)
+        both = bid.exists & ask.exists
+        return torch.where(both, bid.price, before[0]), torch.where(both, ask.price, before[1])
+
+
+def _doubled_wealth(state: Session) -> Tensor:
+    """[N] int64, in half ticks, so that rewards are exact."""
+    return 2 * state.book.cash + state.book.inventory.long() * (state.touch[0] + state.touch[1])

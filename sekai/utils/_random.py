@@ -5,7 +5,7 @@ depends on nothing but its key and place. Stored snapshots continue on these exa
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,8 @@ from torch import Tensor
 from sekai.utils._portable import Portable
 
 _GOLDEN = 0x9E3779B97F4A7C15
-_BITS = 31
-LARGEST_NORMAL = math.sqrt(2 * (_BITS + 1) * math.log(2))
+BITS = 31
+LARGEST_NORMAL = math.sqrt(2 * (BITS + 1) * math.log(2))
 
 
 class Draws(NamedTuple):
@@ -30,6 +30,7 @@ class Noise(NamedTuple):
 
     uniforms: Tensor  # [N, Draws.uniforms], in [0, 1)
     normals: Tensor  # [N, Draws.normals]
+    key: Any = None  # int64 [N] on the batched fronts, for a market that cannot tell how much it will need
 
 
 def wrapped(value: int) -> int:
@@ -73,6 +74,12 @@ def integers(key: Tensor, n: int) -> Tensor:
     return _shifted(derive(key, -1), 1) % n
 
 
+def integer_pairs(key: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
+    """Two int32 draws of `BITS` bits at each `place` [..., N] of the keys [N] of a step or a start."""
+    bits = _mix(key + (place + 1) * _STRIDE)
+    return (bits & (2**BITS - 1)).to(torch.int32), ((bits >> 32) & (2**BITS - 1)).to(torch.int32)
+
+
 class KeyedNoise(Portable):
     """Makes the noise of one `Draws` from keys."""
 
@@ -87,11 +94,11 @@ class KeyedNoise(Portable):
         nothing = key.new_empty((0, key.shape[0]), dtype=dtype)
         uniforms = _uniforms(_mix(key + self.uniform_places), dtype) if len(self.uniform_places) else nothing
         normals = _normals(_mix(key + self.normal_places), dtype) if len(self.normal_places) else nothing
-        return Noise(uniforms.T, normals.T)
+        return Noise(uniforms.T, normals.T, key)
 
 
 def _fraction(bits: Tensor, dtype: torch.dtype) -> Tensor:
-    return (bits & (2**_BITS - 1)).to(torch.int32).to(dtype) * 2.0**-_BITS
+    return (bits & (2**BITS - 1)).to(torch.int32).to(dtype) * 2.0**-BITS
 
 
 def _uniforms(bits: Tensor, dtype: torch.dtype) -> Tensor:
@@ -101,7 +108,7 @@ def _uniforms(bits: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _normals(bits: Tensor, dtype: torch.dtype) -> Tensor:
     """Box-Muller on the two halves of each hash."""
-    radius = torch.sqrt(-2 * torch.log(_fraction(bits >> 32, dtype) + 2.0 ** -(_BITS + 1)))
+    radius = torch.sqrt(-2 * torch.log(_fraction(bits >> 32, dtype) + 2.0 ** -(BITS + 1)))
     return radius * torch.cos(2 * math.pi * _fraction(bits, dtype))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch._higher_order_ops.scan import scan as _graph_scan
 
-from sekai.utils._trees import Tree, named_leaves, tree_map, with_leaves
+from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map, with_leaves
 
 
 def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
@@ -20,6 +20,20 @@ def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: T
         carry, output = step(carry, tree_map(lambda leaf, at=index: leaf[:, at], inputs))
         outputs.append(output)
     return carry, tree_map(lambda *rows: torch.stack(rows, 1), *outputs)
+
+
+def repeat(step: Callable[[Tree], Tree], carry: Tree, times: int) -> Tree:
+    """`step` applied `times` times."""
+    if not torch.compiler.is_compiling():
+        for _ in range(times):
+            carry = step(carry)
+        return carry
+
+    def body(carried: list[torch.Tensor], turn: torch.Tensor) -> tuple[Tree, torch.Tensor]:
+        return _copies(step(with_leaves(carry, carried))), turn.clone()
+
+    first = _copies(carry)
+    return with_leaves(carry, _graph_scan(body, first, first[0].new_zeros(times))[0])
 
 
 def _in_graph(
@@ -41,4 +55,4 @@ def _leaves(tree: Tree) -> list[torch.Tensor]:
 
 
 def _copies(tree: Tree) -> list[torch.Tensor]:
-    return [leaf.clone(memory_format=torch.contiguous_format) for leaf in _leaves(tree)]
+    return [env_innermost(leaf) for leaf in _leaves(tree)]

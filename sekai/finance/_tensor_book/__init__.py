@@ -1,0 +1,1 @@
+"""Many order books of fixed capacity, as tensor operations."""
