@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.compiler import compiled, compiled_piece, with_any_row_count
+from sekai._engine.compiler import Graph, doubled, piece
 from sekai._engine.stack import Frame, Layer, Rows, Stack
 from sekai._engine.streams import Seed, Streams, next_episode, reseeded
 from sekai._engine.world import Waiting, World
 from sekai.errors import ResetRequired
+from sekai.utils._portable import Portable
 from sekai.utils._restart import Restart
 from sekai.utils._trees import Tree, env_innermost, put_rows, select_rows, tree_map
 
@@ -53,15 +54,19 @@ class Batch:
         self._stack = Stack(world.dynamics, layers, world.device, world.dtype, self.info)
         horizons = [world.dynamics.horizon, *(layer.horizon for layer in layers)]
         self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
-        stack = self._stack
-        self._whole_graphs = self.compile and not world.dynamics.loops_on_host
-        if self.compile and not self._whole_graphs:
-            stack = Stack(
-                world.dynamics.in_pieces(compiled_piece), layers, world.device, world.dtype, self.info
-            )
-        self._start: Callable[..., Any] = compiled(stack.start) if self._whole_graphs else stack.start
-        traced = self._whole_graphs and not world.dynamics.host_parts
-        self._step: Callable[..., Any] = compiled(stack.step) if traced else stack.step
+        stack, dynamics = self._stack, world.dynamics
+        self._start: Callable[..., Any] = stack.start
+        self._step: Callable[..., Any] = stack.step
+        self._counts_rows = False  # whether `_start` is a graph for any number of rows
+        if self.compile and dynamics.loops_on_host:
+            stack = Stack(dynamics.in_pieces(piece), layers, world.device, world.dtype, self.info)
+            self._start, self._step = stack.start, stack.step
+        elif self.compile:
+            sealed = not self.differentiable and _is_sekais_own((dynamics, *layers))
+            self._counts_rows = world.reads_are_free and world.num_envs > 1
+            self._start = Graph(stack.start, sealed=sealed, any_rows=(0, 1, 3) if self._counts_rows else ())
+            if not dynamics.host_parts:
+                self._step = Graph(stack.step, sealed=sealed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_start", "_step")}
@@ -225,17 +230,14 @@ class Batch:
     ) -> tuple[Rows, Tree, Frame]:
         opening = self.world.opener.open(Restart(indices, wanted, streams.key, options))
         opening = tree_map(self.world.placed, opening)
-        if not (self._whole_graphs and self.world.reads_are_free and self.world.num_envs > 1):
+        if not self._counts_rows:
             return self._start(streams.key, opening, self.pooled(), wanted)
-        # One graph serves every row count except 1, which torch specialises on, so a lone row is doubled.
-        inputs: Tree = (streams.key, opening, wanted)
-        alone = len(indices) == 1
-        if alone:
-            inputs = (*tree_map(lambda leaf: torch.cat([leaf, leaf]), inputs[:2]), self._indices[:2] == 0)
-        key, opening, wanted = tree_map(with_any_row_count, inputs)
-        rows, pooled, frame = self._start(key, opening, self.pooled(), wanted)
-        if alone:
-            rows, frame = tree_map(lambda leaf: leaf[:1], (rows, frame))
+        if len(indices) > 1:
+            return self._start(streams.key, tree_map(env_innermost, opening), self.pooled(), wanted)
+        rows, pooled, frame = self._start(
+            *doubled((streams.key, opening)), self.pooled(), self._indices[:2] == 0
+        )
+        rows, frame = tree_map(lambda leaf: leaf[:1], (rows, frame))
         return rows, pooled, frame
 
     def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
@@ -252,3 +254,14 @@ class Batch:
 
     def _gradients(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if self.differentiable else torch.no_grad()
+
+
+def _is_sekais_own(parts: Any) -> bool:
+    """Whether `parts` run none of a user's code, which may read state that changes between steps."""
+    if isinstance(parts, tuple):
+        return all(map(_is_sekais_own, parts))
+    if not isinstance(parts, Portable | Layer):
+        return True
+    if not type(parts).__module__.startswith("sekai.") or getattr(parts, "calls_a_user", False):
+        return False
+    return _is_sekais_own(tuple(vars(parts).values()))

@@ -3,12 +3,13 @@
 import functools
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
 
-from sekai.utils._trees import env_innermost, tree_map
+from sekai.utils._source import Source, leaf_expressions
+from sekai.utils._trees import Tree, env_innermost, tree_map
 
 
 def can_compile(device: torch.device) -> bool:
@@ -33,37 +34,108 @@ def _warn_of_no_compiler() -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def with_any_row_count(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy whose first axis a graph will not be specific to."""
+class Graph:
+    """A bound method from trees of tensors to a tree of tensors, compiled whole on its first call.
+
+    The caller keeps the structure, dtypes and strides of the arguments the same. With `any_rows`, the
+    arguments at those positions are trees of [M, ...], env axis innermost, and M may change.
+
+    torch checks on every call that nothing the trace saw has changed, which takes longer than a small step.
+    A `sealed` method depends on nothing that can, so from the second call on its kernels are called directly.
+    """
+
+    def __init__(self, method: Any, *, sealed: bool, any_rows: Container[int] = ()) -> None:
+        self._method, self._sealed, self._any_rows = method, sealed, any_rows
+        self._direct: Callable[..., Any] | None = None
+        self._last_run: tuple[Callable[..., Any], Any, Any] | None = None
+        # torch caches graphs by code object and gives up after eight. With a copy of the code, envs never
+        # compete for those places.
+        function = method.__func__
+        private = types.FunctionType(function.__code__.replace(), function.__globals__, function.__name__)
+        self._guarded = torch.compile(private, fullgraph=True, dynamic=False, backend=self._build)
+
+    def __call__(self, *trees: Tree) -> Tree:
+        if torch.compiler.is_compiling():  # a caller's own graph takes the method in
+            return self._method(*trees)
+        if self._direct is not None:
+            return self._direct(trees)
+        if self._sealed or self._any_rows:
+            # A graph is specific to which of its inputs are one tensor, so none may be.
+            copiers = (_with_any_rows if i in self._any_rows else torch.clone for i in range(len(trees)))
+            trees = tuple(tree_map(copier, tree) for copier, tree in zip(copiers, trees, strict=True))
+        result = self._guarded(self._method.__self__, *trees)
+        if self._last_run is not None:
+            self._direct = _direct_call(*self._last_run, trees, result, self._any_rows)
+        self._last_run = None
+        return result
+
+    def _build(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+        kernels = build_kernels(graph, examples)
+        if not self._sealed:
+            return kernels
+
+        def noted(*inputs: Any) -> Any:
+            outputs = kernels(*inputs)
+            self._last_run = (kernels, inputs, outputs)
+            return outputs
+
+        return noted
+
+
+def build_kernels(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    """Inductor's code for a traced graph."""
+    return torch._dynamo.lookup_backend("inductor")(graph, examples)
+
+
+def piece(method: Any) -> Callable[..., Any]:
+    """A sealed `Graph` all of whose arguments and results have any number of rows."""
+    graph = Graph(method, sealed=True, any_rows=range(2**31))
+
+    def run(*trees: Tree) -> Tree:
+        first = trees
+        while isinstance(first, tuple):
+            first = first[0]
+        if first.shape[0] > 1:
+            return graph(*trees)
+        return tree_map(lambda leaf: leaf[:1], graph(*doubled(trees)))
+
+    return run
+
+
+def doubled(tree: Tree) -> Tree:
+    """A lone row twice. One graph serves every row count except 1, which torch specialises on."""
+    return tree_map(lambda leaf: env_innermost(torch.cat([leaf, leaf])), tree)
+
+
+def _with_any_rows(tensor: torch.Tensor) -> torch.Tensor:
     copy = env_innermost(tensor)
     torch._dynamo.mark_dynamic(copy, 0)
     return copy
 
 
-def compiled(method: Any) -> Callable[..., Any]:
-    """A bound method as one graph, built on its first call."""
-    # torch caches graphs by code object and gives up after eight. With a copy of the code, envs never
-    # compete for those places.
-    function = method.__func__
-    private = types.FunctionType(function.__code__.replace(), function.__globals__, function.__name__)
-    return functools.partial(torch.compile(private, fullgraph=True, dynamic=False), method.__self__)
-
-
-def compiled_piece(method: Any) -> Callable[..., Any]:
-    """`compiled`, for any number of rows. Its arguments and results keep the env axis innermost."""
-    graph, is_built = compiled(method), False
-
-    def run(*trees: Any) -> Any:
-        nonlocal is_built
-        rows = trees
-        while not isinstance(rows, torch.Tensor):
-            rows = rows[0]
-        if len(rows) == 1:  # torch would build another graph for one row
-            return tree_map(
-                lambda leaf: leaf[:1], run(*tree_map(lambda leaf: torch.cat([leaf, leaf]), trees))
-            )
-        if not is_built:
-            trees, is_built = tree_map(with_any_row_count, trees), True
-        return graph(*trees)
-
-    return run
+def _direct_call(
+    kernels: Callable[..., Any],
+    inputs: Any,
+    outputs: Any,
+    trees: Tree,
+    result: Tree,
+    any_rows: Container[int],
+) -> Callable[..., Any] | None:
+    """What torch did around `kernels` in one call, as a function of `trees`, if it only routed tensors."""
+    source, known, rows = Source(kernels=kernels), {}, {}
+    for position, tree in enumerate(trees):
+        for expression, leaf in leaf_expressions(tree, f"trees[{position}]"):
+            known[id(leaf)] = expression
+            if position in any_rows:
+                rows[len(leaf)] = f"{expression}.shape[0]"
+    if not all(isinstance(value, torch.Tensor) or value in rows for value in inputs):
+        return None
+    arguments = [
+        known.get(id(value)) or source.constant(value) if isinstance(value, torch.Tensor) else rows[value]
+        for value in inputs
+    ]
+    known |= {id(output): f"outputs[{index}]" for index, output in enumerate(outputs)}
+    if not all(id(leaf) in known for _, leaf in leaf_expressions(result, "")):
+        return None
+    source.lines.append(f"outputs = kernels({', '.join(arguments)})")
+    return source.function("trees", source.tree(result, lambda leaf: known[id(leaf)]))

@@ -23,6 +23,7 @@ from sekai.utils._trees import env_innermost, tree_map
 MAX_EVENTS = 10**9  # expected in one episode
 MAX_CAPACITY = 2**16
 _MAX_LOTS = 10**6
+_MOVES_A_READ = 4  # between two looks at whether every book is done
 _MOST_COMPILED_LEVELS = 16  # each is unrolled
 
 
@@ -38,7 +39,7 @@ class Session(NamedTuple):
 class _Pieces(NamedTuple):
     take: Callable[..., Any]
     quote: Callable[..., Any]
-    chunk: Callable[..., Any]
+    move: Callable[..., Any]
     see: Callable[..., Any]
 
 
@@ -129,8 +130,8 @@ class LimitOrderBook(Dynamics):
             return Opener()
         if type(self.flow) is not ZeroIntelligenceFlow:
             raise ValueError(
-                f"batched books run ZeroIntelligenceFlow itself, not {type(self.flow).__name__}; use make_vec "
-                'with vectorization_mode="sync", or sekai.tensor.from_numpy'
+                f"batched books run ZeroIntelligenceFlow itself, not {type(self.flow).__name__}; use "
+                'make_vec with vectorization_mode="sync", or sekai.tensor.from_numpy'
             )
         capacity = self._flow.matcher.capacity
         if capacity > MAX_CAPACITY:
@@ -141,16 +142,16 @@ class LimitOrderBook(Dynamics):
         return Opener()
 
     def in_pieces(self, compiled: Callable[[Any], Any]) -> Self:
-        take, quote, chunk, see = self._pieces
+        take, quote, move, see = self._pieces
         see = see if self.levels > _MOST_COMPILED_LEVELS else compiled(see)
         fast = copy.copy(self)
-        fast.assign(_compiled=_Pieces(compiled(take), compiled(quote), compiled(chunk), see))
+        fast.assign(_compiled=_Pieces(compiled(take), compiled(quote), compiled(move), see))
         return fast
 
     @property
     def _pieces(self) -> _Pieces:
         return self._compiled or _Pieces(
-            self._trader.take, self._trader.quote, self._flow.chunk, self._trader.see
+            self._trader.take, self._trader.quote, self._flow.move, self._trader.see
         )
 
     def start(self, noise: Noise, opening: None) -> Session:
@@ -223,8 +224,10 @@ class LimitOrderBook(Dynamics):
         progress = Progress(
             duration, taken, torch.zeros_like(taken), torch.zeros_like(taken), book.orders.clone()
         )
+        move = self._pieces.move
         while progress.time_left.max() >= 0:
-            book, progress = self._pieces.chunk(book, progress, key)
+            for _ in range(_MOVES_A_READ):
+                book, progress = move(book, progress, key)
         matcher = self._flow.matcher
         if progress.most_orders.max() > matcher.capacity:
             row = int(progress.most_orders.argmax())

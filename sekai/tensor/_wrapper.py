@@ -50,6 +50,8 @@ class Wrapper(WrapsEnv, TensorEnv):
 class _Hook(Layer):
     """Calls a method of a user's wrapper."""
 
+    calls_a_user = True
+
     def __init__(self, wrapper: Any) -> None:
         self._wrapper, self.name = wrapper, type(wrapper).__name__
 

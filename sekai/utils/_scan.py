@@ -22,20 +22,6 @@ def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: T
     return carry, tree_map(lambda *rows: torch.stack(rows, 1), *outputs)
 
 
-def repeat(step: Callable[[Tree], Tree], carry: Tree, times: int) -> Tree:
-    """`step` applied `times` times."""
-    if not torch.compiler.is_compiling():
-        for _ in range(times):
-            carry = step(carry)
-        return carry
-
-    def body(carried: list[torch.Tensor], turn: torch.Tensor) -> tuple[Tree, torch.Tensor]:
-        return _copies(step(with_leaves(carry, carried))), turn.clone()
-
-    first = _copies(carry)
-    return with_leaves(carry, _graph_scan(body, first, first[0].new_zeros(times))[0])
-
-
 def _in_graph(
     step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree
 ) -> tuple[Tree, Tree]:

@@ -92,6 +92,8 @@ BAD_LEDGER = {
     "model": ["gbm"],
 }
 WITH_MEMORY = finance.LogReturn() - 0.5 * finance.DrawdownPenalty() + 1e-4 * finance.DifferentialSharpe(0.3)
+THIN_FLOW = finance.ZeroIntelligenceFlow(limit_rate=1, market_rate=1, cancel_rate=0.02)
+SMALL_BOOK = {"warmup": 0.25, "max_inventory": 2, "levels": 2, "max_trades": 3}
 CHURNING = finance.ListingProcess(finance.GBM(n_assets=5), listing_rate=60, delisting_rate=60)
 
 MARKETS = {
@@ -178,6 +180,27 @@ MARKETS = {
             "risk_aversion": [-1e-6],
         },
         differentiable=True,
+    ),
+    "LimitOrderBook-v0": Market(
+        {
+            "thin": Variant(
+                {"flow": THIN_FLOW, "session_length": HORIZON / 2, "decision_interval": 0.5} | SMALL_BOOK
+            )
+        },
+        change=("inventory_penalty", 0.5),
+        bad={
+            "flow": ["fast"],
+            "mid_price": [0, 100.5],
+            "session_length": [0.0, np.inf],
+            "decision_interval": [-1.0],
+            "levels": [0],
+            "order_size": [0, 1000],
+            "inventory_penalty": [-0.1],
+            "warmup": [np.nan],
+            "capacity": [10],
+        },
+        read_only=("levels", "session_length"),
+        one_graph=False,
     ),
 }
 

@@ -1,20 +1,17 @@
 """Watching what torch.compile builds."""
 
-import torch
+from sekai._engine import compiler
 
 
 def record_graphs(monkeypatch, inductor=False):
     """A list that gains each graph from now on. Without `inductor`, graphs run as traced, which is quick."""
-    graphs, real_compile = [], torch.compile
+    graphs, real_build = [], compiler.build_kernels
 
-    def backend(graph, inputs):
+    def build(graph, inputs):
         # A backend may abort and have torch trace the same call again, which builds nothing.
-        built = torch._dynamo.lookup_backend("inductor" if inductor else "eager")(graph, inputs)
+        built = real_build(graph, inputs) if inductor else graph.forward
         graphs.append(graph)
         return built
 
-    def compile(function, **settings):
-        return real_compile(function, **settings | {"backend": backend})
-
-    monkeypatch.setattr(torch, "compile", compile)
+    monkeypatch.setattr(compiler, "build_kernels", build)
     return graphs

@@ -10,15 +10,13 @@ from torch import Tensor
 from sekai.finance._tensor_book.book import BACKGROUND, BID, Book, Matcher
 from sekai.utils._portable import Portable, constant
 from sekai.utils._random import BITS, integer_pairs
-from sekai.utils._scan import repeat
 
-CHUNK = 8  # moves in one compiled call
 SEEDED_LEVELS, SEEDED_ORDERS = 10, 3
 _SHORT_TABLE = 32
 
 
 class Events(NamedTuple):
-    """A stretch of each book's tape; each [N, K]."""
+    """Entries of each book's tape; each [..., N]."""
 
     wait: Tensor  # float64, exponential with mean 1
     kind: Tensor  # float64 in [0, 1)
@@ -52,12 +50,11 @@ class TensorFlow(Portable):
         log_factorials = np.cumsum(np.log(lots.clip(min=1)))
         self._first_size, self._sizes = _thresholds(lots * math.log(extra or 1) - log_factorials)
 
-    def tape(self, key: Tensor, first: Tensor, length: int) -> Events:
-        """The events numbered from `first` [N] on the tapes `key` [N]."""
-        numbers = first.long()[None] + torch.arange(length, device=key.device)[:, None]
+    def tape(self, key: Tensor, numbers: Tensor) -> Events:
+        """The events `numbers` [..., N] on the tapes `key` [N]."""
         (wait, kind), (side, offset), (size, pick) = (integer_pairs(key, 3 * numbers + k) for k in range(3))
         dtype, unit = self.matcher.dtype, 2.0**-BITS
-        events = Events(
+        return Events(
             wait=-torch.log((wait.double() + 0.5) * unit),
             kind=kind.double() * unit,
             side=(2 * (side & 1) - 1).to(dtype),
@@ -65,12 +62,11 @@ class TensorFlow(Portable):
             size=self._first_size + _passed(size, self._sizes).to(dtype),
             pick=pick.double() * unit,
         )
-        return Events(*(column.T for column in events))
 
     def seeded(self, key: Tensor, mid: int, max_trades: int) -> tuple[Book, Tensor]:
         """New books around `mid`, and how many events [N] that took."""
         count = 2 * SEEDED_LEVELS * SEEDED_ORDERS
-        sizes = self.tape(key, torch.zeros_like(key), count).size
+        sizes = self.tape(key, torch.arange(count, device=key.device)[:, None]).size.T
         sides = np.tile(np.repeat([1, -1], SEEDED_ORDERS), SEEDED_LEVELS)
         prices = mid - sides * np.repeat(np.arange(1, SEEDED_LEVELS + 1), 2 * SEEDED_ORDERS)
         signed, kept = (
@@ -80,17 +76,9 @@ class TensorFlow(Portable):
         book = self.matcher.filled(signed, sizes[:, kept], mid, max_trades)
         return book, torch.full_like(book.orders, count)
 
-    def chunk(self, book: Book, progress: Progress, key: Tensor) -> tuple[Book, Progress]:
-        """`CHUNK` moves in each book that has time left."""
-        events, first = self.tape(key, progress.taken, CHUNK), progress.taken
-
-        def move(carry: tuple[Book, Progress]) -> tuple[Book, Progress]:
-            column = (carry[1].taken - first).long()[:, None]
-            return self._move(*carry, Events(*(part.gather(1, column)[:, 0] for part in events)))
-
-        return repeat(move, (book, progress), CHUNK)
-
-    def _move(self, book: Book, progress: Progress, event: Events) -> tuple[Book, Progress]:
+    def move(self, book: Book, progress: Progress, key: Tensor) -> tuple[Book, Progress]:
+        """One move in each book that has time left, on the tapes `key` [N]."""
+        event = self.tape(key, progress.taken.long())
         matcher, refills = self.matcher, progress.refill != 0
         draws = (progress.sweep == 0) & ~refills & (progress.time_left >= 0)
         background = book.orders - (book.quotes[0] + 1).sign() - (book.quotes[1] + 1).sign()
