@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import sekai
 
@@ -63,6 +64,20 @@ def test_masked_market_reports_raw_returns_on_fresh_episodes(run):
     assert equal[:2] == ["equal", "weight"] and float(equal[2]) == pytest.approx(total, abs=1e-4)
     # Two updates leave the policy near equal weights over the assets and cash.
     assert learned[0] == "learned" and 0 < abs(float(learned[1]) - total) < 0.05
+
+
+def test_order_book_is_scored_beside_two_rules_on_fresh_episodes(run):
+    tiny = ("--iterations", 1, "--books", 16, "--session-length", 5, "--warmup", 1)
+    *_, idle, skew, learned = run("train_order_book.py", *tiny)
+    market = sekai.make_tensor("LimitOrderBook-v0", 16, session_length=5, warmup=1)
+    result, total = market.reset(seed=1), 0.0
+    for _ in range(5):
+        held = result["info", "inventory"].tolist()
+        result = market.step(torch.tensor([[3 if lots > 0 else 1, 3 if lots < 0 else 1, 1] for lots in held]))
+        total += result["reward"].mean().item()
+    assert idle == "no quotes 0.00"
+    assert total != 0 and float(skew.removeprefix("inventory skew ")) == pytest.approx(total, abs=0.006)
+    assert np.isfinite(float(learned.removeprefix("learned ")))
 
 
 @pytest.mark.parametrize(
