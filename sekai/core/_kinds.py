@@ -9,9 +9,9 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "single": _Kind("a single env", "sekai."),
-    "vec": _Kind("a vector env", "sekai.Vec"),
-    "tensor": _Kind("a tensor env", "sekai.tensor."),
+    "single": _Kind("a single sekai.Env", "sekai."),
+    "vec": _Kind("a sekai.VecEnv", "sekai.Vec"),
+    "tensor": _Kind("a sekai.tensor.TensorEnv", "sekai.tensor."),
 }
 _wrappers: set[tuple[str, str]] = set()
 
@@ -28,7 +28,7 @@ def require_kind(wrapper: object, env: Any, kind: str) -> None:
     if given == kind and not isinstance(env, type):
         return
     name = type(wrapper).__name__
-    message = f"{name} wraps {_KINDS[kind].description} of sekai's, got {type(env).__name__}"
+    message = f"{name} wraps {_KINDS[kind].description}, got {type(env).__name__}"
     if given in _KINDS and (given, name.removeprefix("Vec")) in _wrappers:
         message += f"; use {_KINDS[given].prefix}{name.removeprefix('Vec')}"
     elif given == "vec" and kind == "single":

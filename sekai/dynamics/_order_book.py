@@ -73,7 +73,7 @@ class LimitOrderBook(Dynamics):
     exposed = ("n_steps",)
     read_only = (
         *("flow", "mid_price", "session_length", "decision_interval", "levels", "max_quote_offset"),
-        *("order_size", "max_inventory", "max_trades", "capacity"),
+        *("order_size", "max_inventory", "max_trades", "warmup", "capacity"),
     )
 
     def __post_init__(self) -> None:
@@ -122,6 +122,7 @@ class LimitOrderBook(Dynamics):
         if type(self.flow) is ZeroIntelligenceFlow:
             room = self.capacity or capacity_for(self.flow, self.warmup + self.session_length)
             matcher = Matcher(room, self.mid_price + 2**20)
+            self.assign(capacity=room if room <= MAX_CAPACITY else None)
             self.assign(_flow=TensorFlow(self.flow, matcher))
             self.assign(_trader=Trader(matcher, self.order_size, self.max_inventory, self.levels))
 

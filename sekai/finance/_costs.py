@@ -128,10 +128,9 @@ class SpreadCost(TensorCost):
     """
 
     def __init__(self, half_spread: ArrayLike | None = None, *, fallback_spread: float | None = None) -> None:
-        self.half_spread = None
         self.fallback_spread = _optional("fallback_spread", fallback_spread)
         if half_spread is None:
-            self.requires = frozenset({"spread"})
+            self.half_spread, self.requires = None, frozenset({"spread"})
         else:
             self.half_spread, self._rate = _rates("half_spread", half_spread)
             self.largest_rate = float(np.max(self.half_spread))

@@ -15,6 +15,13 @@ class Part:
         arguments = inspect.signature(type(self).__init__).parameters
         return {name: vars(self)[name] for name in arguments if name in vars(self)}
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Envs run on what was derived from the arguments, so a change would be ignored or half obeyed.
+        is_set = not name.startswith("_") and name in vars(self)
+        if is_set and type(self).__module__.startswith("sekai.") and name in self._identity():
+            raise AttributeError(f"{name} is read-only; make a new {type(self).__name__} to change it")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={_brief(value)}" for name, value in self._identity().items())
         return f"{type(self).__name__}({shown})"

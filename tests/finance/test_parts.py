@@ -124,3 +124,9 @@ def test_a_sequence_wraps_and_its_spawn_starts_afresh():
 def test_bad_parameters_are_named(build, name):
     with pytest.raises(ValueError, match=name):
         build()
+
+
+@pytest.mark.parametrize(("part", "name"), [(f.GBM(), "sigma"), (f.ZeroIntelligenceFlow(), "limit_rate")])
+def test_a_built_in_parts_arguments_are_read_only(part, name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(part, name, 1.0)

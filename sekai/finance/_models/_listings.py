@@ -69,7 +69,7 @@ class ListingProcess(Composite):
         return (self.model,)
 
     def _assemble(self, *parts: TensorModel) -> None:
-        self.model = model = parts[0]
+        vars(self)["model"] = model = parts[0]
         self.initial_prices, self.largest_move = model.initial_prices, model.largest_move
         self.start_draws = Draws(self.n_assets + model.start_draws.uniforms, model.start_draws.normals)
         self.step_draws = Draws(self.n_assets + model.step_draws.uniforms, model.step_draws.normals)

@@ -48,7 +48,7 @@ class RegimeSwitching(Composite):
         return self.regimes
 
     def _assemble(self, *parts: TensorModel) -> None:
-        self.regimes = _without_listings(parts)
+        vars(self)["regimes"] = _without_listings(parts)
         self.initial_prices = parts[0].initial_prices
         self.largest_move = max(part.largest_move for part in parts)
         self.start_draws = _shared_draws([part.start_draws for part in parts])
