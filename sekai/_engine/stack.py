@@ -100,6 +100,8 @@ class Stack:
             action = layer.action(action)
         noise = self.step_noise(key, rows.market.elapsed, self.dtype)
         market, outcome = self.dynamics.step_rows(rows.market, action, noise, counted)
+        # A compiled graph is specific to the strides of its inputs, and so is the rounding of a sum.
+        market = tree_map(_laid_out, market)
         frame = self._frame(market, outcome.details, outcome.reward, outcome.terminated, outcome.truncated)
         owned, shared = [], []
         for layer, own, before in zip(self.layers, rows.layers, pooled, strict=True):
@@ -107,8 +109,7 @@ class Stack:
             frame = layer.view(own, after, frame)
             owned.append(own)
             shared.append(after)
-        # A compiled graph is specific to the strides of its inputs, and so is the rounding of a sum.
-        moved = tree_map(_laid_out, Rows(market, tuple(owned)))
+        moved = Rows(market, tree_map(_laid_out, tuple(owned)))
         flags = stack_flags(
             frame.terminated, frame.truncated, frame.terminated | frame.truncated, *outcome.faults
         )

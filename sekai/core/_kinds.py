@@ -9,9 +9,9 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "single": _Kind("a single sekai.Env", "sekai."),
-    "vec": _Kind("a sekai.VecEnv", "sekai.Vec"),
-    "tensor": _Kind("a sekai.tensor.TensorEnv", "sekai.tensor."),
+    "single": _Kind("a single env (sekai.Env)", "sekai."),
+    "vec": _Kind("a vector env (sekai.VecEnv)", "sekai.Vec"),
+    "tensor": _Kind("a tensor env (from make_tensor)", "sekai.tensor."),
 }
 _wrappers: set[tuple[str, str]] = set()
 

@@ -52,7 +52,7 @@ def test_an_env_steps_on_the_noise_of_its_seed_index_episode_and_step():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_distributions(dtype):
-    uniforms, normals = (part[:, 0].double() for part in noise(keys(), dtype=dtype))
+    uniforms, normals = (part[:, 0].double() for part in noise(keys(), dtype=dtype)[:2])
     assert 0 <= uniforms.min() <= uniforms.max() < 1
     assert normals.abs().max() <= LARGEST_NORMAL
     for power, mean, variance in [(1, 0, 1), (2, 1, 2), (3, 0, 15), (4, 3, 96)]:
@@ -66,7 +66,7 @@ def test_no_correlation_across_draws_steps_envs_episodes_or_seeds():
     key = keys(10)
     parts = [noise(key, step) for step in (None, 0, 1)]
     parts += [noise(other) for other in (key.roll(1), keys(10, episode=1), keys(11))]
-    columns = torch.cat([tensor for part in parts for tensor in part], 1).T
+    columns = torch.cat([tensor for part in parts for tensor in part[:2]], 1).T
     for values in (columns, (columns - columns.mean(1, keepdim=True)) ** 2):
         assert (torch.corrcoef(values) - torch.eye(len(values))).abs().max() < ERROR
 

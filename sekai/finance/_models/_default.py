@@ -19,7 +19,7 @@ class _OneFactorGBM(GBM):
 
     def __init__(self, mu: float, sigma: float, *, corr: float, dt: float, n_assets: int) -> None:
         super().__init__(mu, sigma, dt=dt, n_assets=n_assets)
-        self.corr = check.reals("corr", corr)
+        vars(self)["corr"] = check.reals("corr", corr)
         own, common = math.sqrt(1 - corr), math.sqrt(1 + (n_assets - 1) * corr)
         self._own = self._scale * own
         self._common = self._scale * (common - own) / n_assets
