@@ -1,10 +1,9 @@
-"""Learn portfolio weights with PPO on the early rows of a CSV of closes, and test them on the later rows."""
+"""Learn portfolio weights with PPO on the early rows of a price file, and test them on the later rows."""
 
 import argparse
 import math
 from collections.abc import Callable
 
-import pandas as pd
 import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
@@ -15,7 +14,7 @@ from torchrl.objectives.value import GAE
 from tqdm import tqdm
 
 import sekai
-from sekai.finance import MarketData
+from sekai.finance import MarketData, read_prices
 from sekai.tensor import TensorEnv
 
 TRAINING_SHARE = 0.7
@@ -155,7 +154,12 @@ def report(name: str, rewards: Tensor, periods_per_year: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prices", required=True, help="CSV: ISO dates, then a column of closes per asset")
+    parser.add_argument("--prices", required=True, help="a file or folder of daily prices")
+    parser.add_argument("--price", help="the column of prices, where the file leaves it open")
+    parser.add_argument("--names", nargs="+", help="the columns' names, for a file without a header")
+    parser.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help="01/02 is in February")
+    parser.add_argument("--decimal", help="the decimal mark, where the file leaves it open")
+    parser.add_argument("--encoding", default="utf-8-sig")
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=60, help="rollouts to train on")
@@ -164,20 +168,20 @@ def main() -> None:
     if args.iterations < 1 or args.seed < 0:
         parser.error("--iterations must be at least 1, and --seed at least 0")
     try:
-        closes = pd.read_csv(args.prices, index_col=0)
-        data = MarketData(closes)
+        options = ("price", "names", "dayfirst", "decimal", "encoding")
+        data = read_prices(args.prices, **{name: getattr(args, name) for name in options})
         if not data.is_datetime:
-            raise ValueError("its first column must hold dates")
+            raise ValueError("it has no column of dates")
         split = int(TRAINING_SHARE * len(data))
         early, late = make_markets(data, split, args)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: cannot train on {args.prices}: {' '.join(str(error).split())}\n")
 
     torch.manual_seed(args.seed)
     allocator = train(early, args)
 
     equal = torch.tensor([[1.0] * data.n_assets + [0.0]], device=late.device)
-    dates = closes.index
+    dates = data.timestamps
     print(f"trained on {dates[0]} to {dates[split - 1]}, tested on {dates[split]} to {dates[-1]}")
     print(
         f"{'after costs':<14}{'yearly return':>14}{'volatility':>14}{'Sharpe ratio':>14}{'max drawdown':>14}"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from sekai.errors import EnvNotFound
+from sekai.finance import MarketData, read_prices
 
 
 class UsageError(Exception):
@@ -28,12 +29,29 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an argument of the env: a Python literal, or else text; may be repeated",
     )
+    parser.add_argument("--prices", metavar="FILE", help="a file or folder of prices, for the env's data")
+    parser.add_argument(
+        "--read",
+        dest="reading",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of read_prices, such as dayfirst=True; may be repeated",
+    )
 
 
 def make_env(args: argparse.Namespace, factory: Callable[..., Any], **options: Any) -> Any:
     """The env that `add_env_arguments` describes, from `make`, `make_vec` or `make_tensor`."""
+    settings = dict(args.settings)
+    if args.prices is not None:
+        if settings.keys() & {"data", "prices"}:
+            raise UsageError("--prices takes the place of --set data and --set prices; give only one")
+        settings["data"] = _read(args.prices, dict(args.reading))
+    elif args.reading:
+        raise UsageError("--read needs --prices")
     try:
-        return factory(args.id, **options, **dict(args.settings))
+        return factory(args.id, **options, **settings)
     except (EnvNotFound, TypeError, ValueError) as error:
         raise UsageError(str(error)) from error
 
@@ -47,6 +65,15 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return read
+
+
+def _read(path: str, options: dict[str, Any]) -> MarketData:
+    if isinstance(options.get("names"), str):
+        options["names"] = options["names"].split(",")
+    try:
+        return read_prices(path, **options)
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        raise UsageError(f"--prices: {error}") from error
 
 
 def _setting(text: str) -> tuple[str, Any]:

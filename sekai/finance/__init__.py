@@ -29,6 +29,7 @@ from sekai.finance._models import (
     TensorModel,
     default_market,
 )
+from sekai.finance._reading import read_prices
 from sekai.finance._record import RecordPerformance
 from sekai.finance._rewards import (
     CompositeReward,
@@ -99,5 +100,6 @@ __all__ = [
     "metrics",
     "performance_summary",
     "pnl_summary",
+    "read_prices",
     "universe",
 ]

@@ -1,0 +1,86 @@
+"""What vendors call their columns."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+# Within a role, an earlier word wins over a later one.
+_WORDS = {
+    "adjusted": """adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjustedcloseprice
+        adjustedclosingprice adjprice adjustedprice adjclosingprice adjlast clotureajustee coursajuste
+        cierreajustado fechamentoajustado adjschluss bereinigterschlusskurs chiusuraaggiustata 調整後終値""",
+    "close": """close closelast closeprice closingprice closing pxlast lastprice dernier cloture schluss
+        schlusskurs zuletzt letzter ultimo cierre fechamento chiusura slot slotkoers laatste zamkniecie
+        ostatnio kapanis stangning закрытие 收盘 收盘价 收盤價 終値 종가""",
+    "price": """price last settle settlement settlementprice mid midprice nav prc value rate kurs preis prix
+        cours precio preco prezzo koers cena цена""",
+    "open": """open openprice openingprice pxopen ouv ouverture eroffnung eroffnungskurs erster apertura
+        abertura otwarcie откр 开盘 开盘价 始値 시가""",
+    "high": """high highprice pxhigh plushaut hoch tageshoch maximo maxima massimo hoog najwyzszy макс 最高
+        最高价 高値 고가""",
+    "low": """low lowprice pxlow plusbas tief tagestief minimo minima laag najnizszy мин 最低 最低价 安値
+        저가""",
+    "quote": "bid ask bidprice askprice",
+    "volume": """volume vol realvolume pxvolume volumen volumi wolumen stucke sharestraded totaltradedquantity
+        basevolume volumefrom объем 成交量 出来高 거래량 tickvolume tickvol""",
+    "date": """date tradedate tradingdate pricedate datetime timestamp opentime timeopen dates datum fecha
+        data tarih дата 日期 交易日期 日付 날짜 일자 gmttime localtime observationdate datadate asofdate
+        dtyyyymmdd unix unixtime unixtimestamp epoch closetime""",
+    "clock": "time timeofday heure uhrzeit zeit hora ora tijd czas время 时间 時刻",
+    "asset": """ticker symbol tic tickers symbols tickersymbol sym asset instrument security pair tscode code
+        stockcode isin permno secid symbole simbolo тикер 代码 股票代码 コード stock coin name""",
+    "other": """spread dividends dividend stocksplits splits capitalgains change changepercent pctchange
+        variation openint openinterest marketcap turnover""",
+}
+_BRACKETS = re.compile(r"(?<=\S)\s*[(\[].*[)\]]\s*$|^\d+[a-z]?\.\s+")
+_ADJUSTED = re.compile(r"[(\[]\s*adj(?:\.|usted)?\s*[)\]]", re.IGNORECASE)
+_INITIALS = {"o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "t": "timestamp"}
+PRICES = ("adjusted", "close", "price")
+FIELDS = (*PRICES, "open", "high", "low", "quote", "volume", "other")
+TIMES = ("date", "clock")
+
+
+def plain(text: str) -> str:
+    """`text` without case, accents, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
+
+
+_MEANINGS = {
+    plain(word): (role, rank) for role, words in _WORDS.items() for rank, word in enumerate(words.split())
+}
+
+
+@lru_cache(maxsize=4096)
+def meaning(label: str) -> tuple[str, int]:
+    """The role of a column, or "" if it is unknown, and its rank among the names of that role."""
+    word = plain(_BRACKETS.sub("", label))
+    found = _MEANINGS.get(plain(label)) or _MEANINGS.get(word, ("", 0))
+    if found[0] in PRICES and _ADJUSTED.search(label):
+        return "adjusted", 0
+    return found
+
+
+def role(label: str) -> str:
+    return meaning(label)[0]
+
+
+def best(labels: list[str], columns: Iterable[int], *roles: str) -> list[int]:
+    """Those of `columns` that have one of `roles`, the preferred first."""
+    found = [column for column in columns if role(labels[column]) in roles]
+    return sorted(found, key=lambda column: (roles.index(role(labels[column])), meaning(labels[column])[1]))
+
+
+def spelled_out(labels: list[str]) -> list[str]:
+    """`labels` with the initials of bars in full. Short of all four, initials are tickers."""
+    if not {"o", "h", "l", "c"} <= {label.lower() for label in labels} or len(labels) > 12:
+        return labels
+    return [_INITIALS.get(label.lower(), label) for label in labels]
+
+
+def field_and_ticker(label: str) -> tuple[str, str] | None:
+    """The two halves of a label such as AAPL.Close, Close_AAPL or ('Close', 'AAPL')."""
+    label = re.sub(r"[()']", "", label)
+    cuts = [(label[: cut.start()], label[cut.end() :]) for cut in re.finditer(r"[ _.,:|/-]+", label)]
+    pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if pair[1] and role(pair[0]) in FIELDS]
+    return max(pairs, key=lambda pair: len(pair[0]), default=None)
