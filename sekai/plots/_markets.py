@@ -1,0 +1,78 @@
+"""Pictures of market making, liquidation and the order book."""
+
+from typing import Any
+
+import numpy as np
+
+from sekai.plots._style import BLUE, GREEN, INK, RED, legend, numbers, panels, time_axis, whole_ticks
+
+_MOST_PATHS = 50
+
+
+def quotes(mid: Any, bid: Any, ask: Any, inventory: Any, *, times: Any = None) -> Any:
+    """A dealer's quotes around the mid price, above the inventory. Each is `(T,)`; NaN is no quote."""
+    mid = numbers("mid", mid)
+    n = len(mid)
+    bid, ask, held = numbers("bid", bid, n), numbers("ask", ask, n), numbers("inventory", inventory, n)
+    x = np.arange(n) if times is None else numbers("times", times, n)
+    figure, (top, bottom) = panels((8, 5), 2, sharex=True, height_ratios=[2, 1])
+    lines = [
+        top.plot(x, y, color=color, linewidth=width)[0]
+        for y, color, width in ((ask, RED, 0.9), (mid, INK, 1.4), (bid, GREEN, 0.9))
+    ]
+    legend(top, lines, ["ask", "mid", "bid"])
+    top.set(ylabel="price", xmargin=0)
+    top.ticklabel_format(axis="y", useOffset=False)
+    bottom.fill_between(x, held, step="post", color=BLUE, alpha=0.6, linewidth=0)
+    bottom.axhline(0, color=INK, linewidth=0.8)
+    bottom.set_ylabel("inventory")
+    whole_ticks(bottom.yaxis)
+    time_axis(bottom, x, "step" if times is None else "time")
+    figure.align_ylabels()
+    return figure
+
+
+def liquidation(holdings: Any, closed_form: Any = None) -> Any:
+    """What is left to sell after each period, against the Almgren-Chriss schedule `closed_form`.
+
+    `holdings` is `(T,)`, or `(T, N)` for N paths of which the first 50 are drawn. Row 0 is the start.
+    """
+    holdings = numbers("holdings", holdings, ndims=(1, 2))
+    paths = holdings.reshape(len(holdings), -1)[:, :_MOST_PATHS]
+    figure, (axes,) = panels((8, 5))
+    look = {"marker": "o", "markersize": 4} if paths.shape[1] == 1 and len(paths) < 100 else {}
+    lines = axes.plot(paths, color=BLUE, alpha=max(1 / paths.shape[1], 0.3), **look)[:1]
+    if closed_form is not None:
+        lines += axes.plot(numbers("closed_form", closed_form), color=INK, linestyle="--", linewidth=1.2)
+    legend(axes, lines, ["policy", "Almgren-Chriss"][: len(lines)])
+    axes.set(xlabel="period", ylabel="left to sell", xmargin=0.01)
+    axes.yaxis.set_major_formatter("{x:,.10g}")
+    whole_ticks(axes.xaxis)
+    return figure
+
+
+def depth(book: Any) -> Any:
+    """The lots at each price as bars, and their running total from the touch outwards.
+
+    `book` is the tuple from `OrderBook.depth(levels)`, or a `(levels, 4)` "book" observation.
+    """
+    is_observed = not isinstance(book, tuple)
+    table = numbers("book", book, ndims=(2,))
+    table = table.T if is_observed else table
+    if len(table) != 4:
+        raise ValueError("book must be the four arrays of OrderBook.depth, or have the shape (levels, 4)")
+    figure, (axes,) = panels((8, 5))
+    handles = []
+    for prices, sizes, color, outwards in ((*table[:2], GREEN, -0.5), (*table[2:], RED, 0.5)):
+        prices, sizes = prices[sizes > 0], sizes[sizes > 0]
+        handles.append(axes.fill_between([], [], color=color, linewidth=0))
+        if len(prices):
+            axes.bar(prices, sizes, width=0.8, color=color, zorder=2)
+            edges, totals = np.append(prices - outwards, prices[-1] + outwards), sizes.cumsum()
+            axes.fill_between(edges, np.append(totals, totals[-1]), step="post", color=color, alpha=0.15)
+    legend(axes, handles, ["bids", "asks"])
+    axes.set(xlabel="ticks from the mid" if is_observed else "price in ticks", ylabel="lots, and their total")
+    axes.ticklabel_format(axis="x", useOffset=False, style="plain")
+    whole_ticks(axes.xaxis)
+    whole_ticks(axes.yaxis)
+    return figure
