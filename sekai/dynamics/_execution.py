@@ -121,7 +121,24 @@ class OptimalExecution(Dynamics):
 
     def almgren_chriss_actions(self) -> Tensor:
         """[n_steps, 1] float64: the fraction of what is left that the optimal schedule sells each period."""
-        left = torch.arange(self.n_steps, 0, -1, dtype=torch.float64, device="cpu")[:, None]
+        return self._best_fraction(
+            torch.arange(self.n_steps, 0, -1, dtype=torch.float64, device="cpu")[:, None]
+        )
+
+    def optimal_action(self, state: Liquidation) -> Tensor:
+        """[N, 1] float64: the Almgren-Chriss fraction for each env's current period."""
+        return self._best_fraction(self.periods_left(state).double())
+
+    def optimal_value(self) -> float:
+        """The highest expected return of an episode, in basis points."""
+        mean, variance = self.expected_shortfall(-self.almgren_chriss_trajectory().diff())
+        return float(mean + self.risk_aversion * variance) * -1e4 / (self.s0 * self.initial_inventory)
+
+    def periods_left(self, state: Liquidation) -> Tensor:
+        """[N, 1] int64, the current one included; at least 1."""
+        return (self.n_steps - state.elapsed).clamp(min=1)[:, None]
+
+    def _best_fraction(self, left: Tensor) -> Tensor:
         urgency = math.sqrt(self.risk_aversion * self.sigma**2 / self._net_impact)
         decay = 2 * math.asinh(urgency * self.dt / 2)
         if decay == 0:

@@ -1,13 +1,16 @@
 """Market making around a Brownian mid price (Avellaneda and Stoikov, 2008)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from sekai.dynamics._base import Dynamics, Outcome
+from sekai.dynamics._induction import Problem, solve, value_of
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 from sekai.utils._kernels import expm1
@@ -16,6 +19,9 @@ from sekai.utils._trees import columns
 
 # float32 counts whole units exactly up to here.
 _MAX_INVENTORY = 2**24
+_STATES_A_CALL = 2**16
+# Kept beside the markets, so that copies and snapshots carry no table.
+_OPTIMAL_QUOTES: WeakKeyDictionary[Dynamics, dict[Any, Tensor]] = WeakKeyDictionary()
 
 
 class Dealer(NamedTuple):
@@ -149,6 +155,48 @@ class MarketMaking(Dynamics):
         half_spread = risk / 2 + (math.log1p(gamma / decay) / gamma if gamma else 1 / decay)
         skew = state.inventory * risk
         return columns(half_spread + skew, half_spread - skew).clamp(0, self.max_offset)
+
+    def optimal_value(self) -> float:
+        """The highest expected return of an episode."""
+        return solve(self.problem())[0]
+
+    def optimal_action(self, state: Dealer) -> Tensor:
+        """[N, 2] the bid and ask distances that earn `optimal_value`."""
+        tables, kind = _OPTIMAL_QUOTES.setdefault(self, {}), (state.drift.device, state.drift.dtype)
+        if kind not in tables:
+            tables[kind] = torch.from_numpy(solve(self.problem())[1]).to(*kind, non_blocking=True)
+        levels = tables[kind].shape[1] // 2
+        # A parameter that was set within an episode can leave the state off the table.
+        held = (state.inventory / self.order_size).round().long().clamp(-levels, levels)
+        return tables[kind][state.elapsed.clamp(max=self.n_steps - 1), held + levels]
+
+    def exact_value(self, quote: Callable[[Dealer], Tensor]) -> float:
+        """The expected return of `quote`, which maps M reachable states to [M, 2], in float64 on the host."""
+        problem = self.problem()
+        held = torch.arange(-problem.levels, problem.levels + 1, device="cpu")
+        reachable = held.abs() <= torch.arange(self.n_steps, device="cpu")[:, None]
+        quotes = held.new_zeros((*reachable.shape, 2), dtype=torch.float64)
+        for cells in reachable.nonzero().split(_STATES_A_CALL):
+            step, column = cells.unbind(1)
+            inventory = held[column].double() * self.order_size
+            unknown = torch.full_like(inventory, math.nan)
+            quotes[step, column] = quote(Dealer(step, unknown, inventory, unknown))
+        return value_of(problem, quotes.numpy())
+
+    def problem(self) -> Problem:
+        """What the induction needs, over the inventories that an episode can reach. Refused if too large."""
+        problem = Problem(
+            n_steps=self.n_steps,
+            levels=min(self.max_inventory // self.order_size, self.n_steps),
+            order_size=self.order_size,
+            arrivals=self.fill_intensity * self.dt,
+            decay=self.fill_decay,
+            max_offset=self.max_offset,
+            penalty=self.penalty,
+            linear=self.fill_rule == "linear",
+        )
+        problem.check_size()
+        return problem
 
     def _fraction_left(self, state: Dealer) -> Tensor:
         return (self.n_steps - state.elapsed).to(state.drift.dtype).clamp(min=0) / self.n_steps

@@ -18,6 +18,15 @@ class _Helpers(MarketFront):
         """(n_steps, 1) the optimal schedule as actions, for every env alike; index it by `elapsed_steps`."""
         return self._shared(self.dynamics.almgren_chriss_actions(), action=True)
 
+    def optimal_action(self) -> Any:
+        """The Almgren-Chriss action for the current step: (1,), or (num_envs, 1) in a batch."""
+        market, state = self._current()
+        return self._per_env(market.optimal_action(state), action=True)
+
+    def optimal_value(self) -> float:
+        """The expected return of a whole episode of `optimal_action`, in basis points."""
+        return self.dynamics.optimal_value()
+
     def expected_shortfall(self, trades: Any) -> tuple[Any, Any]:
         """The shortfall's mean and variance, in currency, when `trades` (..., n_steps) shares are sold."""
         mean, variance = self.dynamics.expected_shortfall(self._argument("trades", trades))
@@ -31,7 +40,9 @@ class OptimalExecutionEnv(_Helpers, SingleFront):
 class OptimalExecutionVecEnv(_Helpers, VecFront):
     """OptimalExecution-v0, a NumPy batch."""
 
-    _shared_results = frozenset({"almgren_chriss_trajectory", "almgren_chriss_actions", "expected_shortfall"})
+    _shared_results = frozenset(
+        {"almgren_chriss_trajectory", "almgren_chriss_actions", "expected_shortfall", "optimal_value"}
+    )
 
 
 class OptimalExecutionTensorEnv(_Helpers, TensorFront):

@@ -2,8 +2,14 @@
 
 from typing import Any
 
-from sekai.dynamics._market_making import MarketMaking
+import torch
+from torch import Tensor, nn
+
+from sekai._engine.front import Front
+from sekai.dynamics._market_making import Dealer, MarketMaking
 from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
+from sekai.envs.finance._quoting import checked_quotes, module_actions, takes_env
+from sekai.utils._trees import tree_map
 
 
 class _Helpers(MarketFront):
@@ -33,6 +39,83 @@ class _Helpers(MarketFront):
         market, state = self._current()
         return self._per_env(market.avellaneda_stoikov_action(state), action=True)
 
+    def optimal_action(self) -> Any:
+        """The best bid and ask distances for the current state: (2,), or (num_envs, 2) in a batch."""
+        market, state = self._current()
+        return self._per_env(market.optimal_action(state), action=True)
+
+    def optimal_value(self) -> float:
+        """The expected return of a whole episode of `optimal_action`, which no policy can beat."""
+        return self.dynamics.optimal_value()
+
+    def exact_value(self, policy: Any) -> float:
+        """The expected return of a whole episode of a deterministic policy, with no sampling.
+
+        `policy` is a function or torch module from unwrapped observations (M, 2) to actions (M, 2), a TorchRL
+        actor, or a `policy(env, observation)`. A function gets tensors on the tensor front, and arrays on the
+        others. The env's own state is left alone.
+        """
+        if not callable(policy):
+            raise ValueError(f"policy must be a function, a module or a baseline, got {policy!r:.80}")
+        if not getattr(policy, "_deterministic", True):
+            raise ValueError(f"exact_value needs a deterministic policy, and {policy.__name__} is not one")
+        with torch.no_grad():
+            return self.dynamics.exact_value(lambda states: self._quotes(policy, states))
+
+    def _quotes(self, policy: Any, states: Dealer) -> Tensor:
+        # A user's `policy(env, observation)` for one env knows nothing of batches.
+        if isinstance(self, SingleFront) and takes_env(policy) and not hasattr(policy, "_deterministic"):
+            each = zip(*(column.split(1) for column in states), strict=True)
+            return torch.cat([_Supposed(self, Dealer(*row), single=True).ask(policy) for row in each])
+        return _Supposed(self, states, single=False).ask(policy)
+
+
+class _Supposed(_Helpers):
+    """Stands in for `front` in `states`, for a policy that reads its env."""
+
+    def __init__(self, front: _Helpers, states: Dealer, *, single: bool) -> None:
+        self._real, self._single, self.num_envs = front, single, len(states.elapsed)
+        self._states = tree_map(front._shared, states) if isinstance(front, TensorFront) else states
+        self.unwrapped = self
+        self._take_spaces(front.dynamics)
+
+    @property
+    def dynamics(self) -> MarketMaking:  # type: ignore[override]
+        return self._real.dynamics
+
+    @property
+    def elapsed_steps(self) -> Any:
+        return self._per_env(self._states.elapsed)
+
+    def ask(self, policy: Any) -> Tensor:
+        """[M, 2] the policy's quotes."""
+        observation = self.dynamics.observe(self._states).contiguous()
+        if isinstance(policy, nn.Module):
+            quotes = module_actions(
+                policy, observation if isinstance(self._real, TensorFront) else observation.float()
+            )
+        else:
+            shown = self._per_env(observation, action=True)  # observations have the dtype of actions
+            quotes = policy(self, shown) if takes_env(policy) else policy(shown)
+        if not isinstance(quotes, Tensor):
+            quotes = Front._argument(self, "the policy's actions", quotes)
+        return checked_quotes(quotes, self.num_envs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name) if name in ("device", "dtype") else super().__getattr__(name)
+
+    def _current(self) -> tuple[Any, Any]:
+        return self.dynamics, self._states
+
+    def _per_env(self, values: Tensor, *, action: bool = False) -> Any:
+        return self._shared(values[0] if self._single else values, action=action)
+
+    def _shared(self, values: Tensor, *, action: bool = False) -> Any:
+        return self._real._shared(values, action=action)
+
+    def _argument(self, name: str, values: Any) -> Tensor:
+        return self._real._argument(name, values)
+
 
 class MarketMakingEnv(_Helpers, SingleFront):
     """MarketMaking-v0, one env."""
@@ -41,7 +124,7 @@ class MarketMakingEnv(_Helpers, SingleFront):
 class MarketMakingVecEnv(_Helpers, VecFront):
     """MarketMaking-v0, a NumPy batch."""
 
-    _shared_results = frozenset({"fill_probability"})
+    _shared_results = frozenset({"fill_probability", "optimal_value", "exact_value"})
 
 
 class MarketMakingTensorEnv(_Helpers, TensorFront):

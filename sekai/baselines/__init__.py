@@ -1,0 +1,76 @@
+"""Policies to beat. Each is a `policy(env, observation)` for the single, vector and tensor fronts alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sekai.baselines._allocation import (
+    all_cash,
+    always_short,
+    buy_and_hold,
+    equal_weight,
+    flat,
+    inverse_volatility,
+    momentum,
+    momentum_tilt,
+    regime_oracle,
+)
+from sekai.baselines._baseline import Baseline as _Baseline
+from sekai.baselines._baseline import Random as _Random
+from sekai.baselines._microstructure import (
+    almgren_chriss,
+    avellaneda_stoikov,
+    fixed_quotes,
+    inventory_skew,
+    join_both_quotes,
+    no_quotes,
+    optimal,
+    sell_at_once,
+    twap,
+)
+
+__all__ = [
+    "all_cash",
+    "almgren_chriss",
+    "always_short",
+    "avellaneda_stoikov",
+    "buy_and_hold",
+    "equal_weight",
+    "fixed_quotes",
+    "flat",
+    "for_env",
+    "inventory_skew",
+    "inverse_volatility",
+    "join_both_quotes",
+    "momentum",
+    "momentum_tilt",
+    "no_quotes",
+    "optimal",
+    "random",
+    "regime_oracle",
+    "sell_at_once",
+    "twap",
+]
+
+random = _Random()
+
+_LINEUPS = (
+    (equal_weight, buy_and_hold, inverse_volatility, momentum_tilt, regime_oracle, all_cash),
+    (momentum, flat, always_short),
+    (avellaneda_stoikov, fixed_quotes(0.5), fixed_quotes(1.0)),
+    (almgren_chriss, twap, sell_at_once, optimal),
+    (inventory_skew, join_both_quotes, no_quotes),
+)
+
+
+def for_env(env: Any) -> dict[str, Callable[[Any, Any], Any]]:
+    """The baselines that apply to `env`, by name: the market's main one first, and `random` last."""
+    policies: list[Any] = [policy for lineup in _LINEUPS for policy in lineup if _applies(policy, env)]
+    return {policy.__name__: policy for policy in (*policies, random)}
+
+
+def _applies(policy: _Baseline, env: Any) -> bool:
+    try:
+        policy._check(env)
+    except ValueError:
+        return False
+    return True
