@@ -1,5 +1,6 @@
 import datetime
 import io
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -188,7 +189,7 @@ def test_a_hundredfold_jump_is_kept_with_a_warning():
         ("Date,A\n01/02/2024,1.5\n02/02/2024,2.5", "dayfirst", False, ("2024-01-02", 1.5)),
         ("Date;A\n2024-01-02;1.234\n2024-01-03;1.250", "decimal", ",", ("2024-01-02", 1234)),
         ("Date;A\n2024-01-02;1.234\n2024-01-03;1.250", "decimal", ".", ("2024-01-02", 1.234)),
-        ('Date,A\n2024-01-02,"1,234"\n2024-01-03,999', "decimal", ".", ("2024-01-02", 1234)),
+        ('Date,A\n2024-01-02,"1,234"\n2024-01-03,"1,250"', "decimal", ".", ("2024-01-02", 1234)),
         ("2024-01-02,1.5\n2024-01-03,2.5", "names", ["date", "close"], ("2024-01-02", 1.5)),
         ("A title\n2024-01-02,1.5,2\n2024-01-03,2.5,2", "names", ["date", "A", "B"], ("2024-01-02", 1.5)),
         (table("Date,Bid,Ask", "{d},{c},{o}"), "price", "ask", ("2024-03-12", 7.5)),
@@ -292,3 +293,50 @@ def test_the_command_line_reads_a_file(tmp_path, capsys):
         assert cause in line
     assert main([*command, "--read", "names=date,A,B,C,D,E,F,G"]) == 0
     assert "(8,)" in capsys.readouterr().out
+
+
+def dated(header, *rows):
+    return "\n".join([header, *(f"2024-03-{day},{row}" for day, row in enumerate(rows, 11))])
+
+
+@pytest.mark.parametrize(("first", "row"), [("1,010.5", 2), ("999.5", 3)])
+def test_a_number_beyond_the_header_is_refused(first, row):
+    with pytest.raises(ValueError, match=f"row {row} has more fields"):
+        read(dated("date,close", first, "1,011.5", "1,012.5"))
+
+
+@pytest.mark.parametrize("dates", ["12/30/68 12/31/68 01/02/69", "30-Dec-68 31-Dec-68 02-Jan-69"])
+def test_two_digit_years_are_in_the_past(dates):
+    data = read("date,close\n" + "".join(f"{date},10\n" for date in dates.split()))
+    assert data.timestamps.astype(str).tolist() == ["1968-12-30", "1968-12-31", "1969-01-02"]
+
+
+def test_five_bars_with_a_volume_are_told_from_five_assets():
+    closes = [100.13, 99.99, 100.63, 100.74, 100.2, 100.56]
+    bars = [f"{o},{max(o, c) + 0.3:.2f},{min(o, c) - 0.3:.2f},{c},123456" for o, c in pairwise(closes)]
+    with pytest.raises(ValueError, match="price="):
+        read(dated("date,w,x,y,z,q", *bars))
+    assets = [f"{c},{2 * c},{150 - c},{c / 3},123456" for c in closes[1:]]
+    assert read(dated("date,w,x,y,z,q", *assets)).assets == tuple("wxyzq")
+
+
+def test_columns_of_one_name_need_names():
+    text = dated("date,AA,AA", "1,4", "2,5")
+    with pytest.raises(ValueError, match=r"two columns share the name 'AA'.*names="):
+        read(text)
+    assert read(text, names=["date", "A", "B"]).prices.tolist() == [[1, 4], [2, 5]]
+
+
+def test_a_neighbour_of_the_same_size_shows_thousands():
+    assert read(dated("date,close", '"1,010"', "998", '"1,020"')).prices[:, 0].tolist() == [1010, 998, 1020]
+    with pytest.raises(ValueError, match="decimal="):
+        read(dated("date,close", '"1,010"', "1", '"1,020"'))
+
+
+@pytest.mark.parametrize("text", ["dear", "#REF!"])
+@pytest.mark.parametrize(("names", "cells"), [("AA", "1.5"), ("AA,CC", "1.5,7.5")])
+def test_a_column_of_text_is_left_out_with_a_warning(text, names, cells):
+    rows = [f"{cells},{text}"] * 3
+    with pytest.warns(UserWarning, match="text instead of prices: 'BB'"):
+        assert read(dated(f"date,{names},BB", *rows)).assets == tuple(names.split(","))
+    assert read(dated(f"date,{names},Currency", *rows)).assets == tuple(names.split(","))

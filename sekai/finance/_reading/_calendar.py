@@ -1,5 +1,6 @@
 """One date or time of day, as text."""
 
+import datetime
 import re
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -78,8 +79,11 @@ def day(text: str) -> Day | None:
 
 
 def full_year(year: int) -> int:
-    """Two digits mean 1969 to 2068, as in `strptime`."""
-    return year if year >= 100 else year + (1900 if year >= 69 else 2000)
+    """Two digits mean the latest such year that has begun, as a history is never in the future."""
+    if year >= 100:
+        return year
+    latest = (datetime.date.today() + datetime.timedelta(days=1)).year  # other time zones may be a day ahead
+    return latest - (latest - year) % 100
 
 
 def clock(text: str) -> tuple[int, int | None] | None:

@@ -38,6 +38,11 @@ def about(panel: Panel, found: list[str]) -> Iterator[str]:
         yield f"there is a jump of about a hundredfold or more in {_some(jumps)}; look for a change of unit"
 
 
+def about_text(title: str, labels: tuple[str, ...]) -> Iterator[str]:
+    if labels:
+        yield f"{title}: left out columns that hold text instead of prices: {_some(list(map(repr, labels)))}"
+
+
 def _some(items: list[str]) -> str:
     more = f" and {len(items) - _NAMED} more" if len(items) > _NAMED else ""
     return ", ".join(items[:_NAMED]) + more

@@ -73,7 +73,7 @@ def read(opened: Callable[[], Any], compression: str, options: Options) -> Sheet
         elif (cells.select_dtypes("float") % 1 > 0).any(axis=None):
             decimal = "."
     cells.index += start + 1
-    return Sheet(cells, labels, tickers, decimal)
+    return Sheet(cells, labels, tickers, decimal, is_comma_separated=separator == ",")
 
 
 def _rows_to_read(file: Any, assets: int) -> int | None:

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     asset: int | None  # the column of tickers, which then name the assets
     series: list[Series]
     may_be_bars: bool = False  # the columns are taken for assets only because their names are unknown
+    unread: tuple[str, ...] = ()  # columns that are named like assets, but hold text
 
 
 def find(sheet: Sheet, options: Options, name: str) -> Layout:
@@ -45,8 +46,11 @@ def find(sheet: Sheet, options: Options, name: str) -> Layout:
         return Layout(times, asset, [Series(name, price, volume)])
     if not values:
         raise NoTable(f"found no prices among the columns {_columns.listed(sheet)}; name them with price=")
+    unread = _unread(sheet, columns) if asset is None else ()
     if len(values) == 1 and (asset is not None or not role(sheet.labels[values[0]])):
-        return Layout(times, asset, [Series(sheet.labels[values[0]] or name, values[0], volume)])
+        return Layout(
+            times, asset, [Series(sheet.labels[values[0]] or name, values[0], volume)], unread=unread
+        )
     # A few words for fields, such as LOW, OPEN and VOL, are tickers too.
     words = [sheet.labels[column] for column in columns if role(sheet.labels[column]) in _vocabulary.FIELDS]
     words = [word for word in words if role(word) != "other"]
@@ -57,7 +61,13 @@ def find(sheet: Sheet, options: Options, name: str) -> Layout:
     for column in values:
         if not sheet.labels[column]:
             raise ValueError(f"{sheet.title(column)} has no name in the header; name the columns with names=")
-    return Layout(times, None, [Series(sheet.labels[column], column, None) for column in values], True)
+    series = [Series(sheet.labels[column], column, None) for column in values]
+    return Layout(times, None, series, may_be_bars=True, unread=unread)
+
+
+def _unread(sheet: Sheet, columns: list[int]) -> tuple[str, ...]:
+    labels = (sheet.labels[column] for column in columns if not _columns.holds_numbers(sheet, column))
+    return tuple(label for label in labels if label and not _vocabulary.is_descriptive(label))
 
 
 def unsure(sheet: Sheet, cause: str) -> ValueError:
@@ -96,7 +106,8 @@ def _settle_decimal(sheet: Sheet, columns: list[int]) -> None:
         cells = [cell for cell in chain.from_iterable(distinct) if isinstance(cell, str)]
         # A file that writes 1057 does not group its thousands.
         ungrouped = any(cell.isdecimal() and len(cell) > 3 and cell[0] != "0" for cell in cells)
-        if ungrouped and not any("," in cell and _numbers.is_number(cell) for cell in cells):
+        has_points = ungrouped and not any("," in cell and _numbers.is_number(cell) for cell in cells)
+        if has_points or (sheet.is_comma_separated and any(map(_numbers.shows_thousands, texts))):
             sheet.decimal = "."
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,18 @@ def decimal_mark(cells: Iterable[Any]) -> str | None:
             if votes.total() == _ENOUGH_VOTES:
                 break
     return max(votes, key=votes.__getitem__, default=None)
+
+
+def shows_thousands(cells: pd.Series) -> bool:
+    """Whether a number such as 1,010 is next to one such as 998, and within a factor of two of it."""
+    numbers = (_match(str(cell)) for cell in cells.dropna())
+    digits = (number["digits"] for number in numbers if number and not number["scale"])
+    for pair in pairwise(digits):
+        plain, grouped = sorted(pair, key=len)
+        is_mixed = plain.isdecimal() and re.fullmatch(r"\d{1,3},\d{3}", grouped)
+        if is_mixed and 0.5 <= float(plain) / max(float(grouped.replace(",", "")), 1) <= 2:
+            return True
+    return False
 
 
 def read(sheet: Sheet, column: int) -> np.ndarray:

@@ -44,6 +44,11 @@ def _grid(quotes: Quotes, assets: list[str], values: np.ndarray, field: str) -> 
     if overwritten.any():
         row, series = np.argwhere(overwritten)[0]
         other = np.argwhere(known & (places == places[row, series]) & (values != values[row, series]))[0, 0]
+        if other == row:
+            raise ValueError(
+                f"two columns share the name {quotes.assets[series]!r} but differ in row "
+                f"{quotes.sheet.cells.index[row]}; tell them apart with names="
+            )
         when, which = divmod(places[row, series], len(assets))
         advice = "; if a column tells assets apart, name it with asset=" if quotes.columns is None else ""
         raise quotes.sheet.fault(

@@ -39,7 +39,8 @@ def read_prices(
         encoding: of text files.
     """
     options = Options.checked(price, time, asset, names, dayfirst, decimal, encoding)
-    panels, notes = [], []
+    panels = []
+    notes: list[str] = []
     for part in _sources.parts(source, options):
         try:
             sheet = part.load()
@@ -47,6 +48,7 @@ def read_prices(
             if part.needs_times and not layout.times:
                 raise NoTable("found no column of dates to join on; name it with time=")
             panels.append(_panels.build(_quotes.collect(sheet, layout, options), part.title))
+            notes.extend(_cautions.about_text(part.title, layout.unread))
         except ValueError as error:
             if not (isinstance(error, NoTable) and part.may_be_stray):
                 raise _sources.explained(error, part.title, options) from error

@@ -57,6 +57,7 @@ class Sheet:
     labels: list[str]
     tickers: list[str] | None  # one for each column, under a two-level header
     decimal: str | None  # None while nothing has settled it
+    is_comma_separated: bool = False
 
     @cached_property
     def is_numeric(self) -> list[bool]:

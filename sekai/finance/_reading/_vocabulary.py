@@ -33,6 +33,9 @@ _WORDS = {
     "other": """spread dividends dividend stocksplits splits capitalgains change changepercent pctchange
         variation openint openinterest marketcap turnover""",
 }
+_DESCRIPTIVE = """name company currency ccy exchange market venue sector industry country region description
+    note notes comment comments remark remarks source type category class status unit units weekday day
+    dayofweek month quarter timezone cusip sedol figi"""
 _BRACKETS = re.compile(r"(?<=\S)\s*[(\[].*[)\]]\s*$|^\d+[a-z]?\.\s+")
 _ADJUSTED = re.compile(r"[(\[]\s*adj(?:\.|usted)?\s*[)\]]", re.IGNORECASE)
 _INITIALS = {"o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "t": "timestamp"}
@@ -63,6 +66,12 @@ def meaning(label: str) -> tuple[str, int]:
 
 def role(label: str) -> str:
     return meaning(label)[0]
+
+
+def is_descriptive(label: str) -> bool:
+    """Whether text is to be expected under `label`."""
+    words = {plain(label), *map(plain, re.split(r"[ _]", label))}
+    return role(label) in ("asset", "other", *TIMES) or not words.isdisjoint(_DESCRIPTIVE.split())
 
 
 def best(labels: list[str], columns: Iterable[int], *roles: str) -> list[int]:
