@@ -112,7 +112,7 @@ def all_cash(market: Any, state: Holdings) -> Tensor:
 
 @baseline(Portfolio, Market)
 def equal_weight(market: Any, state: Holdings) -> Tensor:
-    """Rebalance to equal weights: over the assets and cash in Portfolio-v0, the tradable assets in Market-v0."""
+    """Equal weights: over the assets and cash in Portfolio-v0, over the tradable assets in Market-v0."""
     return _action(market, _equal(market, state))
 
 

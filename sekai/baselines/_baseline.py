@@ -11,7 +11,7 @@ from torch import Tensor
 from sekai.core import MultiAgentEnv
 from sekai.dynamics import Dynamics
 from sekai.envs.finance._order_book import SessionFront
-from sekai.tensor import TensorEnv
+from sekai.tensor import DynamicsTensorEnv, TensorEnv
 from sekai.tensor._lifted import Lifted
 from sekai.vector import SyncVecEnv, VecEnv
 
@@ -49,12 +49,12 @@ class Baseline:
     def __repr__(self) -> str:
         return f"<baseline {self.__name__}>"
 
-    def __call__(self, env: Any, observation: Any = None) -> Any:
+    def __call__(self, env: Any, observation: Any) -> Any:
         base = getattr(env, "unwrapped", env)
         self._check(env)
         if inner := sub_envs(base):
-            actions = np.stack([self(one) for one in inner])
-            return base._shared(torch.from_numpy(actions)) if isinstance(base, TensorEnv) else actions
+            actions = np.stack([self(one, None) for one in inner])
+            return base._shared(torch.from_numpy(actions)) if isinstance(base, DynamicsTensorEnv) else actions
         if isinstance(base, SessionFront):
             many = isinstance(base, MultiAgentEnv)
             own = observation["agent"][0] if many else base._opened()._accounts[0].inventory
@@ -95,7 +95,7 @@ class Random:
     def __repr__(self) -> str:
         return "<baseline random>"
 
-    def __call__(self, env: Any, observation: Any = None) -> Any:
+    def __call__(self, env: Any, observation: Any) -> Any:
         base = env.unwrapped
         if isinstance(base, TensorEnv):
             return env.sample_action()

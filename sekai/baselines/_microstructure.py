@@ -21,7 +21,7 @@ def avellaneda_stoikov(market: MarketMaking, state: Dealer) -> Tensor:
 
 
 def fixed_quotes(bid: float = 1.0, ask: float | None = None) -> Baseline:
-    """A baseline that always quotes these distances from the mid, up to `max_offset`. `ask` defaults to `bid`."""
+    """A baseline that quotes these distances from the mid, up to `max_offset`. `ask` defaults to `bid`."""
     bid = check.real("bid", bid, at_least=0)
     offsets = (bid, bid if ask is None else check.real("ask", ask, at_least=0))
 
