@@ -8,6 +8,7 @@ import numpy as np
 
 from sekai.compat._masks import flat_mask
 from sekai.compat._observations import Observations
+from sekai.compat._rendering import Recorder, book_of
 from sekai.compat._spaces import space_to_gymnasium
 from sekai.core import Env
 from sekai.core._env import owns
@@ -16,19 +17,20 @@ from sekai.utils import _checks
 
 def checked_render_mode(render_mode: Any) -> str | None:
     """`render_mode`, if the bridges can draw in it."""
-    if render_mode is not None:
-        raise ValueError(f"render_mode must be None, got {render_mode!r:.80}")
+    if render_mode not in (None, "rgb_array"):
+        raise ValueError(f"render_mode must be None or 'rgb_array', got {render_mode!r:.80}")
     return render_mode
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
     """`sekai_env` under Gymnasium's API. `get_wrapper_attr` reaches its attributes, through its wrappers."""
 
-    metadata = {"render_modes": []}
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(self, env: Env, *, flatten_keys: bool = False, render_mode: str | None = None) -> None:
         self.render_mode = checked_render_mode(render_mode)
         self.sekai_env = env
+        self._recorder = Recorder(env, 1) if render_mode else None
         self.metadata = {**env.metadata, **self.metadata}
         self._observations = Observations(env.observation_space, flatten_keys)
         self.observation_space = self._observations.space
@@ -43,15 +45,20 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         seed = None if seed is None else _checks.seed(seed)
         observation, info = self.sekai_env.reset(seed=seed, options=options)
         super().reset(seed=seed)
+        if self._recorder:
+            self._recorder.record(0, info, book_of(observation), first=True)
         return self._observations.one(observation), copy.deepcopy(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.sekai_env.step(action)
+        if self._recorder:
+            self._recorder.record(0, info, book_of(observation), first=False)
         observation = self._observations.one(observation)
         return observation, float(reward), bool(terminated), bool(truncated), copy.deepcopy(info)
 
-    def render(self) -> None:
-        return None
+    def render(self) -> Any:
+        """The episode so far as uint8 `(H, W, 3)`, or None without a `render_mode`."""
+        return self._recorder.frames()[0] if self._recorder else None
 
     def close(self) -> None:
         self.sekai_env.close()

@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from sekai.compat._gym_env import GymnasiumEnv, checked_render_mode
 from sekai.compat._infos import (
     Part,
+    as_dicts,
     as_masked_arrays,
     before_restart,
     final_observations,
@@ -18,6 +19,7 @@ from sekai.compat._infos import (
 )
 from sekai.compat._masks import flat_masks
 from sekai.compat._observations import Observations
+from sekai.compat._rendering import Recorder
 from sekai.compat._spaces import space_to_gymnasium
 from sekai.core import VecStepResult
 from sekai.vector import VecEnv
@@ -71,6 +73,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
             )
         self._observations = Observations(env.observation_space, flatten_keys)
         self.sekai_env, self.num_envs = env, env.num_envs
+        self._recorder = Recorder(env, env.num_envs) if render_mode else None
         self.metadata = {**env.metadata, **self.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space = self._observations.space
         self.single_action_space = space_to_gymnasium(env.action_space)
@@ -95,18 +98,24 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         observations, infos = self.sekai_env.reset(seed=seeds, options=options)
         super().reset(seed=seed if isinstance(seed, int) else None)
         self._restarted, self._first_infos = np.zeros(n, dtype=bool), []
-        laid_out = as_masked_arrays(own_infos(infos, np.ones(n, dtype=bool)), n)
-        return self._observations.batch(observations), laid_out
+        parts = own_infos(infos, np.ones(n, dtype=bool))
+        if self._recorder:
+            self._recorder.record_batch(as_dicts(parts), observations, True)
+        return self._observations.batch(observations), as_masked_arrays(parts, n)
 
     def step(self, actions: Any) -> _Step:
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             result = self.sekai_env.step(actions)
             observations, infos = result.observations, self._same_step_infos(result)
+            if self._recorder:
+                self._recorder.record_step(result)
         else:
             result = self._step_unless_restarted(actions)
             observations = before_restart(self.sekai_env.observation_space, result)
             parts = own_infos(result.infos, ~self._restarted) + self._first_infos
             infos = as_masked_arrays(parts, self.num_envs)
+            if self._recorder:
+                self._recorder.record_batch(as_dicts(parts), observations, self._restarted)
             self._restarted, self._first_infos = result.dones, reset_infos(result.infos, result.dones)
         return (
             self._observations.batch(observations),
@@ -134,8 +143,9 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
             raise ValueError(f"values must have {self.num_envs} items, one per sub-env, got {len(values)}")
         self.sekai_env.set_attr(name, list(values))
 
-    def render(self) -> None:
-        return None
+    def render(self) -> Any:
+        """A tuple of uint8 `(H, W, 3)`, one for each sub-env, or None without a `render_mode`."""
+        return self._recorder.frames() if self._recorder else None
 
     def close_extras(self, **kwargs: Any) -> None:
         self.sekai_env.close()

@@ -22,6 +22,7 @@ def to_gymnasium(
 
     `flatten_keys` joins the keys of nested observations with "_". `autoreset_mode`, for a vector env, is
     NEXT_STEP or SAME_STEP. If `env` has an action mask, `action_masks()` returns it as flat bools.
+    With `render_mode="rgb_array"`, `render()` draws the episode so far.
     """
     mode = checked_mode(autoreset_mode)
     if isinstance(env, Env):

@@ -6,11 +6,11 @@ from sekai.utils._extras import require
 from sekai.vector import VecEnv
 
 
-def to_sb3(vec: VecEnv) -> Any:
+def to_sb3(vec: VecEnv, *, render_mode: str | None = None) -> Any:
     """A Stable-Baselines3 `VecEnv` that steps `vec` as one batch.
 
     The keys of nested observations are joined with "_", and discrete spaces start at 0. If `vec` has an
-    action mask, MaskablePPO finds it.
+    action mask, MaskablePPO finds it. `render_mode="rgb_array"` turns on `render` and `get_images`.
     """
     if not isinstance(vec, VecEnv):
         raise TypeError(
@@ -20,4 +20,4 @@ def to_sb3(vec: VecEnv) -> Any:
     require("stable_baselines3", "sb3")
     from sekai.compat._sb3_env import SB3VecEnv
 
-    return SB3VecEnv(vec)
+    return SB3VecEnv(vec, render_mode)

@@ -6,10 +6,12 @@ import numpy as np
 from gymnasium import spaces as gym
 from stable_baselines3.common.vec_env import base_vec_env as sb3
 
+from sekai.compat._gym_env import checked_render_mode
 from sekai.compat._gym_vector import require_autoreset
 from sekai.compat._infos import as_dicts, final_observations, own_infos, reset_infos
 from sekai.compat._masks import flat_masks
 from sekai.compat._observations import Observations
+from sekai.compat._rendering import Recorder
 from sekai.compat._spaces import space_to_gymnasium
 from sekai.vector import VecEnv
 from sekai.vector._infos import Info
@@ -18,10 +20,11 @@ from sekai.vector._infos import Info
 class SB3VecEnv(sb3.VecEnv):
     """`sekai_env` under Stable-Baselines3's vector API."""
 
-    def __init__(self, vec: VecEnv) -> None:
+    def __init__(self, vec: VecEnv, render_mode: str | None = None) -> None:
         require_autoreset(vec)
         self.sekai_env = vec
-        self.render_mode = None
+        self.render_mode = checked_render_mode(render_mode)
+        self._recorder = Recorder(vec, vec.num_envs) if render_mode else None
         self._observations = Observations(vec.observation_space, flatten_keys=True)
         self._actions: Any = None
         # The sub-envs' attributes as Stable-Baselines3 expects them, which `vec` lacks or means otherwise.
@@ -39,6 +42,8 @@ class SB3VecEnv(sb3.VecEnv):
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = self._dicts(infos)
+        if self._recorder:
+            self._recorder.record_batch(dict(enumerate(self.reset_infos)), observations, True)
         return _from_zero(self._observations.space, self._observations.batch(observations))
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -46,6 +51,8 @@ class SB3VecEnv(sb3.VecEnv):
 
     def step_wait(self) -> sb3.VecEnvStepReturn:
         result = self.sekai_env.step(_from_start(self.sekai_env.action_space, self._actions))
+        if self._recorder:
+            self._recorder.record_step(result)
         space, done, infos = self._observations.space, result.dones, self._dicts(result.infos)
         for i, final in final_observations(result.infos, done).items():
             infos[i]["terminal_observation"] = _from_zero(space, self._observations.one(final))
@@ -54,6 +61,9 @@ class SB3VecEnv(sb3.VecEnv):
             self.reset_infos[i] = info
         observations = _from_zero(space, self._observations.batch(result.observations))
         return observations, np.array(result.rewards, dtype=np.float32), done, infos
+
+    def get_images(self) -> list[np.ndarray | None]:
+        return list(self._recorder.frames()) if self._recorder else [None] * self.num_envs
 
     def close(self) -> None:
         self.sekai_env.close()

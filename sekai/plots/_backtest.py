@@ -38,6 +38,10 @@ def backtest(frame: Any) -> Any:
     for one in axes[1:]:
         one.yaxis.set_major_formatter(style.matplotlib("ticker").PercentFormatter(1))
     style.time_axis(axes[-1], times)
+    if times.dtype.kind == "M" and len(times) == 1:
+        axes[-1].set_xlim(times[0], times[0] + np.timedelta64(7, "D"))
+    elif times.dtype.kind == "i":
+        style.whole_ticks(axes[-1].xaxis)
     figure.align_ylabels()
     return figure
 

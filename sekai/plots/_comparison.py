@@ -40,7 +40,7 @@ def comparison(evaluation: Any, optimum: float | None = None) -> Any:
         _intervals(axes[1], gaps, [GREEN if low > 0 else RED if high < 0 else GREY for _, low, high in gaps])
         baselines = frame.index[(gaps == 0).all(1)]
         baseline = getattr(
-            frame is evaluation or evaluation, "baseline", next(iter(baselines), "the baseline")
+            None if frame is evaluation else evaluation, "baseline", next(iter(baselines), "the baseline")
         )
         axes[1].set_xlabel(f"paired difference from {shortened(baseline)}", parse_math=False, usetex=False)
     return figure

@@ -9,12 +9,12 @@ from sekai.plots._style import BLUE, GREEN, INK, RED, legend, numbers, panels, t
 _MOST_PATHS = 50
 
 
-def quotes(mid: Any, bid: Any, ask: Any, inventory: Any, *, times: Any = None) -> Any:
+def quotes(mid: Any, bid: Any, ask: Any, inventory: Any, *, steps: Any = None) -> Any:
     """A dealer's quotes around the mid price, above the inventory. Each is `(T,)`; NaN is no quote."""
     mid = numbers("mid", mid)
     n = len(mid)
     bid, ask, held = numbers("bid", bid, n), numbers("ask", ask, n), numbers("inventory", inventory, n)
-    x = np.arange(n) if times is None else numbers("times", times, n)
+    x = np.arange(n) if steps is None else numbers("steps", steps, n)
     figure, (top, bottom) = panels((8, 5), 2, sharex=True, height_ratios=[2, 1])
     lines = [
         top.plot(x, y, color=color, linewidth=width)[0]
@@ -27,21 +27,23 @@ def quotes(mid: Any, bid: Any, ask: Any, inventory: Any, *, times: Any = None) -
     bottom.axhline(0, color=INK, linewidth=0.8)
     bottom.set_ylabel("inventory")
     whole_ticks(bottom.yaxis)
-    time_axis(bottom, x, "step" if times is None else "time")
+    time_axis(bottom, x)
     figure.align_ylabels()
     return figure
 
 
-def liquidation(holdings: Any, closed_form: Any = None) -> Any:
+def liquidation(holdings: Any, closed_form: Any = None, *, periods: Any = None) -> Any:
     """What is left to sell after each period, against the Almgren-Chriss schedule `closed_form`.
 
-    `holdings` is `(T,)`, or `(T, N)` for N paths of which the first 50 are drawn. Row 0 is the start.
+    `holdings` is `(T,)`, or `(T, N)` for N paths of which the first 50 are drawn. Row 0 is the start,
+    unless `periods` `(T,)` numbers the rows otherwise.
     """
     holdings = numbers("holdings", holdings, ndims=(1, 2))
     paths = holdings.reshape(len(holdings), -1)[:, :_MOST_PATHS]
     figure, (axes,) = panels((8, 5))
     look = {"marker": "o", "markersize": 4} if paths.shape[1] == 1 and len(paths) < 100 else {}
-    lines = axes.plot(paths, color=BLUE, alpha=max(1 / paths.shape[1], 0.3), **look)[:1]
+    x = np.arange(len(paths)) if periods is None else numbers("periods", periods, len(paths))
+    lines = axes.plot(x, paths, color=BLUE, alpha=max(1 / paths.shape[1], 0.3), **look)[:1]
     if closed_form is not None:
         lines += axes.plot(numbers("closed_form", closed_form), color=INK, linestyle="--", linewidth=1.2)
     legend(axes, lines, ["policy", "Almgren-Chriss"][: len(lines)])
@@ -63,7 +65,7 @@ def depth(book: Any) -> Any:
         raise ValueError("book must be the four arrays of OrderBook.depth, or have the shape (levels, 4)")
     figure, (axes,) = panels((8, 5))
     handles = []
-    for prices, sizes, color, outwards in ((*table[:2], GREEN, -0.5), (*table[2:], RED, 0.5)):
+    for prices, sizes, color, outwards in ((table[0], table[1], GREEN, -0.5), (table[2], table[3], RED, 0.5)):
         prices, sizes = prices[sizes > 0], sizes[sizes > 0]
         handles.append(axes.fill_between([], [], color=color, linewidth=0))
         if len(prices):

@@ -46,13 +46,13 @@ def legend(axes: Any, handles: Sequence[Any], names: Sequence[Any], *, beside: b
         text.set(text=shortened(name), parse_math=False, usetex=False)
 
 
-def time_axis(axes: Any, times: np.ndarray, name: str = "step") -> None:
+def time_axis(axes: Any, times: np.ndarray) -> None:
     if times.dtype.kind == "M":
         axes.xaxis.set_major_formatter(
             matplotlib("dates").ConciseDateFormatter(axes.xaxis.get_major_locator())
         )
     else:
-        axes.set_xlabel(name)
+        axes.set_xlabel("step")
     axes.margins(x=0)
 
 
