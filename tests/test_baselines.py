@@ -187,3 +187,14 @@ def test_gradient_descent_finds_the_schedule(monkeypatch, capsys):
     assert optimum == -320.342
     assert 0 <= gap < 0.5
     assert learned == pytest.approx(optimum - gap, abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["Market-v0", "LimitOrderBook-v0"])
+def test_an_observation_wrapper_changes_no_action(name):
+    env = sekai.wrappers.FlattenObservation(sekai.make(name))
+    observation = env.reset(seed=0).observation
+    for policy in baselines.for_env(env).values():
+        env.action_space.seed(0)
+        action = policy(env, observation)
+        env.action_space.seed(0)
+        np.testing.assert_array_equal(action, policy(env.unwrapped, None))

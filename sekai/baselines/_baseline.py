@@ -13,6 +13,7 @@ from sekai.dynamics import Dynamics
 from sekai.envs.finance._order_book import SessionFront
 from sekai.tensor import DynamicsTensorEnv, TensorEnv
 from sekai.tensor._lifted import Lifted
+from sekai.utils.masking import get_action_mask
 from sekai.vector import SyncVecEnv, VecEnv
 
 Rule = Callable[[Any, Any], Tensor]  # (market, state [N]) to actions [N, ...]
@@ -100,7 +101,7 @@ class Random:
         if isinstance(base, TensorEnv):
             return env.sample_action()
         if not isinstance(base, VecEnv):
-            return _sample(env.action_space, env.action_mask() if hasattr(base, "action_mask") else None)
+            return _sample(env.action_space, get_action_mask(env))
         masks = base.call("action_mask") if base.has_attr("action_mask") else [None] * base.num_envs
         return np.stack([_sample(env.action_space, mask) for mask in masks])
 
