@@ -1,7 +1,6 @@
-"""Learn bid and ask quotes with PPO, then score them beside the Avellaneda-Stoikov closed form."""
+"""Learn bid and ask quotes with PPO, then score them beside Avellaneda-Stoikov and the exact optimum."""
 
 import argparse
-from collections.abc import Callable
 
 import torch
 from tensordict.nn import TensorDictModule
@@ -13,7 +12,7 @@ from torchrl.objectives.value import GAE
 from tqdm import tqdm
 
 import sekai
-from sekai.tensor import TensorEnv
+from sekai import baselines
 
 NUM_ENVS = 1024
 ROLLOUT_STEPS = 25
@@ -98,23 +97,13 @@ def train(args: argparse.Namespace) -> Quoter:
     return quoter
 
 
-@torch.no_grad()
-def mean_return(market: TensorEnv, policy: Callable[[Tensor], Tensor], seed: int) -> float:
-    """Play one episode in every env. Policies that are given one seed meet the same prices."""
-    result = market.reset(seed=seed)
-    returns = torch.zeros(market.num_envs, device=market.device)
-    for _ in range(market.n_steps):
-        result = market.step(policy(result["observation"]))
-        returns += result["reward"]
-    return returns.mean().item()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=160, help="rollouts to train on")
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    parser.add_argument("--plot", default="market_maker.png", help="where to save the comparison")
     args = parser.parse_args()
     if args.iterations < 1 or args.seed < 0:
         parser.error("--iterations must be at least 1, and --seed at least 0")
@@ -126,12 +115,15 @@ def main() -> None:
     torch.manual_seed(args.seed)
     quoter = train(args)
 
-    unseen = args.seed + 1
-    closed_form = mean_return(market, lambda _: market.avellaneda_stoikov_action(), unseen)
-    learned = mean_return(market, lambda observation: quoter(observation)[0], unseen)
-    print(f"mean return over {TEST_EPISODES:,} fresh episodes")
-    print(f"avellaneda-stoikov {closed_form:.2f}")
-    print(f"learned {learned:.2f}")
+    policies = {"avellaneda-stoikov": baselines.avellaneda_stoikov, "learned": lambda seen: quoter(seen)[0]}
+    result = sekai.evaluate(market, policies, episodes=TEST_EPISODES, seed=args.seed + 1)
+    exact = market.exact_value(policies["learned"])
+    print(result)
+    print(f"Without sampling, the learned quotes earn {exact:.3f}: a regret of {result.optimum - exact:.3f}.")
+    result.plot().savefig(args.plot)
+    print(f"saved {args.plot}")
+    for name in policies:
+        print(f"{name} {result[name]['mean']:.2f}")
 
 
 if __name__ == "__main__":

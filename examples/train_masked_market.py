@@ -2,7 +2,6 @@
 
 import argparse
 import math
-from collections.abc import Callable
 
 import torch
 from tensordict import TensorDict
@@ -16,7 +15,7 @@ from tqdm import tqdm
 
 import sekai
 from sekai.compat import MaskedDirichlet
-from sekai.tensor import ActionMaskObservation, NormalizeObservation, NormalizeReward, TensorEnv
+from sekai.tensor import ActionMaskObservation, NormalizeObservation, NormalizeReward
 
 NUM_ENVS = 512
 ROLLOUT_STEPS = 16
@@ -120,22 +119,6 @@ def train(args: argparse.Namespace) -> tuple[Allocator, NormalizeObservation]:
     return allocator, normalizer
 
 
-@torch.no_grad()
-def episode_returns(market: TensorEnv, policy: Callable[[TensorDict], Tensor], seed: int) -> Tensor:
-    """[N] from one episode in every env. Policies that are given one seed meet the same prices."""
-    result = market.reset(seed=seed)
-    returns = torch.zeros(market.num_envs, device=market.device)
-    for _ in range(market.get_attr("episode_length")):
-        result = market.step(policy(result["observation"]))
-        returns += result["reward"]
-    return returns
-
-
-def report(name: str, returns: Tensor) -> None:
-    """Print a mean and its standard error."""
-    print(f"{name:<14}{returns.mean():>8.4f} +- {returns.std() / math.sqrt(len(returns)):.4f}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
@@ -157,19 +140,14 @@ def main() -> None:
     # The test market shows what the policy is used to, and pays the raw reward.
     frozen = NormalizeObservation(market, clip=CLIP)
     frozen.load_statistics(normalizer.statistics())
-    frozen.update_running_mean = False
     test = ActionMaskObservation(frozen)
-
-    def equal_weight(seen: TensorDict) -> Tensor:
-        return nn.functional.pad(seen["assets", "mask"].float(), (0, 1))
 
     def learned(seen: TensorDict) -> Tensor:
         return MaskedDirichlet(allocator(*(seen[key] for key in OBSERVATION)), seen["action_mask"]).mean
 
-    unseen = args.seed + 1
-    print(f"mean log return after costs over {args.test_episodes:,} fresh one-year episodes")
-    report("equal weight", episode_returns(test, equal_weight, unseen))
-    report("learned", episode_returns(test, learned, unseen))
+    policies = {"equal weight": sekai.baselines.equal_weight, "learned": learned}
+    print("log return after costs, on fresh one-year episodes")
+    print(sekai.evaluate(test, policies, episodes=args.test_episodes, seed=args.seed + 1))
 
 
 if __name__ == "__main__":

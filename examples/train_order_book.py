@@ -1,7 +1,6 @@
 """Learn to make markets in a limit order book with masked PPO, then score it beside two simple rules."""
 
 import argparse
-from collections.abc import Callable
 
 import torch
 from tensordict import TensorDict
@@ -14,6 +13,7 @@ from torchrl.objectives.value import GAE
 from tqdm import tqdm
 
 import sekai
+from sekai import baselines
 from sekai.compat import MaskedMultiCategorical
 from sekai.tensor import ActionMaskObservation, TensorEnv
 
@@ -27,8 +27,6 @@ OBSERVATION = ["book", "agent"]
 
 # An action is a bid level, an ask level and a market order.
 CHOICES = [6, 6, 3]
-NO_QUOTE, JOIN, BEHIND = 0, 1, 3
-NO_MARKET_ORDER = 1
 
 
 def features(book: Tensor, agent: Tensor) -> Tensor:
@@ -101,30 +99,6 @@ def train(market: TensorEnv, args: argparse.Namespace) -> Network:
     return dealer
 
 
-def inventory_skew(seen: TensorDict) -> Tensor:
-    """Join the best price, except on the side that would add to the position: wait two ticks back there."""
-    inventory = seen["agent"][:, 0]
-    bid, ask = torch.where(inventory > 0, BEHIND, JOIN), torch.where(inventory < 0, BEHIND, JOIN)
-    return torch.stack([bid, ask, torch.full_like(bid, NO_MARKET_ORDER)], -1)
-
-
-def no_quotes(seen: TensorDict) -> Tensor:
-    """Stay out of the market."""
-    action = torch.tensor([NO_QUOTE, NO_QUOTE, NO_MARKET_ORDER], device=seen["agent"].device)
-    return action.repeat(len(seen), 1)
-
-
-@torch.no_grad()
-def mean_return(market: TensorEnv, policy: Callable[[TensorDict], Tensor], seed: int) -> float:
-    """Play one episode in every book. Policies that are given one seed meet the same random draws."""
-    result = market.reset(seed=seed)
-    returns = torch.zeros(market.num_envs, device=market.device)
-    for _ in range(market.get_attr("n_steps")):
-        result = market.step(policy(result["observation"]))
-        returns += result["reward"]
-    return returns.mean().item()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
@@ -159,14 +133,17 @@ def main() -> None:
         logits = dealer(seen["book"], seen["agent"])
         return MaskedMultiCategorical(logits, seen["action_mask"], CHOICES).mode
 
-    unseen = args.seed + 1
-    print(f"mean return in ticks over {args.books:,} fresh episodes")
-    for name, policy in {
-        "no quotes": no_quotes,
-        "inventory skew": inventory_skew,
+    policies = {
+        "no quotes": baselines.no_quotes,
+        "inventory skew": baselines.inventory_skew,
         "learned": learned,
-    }.items():
-        print(f"{name} {mean_return(market, policy, unseen):.2f}")
+    }
+    result = sekai.evaluate(
+        market, policies, episodes=args.books, seed=args.seed + 1, baseline="inventory skew"
+    )
+    print(f"return in ticks, on fresh episodes\n{result}")
+    for name in policies:
+        print(f"{name} {result[name]['mean']:.2f}")
 
 
 if __name__ == "__main__":

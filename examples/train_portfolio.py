@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from tensordict.nn import TensorDictModule
@@ -14,7 +14,7 @@ from torchrl.objectives.value import GAE
 from tqdm import tqdm
 
 import sekai
-from sekai.finance import MarketData, read_prices
+from sekai.finance import MarketData, PerformanceSummary, read_prices
 from sekai.tensor import TensorEnv
 
 TRAINING_SHARE = 0.7
@@ -68,25 +68,15 @@ class Critic(nn.Module):
         return self.network(features(returns, weights)).mean(-1, keepdim=True) / PERCENT
 
 
-def make_markets(data: MarketData, split: int, args: argparse.Namespace) -> tuple[TensorEnv, TensorEnv]:
-    """Random windows of the rows before `split`, and one pass that earns the returns from `split` on."""
+def training_market(data: MarketData, split: int, args: argparse.Namespace) -> TensorEnv:
+    """Random windows of the rows before `split`."""
     if split < LOOKBACK + EPISODE_LENGTH + 1:
         needed = math.ceil((LOOKBACK + EPISODE_LENGTH + 1) / TRAINING_SHARE)
         raise ValueError(f"it has {len(data)} rows, and training and testing need {needed}")
-    shared = {"lookback": LOOKBACK, "device": args.device, "info": False}
-    early = sekai.make_tensor(
-        "Portfolio-v0",
-        NUM_ENVS,
-        prices=data[:split],
-        episode_length=EPISODE_LENGTH,
-        compile=args.compile,
-        **shared,
-    )
-    # The first test decision is made on the last training row, looking back over rows already seen.
-    late = sekai.make_tensor(
-        "Portfolio-v0", 1, prices=data[split - 1 - LOOKBACK :], episode_length=len(data) - split, **shared
-    )
-    return early, late
+    if not data.mask.all():
+        raise ValueError(f"{data.assets[data.mask.all(0).argmin()]!r} lacks a price on some dates")
+    settings = {"lookback": LOOKBACK, "episode_length": EPISODE_LENGTH, "device": args.device, "info": False}
+    return sekai.make_tensor("Portfolio-v0", NUM_ENVS, prices=data[:split], compile=args.compile, **settings)
 
 
 def train(market: TensorEnv, args: argparse.Namespace) -> Allocator:
@@ -132,24 +122,12 @@ def train(market: TensorEnv, args: argparse.Namespace) -> Allocator:
     return allocator
 
 
-@torch.no_grad()
-def log_returns(market: TensorEnv, policy: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """[steps] after costs, over the one episode that `market` holds."""
-    result, rewards = market.reset(), []
-    for _ in range(market.episode_length):
-        result = market.step(policy(*(result["observation", name] for name in OBSERVATION)))
-        rewards.append(result["reward"])
-    return torch.cat(rewards).double()
-
-
-def report(name: str, rewards: Tensor, periods_per_year: float) -> None:
-    """Print one row of the table. The Sharpe ratio takes cash to earn nothing."""
-    equity, simple = rewards.cumsum(0).exp(), rewards.expm1()
-    yearly = (rewards.mean() * periods_per_year).expm1()
-    volatility = simple.std() * math.sqrt(periods_per_year)
-    sharpe = simple.mean() * periods_per_year / volatility
-    drawdown = (1 - equity / equity.cummax(0).values.clamp(min=1)).max()
-    print(f"{name:<14}{yearly:>14.2%}{volatility:>14.2%}{sharpe:>14.2f}{drawdown:>14.2%}")
+def report(name: str, summary: PerformanceSummary) -> None:
+    """Print one row of the table."""
+    yearly, volatility = summary.annualized_return, summary.annualized_volatility
+    print(
+        f"{name:<14}{yearly:>14.2%}{volatility:>14.2%}{summary.sharpe_ratio:>14.2f}{summary.max_drawdown:>14.2%}"
+    )
 
 
 def main() -> None:
@@ -173,21 +151,32 @@ def main() -> None:
         if not data.is_datetime:
             raise ValueError("it has no column of dates")
         split = int(TRAINING_SHARE * len(data))
-        early, late = make_markets(data, split, args)
+        early = training_market(data, split, args)
     except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: cannot train on {args.prices}: {' '.join(str(error).split())}\n")
 
     torch.manual_seed(args.seed)
     allocator = train(early, args)
 
-    equal = torch.tensor([[1.0] * data.n_assets + [0.0]], device=late.device)
-    dates = data.timestamps
+    def learned(seen: Any) -> Tensor:
+        return allocator(*(seen[name].to(early.device, torch.float32) for name in OBSERVATION))[0]
+
+    # The first test decision is made on the last training row, looking back over rows already seen.
+    late, dates = data[split - 1 - LOOKBACK :], data.timestamps
+    policies = {"equal weight": sekai.baselines.equal_weight, "learned": learned}
+    window = min(EPISODE_LENGTH, len(data) - split)
+    market = sekai.make_tensor(
+        "Portfolio-v0", 500, prices=late, lookback=LOOKBACK, episode_length=window, device=args.device
+    )
+    print(f"log return after costs, on test windows of {window} rows")
+    print(sekai.evaluate(market, policies, episodes=500, seed=args.seed), end="\n\n")
+
     print(f"trained on {dates[0]} to {dates[split - 1]}, tested on {dates[split]} to {dates[-1]}")
     print(
         f"{'after costs':<14}{'yearly return':>14}{'volatility':>14}{'Sharpe ratio':>14}{'max drawdown':>14}"
     )
-    report("equal weight", log_returns(late, lambda *_: equal), data.periods_per_year)
-    report("learned", log_returns(late, lambda *seen: allocator(*seen)[0]), data.periods_per_year)
+    for name, policy in policies.items():
+        report(name, sekai.backtest(policy, late, market="Portfolio-v0", lookback=LOOKBACK).summary)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Market environments for reinforcement learning, written once in torch."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sekai.checker import check_env
 from sekai.core import (
@@ -87,6 +87,9 @@ from sekai.wrappers import (
     VecTransformReward,
 )
 
+if TYPE_CHECKING:
+    from sekai.evaluation import backtest, evaluate
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -158,8 +161,10 @@ __all__ = [
     "VecWrapper",
     "Wrapper",
     "all_specs",
+    "backtest",
     "check_env",
     "deregister",
+    "evaluate",
     "get_action_mask",
     "make",
     "make_seed_sequence",
@@ -173,10 +178,13 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import sekai` stays quick and pulls in no optional package.
-_LAZY_MODULES = ("compat", "envs", "finance", "tensor")
+_LAZY_MODULES = ("baselines", "compat", "envs", "evaluation", "finance", "plots", "tensor")
+_EVALUATION = ("backtest", "evaluate")
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"sekai.{name}")
+    if name in _EVALUATION:
+        return getattr(importlib.import_module("sekai.evaluation"), name)
     raise AttributeError(f"module 'sekai' has no attribute {name!r}")

@@ -28,8 +28,10 @@ def closes(rows=500):
     return pd.DataFrame(100 * np.exp(moves.cumsum(0)), dates, ["A", "B", "C"])
 
 
-def test_market_maker_is_scored_beside_the_closed_form(run):
-    *_, closed_form, learned = (line.split() for line in run("train_market_maker.py"))
+def test_market_maker_is_scored_beside_the_closed_form(run, tmp_path):
+    lines = run("train_market_maker.py", "--plot", tmp_path / "demo.png")
+    *_, closed_form, learned = (line.split() for line in lines)
+    assert "regret" in lines[0] and (tmp_path / "demo.png").exists()
     assert closed_form[0] == "avellaneda-stoikov"
     assert float(closed_form[1]) == pytest.approx(56.76, abs=0.2)
     assert learned[0] == "learned"
@@ -53,7 +55,7 @@ def test_portfolio_is_tested_on_the_later_rows_alone(run, tmp_path):
 
 
 def test_masked_market_reports_raw_returns_on_fresh_episodes(run):
-    *_, equal, learned = (line.split() for line in run("train_masked_market.py", "--test-episodes", 16))
+    *_, equal, learned, _ = (line.split() for line in run("train_masked_market.py", "--test-episodes", 16))
     market = sekai.make_tensor("Market-v0", 16, info=False)
     market.reset(seed=1)
     total = 0.0
@@ -84,11 +86,11 @@ def test_order_book_is_scored_beside_two_rules_on_fresh_episodes(run):
     ("text", "cause"),
     [
         (None, "No such file"),
-        ("", "No columns"),
+        ("", "empty"),
         ("Date,A\n2020-01-01,1\n2020-01-02,1,2,3\n", "fields"),
         ("Date,A\n2020-01-01,1\n2020-01-02,dear\n", "numbers"),
         (closes(100).to_csv(), "100 rows"),
-        (closes().to_csv(index=False), "increasing"),
+        (closes().to_csv(index=False), "dates"),
         (closes().replace(closes().iloc[450, 1], np.nan).to_csv(), "'B'"),
     ],
     ids=["missing", "empty", "ragged", "words", "short", "no dates", "gap"],

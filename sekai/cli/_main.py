@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import sekai
-from sekai.cli import _bench, _inspect
+from sekai.cli import _bench, _evaluate, _inspect
 from sekai.cli._arguments import Parser, UsageError, add_env_arguments, at_least
 
 
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="sekai", description="List, inspect, check and time environments.")
+    parser = Parser(prog="sekai", description="List, inspect, check, time and evaluate environments.")
     parser.add_argument("--version", action="version", version=f"sekai {sekai.__version__}")
     parser.add_argument(
         "-m",
@@ -68,6 +68,17 @@ def _parser() -> Parser:
     bench.add_argument("--compile", action="store_true", help="compile the step, in tensor mode")
     bench.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="of the env and actions (0)")
     bench.set_defaults(run=_bench.bench)
+
+    evaluate = commands.add_parser("evaluate", help="compare a market's baselines on the same paths")
+    add_env_arguments(evaluate)
+    evaluate.add_argument(
+        "--episodes", type=at_least(1), metavar="N", help="paths (1000; 100 for the order book)"
+    )
+    evaluate.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="of the paths (0)")
+    evaluate.add_argument("--device", default="cpu", help="such as cuda")
+    evaluate.add_argument("--plot", metavar="FILE", help="save a picture, such as out.png")
+    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    evaluate.set_defaults(run=_evaluate.evaluate)
     return parser
 
 

@@ -1,0 +1,123 @@
+"""Functions, torch modules and TorchRL actors, all as `policy(env, observation)`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import InteractionType, TensorDictModuleBase, set_interaction_type
+from torch import Tensor, nn
+
+from sekai.utils._trees import tree_map
+from sekai.utils.masking import flatten_action_mask, get_action_mask
+
+Policy = Callable[[Any, Any], Any]
+
+
+def named_policies(policies: Any) -> dict[str, Any]:
+    """Policies by name, from a dict of them, a list, or one."""
+    if isinstance(policies, Mapping):
+        pairs = [(str(name), policy) for name, policy in policies.items()]
+    else:
+        listed = policies if isinstance(policies, list | tuple) else [policies]
+        pairs = [(getattr(policy, "__name__", type(policy).__name__), policy) for policy in listed]
+    if not pairs:
+        raise ValueError("policies is empty")
+    for name, policy in pairs:
+        if not callable(policy):
+            raise ValueError(
+                f"the policy {name!r} must be a function, a module or an actor, got {policy!r:.80}"
+            )
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two policies have one name; pass a dict from names to policies")
+    return dict(pairs)
+
+
+@contextlib.contextmanager
+def acting(policy: Any, env: Any) -> Iterator[Policy]:
+    """`policy` in one calling convention. Meanwhile a module is in eval mode and does not explore."""
+    modes = (
+        [(module, module.training) for module in policy.modules()] if isinstance(policy, nn.Module) else []
+    )
+    try:
+        if modes:
+            policy.eval()
+        with torch.no_grad(), set_interaction_type(InteractionType.DETERMINISTIC):
+            yield _Module(policy) if modes else policy if _takes_env(policy) else lambda _, obs: policy(obs)
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _takes_env(function: Callable[..., Any]) -> bool:
+    """Whether it needs two arguments."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # a built-in with no signature
+        pass
+    return False
+
+
+class _Module:
+    """A module always sees a batch of tensors, in its own dtype and on its own device."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.weights = next((p for p in module.parameters() if p.is_floating_point()), None)
+        self.carried: TensorDictBase | None = None  # an actor's recurrent state
+
+    def __call__(self, env: Any, observation: Any) -> Any:
+        is_single, is_numpy = env._kind == "single", env._kind != "tensor"
+        if isinstance(observation, TensorDictBase):
+            observation = observation.to_dict()
+        if is_numpy:
+            observation = _tensors(env.observation_space, observation, is_single)
+        observation, rows = tree_map(self._placed, observation), [1 if is_single else env.num_envs]
+        if isinstance(self.module, TensorDictModuleBase):
+            action = self._act(env, observation, rows)
+        else:
+            action = self.module(
+                TensorDict(observation, rows) if isinstance(observation, dict) else observation
+            )
+        if is_numpy and isinstance(action, Tensor):
+            return action.cpu().numpy()[0] if is_single else action.cpu().numpy()
+        return action
+
+    def _act(self, env: Any, observation: Any, rows: list[int]) -> Tensor:
+        """On the keys that `to_torchrl` gives."""
+        td = TensorDict(observation if isinstance(observation, dict) else {"observation": observation}, rows)
+        if (mask := get_action_mask(env)) is not None:
+            if not isinstance(mask, Tensor):
+                mask = torch.from_numpy(flatten_action_mask(env.action_space, mask) != 0).reshape(*rows, -1)
+            td["action_mask"] = self._placed(mask)
+        td["is_init"] = self._placed(torch.full((*rows, 1), self.carried is None))
+        td = self.module(td if self.carried is None else td.update(self.carried))
+        if "action" not in td:
+            raise ValueError(
+                f"an actor must write the key 'action', but its out_keys are {self.module.out_keys}"
+            )
+        self.carried = td.get("next", TensorDict({}, rows))
+        start = getattr(env.action_space, "start", 0)
+        return (
+            td["action"] + torch.as_tensor(start, device=td["action"].device)
+            if np.any(start)
+            else td["action"]
+        )
+
+    def _placed(self, tensor: Tensor) -> Tensor:
+        if self.weights is None:
+            return tensor
+        return tensor.to(self.weights) if tensor.is_floating_point() else tensor.to(self.weights.device)
+
+
+def _tensors(space: gym.Space, observation: Any, is_single: bool) -> Any:
+    if isinstance(space, gym.Dict):
+        return {key: _tensors(part, observation[key], is_single) for key, part in space.items()}
+    array = np.array(observation, dtype=bool if isinstance(space, gym.MultiBinary) else space.dtype)
+    return torch.from_numpy(array[None] if is_single else array)

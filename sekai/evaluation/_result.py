@@ -1,0 +1,119 @@
+"""What `evaluate` returns."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai import plots
+from sekai.evaluation._intervals import Evidence
+from sekai.evaluation._risk import risk_measures
+
+_TAIL = 0.05
+_HEADINGS = {"cvar": "worst 5%", "max_drawdown": "drawdown"}
+
+
+class Evaluation:
+    """It prints as a table, and `to_frame()` gives the numbers.
+
+    Attributes:
+        returns: each episode's return, with a row for each path and a column for each policy.
+        baseline: the name of the policy that differences are taken from.
+        episodes: how many paths every policy played.
+        independent_episodes: how many independent ones they are worth; fewer where windows overlap.
+        optimum: the best possible mean return, where it is known.
+        starts: on a history, the row of each path's first decision.
+    """
+
+    def __init__(
+        self,
+        totals: Mapping[str, Mapping[str, np.ndarray]],
+        baseline: str,
+        evidence: Evidence,
+        confidence: float,
+        optimum: float | None,
+        starts: np.ndarray | None,
+    ) -> None:
+        self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
+        self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
+        self.episodes, self.independent_episodes = len(self.returns), evidence.independent
+        self._rows = {
+            name: self._row(one, totals[baseline]["return"], evidence) for name, one in totals.items()
+        }
+
+    def _row(
+        self, totals: Mapping[str, np.ndarray], baseline: np.ndarray, evidence: Evidence
+    ) -> dict[str, float]:
+        returns, gaps = totals["return"], totals["return"] - baseline
+        mean, margin = returns.mean(), evidence.margin(returns, self.confidence)
+        gap, gap_margin = gaps.mean(), 0.0 if returns is baseline else evidence.margin(gaps, self.confidence)
+        row = {
+            "mean": mean,
+            "std": returns.std(ddof=1) if len(returns) > 1 else math.nan,
+            "std_error": evidence.error(returns),
+            "ci_low": mean - margin,
+            "ci_high": mean + margin,
+            "difference": gap,
+            "difference_low": gap - gap_margin,
+            "difference_high": gap + gap_margin,
+        }
+        if self.optimum is not None:
+            row["regret"] = self.optimum - mean
+        row["cvar"] = np.sort(returns)[: math.ceil(_TAIL * len(returns))].mean()
+        row |= risk_measures(totals) | {"length": totals["length"].mean()}
+        return {name: float(value) for name, value in row.items()}
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each policy; docs/evaluation.md lists the columns."""
+        return pd.DataFrame.from_dict(self._rows, orient="index").rename_axis("policy")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, and the settings, for JSON: a number that is not finite becomes None."""
+        names = ("episodes", "independent_episodes", "confidence", "baseline", "optimum")
+        policies = {
+            name: {key: value if math.isfinite(value) else None for key, value in row.items()}
+            for name, row in self._rows.items()
+        }
+        return {name: getattr(self, name) for name in names} | {"policies": policies}
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the means and the paired differences."""
+        return plots.comparison(self.to_frame(), self.optimum)
+
+    def __getitem__(self, policy: str) -> pd.Series:
+        """One policy's row of `to_frame()`."""
+        return self.to_frame().loc[policy]
+
+    def __repr__(self) -> str:
+        frame, percent = self.to_frame(), f"{100 * self.confidence:g}%"
+        scale = frame[["mean", "std"]].abs().max().max()
+        places = min(max(3 - math.floor(math.log10(scale)), 2), 8) if 0 < scale < math.inf else 2
+        table = pd.DataFrame(index=frame.index.rename(None))
+        for heading, centre, high in (
+            ("mean", "mean", "ci_high"),
+            (f"vs {self.baseline}", "difference", "difference_high"),
+        ):
+            table[heading] = [
+                f"{x:+.{places}f} ± {top - x:.{places}f}"
+                for x, top in zip(frame[centre], frame[high], strict=True)
+            ]
+        table.loc[self.baseline, f"vs {self.baseline}"] = ""
+        for name in ("std", "regret", "cvar", "volatility", "sharpe", "max_drawdown"):
+            if name in frame:
+                table[_HEADINGS.get(name, name)] = frame[name].map(
+                    f"{{:.{2 if name == 'sharpe' else places}f}}".format
+                )
+        lines = [
+            table.to_string(),
+            f"{self.episodes:,} episodes, the same for all; ± is the {percent} confidence interval.",
+        ]
+        if self.optimum is not None:
+            lines.append(f"Regret is the shortfall from the exact optimum, {self.optimum:.3f}.")
+        if self.starts is not None:
+            lines.append(
+                f"The windows share one history, worth {self.independent_episodes:.1f} independent "
+                "episodes; the intervals allow for that."
+            )
+        return "\n".join(lines)

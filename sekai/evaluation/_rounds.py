@@ -1,0 +1,165 @@
+"""Playing one episode in every env of a batch, on any front, and leaving the env as it was."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from sekai._layers.statistics import HoldsReturnStatistics, HoldsStatistics
+from sekai.evaluation._policies import Policy
+from sekai.evaluation._risk import Tally
+from sekai.utils._trees import per_env, tree_map
+from sekai.vector import make_seed_sequence, stack_infos
+
+MAX_EPISODE_STEPS = 10**7
+
+
+def layers_of(env: Any) -> list[Any]:
+    """`env` and all that it wraps, outermost first."""
+    inner = vars(env).get("env") or vars(env).get("venv")
+    return [env, *layers_of(inner)] if hasattr(type(inner), "_kind") else [env]
+
+
+class Rounds:
+    """Episode j is played in round j // width, by env j % width."""
+
+    def __init__(self, env: Any, episodes: int, seed: int) -> None:
+        self.env, self.episodes, self.seed = env, episodes, seed
+        self.width: int = getattr(env, "num_envs", 1)
+        self.layers = layers_of(env)
+        self.market: Any = getattr(env.unwrapped, "dynamics", None)
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Freeze the normalisers meanwhile."""
+        inner = [layer for sub_env in getattr(self.env.unwrapped, "envs", ()) for layer in layers_of(sub_env)]
+        learning = [
+            (one, one.update_running_mean)
+            for one in (*self.layers, *inner)
+            if isinstance(one, HoldsStatistics)
+        ]
+        try:
+            for layer, _ in learning:
+                layer.update_running_mean = False
+            yield
+        finally:
+            for layer, before in learning:
+                layer.update_running_mean = before
+
+    def reward_scale(self) -> float:
+        """What undoes the frozen reward normalisers."""
+        scales = [one for one in self.layers if isinstance(one, HoldsReturnStatistics)]
+        return float(np.prod([(float(one.return_rms.var) + one.epsilon) ** 0.5 for one in scales]))
+
+    def play(self, policy: Policy, first: int, starts: list[int] | None, tick: Callable[[], Any]) -> Tally:
+        """The episodes from number `first` on, in windows from the rows `starts` if they are given."""
+        options = None if starts is None else [{"start": row} for row in starts]
+        observation, info, alive = self._reset(first, options)
+        tally = Tally(info, alive)
+        for _ in range(MAX_EPISODE_STEPS):
+            observation, reward, done, info = self._step(policy(self.env, observation), alive)
+            tally.add(reward, info, alive)
+            alive = alive & ~done
+            tick()
+            if not alive.any():
+                return tally
+        raise ValueError(f"an episode passed the limit of {MAX_EPISODE_STEPS:,} steps; add a TimeLimit")
+
+    def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
+        """(observation, info, which rows count)."""
+        raise NotImplementedError
+
+    def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
+        raise NotImplementedError
+
+
+class TensorRounds(Rounds):
+    """Path j is the first episode of env number j, so the paths do not depend on the batch's size."""
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        batch = self.env._batch
+        world, slots = (
+            dict(vars(batch.world)),
+            [(slot.own, slot.pooled, slot.started) for slot in batch.slots],
+        )
+        self._offset, batch.world.opener = batch.world.env_offset, copy.copy(batch.world.opener)
+        try:
+            with super().borrowed():
+                yield
+        finally:
+            vars(batch.world).update(world)
+            for slot, kept in zip(batch.slots, slots, strict=True):
+                slot.own, slot.pooled, slot.started = kept
+
+    def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
+        self.env._batch.world.env_offset = self._offset + first
+        observation = self.env.reset(self.seed, options)["observation"]
+        return (
+            observation,
+            self._info(),
+            torch.arange(first, first + self.width, device=self.env.device) < self.episodes,
+        )
+
+    def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
+        actions = self.env._actions
+        action = actions.read(action)
+        # A policy need not make sense of an episode that is over.
+        action = torch.where(per_env(alive, action), action, actions.nearest(self.market.idle_action))
+        frame, done = self.env._advance(action)
+        shown = self.env._tensordict({"observation": frame.observation}, None)
+        return shown["observation"], frame.reward, done, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        world = self.env._batch.world
+        return world.dynamics.info(world.state, None)
+
+
+class _NumPyRounds(Rounds):
+    def __init__(self, env: Any, episodes: int, seed: int) -> None:
+        super().__init__(env, episodes, seed)
+        self.seeds = make_seed_sequence(seed, -(-episodes // self.width) * self.width)
+
+
+class VecRounds(_NumPyRounds):
+    """A sub-env that has finished carries on or freezes, and is not counted."""
+
+    def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
+        self.env.batch_action_space.seed(self.seeds[first])
+        observations, infos = self.env.reset(
+            seed=list(self.seeds[first : first + self.width]), options=options
+        )
+        return observations, stack_infos(infos), torch.arange(first, first + self.width) < self.episodes
+
+    def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
+        result = self.env.step(tree_map(_array, action) if isinstance(action, dict | Tensor) else action)
+        info = stack_infos(result.infos)
+        if not info:  # frozen sub-envs have no keys
+            info = {key: [row.get(key, 0.0) for row in result.infos] for key in ("equity", "wealth")}
+        return result.observations, torch.tensor(result.rewards), torch.tensor(result.dones), info
+
+
+class SingleRounds(_NumPyRounds):
+    def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
+        self.env.action_space.seed(self.seeds[first])
+        observation, info = self.env.reset(seed=self.seeds[first], options=options and options[0])
+        return observation, info, torch.tensor([True])
+
+    def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
+        result = self.env.step(_array(action))
+        reward = torch.tensor([result.reward], dtype=torch.float64)
+        return result.observation, reward, torch.tensor([result.done]), result.info
+
+
+def _array(action: Any) -> Any:
+    if isinstance(action, TensorDictBase):
+        action = action["action"]
+    return action.cpu().numpy() if isinstance(action, Tensor) else action
+
+
+ROUNDS = {"tensor": TensorRounds, "vec": VecRounds, "single": SingleRounds}
