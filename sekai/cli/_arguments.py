@@ -53,6 +53,8 @@ def make_env(args: argparse.Namespace, factory: Callable[..., Any], **options: A
     try:
         return factory(args.id, **options, **settings)
     except (EnvNotFound, TypeError, ValueError) as error:
+        if args.prices is not None and "keyword argument 'data'" in str(error):
+            raise UsageError(f"{args.id} takes no prices") from error
         raise UsageError(str(error)) from error
 
 

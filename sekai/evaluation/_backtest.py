@@ -25,7 +25,17 @@ from sekai.plots._backtest import WEIGHT_PREFIX
 from sekai.utils import _checks as check
 
 _LEDGER = ["equity", "return", "turnover", "cost"]
-_FIXED = ("prices", "model", "episode_length", "sampler", "num_envs", "dtype", "autoreset", "info")
+_FIXED = (
+    "prices",
+    "model",
+    "episode_length",
+    "sampler",
+    "num_envs",
+    "dtype",
+    "autoreset",
+    "info",
+    "max_episode_steps",
+)
 
 
 class Backtest:

@@ -86,7 +86,7 @@ def evaluate(
             totals[name] = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }
-            totals[name]["return"] *= rounds.reward_scale()
+            totals[name]["return"] *= rounds.reward_scales()
 
     evidence = (
         independent_episodes(episodes)

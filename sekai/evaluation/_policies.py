@@ -25,6 +25,10 @@ def named_policies(policies: Any) -> dict[str, Any]:
     else:
         listed = policies if isinstance(policies, list | tuple) else [policies]
         pairs = [(getattr(policy, "__name__", type(policy).__name__), policy) for policy in listed]
+        names = [name for name, _ in pairs]
+        pairs = [
+            (f"{name} {i}" if names.count(name) > 1 else name, one) for i, (name, one) in enumerate(pairs)
+        ]
     if not pairs:
         raise ValueError("policies is empty")
     for name, policy in pairs:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -51,10 +52,15 @@ class Rounds:
             for layer, before in learning:
                 layer.update_running_mean = before
 
-    def reward_scale(self) -> float:
-        """What undoes the frozen reward normalisers."""
-        scales = [one for one in self.layers if isinstance(one, HoldsReturnStatistics)]
-        return float(np.prod([(float(one.return_rms.var) + one.epsilon) ** 0.5 for one in scales]))
+    def reward_scales(self) -> np.ndarray:
+        """(episodes,) what undoes the frozen reward normalisers, of which sub-envs may have their own."""
+
+        def scale(layers: list[Any]) -> float:
+            scaling = [one for one in layers if isinstance(one, HoldsReturnStatistics)]
+            return math.prod(math.sqrt(float(one.return_rms.var) + one.epsilon) for one in scaling)
+
+        inner = [scale(layers_of(env)) for env in getattr(self.env.unwrapped, "envs", ())]
+        return scale(self.layers) * np.resize(inner or [1.0], self.episodes)
 
     def play(self, policy: Policy, first: int, starts: list[int] | None, tick: Callable[[], Any]) -> Tally:
         """The episodes from number `first` on, in windows from the rows `starts` if they are given."""

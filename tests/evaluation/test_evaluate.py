@@ -149,3 +149,10 @@ def test_the_command_prints_json_and_saves_a_picture(capsys, tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
     assert main(["evaluate", "Trading-v0", "--prices", str(tmp_path / "absent.csv")]) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_the_reward_scale_of_each_sub_env_is_undone():
+    scaled = LEVERED.vec(2, wrappers=[sekai.NormalizeReward])
+    scaled.envs[1].return_rms.var = 9.0
+    plain = evaluate(LEVERED.vec(2, vectorization_mode="sync"), [always(2), always(0)], 5)
+    assert evaluate(scaled, [always(2), always(0)], 5).returns.to_numpy() == approx(plain.returns.to_numpy())
