@@ -158,12 +158,15 @@ def main() -> None:
     torch.manual_seed(args.seed)
     allocator = train(early, args)
 
+    def equal_weight(seen: Any) -> Tensor:
+        return nn.functional.pad(torch.ones_like(seen["returns"][:, 0]), (0, 1))  # and no cash
+
     def learned(seen: Any) -> Tensor:
         return allocator(*(seen[name].to(early.device, torch.float32) for name in OBSERVATION))[0]
 
     # The first test decision is made on the last training row, looking back over rows already seen.
     late, dates = data[split - 1 - LOOKBACK :], data.timestamps
-    policies = {"equal weight": sekai.baselines.equal_weight, "learned": learned}
+    policies = {"equal weight": equal_weight, "learned": learned}
     window = min(EPISODE_LENGTH, len(data) - split)
     market = sekai.make_tensor(
         "Portfolio-v0", 500, prices=late, lookback=LOOKBACK, episode_length=window, device=args.device
