@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.compiler import Graph, doubled, piece
+from sekai._engine.compiler import doubled
+from sekai._engine.programs import build_programs
 from sekai._engine.stack import Frame, Layer, Rows, Stack
 from sekai._engine.streams import Seed, Streams, next_episode, reseeded
 from sekai._engine.world import Waiting, World
 from sekai.errors import ResetRequired
-from sekai.utils._portable import Portable
 from sekai.utils._restart import Restart
 from sekai.utils._trees import Tree, env_innermost, put_rows, select_rows, tree_map
 
@@ -39,37 +39,25 @@ class Batch:
         info: bool = True,
         compile: bool = False,
         differentiable: bool = False,
+        numpy: bool = False,
     ) -> None:
         self.world, self.slots = world, tuple(slots)
-        self.info, self.compile, self.differentiable = info, compile, differentiable
+        self.info, self.compile, self.differentiable, self.numpy = info, compile, differentiable, numpy
         self._indices = torch.arange(world.num_envs, device=world.device)
         self._everyone = torch.ones(world.num_envs, dtype=torch.bool, device=world.device)
         self._build()
 
     def _build(self) -> None:
-        world, layers = self.world, [slot.layer for slot in self.slots]
-        if self.differentiable and world.dynamics.host_parts:
-            name = world.dynamics.host_parts[0].name
-            raise ValueError(f"differentiable=True needs torch throughout, but {name} runs in NumPy")
-        self._stack = Stack(world.dynamics, layers, world.device, world.dtype, self.info)
-        horizons = [world.dynamics.horizon, *(layer.horizon for layer in layers)]
+        layers, settings = [slot.layer for slot in self.slots], ("info", "compile", "differentiable", "numpy")
+        self._programs = build_programs(
+            self.world, layers, **{name: getattr(self, name) for name in settings}
+        )
+        horizons = [self.world.dynamics.horizon, *(layer.horizon for layer in layers)]
         self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
-        stack, dynamics = self._stack, world.dynamics
-        self._start: Callable[..., Any] = stack.start
-        self._step: Callable[..., Any] = stack.step
-        self._counts_rows = False  # whether `_start` is a graph for any number of rows
-        if self.compile and dynamics.loops_on_host:
-            stack = Stack(dynamics.in_pieces(piece), layers, world.device, world.dtype, self.info)
-            self._start, self._step = stack.start, stack.step
-        elif self.compile:
-            sealed = not self.differentiable and _is_sekais_own((dynamics, *layers))
-            self._counts_rows = world.reads_are_free and world.num_envs > 1
-            self._start = Graph(stack.start, sealed=sealed, any_rows=(0, 1, 3) if self._counts_rows else ())
-            if not dynamics.host_parts:
-                self._step = Graph(stack.step, sealed=sealed)
+        self._blank: Rows | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_start", "_step")}
+        return {name: value for name, value in vars(self).items() if name != "_programs"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -79,10 +67,10 @@ class Batch:
     def stack(self) -> Stack:
         """The pure functions, for the world's current parameters."""
         self._refresh()
-        return self._stack
+        return self._programs.stack
 
     def _refresh(self) -> None:
-        if self._stack.dynamics is not self.world.dynamics:
+        if self._programs.stack.dynamics is not self.world.dynamics:
             self._build()
 
     @property
@@ -126,7 +114,7 @@ class Batch:
         """The state and frame of one env that is no part of the batch, for their structure."""
         world = self.world
         row, wanted, key = self._indices[:1], self._everyone[:1], world.streams.stream[:1]
-        opening = world.dynamics.opener(1, world.device).rehearse(Restart(row, wanted, key))
+        opening = world.dynamics.opener(1, world.device).rehearse(Restart(row, wanted, lambda: key))
         rows, _, frame = self.stack.start(key, tree_map(world.placed, opening), self.pooled(), wanted)
         return rows, frame
 
@@ -138,7 +126,9 @@ class Batch:
             held = paused if held is None else held | paused
         live = self._everyone if held is None else ~held
         with self._gradients():
-            rows, pooled, frame, flags = self._step(world.streams.key, before, self.pooled(), action, live)
+            rows, pooled, frame, flags = self._programs.step(
+                world.streams.key, before, self.pooled(), action, live
+            )
             terminated, truncated, done, *faults = flags.unbind()
             if faults and world.reads_are_free:
                 world.dynamics.raise_for([bool((fault & live).any()) for fault in faults])
@@ -151,13 +141,16 @@ class Batch:
         self.store(rows, pooled)
         world.clock = None if world.clock is None or paused is not None else world.clock + 1
         if self._may_have_finished(done):
-            world.waiting = Waiting(frame.terminated.clone(), frame.truncated.clone(), done.clone())
+            kept = (
+                flags.clone()[:3] if held is None else torch.stack([frame.terminated, frame.truncated, done])
+            )
+            world.waiting = Waiting(*kept.unbind())
         return frame, done
 
     def _may_have_finished(self, done: Tensor) -> bool:
         if self._runs_on_the_clock():
             return self._horizon is not None and (self.world.clock or 0) >= self._horizon
-        return bool(done.any()) if self.world.reads_are_free else True
+        return _any(done) if self.world.reads_are_free else True
 
     def _runs_on_the_clock(self) -> bool:
         return self.world.clock is not None and not self.world.dynamics.ends_early
@@ -177,9 +170,7 @@ class Batch:
             if not finished:
                 world.waiting = None
                 return None
-        fresh = self.restart(world.waiting.done, around=frame if info else frame._replace(info=None))
-        world.waiting = None
-        return fresh
+        return self.restart(world.waiting.done, around=frame if info else frame._replace(info=None))
 
     def restart(
         self,
@@ -195,50 +186,66 @@ class Batch:
         """
         world = self.world
         self._refresh()
-        streams = reseeded(world.streams, seed, world.env_offset)
-        indices = None
+        streams, indices = reseeded(world.streams, seed, world.env_offset), self._indices
         if mask is not None and world.reads_are_free:
-            indices = mask.nonzero()[:, 0]
+            indices = _nonzero(mask)
             mask = None if len(indices) == world.num_envs else mask
         with self._gradients():
             if mask is None:
-                streams = next_episode(streams)
-                rows, pooled, frame = self._begin(self._indices, self._everyone, streams, options)
-                # A graph is specific to the strides of its inputs, and to which of them are one tensor.
-                self._commit(tree_map(env_innermost, rows), pooled, streams, None)
+                rows, pooled, streams, frame = self._begin(indices, streams, options, None)
+                self._commit(rows, pooled, streams, None)
                 return frame
 
-            before = self.rows()
-            around = Frame(*(self.view() if around is None else around)[:3])
-            if indices is None:
-                streams = next_episode(streams)
-                rows, pooled, frame = self._begin(self._indices, mask, streams, options)
-                merge: Any = select_rows
-            elif len(indices):
-                streams = next_episode(tree_map(lambda leaf: leaf[indices], streams))
-                chosen = options and [options[index] for index in indices.tolist()]
-                rows, pooled, frame = self._begin(indices, self._everyone[: len(indices)], streams, chosen)
-                merge = put_rows
-            else:
+            before, around = self.rows(), Frame(*(self.view() if around is None else around)[:3])
+            if not len(indices):
                 return around
-            where = mask if indices is None else indices
-            self._commit(merge(where, rows, before), pooled, merge(where, streams, world.streams), mask)
-            return merge(where, frame, around)
+            if world.reads_are_free:
+                streams = streams if seed is None else select_rows(mask, streams, world.streams)
+                rows, pooled, streams, frame = self._begin(indices, streams, options, before)
+                self._commit(rows, pooled, streams, mask)
+                return put_rows(indices, frame, around)
+            streams = next_episode(streams)
+            opening = self._open(indices, mask, lambda: streams.key, options)
+            rows, pooled, frame = self._programs.start(streams.key, opening, self.pooled(), mask)
+            self._commit(
+                select_rows(mask, rows, before), pooled, select_rows(mask, streams, world.streams), mask
+            )
+            return select_rows(mask, frame, around)
 
     def _begin(
-        self, indices: Tensor, wanted: Tensor, streams: Streams, options: list[Any] | None
-    ) -> tuple[Rows, Tree, Frame]:
-        opening = self.world.opener.open(Restart(indices, wanted, streams.key, options))
-        opening = tree_map(self.world.placed, opening)
-        if not self._counts_rows:
-            return self._start(streams.key, opening, self.pooled(), wanted)
+        self, indices: Tensor, streams: Streams, options: list[Any] | None, before: Rows | None
+    ) -> tuple[Rows, Tree, Streams, Frame]:
+        """`Stack.restart_rows`, where `before` is None if every row restarts."""
+        programs, wanted = self._programs, self._everyone[: len(indices)]
+        if options and before is not None:
+            options = [options[index] for index in indices.tolist()]
+        opening = self._open(indices, wanted, lambda: next_episode(_picked(streams, indices)).key, options)
+        if programs.restart_rows is None and before is None:
+            streams = next_episode(streams)
+            rows, pooled, frame = programs.start(streams.key, opening, self.pooled(), wanted)
+            # A graph is specific to the strides of its inputs, and to which of them are one tensor.
+            return tree_map(env_innermost, rows), pooled, streams, frame
+        if programs.restart_rows is None:
+            picked = next_episode(_picked(streams, indices))
+            rows, pooled, frame = programs.start(picked.key, opening, self.pooled(), wanted)
+            return put_rows(indices, rows, before), pooled, put_rows(indices, picked, streams), frame
+
+        before, opening = before or self._empty_rows(), tree_map(env_innermost, opening)
         if len(indices) > 1:
-            return self._start(streams.key, tree_map(env_innermost, opening), self.pooled(), wanted)
-        rows, pooled, frame = self._start(
-            *doubled((streams.key, opening)), self.pooled(), self._indices[:2] == 0
+            return programs.restart_rows(indices, wanted, opening, streams, before, self.pooled())
+        indices, opening = doubled((indices, opening))
+        *state, frame = programs.restart_rows(
+            indices, self._indices[:2] == 0, opening, streams, before, self.pooled()
         )
-        rows, frame = tree_map(lambda leaf: leaf[:1], (rows, frame))
-        return rows, pooled, frame
+        return *state, tree_map(lambda leaf: leaf[:1], frame)
+
+    def _open(self, indices: Tensor, wanted: Tensor, keys: Callable[[], Tensor], options: Any) -> Tree:
+        return tree_map(self.world.placed, self.world.opener.open(Restart(indices, wanted, keys, options)))
+
+    def _empty_rows(self) -> Rows:
+        self._blank = self._blank or self.template()[0]
+        count = self.world.num_envs
+        return tree_map(lambda leaf: leaf.new_zeros(*leaf.shape[1:], count).movedim(-1, 0), self._blank)
 
     def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
         world = self.world
@@ -246,7 +253,7 @@ class Batch:
             part.restart(mask)
         self.store(rows, pooled)
         world.streams, world.clock = streams, 0 if mask is None else None
-        if mask is None:
+        if mask is None or (world.waiting is not None and mask is world.waiting.done):
             world.waiting = None
         elif world.waiting is not None:
             waiting = Waiting(*(flags & ~mask for flags in world.waiting))
@@ -256,12 +263,22 @@ class Batch:
         return contextlib.nullcontext() if self.differentiable else torch.no_grad()
 
 
-def _is_sekais_own(parts: Any) -> bool:
-    """Whether `parts` run none of a user's code, which may read state that changes between steps."""
-    if isinstance(parts, tuple):
-        return all(map(_is_sekais_own, parts))
-    if not isinstance(parts, Portable | Layer):
-        return True
-    if not type(parts).__module__.startswith("sekai.") or getattr(parts, "calls_a_user", False):
-        return False
-    return _is_sekais_own(tuple(vars(parts).values()))
+def _picked(streams: Streams, indices: Tensor) -> Streams:
+    return Streams(*(part[indices] for part in streams))
+
+
+def _any(flags: Tensor) -> bool:
+    """NumPy looks through bools many times faster than torch does."""
+    return bool(flags.numpy().any() if _is_plain(flags) else flags.any())
+
+
+def _nonzero(flags: Tensor) -> Tensor:
+    return (
+        torch.from_numpy(flags.numpy().nonzero()[0])
+        if _is_plain(flags)
+        else flags.nonzero()[:, 0].contiguous()
+    )
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_cpu and not torch.compiler.is_compiling()

@@ -67,7 +67,9 @@ class Front:
         if name.startswith("_") or name == "dynamics":
             return False
         dynamics = getattr(self, "dynamics", None)  # absent while the front is being built
-        return dynamics is not None and name in (*dynamics.parameters, *dynamics.exposed, *dynamics.aliases)
+        return dynamics is not None and (
+            name in dynamics.parameters or name in dynamics.exposed or name in dynamics.aliases
+        )
 
     def __getattr__(self, name: str) -> Any:
         if self._shows(name):
@@ -87,4 +89,9 @@ def to_numpy(space: gym.Space, observation: Tree) -> Any:
     """A batch of observations as new C-ordered arrays, in the dtypes of `space`."""
     if isinstance(space, gym.Dict):
         return {key: to_numpy(part, observation[key]) for key, part in space.items()}
-    return observation.numpy().astype(space.dtype, order="C")
+    array = observation.numpy()
+    if array.size < 2**14 or space.dtype != np.float32 or array.strides[0] != array.itemsize:
+        return array.astype(space.dtype, order="C")
+    # torch transposes a float32 matrix in blocks, several times faster than NumPy.
+    by_entry = np.moveaxis(array, 0, -1).astype(np.float32, order="C").reshape(-1, len(array))
+    return torch.from_numpy(by_entry).T.contiguous().numpy().reshape(array.shape)

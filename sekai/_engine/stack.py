@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._engine.streams import Streams, next_episode
 from sekai.dynamics import Dynamics
 from sekai.utils._kernels import as_output, stack_flags
+from sekai.utils._portable import Portable
 from sekai.utils._random import KeyedNoise
 from sekai.utils._trees import Tree, env_innermost, tree_map
 
@@ -75,7 +77,9 @@ class Stack:
         device: torch.device,
         dtype: torch.dtype,
         info: bool,
+        for_numpy: bool = False,
     ) -> None:
+        self.for_numpy, self.writes_in_place = for_numpy, False
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
         self.start_noise = KeyedNoise(dynamics.start_draws).to(device, dtype)
         self.step_noise = KeyedNoise(dynamics.step_draws).to(device, dtype)
@@ -92,6 +96,22 @@ class Stack:
             shared.append(after)
         return Rows(market, tuple(owned)), tuple(shared), _copied(frame)
 
+    def restart_rows(
+        self, indices: Tensor, counted: Tensor, opening: Tree, streams: Streams, rows: Rows, pooled: Tree
+    ) -> tuple[Rows, Tree, Streams, Frame]:
+        """Begin the next episodes of the rows `indices` [M] of a batch. The frame has only those rows."""
+        picked = next_episode(tree_map(lambda part: part[indices], streams))
+        fresh, pooled, frame = self.start(picked.key, opening, pooled, counted)
+
+        def put(old: Tensor, new: Tensor) -> Tensor:
+            # Windows are large, and nothing else holds them.
+            if self.writes_in_place and old.ndim > 2:
+                return old.index_put_((indices,), new)
+            return _laid_out(old.index_put((indices,), new))
+
+        episode, key = put(streams.episode, picked.episode), put(streams.key, picked.key)
+        return tree_map(put, rows, fresh), pooled, Streams(streams.stream, episode, key), frame
+
     def step(
         self, key: Tensor, rows: Rows, pooled: Tree, action: Tensor, counted: Tensor
     ) -> tuple[Rows, Tree, Frame, Tensor]:
@@ -101,7 +121,7 @@ class Stack:
         noise = self.step_noise(key, rows.market.elapsed, self.dtype)
         market, outcome = self.dynamics.step_rows(rows.market, action, noise, counted)
         # A compiled graph is specific to the strides of its inputs, and so is the rounding of a sum.
-        market = tree_map(_laid_out, market)
+        market = market if self.for_numpy else tree_map(_laid_out, market)
         frame = self._frame(market, outcome.details, outcome.reward, outcome.terminated, outcome.truncated)
         owned, shared = [], []
         for layer, own, before in zip(self.layers, rows.layers, pooled, strict=True):
@@ -113,6 +133,8 @@ class Stack:
         flags = stack_flags(
             frame.terminated, frame.truncated, frame.terminated | frame.truncated, *outcome.faults
         )
+        if self.for_numpy:  # where observations are copied anyway
+            return moved, tuple(shared), Frame(*frame[:2], *_copied(frame[2:4])), flags
         return moved, tuple(shared), _copied(Frame(*frame[:4])), flags
 
     def view(self, rows: Rows, pooled: Tree) -> Frame:
@@ -142,6 +164,17 @@ def _laid_out(tensor: Tensor) -> Tensor:
     return tensor.as_strided(tensor.shape, strides) if 1 in tensor.shape else tensor
 
 
-def _copied(frame: Frame) -> Frame:
+def _copied(frame: Tree) -> Tree:
     """Callers may write into what they get. Compiled, a copy of an intermediate result costs nothing."""
     return tree_map(as_output, frame)
+
+
+def is_sekais_own(parts: Any) -> bool:
+    """Whether `parts` run none of a user's code, which may read state that changes between steps."""
+    if isinstance(parts, tuple):
+        return all(map(is_sekais_own, parts))
+    if not isinstance(parts, Portable | Layer):
+        return True
+    if not type(parts).__module__.startswith("sekai.") or getattr(parts, "calls_a_user", False):
+        return False
+    return is_sekais_own(tuple(vars(parts).values()))

@@ -240,7 +240,5 @@ class Allocation(Dynamics):
             "dt": torch.full_like(details.cost, self.dt or 0.0),
         }
 
-    def label(self, info: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if self.data is not None:
-            info["timestamp"] = self.data.timestamps[info["timestamp"]]
-        return info
+    def labels(self) -> dict[str, np.ndarray]:
+        return {} if self.data is None else {"timestamp": self.data.timestamps}

@@ -125,16 +125,23 @@ class Dynamics(Portable):
         """Tensors [N, ...] by name. `details` is the step's `Outcome.details`, and None at a start."""
         return {}
 
+    def labels(self) -> dict[str, np.ndarray]:
+        """For info keys that hold row numbers, what the NumPy fronts show for each row, such as its date."""
+        return {}
+
     def label(self, info: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Turn row numbers into dates, for the NumPy fronts."""
-        return info
+        """`info` with its `labels` looked up."""
+        return info | {key: table[info[key]] for key, table in self.labels().items()}
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         """A new opener for a batch, or for the single front if `num_envs` is None."""
         return Opener()
 
-    def in_pieces(self, compiled: Callable[[Any], Any]) -> Self:
-        """For a market that loops on the host: a copy whose pure pieces went through `compiled`."""
+    def in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
+        """For a market that loops on the host: a copy whose pure methods went through `faster`.
+
+        `captured` takes a function that only calls such methods, and makes one launch of it where it can.
+        """
         return self
 
     def carry(self, state: Any, changed: str) -> Any:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -39,7 +40,7 @@ class Session(NamedTuple):
 class _Pieces(NamedTuple):
     take: Callable[..., Any]
     quote: Callable[..., Any]
-    move: Callable[..., Any]
+    moves: Callable[..., Any]
     see: Callable[..., Any]
 
 
@@ -142,17 +143,18 @@ class LimitOrderBook(Dynamics):
         check.elements("num_envs x capacity", num_envs, capacity)
         return Opener()
 
-    def in_pieces(self, compiled: Callable[[Any], Any]) -> Self:
-        take, quote, move, see = self._pieces
-        see = see if self.levels > _MOST_COMPILED_LEVELS else compiled(see)
-        fast = copy.copy(self)
-        fast.assign(_compiled=_Pieces(compiled(take), compiled(quote), compiled(move), see))
+    def in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
+        trader, fast = self._trader, copy.copy(self)
+        see = trader.see if self.levels > _MOST_COMPILED_LEVELS else faster(trader.see)
+        moves = captured(partial(_moves, faster(self._flow.move)))
+        fast.assign(_compiled=_Pieces(faster(trader.take), faster(trader.quote), moves, see))
         return fast
 
     @property
     def _pieces(self) -> _Pieces:
+        trader = self._trader
         return self._compiled or _Pieces(
-            self._trader.take, self._trader.quote, self._flow.move, self._trader.see
+            trader.take, trader.quote, partial(_moves, self._flow.move), trader.see
         )
 
     def start(self, noise: Noise, opening: None) -> Session:
@@ -225,10 +227,8 @@ class LimitOrderBook(Dynamics):
         progress = Progress(
             duration, taken, torch.zeros_like(taken), torch.zeros_like(taken), book.orders.clone()
         )
-        move = self._pieces.move
         while progress.time_left.max() >= 0:
-            for _ in range(_MOVES_A_READ):
-                book, progress = move(book, progress, key)
+            book, progress = self._pieces.moves(book, progress, key)
         matcher = self._flow.matcher
         if progress.most_orders.max() > matcher.capacity:
             row = int(progress.most_orders.argmax())
@@ -243,6 +243,12 @@ class LimitOrderBook(Dynamics):
         bid, ask = self._flow.matcher.tops(book)
         both = bid.exists & ask.exists
         return torch.where(both, bid.price, before[0]), torch.where(both, ask.price, before[1])
+
+
+def _moves(move: Callable[..., Any], book: Book, progress: Progress, key: Tensor) -> tuple[Book, Progress]:
+    for _ in range(_MOVES_A_READ):
+        book, progress = move(book, progress, key)
+    return book, progress
 
 
 def _doubled_wealth(state: Session) -> Tensor:

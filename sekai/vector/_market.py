@@ -27,7 +27,7 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         autoreset: bool = True,
         max_episode_steps: int | None = None,
     ) -> None:
-        self._batch = Batch(World(dynamics, num_envs, torch.device("cpu"), torch.float64))
+        self._batch = Batch(World(dynamics, num_envs, torch.device("cpu"), torch.float64), numpy=True)
         spaces = (dynamics.observation_space, dynamics.action_space)
         super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
         self._frame = Frame(None, None, None)
@@ -61,7 +61,9 @@ class DynamicsVecEnv(Front, NativeVecEnv):
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
         # The time limit can freeze a row that the market has not ended.
         held = self.frozen if self._paused is None else self.frozen | self._paused
-        frame, _ = self._batch.step(torch.from_numpy(actions), torch.from_numpy(held) if held.any() else None)
+        frame, _ = self._batch.step(
+            torch.from_numpy(np.asfortranarray(actions)), torch.from_numpy(held) if held.any() else None
+        )
         self._frame = frame
         return (
             frame.reward.numpy(),

@@ -1,0 +1,60 @@
+"""How a batch's pure functions are run: compiled, replayed in NumPy, or as they are."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sekai._engine.compiler import Graph, piece
+from sekai._engine.cuda_graph import Captured
+from sekai._engine.replay import Replayed
+from sekai._engine.stack import Layer, Stack, is_sekais_own
+from sekai._engine.world import World
+
+
+class Programs(NamedTuple):
+    """The methods of a `Stack`, each in its fastest form."""
+
+    stack: Stack  # eager, for what is called rarely
+    step: Callable[..., Any]
+    start: Callable[..., Any]
+    restart_rows: Callable[..., Any] | None = None  # replaces `start` where it is one graph for any rows
+
+
+def build_programs(
+    world: World, layers: Sequence[Layer], *, info: bool, compile: bool, differentiable: bool, numpy: bool
+) -> Programs:
+    """With `numpy`, results are bound for NumPy, so the step is replayed there."""
+    dynamics, device = world.dynamics, world.device
+    if differentiable and dynamics.host_parts:
+        raise ValueError(
+            f"differentiable=True needs torch throughout, but {dynamics.host_parts[0].name} runs in NumPy"
+        )
+    sealed = not differentiable and is_sekais_own((dynamics, *layers))
+
+    def stacked(market: Any, **settings: bool) -> Stack:
+        return Stack(market, layers, device, world.dtype, info, **settings)
+
+    def captured(function: Callable[..., Any]) -> Callable[..., Any]:
+        return Captured(function) if compile and device.type == "cuda" else function
+
+    if dynamics.loops_on_host:
+        each = piece if compile else Replayed if device.type == "cpu" else lambda method: method
+        fast = stacked(dynamics.in_pieces(each, captured))
+        return Programs(stacked(dynamics), fast.step, fast.start)
+    stack = stacked(dynamics, for_numpy=numpy)
+    if not compile:
+        return Programs(
+            stack,
+            Replayed(stack.step) if numpy and sealed and not dynamics.host_parts else stack.step,
+            stack.start,
+        )
+    step = (
+        stack.step
+        if dynamics.host_parts
+        else captured(Graph(stack.step, sealed=True))
+        if sealed
+        else Graph(stack.step, sealed=False)
+    )
+    if not world.reads_are_free or world.num_envs == 1:
+        return Programs(stack, step, Graph(stack.start, sealed=sealed))
+    stack.writes_in_place = not differentiable
+    return Programs(stack, step, stack.start, Graph(stack.restart_rows, sealed=sealed, any_rows=(0, 1, 2)))

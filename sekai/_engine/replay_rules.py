@@ -1,0 +1,285 @@
+"""How torch's operators are spelled on Python numbers and on NumPy arrays."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# An operator's template on numbers, and on arrays where that differs. NaN passes through as in torch.
+_POINTWISE = {
+    **{
+        name: (f"{{0}} {sign} {{1}}",)
+        for name, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()
+    },
+    **{
+        name: (f"{{0}} {sign} {{1}}",)
+        for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items()
+    },
+    **{name: (f"{{0}} {sign} {{1}}",) for name, sign in {"eq": "==", "ne": "!=", "bitwise_and": "&"}.items()},
+    **{name: (f"{{0}} {sign} {{1}}",) for name, sign in {"bitwise_or": "|", "bitwise_xor": "^"}.items()},
+    **{name: (f"{{0}} {sign} {{1}}",) for name, sign in {"__lshift__": "<<", "__rshift__": ">>"}.items()},
+    **{
+        name: (f"{name}({{0}})", f"np.{name}({{0}})")
+        for name in ("exp", "expm1", "log", "log1p", "sqrt", "cos")
+    },
+    "floor_divide": ("{0} // {1}",),
+    "remainder": ("{0} % {1}",),
+    "rsub": ("{1} - {0}",),
+    "neg": ("-{0}",),
+    "square": ("{0} * {0}",),
+    "reciprocal": ("1 / {0}",),
+    "isnan": ("{0} != {0}",),
+    "abs": ("abs({0})",),
+    "sign": ("({0} > 0) - ({0} < 0)", "np.sign({0})"),
+    "bitwise_not": ("not {0}", "~{0}"),
+    "where": ("{1} if {0} else {2}", "np.where({0}, {1}, {2})"),
+    "maximum": ("{1} if {0} < {1} or {1} != {1} else {0}", "np.maximum({0}, {1})"),
+    "minimum": ("{1} if {0} > {1} or {1} != {1} else {0}", "np.minimum({0}, {1})"),
+    "at_least": ("{1} if {0} < {1} else {0}", "np.maximum({0}, {1})"),
+    "at_most": ("{1} if {0} > {1} else {0}", "np.minimum({0}, {1})"),
+    "clamp": ("{1} if {0} < {1} else {2} if {0} > {2} else {0}", "np.minimum(np.maximum({0}, {1}), {2})"),
+}
+_MANY = 256
+REDUCTIONS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
+_RESHAPES = {"view", "_unsafe_view", "unsqueeze", "squeeze", "alias", "detach"}
+MOVES = {
+    *_RESHAPES,
+    "permute",
+    "t",
+    "transpose",
+    "slice",
+    "select",
+    "unbind",
+    "expand",
+    "cat",
+    "stack",
+    "clone",
+}
+SHAPE_ONLY = {
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "empty_like",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "new_empty",
+}
+
+
+def as_tensor(array: Any) -> Tensor:
+    """torch takes neither a NumPy scalar nor a broadcast view, which is read-only."""
+    return torch.from_numpy(array if array.ndim and array.flags.writeable else np.array(array))
+
+
+NAMES = {"np": np, "array": np.array, "as_tensor": as_tensor} | {
+    name: getattr(math, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "cos", "inf", "nan")
+}
+
+
+class Call(NamedTuple):
+    """One operator's arguments."""
+
+    positional: Sequence[Any]
+    keywords: dict[str, Any]
+    named: dict[str, Any]  # all of them, defaults too
+    operands: Sequence[Any]  # those that a template takes
+
+
+def canonical(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[str, Call]:
+    """The name of the rule for this call; a form that no rule covers gets a name that none has."""
+    name, schema = func.overloadpacket.__name__, func._schema.arguments
+    named = (
+        {a.name: a.default_value for a in schema}
+        | dict(zip((a.name for a in schema), args, strict=False))
+        | kwargs
+    )
+    operands = list(args)
+    if name == "clamp":
+        bounds = {
+            rule: named[key]
+            for rule, key in (("at_least", "min"), ("at_most", "max"))
+            if named[key] is not None
+        }
+        name, operands = name if len(bounds) == 2 else next(iter(bounds)), [args[0], *bounds.values()]
+        if args[0].is_floating_point():
+            operands = [x if isinstance(x, Tensor) else float(x) for x in operands]
+    elif name == "pow" and not isinstance(args[1], Tensor) and args[1] == 2:
+        name = "square"
+    elif (
+        named.get("alpha", 1) != 1
+        or named.get("rounding_mode")
+        or (name in ("sum", "view") and named.get("dtype"))
+    ):
+        name = "other"
+    return name, Call(args, kwargs, named, operands)
+
+
+def literal(value: Any) -> str:
+    """A number as source."""
+    return f"({value!r})" if value < 0 else repr(value)
+
+
+def number_template(name: str, call: Call, result: Tensor) -> str | None:
+    """A pointwise operator on Python numbers, which are as wide as float64 and int64."""
+    if name == "_to_copy":
+        source = call.operands[0]
+        if result.dtype == torch.float64 or (result.dtype == torch.int64 and source.dtype != torch.int64):
+            return (
+                "{0}"
+                if source.is_floating_point() and result.is_floating_point()
+                else f"{'float' if result.is_floating_point() else 'int'}({{0}})"
+            )
+        return None
+    is_logic = result.dtype == torch.bool
+    if (
+        name not in _POINTWISE
+        or (name == "bitwise_not" and not is_logic)
+        or (name in ("add", "mul") and is_logic)
+    ):
+        return None
+    return (
+        _POINTWISE[name][0]
+        if name == "where" or result.dtype in (torch.float64, torch.int64, torch.bool)
+        else None
+    )
+
+
+def reduced_axes(call: Call) -> tuple[int, ...]:
+    """The axes that a reduction runs over."""
+    ndim = call.operands[0].ndim
+    return tuple(axis % ndim for axis in call.named.get("dim") or range(ndim))
+
+
+def reduced(name: str, numbers: Sequence[str]) -> str:
+    """A reduction of some numbers."""
+    return " + ".join(numbers) if name == "sum" or len(numbers) == 1 else f"{name[1:]}({', '.join(numbers)})"
+
+
+def array_expressions(
+    name: str,
+    call: Call,
+    results: list[Tensor],
+    operand: Callable[[Any], str],
+    constant: Callable[[Any], str],
+) -> list[str] | None:
+    """An expression for each result, from `operand`, which spells an argument; None if there is no rule."""
+    result, named = results[0], call.named
+    kind = result.numpy().dtype
+    if result.numel() > _MANY and (quick := _on_many(name, call, result, operand)) is not None:
+        return [f"({quick}).astype({constant(kind)}, copy=False)"]
+    if name in _POINTWISE:
+        template = _POINTWISE[name][-1]
+        return [
+            _in_dtype(
+                template.format(*map(operand, call.operands)),
+                _dtype_of(template, call.operands),
+                kind,
+                constant,
+            )
+        ]
+    if name in ("cat", "stack"):
+        parts = [
+            f"{operand(x)}{_index(named['dim'] % result.ndim, 'None') if name == 'stack' else ''}"
+            for x in call.operands[0]
+            if x.numel()
+        ]
+        return (
+            [f"np.concatenate(({', '.join(parts)},), {named['dim']}, dtype={constant(kind)})"]
+            if result.ndim > 1 or name == "cat"
+            else None
+        )
+    first = call.operands[0]
+    if not isinstance(first, Tensor):
+        return None
+    x, shape, dim = operand(first), tuple(result.shape), named.get("dim")
+    if isinstance(dim, int):
+        dim %= max(first.ndim, 1)
+    match name:
+        case _ if name in _RESHAPES:
+            return [f"{x}.reshape({shape})"]
+        case _ if name in REDUCTIONS:
+            settings = f"{reduced_axes(call)}, {constant(kind)}, None, {bool(named.get('keepdim'))}"
+            return [f"np.{REDUCTIONS[name]}.reduce({x}, {settings})"]
+        case "_to_copy":
+            return [f"{x}.astype({constant(kind)})"]
+        case "clone":
+            return [f"{x}.copy({'C' if named['memory_format'] == torch.contiguous_format else 'K'!r})"]
+        case "permute":
+            return [f"{x}.transpose({tuple(named['dims'])})"]
+        case "t":
+            return [f"{x}.T"]
+        case "transpose":
+            return [f"{x}.swapaxes({named['dim0']}, {named['dim1']})"]
+        case "slice":
+            return [x + _index(dim, f"{named['start']}:{named['end']}:{named['step']}")]
+        case "select":
+            return [x + _index(dim, named["index"])]
+        case "unbind":
+            return [x + _index(dim, index) for index in range(len(results))]
+        case "expand":
+            return [f"np.broadcast_to({x}, {shape})"]
+        case "index":
+            return [f"{x}[{', '.join(':' if i is None else operand(i) for i in named['indices'])}]"]
+        case "gather":
+            grid = [*map(constant, np.indices(shape, sparse=True))]
+            grid[named["dim"]] = operand(named["index"])
+            return [f"{x}[{', '.join(grid)}]"]
+        case "bucketize":
+            side = "right" if named["right"] else "left"
+            return (
+                [f"{operand(named['boundaries'])}.searchsorted({x}, {side!r})"] if kind == np.int64 else None
+            )
+        case "constant_pad_nd" if (
+            list(named["pad"][:-1]) == [0] * (2 * first.ndim - 1) and named["pad"][-1] > 0
+        ):
+            padding = np.full((named["pad"][-1], *shape[1:]), named["value"], kind)
+            return [f"np.concatenate(({x}, {constant(padding)}))"]
+        case "mm":
+            return [f"{x} @ {operand(named['mat2'])}"]
+    return None
+
+
+def _on_many(name: str, call: Call, result: Tensor, operand: Callable[[Any], str]) -> str | None:
+    """Quicker spellings for large arrays: NumPy vectorises neither `where` nor a float64 cosine."""
+    if name == "cos":
+        return f"as_tensor({operand(call.operands[0])}).cos().numpy()"
+    if name != "where" or result.numel() <= 8 * _MANY:
+        return None
+    condition, chosen, other = map(operand, call.operands)
+    if call.operands[1].ndim and result.dtype in (torch.int32, torch.int64):
+        return f"({chosen} - {other}) * {condition} + {other}"
+    if call.operands[1].ndim and call.operands[1].dtype == torch.float64 and other == "0.0":
+        return f"({chosen}.view(np.int64) * {condition}).view(np.float64)"
+    return None
+
+
+def _index(axis: Any, index: Any) -> str:
+    return f"[{':, ' * axis}{index}, ...]"
+
+
+def _in_dtype(expression: str, found: Any, wanted: Any, constant: Callable[[Any], str]) -> str:
+    return expression if found == wanted else f"({expression}).astype({constant(wanted)})"
+
+
+def _dtype_of(template: str, operands: Sequence[Any]) -> Any:
+    """The dtype that NumPy gives this template, whose promotion rules are not torch's."""
+    kinds: list[Any] = [
+        x.numpy().dtype
+        if isinstance(x, Tensor) and x.ndim
+        else type(x.item() if isinstance(x, Tensor) else x)
+        for x in operands
+    ]
+    return _promoted(template, *kinds)
+
+
+@functools.cache
+def _promoted(template: str, *kinds: Any) -> Any:
+    examples = [kind(1) if isinstance(kind, type) else np.ones(1, kind) for kind in kinds]
+    return np.asarray(
+        eval(template.format(*(f"x[{i}]" for i in range(len(kinds)))), {**NAMES, "x": examples})
+    ).dtype
