@@ -9,7 +9,8 @@ from sekai._engine.batch import Slot
 from sekai._layers.normalization import Normalizer, Statistics
 from sekai._layers.parts import part_at, with_part
 from sekai.utils import _checks as check
-from sekai.utils._moments import RunningMeanStd
+from sekai.utils._moments import Moments, RunningMeanStd
+from sekai.utils._trees import tree_map
 
 FORMAT = 1
 
@@ -25,6 +26,13 @@ class StatisticsSlot(Slot):
         for path, shape in layer.shapes.items():
             self.holders = with_part(self.holders, path, holder(shape))
         self.learning = torch.ones((), dtype=torch.bool, device=device)
+        self.settle()
+
+    def settle(self) -> None:
+        """Take the present moments as the baseline: what every rank knows, and a sync must not add again."""
+        self.baseline: tuple[Moments, ...] = tuple(
+            tree_map(torch.clone, holder._moments) for holder in self.each()
+        )
 
     def each(self) -> list[RunningMeanStd]:
         """The holders, in the layer's order."""
@@ -85,6 +93,7 @@ class HoldsStatistics:
         moments = tuple(holder._read(one) for holder, one in zip(self._slot.each(), saved, strict=True))
         self.update_running_mean = state["update_running_mean"]
         self._slot.pooled = Statistics(moments, self._slot.learning)
+        self._slot.settle()
 
     def _replace_holders(self, holders: Any) -> None:
         name, shapes = self._statistics_name, self._slot.layer.shapes.values()
@@ -92,6 +101,7 @@ class HoldsStatistics:
             if not isinstance(holder, RunningMeanStd) or holder.shape != shape:
                 raise ValueError(f"{name} needs a RunningMeanStd of shape {shape}, got {holder!r:.80}")
         self._slot.holders = holders
+        self._slot.settle()
 
     def _by_layer(self, nested: Any, name: str) -> list[Any]:
         paths = list(self._slot.layer.shapes)

@@ -1,12 +1,14 @@
 """The base classes of tensor wrappers. Each adds a pure layer to its env's graph."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
 from sekai._engine.batch import Batch, Slot
 from sekai._engine.stack import Frame, Layer
+from sekai._layers import ranks
 from sekai._layers.observations import mask_of
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import WrapsEnv
@@ -37,6 +39,22 @@ class Wrapper(WrapsEnv, TensorEnv):
                 f"{cls.__name__} overrides {overridden[0]}, which would not join the env's graph; subclass "
                 "ObservationWrapper, ActionWrapper, RewardWrapper or MaskWrapper of sekai.tensor instead"
             )
+
+    def sync(self, group: Any = None) -> None:
+        """Merge, over the ranks of `group`, what each normaliser in this stack saw since the last sync.
+
+        Every rank must call it. It is one collective, and does nothing without a process group.
+        """
+        ranks.sync(self._batch.slots, group)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the env and its wrappers, without the price history."""
+        return {**super().state_dict(), **ranks.saved_baselines(self._batch.slots)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a snapshot of an env with the same parameters, on any device."""
+        with ranks.loading_baselines(self._batch.slots, state):
+            super().load_state_dict(state)
 
     def _add(self, layer: Layer | Slot) -> None:
         inner = self._batch

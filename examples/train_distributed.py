@@ -1,0 +1,99 @@
+"""Learn to quote on several processes: torchrun --nproc-per-node 2 examples/train_distributed.py"""
+
+import argparse
+import os
+
+import torch
+from torch import Tensor, distributed, nn
+from tqdm import tqdm
+
+import sekai
+from sekai.tensor import NormalizeObservation
+
+ENVS_PER_RANK = 512
+DISCOUNT = 0.9
+EXPLORATION = 0.25
+LEARNING_RATE = 1e-2
+
+
+def episode(env: NormalizeObservation, policy: nn.Module, seed: int | None) -> tuple[Tensor, Tensor]:
+    """The policy-gradient loss and the mean return of one episode in each of this rank's envs."""
+    td, log_probs, rewards = env.reset(seed=seed), [], []
+    for _ in range(env.get_attr("n_steps")):
+        quotes = torch.distributions.Normal(1 + policy(td["observation"]), EXPLORATION, validate_args=False)
+        action = quotes.sample()
+        td = env.step(action)
+        log_probs.append(quotes.log_prob(action).sum(-1))
+        rewards.append(td["reward"])
+    to_go = torch.stack(rewards)
+    earned = to_go.sum(0).mean()
+    for step in reversed(range(len(to_go) - 1)):
+        to_go[step] += DISCOUNT * to_go[step + 1]
+    return -(torch.stack(log_probs) * (to_go - to_go.mean(1, keepdim=True))).mean(), earned
+
+
+def average(values: Tensor) -> Tensor:
+    """Replace `values` by their mean over the ranks."""
+    distributed.all_reduce(values)
+    return values.div_(distributed.get_world_size())
+
+
+def train(args: argparse.Namespace, device: torch.device) -> None:
+    rank = distributed.get_rank()
+    market = sekai.make_tensor(
+        "MarketMaking-v0",
+        ENVS_PER_RANK,
+        env_offset=rank * ENVS_PER_RANK,
+        device=device,
+        compile=args.compile,
+        info=False,
+    )
+    env = NormalizeObservation(market, clip=5.0)
+
+    torch.manual_seed(args.seed)  # the same weights on every rank
+    policy = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 2)).to(device)
+    torch.manual_seed(args.seed + 1 + rank)  # and its own exploration
+    optimizer = torch.optim.Adam(policy.parameters(), LEARNING_RATE)
+
+    progress = tqdm(range(args.iterations), desc="training", disable=rank != 0)
+    for iteration in progress:
+        loss, earned = episode(env, policy, None if iteration else args.seed)
+        optimizer.zero_grad()
+        loss.backward()
+        for parameter in policy.parameters():
+            average(parameter.grad)
+        optimizer.step()
+        env.sync()
+        progress.set_postfix(mean_return=f"{average(earned):.2f}", refresh=False)
+    if rank == 0:
+        print(f"{distributed.get_world_size()} ranks saw {env.obs_rms.count:,.0f} observations")
+        print(f"mean return while exploring {earned:.2f}, optimum {market.optimal_value():.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"), help="cuda takes a GPU a rank")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--iterations", type=int, default=60, help="batches of episodes to train on")
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    args = parser.parse_args()
+    if args.iterations < 1 or args.seed < 0:
+        parser.error("--iterations must be at least 1, and --seed at least 0")
+
+    device = torch.device(args.device)
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= torch.cuda.device_count():
+            parser.error(f"there is no {device}; --device cuda needs a GPU for each rank")
+        torch.cuda.set_device(device)
+    # Without torchrun, this process is the only rank.
+    alone = {} if "RANK" in os.environ else {"store": distributed.HashStore(), "rank": 0, "world_size": 1}
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", **alone)
+    try:
+        train(args, device)
+    finally:
+        distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
