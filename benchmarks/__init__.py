@@ -1,0 +1,1 @@
+"""Times every market and front beside hand-written NumPy: `python -m benchmarks`."""

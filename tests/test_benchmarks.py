@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+
+import sekai
+from benchmarks.__main__ import main
+from benchmarks.report import crossover
+from benchmarks.timing import BASELINES, BOOK, actions
+
+
+def returns(market, moves):
+    env = BASELINES[market](len(moves[0]))
+    return sum(env.step(move)[1] for move in moves)
+
+
+def shapes(tree, skip):
+    if isinstance(tree, dict):
+        return {key: shapes(part, skip) for key, part in tree.items()}
+    return tree.shape[skip:]
+
+
+def test_a_toy_run_is_saved_and_reported_again(tmp_path, capsys):
+    files = ["--results", str(tmp_path / "results.json"), "--plot", str(tmp_path / "speed.png")]
+    toy = "--markets OptimalExecution-v0 --fronts eager make_vec make --sizes 2 4 --seconds 0"
+    main([*toy.split(), *files])
+    table, results = capsys.readouterr().out, json.loads((tmp_path / "results.json").read_text())
+    timed = {(row["front"], row["envs"]) for row in results["markets"]["OptimalExecution-v0"]}
+    batched = {(front, n) for front in ("numpy", "eager", "make_vec") for n in (2, 4)}
+    assert timed == {("numpy", 1), ("make", 1), *batched}
+    (tmp_path / "speed.png").unlink()
+    main(["--report", *files])
+    assert capsys.readouterr().out == table and np.__version__ in table
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_dealer_by_hand_earns_the_exact_value():
+    earned = returns("MarketMaking-v0", np.full((200, 2000, 2), 0.8, np.float32))
+    exact = sekai.make("MarketMaking-v0").unwrapped.exact_value(lambda seen: np.full((len(seen), 2), 0.8))
+    assert earned.mean() == pytest.approx(exact, abs=4 * float(earned.std()) / 2000**0.5)
+
+
+def test_the_seller_by_hand_earns_the_optimal_value():
+    market = sekai.make("OptimalExecution-v0").unwrapped.dynamics
+    earned = returns(
+        "OptimalExecution-v0", market.almgren_chriss_actions().numpy()[:, None].repeat(20_000, 1)
+    )
+    assert earned.mean() == pytest.approx(market.optimal_value(), abs=4 * earned.std() / 20_000**0.5)
+
+
+@pytest.mark.parametrize("market", BASELINES)
+def test_baselines_have_the_markets_observation_and_horizon(market):
+    env, by_hand = sekai.make(market), BASELINES[market](1)
+    env.reset(seed=0)
+    for move in actions(market, 1):
+        result, (observation, reward, done) = env.step(move[0]), by_hand.step(move)
+        assert done[0] == result.done and np.isfinite(reward).all()
+    assert result.done
+    assert shapes(observation, int(market != BOOK)) == shapes(result.observation, 0)
+
+
+def test_the_crossover_is_interpolated_on_log_axes():
+    numpy = {100: 2.0, 10_000: 2.0}
+    assert crossover({100: 1.0, 10_000: 4.0}, numpy) == "below about 1,000 envs"
+    assert crossover({100: 3.0, 10_000: 4.0}, numpy) == "at no size measured"
+    assert crossover({100: 1.0, 10_000: 1.0}, numpy) == "at every size measured"
+    assert crossover({100: 3.0, 10_000: 1.0}, numpy) == "at 10,000 envs"
