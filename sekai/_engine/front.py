@@ -79,19 +79,14 @@ class Front:
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._shows(name):
+        if name[0] != "_" and self._shows(name):
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
         else:
-            super().__setattr__(name, value)
+            object.__setattr__(self, name, value)
 
 
 def to_numpy(space: gym.Space, observation: Tree) -> Any:
-    """A batch of observations as new C-ordered arrays, in the dtypes of `space`."""
+    """New arrays in the dtypes of `space`. Large ones keep their layout, as transposing them is slow."""
     if isinstance(space, gym.Dict):
         return {key: to_numpy(part, observation[key]) for key, part in space.items()}
-    array = observation.numpy()
-    if array.size < 2**14 or space.dtype != np.float32 or array.strides[0] != array.itemsize:
-        return array.astype(space.dtype, order="C")
-    # torch transposes a float32 matrix in blocks, several times faster than NumPy.
-    by_entry = np.moveaxis(array, 0, -1).astype(np.float32, order="C").reshape(-1, len(array))
-    return torch.from_numpy(by_entry).T.contiguous().numpy().reshape(array.shape)
+    return observation.numpy().astype(space.dtype, order="K" if observation.numel() > 2**14 else "C")

@@ -37,8 +37,11 @@ def build_programs(
         return Captured(function) if compile and device.type == "cuda" else function
 
     if dynamics.loops_on_host:
-        each = piece if compile else Replayed if device.type == "cpu" else lambda method: method
-        fast = stacked(dynamics.in_pieces(each, captured))
+        if compile:
+            dynamics_in_pieces = dynamics.in_pieces(piece, captured)
+        else:
+            dynamics_in_pieces = dynamics.in_pieces(Replayed, Replayed) if device.type == "cpu" else dynamics
+        fast = stacked(dynamics_in_pieces)
         return Programs(stacked(dynamics), fast.step, fast.start)
     stack = stacked(dynamics, for_numpy=numpy)
     if not compile:

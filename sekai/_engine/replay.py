@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from sekai._engine import replay_rules as rules
 from sekai.utils._source import Source, leaf_expressions
@@ -36,6 +36,7 @@ class Trace(TorchDispatchMode):
         self.source = Source(**rules.NAMES)
         self._scalars: dict[int, np.ndarray] = {}  # by tensor, an object array of expressions
         self._arrays: dict[int, str] = {}
+        self._constants: dict[Any, str] = {}
         self._alive: list[Tensor] = []  # so that no id is used twice
         self._lines: dict[str, list[str]] = {}  # from an expression to the variables that it is assigned to
         self._count, self._can_warn = 0, False
@@ -71,7 +72,7 @@ class Trace(TorchDispatchMode):
         if id(tensor) in self._arrays:
             return self._arrays[id(tensor)]
         if id(tensor) not in self._scalars:
-            return self.source.constant(tensor.numpy())
+            return self._constant(tensor.numpy())
         return self._assigned(self.new_array(tensor, tensor.numpy().dtype, tuple(tensor.shape)))
 
     def result(self, tensor: Tensor) -> str:
@@ -181,6 +182,15 @@ class Trace(TorchDispatchMode):
             rules.literal(value.item()) if not value.ndim and not self._varies(value) else self.array(value)
         )
 
+    def _constant(self, array: np.ndarray) -> str:
+        """Equal small constants get one name, so that equal expressions are computed once."""
+        if array.size > 1024:
+            return self.source.constant(array)
+        content = (array.dtype, array.shape, array.strides, array.tobytes())
+        if content not in self._constants:
+            self._constants[content] = self.source.constant(array)
+        return self._constants[content]
+
     def _varies(self, tensor: Tensor) -> bool:
         return id(tensor) in self._scalars or id(tensor) in self._arrays
 
@@ -242,6 +252,8 @@ class Replayed:
         self._shape: torch.Size | None = None
 
     def __call__(self, *trees: Tree) -> Tree:
+        if _get_current_dispatch_mode() is not None:  # an outer trace must see the operators
+            return self._function(*trees)
         shape = next(leaf_expressions(trees, ""))[1].shape
         if self._shape is None:
             self._shape, self._replay = shape, self._traced(trees)

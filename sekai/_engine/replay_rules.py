@@ -171,9 +171,11 @@ def array_expressions(
     result, named = results[0], call.named
     kind = result.numpy().dtype
     if result.numel() > _MANY and (quick := _on_many(name, call, result, operand)) is not None:
-        return [f"({quick}).astype({constant(kind)}, copy=False)"]
+        return [quick if name != "where" else f"({quick}).astype({constant(kind)}, copy=False)"]
     if name in _POINTWISE:
         template = _POINTWISE[name][-1]
+        if result.ndim == 2 and len(result) > _MANY > result.shape[1]:
+            operand = functools.partial(_along_envs, operand, constant, tuple(result.shape))
         return [
             _in_dtype(
                 template.format(*map(operand, call.operands)),
@@ -245,9 +247,13 @@ def array_expressions(
 
 
 def _on_many(name: str, call: Call, result: Tensor, operand: Callable[[Any], str]) -> str | None:
-    """Quicker spellings for large arrays: NumPy vectorises neither `where` nor a float64 cosine."""
+    """Quicker spellings for large arrays: NumPy vectorises no `where`, scalar `maximum` or cosine."""
     if name == "cos":
-        return f"as_tensor({operand(call.operands[0])}).cos().numpy()"
+        return f"2 / (1 + np.tan(0.5 * {operand(call.operands[0])}) ** 2) - 1"
+    if name in ("clamp", "at_least", "at_most") and call.operands[0].is_floating_point():
+        x, *bounds = map(operand, call.operands)
+        low, high = {"at_least": (bounds[0], "inf"), "at_most": ("-inf", bounds[0])}.get(name, bounds)
+        return f"{x}.clip({low}, {high})" if call.operands[0].ndim else None
     if name != "where" or result.numel() <= 8 * _MANY:
         return None
     condition, chosen, other = map(operand, call.operands)
@@ -256,6 +262,14 @@ def _on_many(name: str, call: Call, result: Tensor, operand: Callable[[Any], str
     if call.operands[1].ndim and call.operands[1].dtype == torch.float64 and other == "0.0":
         return f"({chosen}.view(np.int64) * {condition}).view(np.float64)"
     return None
+
+
+def _along_envs(operand: Callable[[Any], str], constant: Callable[[Any], str], shape: Any, value: Any) -> str:
+    """A constant row, repeated for each env, so that NumPy's inner loop runs over envs and not the row."""
+    spelled = operand(value)
+    if spelled.startswith("c") and value.ndim == 1 and value.is_floating_point():
+        return constant(np.asfortranarray(np.broadcast_to(value.numpy(), shape)))
+    return spelled
 
 
 def _index(axis: Any, index: Any) -> str:

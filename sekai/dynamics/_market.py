@@ -16,7 +16,7 @@ from sekai.finance._models._base import MAX_ASSETS
 from sekai.finance._seating import OwnSlots, SharedSlots
 from sekai.spaces import Box, Dict, MaskedBox
 from sekai.utils import _checks as check
-from sekai.utils._kernels import along_envs
+from sekai.utils._kernels import along_envs, with_flags
 from sekai.utils._portable import constant
 from sekai.utils._random import Noise
 from sekai.utils._trees import columns, join
@@ -196,11 +196,15 @@ class Market(Allocation):
         """[N, S, lookback, F]: the return, whether it is defined, and the features."""
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
-        shown = occupied[:, :, None, None]
-        defined = shown & ~returns.isnan()
-        parts = [torch.where(defined, returns, 0.0), defined.to(returns.dtype)]
+        shown = along_envs(torch.where(occupied, 1.0, 0.0).to(returns.dtype))[:, :, None, None] > 0
+        # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
+        defined = (returns == returns) & shown
+        returns = torch.where(defined, returns, 0.0)
+        if self.data is None:
+            return with_flags(returns, defined)
+        parts = [returns, defined.to(returns.dtype)]
         if self.features:
             features = widened(self.feed.recent(state.feed, "features", assets).transpose(1, 2))
             parts.append(torch.where(shown, features, 0.0))
         # A history's windows are read env by env, and are best written that way.
-        return join(parts, 3) if self.data is None else torch.cat(parts, 3)
+        return torch.cat(parts, 3)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from sekai.utils._trees import env_innermost
+from sekai.utils._trees import env_innermost, join
 
 
 def _compiling_for_cpu(tensor: Tensor) -> bool:
@@ -56,6 +56,14 @@ def along_envs(tensor: Tensor) -> Tensor:
     if not _compiling_for_cpu(tensor):
         return tensor
     return _stored(env_innermost(tensor))
+
+
+def with_flags(values: Tensor, flags: Tensor) -> Tensor:
+    """[N, ..., 2]: `values` [N, ..., 1] beside `flags` as 1 and 0. Compiled, it is one pass, not two."""
+    if not _compiling_for_cpu(values):
+        return join([values, flags], values.ndim - 1)
+    is_first = torch.arange(2, device=values.device) == 0
+    return along_envs(torch.where(is_first, values, torch.where(flags, 1.0, 0.0)))
 
 
 def _stored(tensor: Tensor) -> Tensor:

@@ -56,20 +56,21 @@ class DynamicsVecEnv(Front, NativeVecEnv):
             self._frame = self._batch.restart(torch.from_numpy(mask), around=self._frame)
 
     def _reset_infos(self, indices: np.ndarray) -> dict[str, Any]:
-        return self._info(slice(None) if len(indices) == self.num_envs else indices)
+        return self._info(None if len(indices) == self.num_envs else indices)
 
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
         # The time limit can freeze a row that the market has not ended.
         held = self.frozen if self._paused is None else self.frozen | self._paused
         frame, _ = self._batch.step(
-            torch.from_numpy(np.asfortranarray(actions)), torch.from_numpy(held) if held.any() else None
+            torch.from_numpy(np.asfortranarray(actions)),
+            torch.from_numpy(held) if np.count_nonzero(held) else None,
         )
         self._frame = frame
         return (
             frame.reward.numpy(),
             frame.terminated.numpy(),
             frame.truncated.numpy(),
-            self._info(slice(None)),
+            self._info(None),
         )
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
@@ -82,8 +83,9 @@ class DynamicsVecEnv(Front, NativeVecEnv):
     def _observe(self) -> Any:
         return to_numpy(self.observation_space, self._frame.observation)
 
-    def _info(self, rows: slice | np.ndarray) -> dict[str, Any]:
-        return self.dynamics.label(tree_map(lambda column: column.numpy()[rows], self._frame.info))
+    def _info(self, rows: np.ndarray | None) -> dict[str, Any]:
+        info = tree_map(torch.Tensor.numpy, self._frame.info)
+        return self.dynamics.label(info if rows is None else tree_map(lambda column: column[rows], info))
 
     def _is_shared(self, name: str) -> bool:
         return super()._is_shared(name) or self._shows(name)

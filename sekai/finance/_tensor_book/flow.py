@@ -52,7 +52,15 @@ class TensorFlow(Portable):
 
     def tape(self, key: Tensor, numbers: Tensor) -> Events:
         """The events `numbers` [..., N] on the tapes `key` [N]."""
-        (wait, kind), (side, offset), (size, pick) = (integer_pairs(key, 3 * numbers + k) for k in range(3))
+        if torch.compiler.is_compiling():
+            (wait, kind), (side, offset), (size, pick) = (
+                integer_pairs(key, 3 * numbers + k) for k in range(3)
+            )
+        else:  # the same draws in a third of the operators
+            thirds = torch.arange(3, device=key.device).reshape(3, *[1] * numbers.ndim)
+            (wait, side, size), (kind, offset, pick) = map(
+                Tensor.unbind, integer_pairs(key, 3 * numbers + thirds)
+            )
         dtype, unit = self.matcher.dtype, 2.0**-BITS
         return Events(
             wait=-torch.log((wait.double() + 0.5) * unit),
