@@ -141,10 +141,8 @@ class Batch:
         self.store(rows, pooled)
         world.clock = None if world.clock is None or paused is not None else world.clock + 1
         if self._may_have_finished(done):
-            kept = (
-                flags.clone()[:3] if held is None else torch.stack([frame.terminated, frame.truncated, done])
-            )
-            world.waiting = Waiting(*kept.unbind())
+            kept = flags.clone() if held is None else torch.stack([frame.terminated, frame.truncated, done])
+            world.waiting = Waiting(*kept.unbind()[:3])
         return frame, done
 
     def _may_have_finished(self, done: Tensor) -> bool:
@@ -231,7 +229,7 @@ class Batch:
             return put_rows(indices, rows, before), pooled, put_rows(indices, picked, streams), frame
 
         before, opening = before or self._empty_rows(), tree_map(env_innermost, opening)
-        if len(indices) > 1:
+        if indices.shape[0] > 1:
             return programs.restart_rows(indices, wanted, opening, streams, before, self.pooled())
         indices, opening = doubled((indices, opening))
         *state, frame = programs.restart_rows(

@@ -45,11 +45,10 @@ def build_programs(
         return Programs(stacked(dynamics), fast.step, fast.start)
     stack = stacked(dynamics, for_numpy=numpy)
     if not compile:
-        return Programs(
-            stack,
-            Replayed(stack.step) if numpy and sealed and not dynamics.host_parts else stack.step,
-            stack.start,
-        )
+        if not (numpy and sealed) or dynamics.host_parts:
+            return Programs(stack, stack.step, stack.start)
+        few_draws = world.num_envs * sum(dynamics.start_draws) <= 2**19
+        return Programs(stack, Replayed(stack.step), Replayed(stack.start) if few_draws else stack.start)
     step = (
         stack.step
         if dynamics.host_parts

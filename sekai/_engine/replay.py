@@ -21,6 +21,8 @@ from sekai.utils._source import Source, leaf_expressions
 from sekai.utils._trees import Tree, tree_map
 
 _VARIABLE = re.compile(r"\bv\d+")
+# A trace holds every intermediate result, and on larger inputs torch is as quick.
+_MOST_ELEMENTS = 2**20
 
 
 class Untraceable(Exception):
@@ -37,6 +39,7 @@ class Trace(TorchDispatchMode):
         self._scalars: dict[int, np.ndarray] = {}  # by tensor, an object array of expressions
         self._arrays: dict[int, str] = {}
         self._constants: dict[Any, str] = {}
+        self._copies: set[int] = set()
         self._alive: list[Tensor] = []  # so that no id is used twice
         self._lines: dict[str, list[str]] = {}  # from an expression to the variables that it is assigned to
         self._count, self._can_warn = 0, False
@@ -75,16 +78,21 @@ class Trace(TorchDispatchMode):
             return self._constant(tensor.numpy())
         return self._assigned(self.new_array(tensor, tensor.numpy().dtype, tuple(tensor.shape)))
 
-    def result(self, tensor: Tensor) -> str:
-        """`array`, but no constant is handed out twice."""
-        return self.array(tensor) + ("" if self._varies(tensor) else ".copy()")
+    def tensor(self, tensor: Tensor) -> str:
+        """An expression for a tensor that shares no memory with a constant."""
+        if not self._varies(tensor):
+            return f"as_tensor({self.array(tensor)}.copy())"
+        return f"{'from_numpy' if id(tensor) in self._copies else 'as_tensor'}({self.array(tensor)})"
 
     def function(self, parameters: str, result: str) -> Callable[..., Any]:
         """The lines that `result` needs, as a function."""
         needed, lines = set(_VARIABLE.findall(result)), []
         for expression, targets in reversed(self._lines.items()):
             if not needed.isdisjoint(targets):
-                needed.update(_VARIABLE.findall(expression))
+                last_uses = sorted(set(_VARIABLE.findall(expression)) - needed)
+                needed.update(last_uses)
+                if last_uses and not self.unrolled:  # the next array then lands in memory that is in cache
+                    lines.append(f"del {', '.join(last_uses)}")
                 lines.append(f"{', '.join(targets)} = {expression}".replace(", _ =", ", ="))
         self.source.lines = lines[::-1]
         function = self.source.function(parameters, result)
@@ -172,6 +180,7 @@ class Trace(TorchDispatchMode):
             expressions = [f"{outputs}[{index}]" for index in range(len(results))]
         self._can_warn |= name not in rules.MOVES and name not in ("index", "where", "gather")
         if name == "clone":  # two copies of one array must stay two
+            self._copies.add(id(results[0]))
             expressions = [f"{expressions[0]}  # {self._count}"]
         return [self._assigned(expression) for expression in expressions]
 
@@ -244,7 +253,7 @@ def _in_torch(func: Any, flat: list[Any], structure: Any) -> Callable[..., list[
 class Replayed:
     """A pure function from trees of CPU tensors [N, ...] to a tree of them, run in NumPy.
 
-    It is traced on its first call. Calls with another number of rows run in torch.
+    It is traced on its first call. Calls with another number of rows, and large ones, run in torch.
     """
 
     def __init__(self, function: Callable[..., Tree]) -> None:
@@ -256,7 +265,8 @@ class Replayed:
             return self._function(*trees)
         shape = next(leaf_expressions(trees, ""))[1].shape
         if self._shape is None:
-            self._shape, self._replay = shape, self._traced(trees)
+            is_small = sum(leaf.numel() for _, leaf in leaf_expressions(trees, "")) <= _MOST_ELEMENTS
+            self._shape, self._replay = shape, self._traced(trees) if is_small else self._function
         return (self._replay if shape == self._shape else self._function)(*trees)
 
     def _traced(self, trees: Tree) -> Callable[..., Tree]:
@@ -268,6 +278,4 @@ class Replayed:
                 result = self._function(*distinct)
         except Untraceable:
             return self._function
-        return trace.function(
-            "*trees", trace.source.tree(result, lambda leaf: f"as_tensor({trace.result(leaf)})")
-        )
+        return trace.function("*trees", trace.source.tree(result, trace.tensor))

@@ -1,0 +1,77 @@
+"""Replayed functions against eager torch."""
+
+import numpy as np
+import pytest
+import torch
+
+import sekai
+from sekai._engine.replay import Replayed
+from tests.conformance.cases import cases_where, every_case
+from tests.conformance.helpers import assert_same, random_actions, rollout
+
+replayable = cases_where(lambda case: case.on_device)
+
+
+def assorted(x, counts):
+    picked = x.gather(1, (counts % 3)[:, :2]).clamp(min=0.1) + x.sort(1).values.cumsum(1)[:, 1:]
+    mixed = torch.where(counts > 2, counts * 3, counts // 2).amax(1, keepdim=True) * torch.cos(7 * x)
+    return {
+        "a": picked.log().T,
+        "b": (torch.where(x > 0, x / 0, 0.0), mixed.float(), torch.maximum(x, -x / x)),
+    }
+
+
+@pytest.mark.parametrize("rows", [1, 1000])
+def test_a_replay_equals_torch_on_new_inputs_even_for_operators_it_lacks(rows):
+    calls, rng = [], torch.Generator().manual_seed(0)
+    replayed = Replayed(lambda *args: calls.append(1) or assorted(*args))
+    for _ in range(3):
+        args = (
+            torch.randn(rows, 3, generator=rng).double().round(decimals=1),
+            torch.randint(9, (rows, 3), generator=rng),
+        )
+        assert_same(replayed(*args), assorted(*args), 1e-13)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("function", [lambda x: x.clone().add_(x), lambda x: x * 2 * float(x[0] > -9)])
+def test_a_function_that_cannot_be_traced_runs_in_torch(function):
+    replayed = Replayed(function)
+    assert [replayed(torch.full((2,), value)).tolist() for value in (1.0, 2.0)] == [[2, 2], [4, 4]]
+
+
+@replayable
+@pytest.mark.parametrize("lookback", [3, 50])
+def test_the_single_front_replays_what_torch_computes(case, lookback):
+    settings = {"lookback": lookback} if "lookback" in case.variant.kwargs else {}
+    fast, eager = case.single(**settings), case.single(**settings)
+    eager._runner._is_pure = False
+    actions = random_actions(fast, 30)
+    assert_same(rollout(fast, actions), rollout(eager, actions), 1e-11)
+    assert fast._runner._replays["step"] is not None and eager._runner._replays["step"] is None
+
+
+@every_case
+def test_a_large_numpy_batch_equals_the_tensor_front(case):
+    """Large arrays have spellings of their own."""
+    size = 3 if case.variant.on_host else 700
+    vec, env = case.vec(size), case.tensor(size, dtype=torch.float64)
+    actions = random_actions(vec, 5)
+    for result, td in zip(
+        rollout(vec, actions)[1:], rollout(env, torch.from_numpy(actions))[1:], strict=True
+    ):
+        assert_same((result.observations, result.rewards), (td["observation"], td["reward"]), 1e-9)
+
+
+def test_the_replayed_book_equals_the_eager_one():
+    fast, eager = (sekai.make_tensor("LimitOrderBook-v0", 300, warmup=1, session_length=3) for _ in range(2))
+    stack = eager._batch.stack
+    eager._batch._programs = eager._batch._programs._replace(step=stack.step, start=stack.start)
+    assert_same(rollout(fast, random_actions(fast, 4)), rollout(eager, random_actions(fast, 4)))
+
+
+def test_a_step_on_which_python_would_raise_is_repeated_in_torch():
+    env = sekai.make("Trading-v0", prices=np.array([1.0, 1.0, 5.0]), lookback=1, episode_length=1)
+    env.reset(seed=0)
+    env._runner._replays["step"] = lambda *args: 1 / 0
+    assert env.step(0).terminated
