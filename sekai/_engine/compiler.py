@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from sekai.utils._source import Source, leaf_expressions
-from sekai.utils._trees import Tree, env_innermost, tree_map
+from sekai.utils._source import Source
+from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map
 
 
 def can_compile(device: torch.device) -> bool:
@@ -84,7 +84,10 @@ class Graph:
 
 def build_kernels(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
     """Inductor's code for a traced graph."""
-    return torch._dynamo.lookup_backend("inductor")(graph, examples)
+    from torch._inductor import config
+
+    with config.patch({"cpp.dynamic_threads": True}):  # a sealed graph outlives `torch.set_num_threads`
+        return torch._dynamo.lookup_backend("inductor")(graph, examples)
 
 
 def piece(method: Any) -> Callable[..., Any]:
@@ -124,7 +127,7 @@ def _direct_call(
     """What torch did around `kernels` in one call, as a function of `trees`, if it only routed tensors."""
     source, known, rows = Source(kernels=kernels), {}, {}
     for position, tree in enumerate(trees):
-        for expression, leaf in leaf_expressions(tree, f"trees[{position}]"):
+        for expression, leaf in source.leaves(tree, f"trees[{position}]"):
             known[id(leaf)] = expression
             if position in any_rows:
                 rows[len(leaf)] = f"{expression}.shape[0]"
@@ -135,7 +138,7 @@ def _direct_call(
         for value in inputs
     ]
     known |= {id(output): f"outputs[{index}]" for index, output in enumerate(outputs)}
-    if not all(id(leaf) in known for _, leaf in leaf_expressions(result, "")):
+    if not all(id(leaf) in known for _, leaf in named_leaves(result)):
         return None
     source.lines.append(f"outputs = kernels({', '.join(arguments)})")
     return source.function("trees", source.tree(result, lambda leaf: known[id(leaf)]))

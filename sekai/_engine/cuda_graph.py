@@ -13,7 +13,8 @@ def record(run: Callable[[], Tree], device: torch.device) -> tuple[Callable[[], 
     """(a function that repeats the kernels of `run`, the tensors that they write)."""
     with torch.cuda.device(device):
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        # torch's default stream for capturing belongs to whichever device captured first.
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"):
             outputs = run()
     return graph.replay, outputs
 
@@ -40,7 +41,8 @@ class Captured:
             self._calls += 1
             if self._calls <= self._WARM_UP:
                 return self._function(*trees)
-            inputs = tree_map(torch.clone, trees)
+            with torch.inference_mode(False):  # later calls write to these, in whichever mode
+                inputs = tree_map(torch.clone, trees)
             self._replay, self._result = record(lambda: self._function(*inputs), given[0].device)
             self._inputs, self._outputs = _leaves(inputs), _leaves(self._result)
         _copy(self._inputs, given)

@@ -49,13 +49,9 @@ def build_programs(
             return Programs(stack, stack.step, stack.start)
         few_draws = world.num_envs * sum(dynamics.start_draws) <= 2**19
         return Programs(stack, Replayed(stack.step), Replayed(stack.start) if few_draws else stack.start)
-    step = (
-        stack.step
-        if dynamics.host_parts
-        else captured(Graph(stack.step, sealed=True))
-        if sealed
-        else Graph(stack.step, sealed=False)
-    )
+    step: Callable[..., Any] = stack.step
+    if not dynamics.host_parts:
+        step = captured(Graph(stack.step, sealed=True)) if sealed else Graph(stack.step, sealed=False)
     if not world.reads_are_free or world.num_envs == 1:
         return Programs(stack, step, Graph(stack.start, sealed=sealed))
     stack.writes_in_place = not differentiable

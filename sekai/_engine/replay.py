@@ -5,9 +5,10 @@ trace becomes straight-line Python: a tensor of up to `unrolled` elements is tha
 a larger one is an array. An operator with no rule here is still called in torch.
 """
 
+import contextlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from sekai._engine import replay_rules as rules
-from sekai.utils._source import Source, leaf_expressions
-from sekai.utils._trees import Tree, tree_map
+from sekai.utils._source import Source
+from sekai.utils._trees import Tree, named_leaves, tree_map
 
 _VARIABLE = re.compile(r"\bv\d+")
 # A trace holds every intermediate result, and on larger inputs torch is as quick.
@@ -43,6 +44,12 @@ class Trace(TorchDispatchMode):
         self._alive: list[Tensor] = []  # so that no id is used twice
         self._lines: dict[str, list[str]] = {}  # from an expression to the variables that it is assigned to
         self._count, self._can_warn = 0, False
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Record. In inference mode torch would show other operators than those that the rules cover."""
+        with torch.inference_mode(False), torch.no_grad(), self:
+            yield
 
     def input(self, tensor: Tensor, expression: str) -> None:
         """At a replay, `expression` gives `tensor` in its plain form."""
@@ -263,18 +270,19 @@ class Replayed:
     def __call__(self, *trees: Tree) -> Tree:
         if _get_current_dispatch_mode() is not None:  # an outer trace must see the operators
             return self._function(*trees)
-        shape = next(leaf_expressions(trees, ""))[1].shape
+        shape = next(named_leaves(trees))[1].shape
         if self._shape is None:
-            is_small = sum(leaf.numel() for _, leaf in leaf_expressions(trees, "")) <= _MOST_ELEMENTS
+            is_small = sum(leaf.numel() for _, leaf in named_leaves(trees)) <= _MOST_ELEMENTS
             self._shape, self._replay = shape, self._traced(trees) if is_small else self._function
         return (self._replay if shape == self._shape else self._function)(*trees)
 
     def _traced(self, trees: Tree) -> Callable[..., Tree]:
-        trace, distinct = Trace(), tree_map(torch.clone, trees)
-        for expression, leaf in leaf_expressions(distinct, "trees"):
+        with torch.inference_mode(False):
+            trace, distinct = Trace(), tree_map(torch.clone, trees)
+        for expression, leaf in trace.source.leaves(distinct, "trees"):
             trace.input(leaf, f"{expression}.numpy()")
         try:
-            with torch.no_grad(), trace:
+            with trace.recording():
                 result = self._function(*distinct)
         except Untraceable:
             return self._function

@@ -208,7 +208,7 @@ class Allocation(Dynamics):
         trades = target - state.account.weights
         inputs = cost_inputs(self.feed, state.feed, self._costs.requires, equity, self.capital)
         cost_memory, cost, cost_faults = self._costs.step(state.cost, trades, inputs)
-        account, growth = settle(equity, target, returns, cost, financing)
+        account, growth = settle(equity, target, returns, cost, financing, self.ends_early)
 
         turnover = trades.abs().sum(-1)
         pnl = torch.where(growth.ruined, -equity, equity * growth.simple)

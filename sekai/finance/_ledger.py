@@ -45,7 +45,12 @@ class Rates(NamedTuple):
 
 
 def settle(
-    equity: Tensor, target: Tensor, returns: Tensor, cost: Tensor, financing: Tensor | None = None
+    equity: Tensor,
+    target: Tensor,
+    returns: Tensor,
+    cost: Tensor,
+    financing: Tensor | None = None,
+    can_lose_all: bool = True,
 ) -> tuple[Account, Growth]:
     """Pay `cost` [N], then hold `target` [N, A] over simple `returns` [N, A] and earn `financing` [N].
 
@@ -55,7 +60,9 @@ def settle(
     if financing is not None:
         earned = earned + financing
     left = torch.minimum(1 - cost, 1 + earned)
-    ruined = left <= 0
+    # Weights add up only to within rounding, and so a total loss can leave a trace.
+    trace = (4 + math.sqrt(target.shape[-1])) * torch.finfo(left.dtype).eps if can_lose_all else 0.0
+    ruined = left <= trace
     # Ruined rows compute on zeros, so that neither values nor gradients turn to NaN.
     earned, cost = torch.where(ruined, 0.0, earned), torch.where(ruined, 0.0, cost)
     gross = 1 + earned
@@ -64,7 +71,7 @@ def settle(
         simple=torch.where(ruined, GROWTH_FLOOR - 1, earned - cost * gross),
         ruined=ruined,
     )
-    drifted = torch.where(left[:, None] <= 0, 0.0, target * (1 + returns) / gross[:, None])
+    drifted = torch.where(left[:, None] <= trace, 0.0, target * (1 + returns) / gross[:, None])
     return Account(drifted, torch.where(ruined, 0.0, equity * (1 - cost) * gross)), growth
 
 

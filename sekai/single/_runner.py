@@ -141,7 +141,7 @@ class Runner:
         trace.input(noise.uniforms, "uniforms")
         trace.input(noise.normals, "normals")
         try:
-            with torch.no_grad(), trace:
+            with trace.recording():
                 state, outcome = run()
                 observation, info = dynamics.observe(state), dynamics.info(state, outcome and outcome.details)
         except Untraceable:

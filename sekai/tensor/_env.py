@@ -190,7 +190,7 @@ class TensorEnv:
         if mask.dtype not in (torch.bool, np.bool_) or mask.shape != self._batch_size:
             found = f"{mask.dtype} {tuple(mask.shape)}"
             raise ValueError(f"mask must be bool of shape ({self.num_envs},), got {found}")
-        return torch.as_tensor(mask, device=self.device)
+        return torch.as_tensor(mask, device=self.device).clone(memory_format=torch.contiguous_format)
 
     def _shown(self, frame: Frame) -> TensorDict:
         return self._tensordict({"observation": frame.observation}, frame.info)

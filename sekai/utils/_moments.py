@@ -143,7 +143,7 @@ class RunningMeanStd:
         )
         if array.shape not in ((), self.shape):
             raise ValueError(f"{name} must have shape {self.shape}, got {array.shape}")
-        return self._tensor(np.broadcast_to(array, self.shape))
+        return self._tensor(np.broadcast_to(array, self.shape)).clone(memory_format=torch.contiguous_format)
 
     def _tensor(self, values: Any) -> Tensor:
         tensor = (

@@ -7,21 +7,26 @@ from sekai.utils._trees import Tree
 
 
 class Source:
-    """A function under construction, and the objects that it refers to."""
+    """A function under construction, and the objects that it refers to.
+
+    A dict's key may be a user's text, so it is such an object too, and never becomes source.
+    """
 
     def __init__(self, **names: Any) -> None:
         self.names, self.lines = names, list[str]()
+        self._known: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
-        """A name for `value`."""
-        name = f"c{len(self.names)}"
+        """The name for `value`."""
+        name = self._known.setdefault(id(value), f"c{len(self.names)}")
         self.names[name] = value
         return name
 
     def tree(self, tree: Tree, leaf: Callable[[Any], str]) -> str:
         """An expression for a tree like `tree`, from the expression that `leaf` gives for each leaf."""
         if isinstance(tree, dict):
-            return "{" + "".join(f"{key!r}: {self.tree(part, leaf)}, " for key, part in tree.items()) + "}"
+            entries = (f"{self.constant(key)}: {self.tree(part, leaf)}" for key, part in tree.items())
+            return "{" + ", ".join(entries) + "}"
         if isinstance(tree, tuple):
             items = "(" + "".join(f"{self.tree(part, leaf)}, " for part in tree) + ")"
             if type(tree) is tuple:
@@ -35,11 +40,13 @@ class Source:
         exec(compile(f"def generated({parameters}):\n{body}", "<sekai generated>", "exec"), self.names)
         return self.names.pop("generated")
 
-
-def leaf_expressions(tree: Tree, name: str) -> Iterator[tuple[str, Any]]:
-    """Yield (the expression that reaches it from `name`, leaf) for each leaf."""
-    if isinstance(tree, dict | tuple):
-        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from leaf_expressions(part, f"{name}[{key!r}]")
-    elif tree is not None:
-        yield name, tree
+    def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Any]]:
+        """Yield (the expression that reaches it from `name`, leaf) for each leaf."""
+        if isinstance(tree, dict):
+            for key, part in tree.items():
+                yield from self.leaves(part, f"{name}[{self.constant(key)}]")
+        elif isinstance(tree, tuple):
+            for index, part in enumerate(tree):
+                yield from self.leaves(part, f"{name}[{index}]")
+        elif tree is not None:
+            yield name, tree

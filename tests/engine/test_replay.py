@@ -1,13 +1,15 @@
 """Replayed functions against eager torch."""
 
+import enum
+
 import numpy as np
 import pytest
 import torch
 
 import sekai
 from sekai._engine.replay import Replayed
-from tests.conformance.cases import cases_where, every_case
-from tests.conformance.helpers import assert_same, random_actions, rollout
+from tests.conformance.cases import cases_where, every_case, every_market
+from tests.conformance.helpers import assert_same, play, random_actions, rollout
 
 replayable = cases_where(lambda case: case.on_device)
 
@@ -75,3 +77,19 @@ def test_a_step_on_which_python_would_raise_is_repeated_in_torch():
     env.reset(seed=0)
     env._runner._replays["step"] = lambda *args: 1 / 0
     assert env.step(0).terminated
+
+
+@every_market
+@pytest.mark.parametrize(("front", "size"), [("single", ()), ("vec", (700,)), ("tensor", (700,))])
+def test_an_env_first_stepped_in_inference_mode_carries_on_outside(case, front, size):
+    env, twin = (getattr(case, front)(*size) for _ in range(2))
+    actions = random_actions(env, 6)
+    with torch.inference_mode():
+        results = rollout(env, actions[:2])
+    assert_same(results + play(env, actions[2:]), rollout(twin, actions), 1e-12)
+
+
+@pytest.mark.parametrize("key", [enum.StrEnum("Name", ["rate"]).rate, "a, _ = v1", "it's\n"], ids=repr)
+def test_any_key_passes_through_a_replay(key):
+    replayed = Replayed(lambda tree: {key: tree[key] * 2})
+    assert [replayed({key: torch.tensor([x])})[key].item() for x in (1.0, 2.0)] == [2, 4]

@@ -304,3 +304,21 @@ def test_data_that_cannot_be_traded_or_priced_is_refused(front):
         )
     with pytest.raises(ValueError, match="spread"):
         run(front, market_data(tables), actions, START, transaction_cost=finance.SpreadCost(), **WINDOW)
+
+
+@every_front
+@pytest.mark.parametrize("assets", [3, 400])
+def test_a_total_loss_ends_the_episode_however_the_weights_round(front, assets):
+    prices = np.ones((4, assets))
+    prices[2:] = np.nan
+    kwargs = {"data": MarketData(prices), "lookback": 1, "episode_length": 2, "delisting_return": -1}
+    scores = np.random.default_rng(0).random((200, assets + 1), np.float32)
+    scores[:, -1] = 0
+    if front == "single":
+        env = sekai.make("Market-v0", **kwargs)
+        ended = [env.reset() and env.step(row).terminated for row in scores[:40]]
+    else:
+        env = (sekai.make_vec if front == "vec" else sekai.make_tensor)("Market-v0", 200, **kwargs)
+        env.reset(seed=0)
+        ended = arrays(env.step(scores))["terminated"]
+    assert all(ended)

@@ -78,3 +78,16 @@ def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
         [sys.executable, "-c", WITHOUT_A_COMPILER], env=environment, capture_output=True, text=True
     )
     assert run.stdout.split() == ["True", "1"], run.stderr
+
+
+def test_kernels_take_statistics_and_masks_in_any_layout(monkeypatch):
+    record_graphs(monkeypatch, inductor=True)
+    results = []
+    for compile in (True, False):
+        market = sekai.make_tensor("Portfolio-v0", 4, n_assets=2, lookback=3, info=False, compile=compile)
+        market._batch.world.reads_are_free = False  # as on an accelerator, where the mask enters a graph
+        env = sekai.tensor.NormalizeObservation(market)
+        rollout(env, random_actions(env, 2))
+        env.obs_rms["returns"].mean = torch.arange(6.0).reshape(2, 3).T
+        results.append([env.step(torch.ones(4, 3)), env.reset(mask=(torch.arange(8) < 3)[::2])])
+    assert_same(*results, 1e-4)
