@@ -23,16 +23,29 @@ def plan(market: str, args: argparse.Namespace) -> dict[int, list[str]]:
     return dict(sorted(fronts.items()))
 
 
-def run(args: argparse.Namespace) -> None:
-    """Measure, and save after each market."""
-    results: dict[str, Any] = {"machine": report.machine(args.device), "seconds": args.seconds, "markets": {}}
+def stored(path: Path, machine: dict[str, Any]) -> dict[str, Any]:
+    """The results at `path` for a run on `machine` to add to; empty ones if there is no file."""
+    if not path.exists():
+        return {"machine": machine, "markets": {}}
+    try:
+        results = json.loads(path.read_text())
+        theirs, _ = dict(results["machine"]), results["markets"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is not a results file") from None
+    if differing := [key for key in theirs | machine if theirs.get(key) != machine.get(key)]:
+        changes = "; ".join(f"{key}: {theirs.get(key)} there, {machine.get(key)} here" for key in differing)
+        raise ValueError(f"{path} was measured on another machine ({changes})")
+    return results
+
+
+def run(args: argparse.Namespace, results: dict[str, Any]) -> None:
+    """Measure, replace the rows of the same market, front and size, and save after each market."""
     args.results.parent.mkdir(parents=True, exist_ok=True)
     for market in args.markets:
-        results["markets"][market] = [
-            row
-            for n, fronts in tqdm(plan(market, args).items(), desc=market)
-            for row in measure(market, fronts, n, args.device, args.seconds)
-        ]
+        rows = results["markets"].get(market, [])
+        for n, fronts in tqdm(plan(market, args).items(), desc=market):
+            rows = rows + measure(market, fronts, n, args.device, args.seconds)
+        results["markets"][market] = list({(row["front"], row["envs"]): row for row in rows}.values())
         args.results.write_text(json.dumps(results, indent=1) + "\n")
 
 
@@ -45,14 +58,18 @@ def main(argv: list[str] | None = None) -> None:
     add("--compiled-sizes", nargs="+", type=int, default=[], help="each costs a compile (default: --sizes)")
     add("--device", default="cpu", help="of the tensor fronts")
     add("--seconds", type=float, default=1.5, help="the least time spent on each front at each size")
-    add("--results", type=Path, default=HERE / "results.json")
+    add("--results", type=Path, default=HERE / "results.json", help="a run is merged into this file")
     add("--plot", type=Path, default=HERE.parent / "docs" / "speed.png")
     add("--report", action="store_true", help="remake the table and the plot from --results")
     args = parser.parse_args(argv)
     if min(args.sizes + args.compiled_sizes) < 1 or not 0 <= args.seconds <= 3600:
         parser.error("sizes must be at least 1, and --seconds between 0 and 3600")
     if not args.report:
-        run(args)
+        try:
+            earlier = stored(args.results, report.machine(args.device))
+        except ValueError as error:
+            parser.error(f"{error}; pass another --results")
+        run(args, earlier)
     elif not args.results.is_file():
         parser.error(f"there are no results at {args.results}")
     results = json.loads(args.results.read_text())

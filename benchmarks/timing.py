@@ -91,6 +91,7 @@ def measure(market: str, fronts: list[str], n: int, device: str, seconds: float)
             "envs": n,
             "rate": statistics.median(rounds),
             "rounds": rounds,
+            "least_seconds": seconds,
             "first_episode_seconds": first[front],
         }
         for front, rounds in rates.items()
