@@ -1,11 +1,13 @@
 import json
+import re
 
 import numpy as np
 import pytest
 
 import sekai
+from benchmarks import scaling
 from benchmarks.__main__ import main
-from benchmarks.report import crossover
+from benchmarks.report import crossover, machine
 from benchmarks.timing import BASELINES, BOOK, actions
 
 
@@ -32,6 +34,54 @@ def test_a_toy_run_is_saved_and_reported_again(tmp_path, capsys):
     main(["--report", *files])
     assert capsys.readouterr().out == table and np.__version__ in table
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def toy_run(folder, options):
+    files = ["--results", str(folder / "results.json"), "--plot", str(folder / "speed.png")]
+    main([*options.split(), "--seconds", "0", *files])
+    markets = json.loads((folder / "results.json").read_text())["markets"]
+    rows = {(market, row["front"], row["envs"]): row for market in markets for row in markets[market]}
+    assert len(rows) == sum(map(len, markets.values()))
+    return rows
+
+
+def test_a_run_replaces_the_rows_that_it_measures_and_keeps_the_others(tmp_path):
+    seller, dealer = "OptimalExecution-v0", "MarketMaking-v0"
+    before = toy_run(tmp_path, f"--markets {seller} {dealer} --fronts eager make_vec --sizes 2 4")
+    after = toy_run(tmp_path, f"--markets {seller} --fronts eager --sizes 4 8")
+    assert before.keys() < after.keys()
+    changed = {key for key, row in after.items() if row != before.get(key)}
+    assert changed == {(seller, front, n) for front in ("numpy", "eager") for n in (4, 8)}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (json.dumps({"machine": machine("cpu") | {"cpu": "abacus"}, "markets": {}}), "cpu: abacus there"),
+        ("[]", "not a results file"),
+        ("notes", "not a results file"),
+    ],
+    ids=["another machine", "other json", "text"],
+)
+def test_a_foreign_results_file_is_refused_before_measuring(tmp_path, capsys, monkeypatch, content, cause):
+    monkeypatch.setattr("benchmarks.__main__.measure", lambda *_: pytest.fail("it measured"))
+    (tmp_path / "results.json").write_text(content)
+    with pytest.raises(SystemExit, match="2"):
+        toy_run(tmp_path, "")
+    message = capsys.readouterr().err
+    assert cause in message and "pass another --results" in message
+    assert (tmp_path / "results.json").read_text() == content
+
+
+def test_a_toy_scaling_run_compares_scattered_ends_with_joint_ones(capsys):
+    scaling.main(["scattered", "--envs", "64", "--eager", "--rounds", "1"])
+    (line,) = capsys.readouterr().out.splitlines()
+    ends = np.array(re.findall(r"([\d.]+)% of envs a step, on ([\d.]+)% of steps", line), float) / 100
+    early, seller, leveraged, trader = ends
+    assert seller == pytest.approx(1 / 25, abs=1e-4) and trader == pytest.approx(1 / 252, abs=1e-4)
+    # With a 5% chance of selling out in each period, an episode lasts (1 - 0.95**25) / 0.05 steps.
+    assert early[0] == pytest.approx(0.05 / (1 - 0.95**25), rel=0.1)
+    assert early[1] > 0.9 and leveraged[1] > 10 * trader[1]
 
 
 def test_the_dealer_by_hand_earns_the_exact_value():
