@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -129,6 +130,7 @@ class Batch:
             rows, pooled, frame, flags = self._programs.step(
                 world.streams.key, before, self.pooled(), action, live
             )
+            flags = flags if flags.dtype == torch.bool else flags.view(torch.bool)
             terminated, truncated, done, *faults = flags.unbind()
             if faults and world.reads_are_free:
                 world.dynamics.raise_for([bool((fault & live).any()) for fault in faults])
@@ -267,7 +269,7 @@ def _picked(streams: Streams, indices: Tensor) -> Streams:
 
 def _any(flags: Tensor) -> bool:
     """NumPy looks through bools many times faster than torch does."""
-    return bool(flags.numpy().any() if _is_plain(flags) else flags.any())
+    return bool(np.count_nonzero(flags.numpy()) if _is_plain(flags) else flags.any())
 
 
 def _nonzero(flags: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from sekai.utils._source import Source
-from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map
+from sekai._engine.shortcut import Run, direct_call, watched
+from sekai.utils._trees import Tree, env_innermost, first_leaf, tree_map
 
 
 def can_compile(device: torch.device) -> bool:
@@ -47,7 +47,7 @@ class Graph:
     def __init__(self, method: Any, *, sealed: bool, any_rows: Container[int] = ()) -> None:
         self._method, self._sealed, self._any_rows = method, sealed, any_rows
         self._direct: Callable[..., Any] | None = None
-        self._last_run: tuple[Callable[..., Any], Any, Any] | None = None
+        self._runs: list[Run] = []
         # torch caches graphs by code object and gives up after eight. With a copy of the code, envs never
         # compete for those places.
         function = method.__func__
@@ -64,22 +64,14 @@ class Graph:
             copiers = (_with_any_rows if i in self._any_rows else torch.clone for i in range(len(trees)))
             trees = tuple(tree_map(copier, tree) for copier, tree in zip(copiers, trees, strict=True))
         result = self._guarded(self._method.__self__, *trees)
-        if self._last_run is not None:
-            self._direct = _direct_call(*self._last_run, trees, result, self._any_rows)
-        self._last_run = None
+        shortcuts = (direct_call(run, trees, result, self._any_rows) for run in self._runs)
+        self._direct = next(filter(None, shortcuts), None)
+        self._runs.clear()
         return result
 
     def _build(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
         kernels = build_kernels(graph, examples)
-        if not self._sealed:
-            return kernels
-
-        def noted(*inputs: Any) -> Any:
-            outputs = kernels(*inputs)
-            self._last_run = (kernels, inputs, outputs)
-            return outputs
-
-        return noted
+        return watched(kernels, self._runs) if self._sealed else kernels
 
 
 def build_kernels(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
@@ -95,10 +87,7 @@ def piece(method: Any) -> Callable[..., Any]:
     graph = Graph(method, sealed=True, any_rows=range(2**31))
 
     def run(*trees: Tree) -> Tree:
-        first = trees
-        while isinstance(first, tuple):
-            first = first[0]
-        if first.shape[0] > 1:
+        if first_leaf(trees).shape[0] > 1:
             return graph(*trees)
         return tree_map(lambda leaf: leaf[:1], graph(*doubled(trees)))
 
@@ -114,31 +103,3 @@ def _with_any_rows(tensor: torch.Tensor) -> torch.Tensor:
     copy = env_innermost(tensor)
     torch._dynamo.mark_dynamic(copy, 0)
     return copy
-
-
-def _direct_call(
-    kernels: Callable[..., Any],
-    inputs: Any,
-    outputs: Any,
-    trees: Tree,
-    result: Tree,
-    any_rows: Container[int],
-) -> Callable[..., Any] | None:
-    """What torch did around `kernels` in one call, as a function of `trees`, if it only routed tensors."""
-    source, known, rows = Source(kernels=kernels), {}, {}
-    for position, tree in enumerate(trees):
-        for expression, leaf in source.leaves(tree, f"trees[{position}]"):
-            known[id(leaf)] = expression
-            if position in any_rows:
-                rows[len(leaf)] = f"{expression}.shape[0]"
-    if not all(isinstance(value, torch.Tensor) or value in rows for value in inputs):
-        return None
-    arguments = [
-        known.get(id(value)) or source.constant(value) if isinstance(value, torch.Tensor) else rows[value]
-        for value in inputs
-    ]
-    known |= {id(output): f"outputs[{index}]" for index, output in enumerate(outputs)}
-    if not all(id(leaf) in known for _, leaf in named_leaves(result)):
-        return None
-    source.lines.append(f"outputs = kernels({', '.join(arguments)})")
-    return source.function("trees", source.tree(result, lambda leaf: known[id(leaf)]))

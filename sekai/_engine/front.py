@@ -79,7 +79,7 @@ class Front:
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and self._shows(name):
+        if name not in self.__dict__ and self._shows(name):
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
         else:
             object.__setattr__(self, name, value)

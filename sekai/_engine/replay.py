@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 
 from sekai._engine import replay_rules as rules
 from sekai.utils._source import Source
-from sekai.utils._trees import Tree, named_leaves, tree_map
+from sekai.utils._trees import Tree, first_leaf, named_leaves, tree_map
 
 _VARIABLE = re.compile(r"\bv\d+")
 # A trace holds every intermediate result, and on larger inputs torch is as quick.
@@ -179,7 +179,7 @@ class Trace(TorchDispatchMode):
                     f"{self.array(args.positional[0])}[{row}, ...].reshape({tuple(results[0].shape)})"
                 )
             ]
-        expressions = rules.array_expressions(name, args, results, self._operand, self.source.constant)
+        expressions = rules.array_expressions(name, args, results, self._operand, self._constant)
         if expressions is None:
             flat, structure = _pytree.tree_flatten((args.positional, args.keywords))
             tensors = ", ".join(self.array(x) for x in flat if isinstance(x, Tensor))
@@ -198,9 +198,9 @@ class Trace(TorchDispatchMode):
             rules.literal(value.item()) if not value.ndim and not self._varies(value) else self.array(value)
         )
 
-    def _constant(self, array: np.ndarray) -> str:
+    def _constant(self, array: Any) -> str:
         """Equal small constants get one name, so that equal expressions are computed once."""
-        if array.size > 1024:
+        if not isinstance(array, np.ndarray) or array.size > 1024:
             return self.source.constant(array)
         content = (array.dtype, array.shape, array.strides, array.tobytes())
         if content not in self._constants:
@@ -270,7 +270,7 @@ class Replayed:
     def __call__(self, *trees: Tree) -> Tree:
         if _get_current_dispatch_mode() is not None:  # an outer trace must see the operators
             return self._function(*trees)
-        shape = next(named_leaves(trees))[1].shape
+        shape = first_leaf(trees).shape
         if self._shape is None:
             is_small = sum(leaf.numel() for _, leaf in named_leaves(trees)) <= _MOST_ELEMENTS
             self._shape, self._replay = shape, self._traced(trees) if is_small else self._function

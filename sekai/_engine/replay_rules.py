@@ -170,20 +170,16 @@ def array_expressions(
     """An expression for each result, from `operand`, which spells an argument; None if there is no rule."""
     result, named = results[0], call.named
     kind = result.numpy().dtype
+    if name == "where" and (quick := _where(call, result, operand, constant)) is not None:
+        return [quick]
     if result.numel() > _MANY and (quick := _on_many(name, call, result, operand)) is not None:
         return [quick if name != "where" else f"({quick}).astype({constant(kind)}, copy=False)"]
     if name in _POINTWISE:
         template = _POINTWISE[name][-1]
         if result.ndim == 2 and len(result) > _MANY > result.shape[1]:
             operand = functools.partial(_along_envs, operand, constant, tuple(result.shape))
-        return [
-            _in_dtype(
-                template.format(*map(operand, call.operands)),
-                _dtype_of(template, call.operands),
-                kind,
-                constant,
-            )
-        ]
+        spelled = [_typed(x, call.operands, constant) or operand(x) for x in call.operands]
+        return [_in_dtype(template.format(*spelled), _dtype_of(template, call.operands), kind, constant)]
     if name in ("cat", "stack"):
         parts = [
             f"{operand(x)}{_index(named['dim'] % result.ndim, 'None') if name == 'stack' else ''}"
@@ -202,7 +198,9 @@ def array_expressions(
     if isinstance(dim, int):
         dim %= max(first.ndim, 1)
     match name:
-        case _ if name in _RESHAPES:
+        case _ if name in _RESHAPES or (
+            name in REDUCTIONS and (first.numel(), first.dtype) == (result.numel(), result.dtype)
+        ):
             return [f"{x}.reshape({shape})"]
         case _ if name in REDUCTIONS:
             settings = f"{reduced_axes(call)}, {constant(kind)}, None, {bool(named.get('keepdim'))}"
@@ -246,6 +244,29 @@ def array_expressions(
     return None
 
 
+def _typed(value: Any, operands: Sequence[Any], constant: Callable[[Any], str]) -> str | None:
+    """A number as an array of the other operand's dtype, which NumPy would make of it on every call."""
+    arrays = [x for x in operands if isinstance(x, Tensor)]
+    if len(operands) != 2 or len(arrays) != 1 or not arrays[0].ndim:
+        return None
+    fits = (int, float) if arrays[0].is_floating_point() else (int,) if arrays[0].dtype.is_signed else ()
+    return constant(np.array(value, arrays[0].numpy().dtype)) if type(value) in fits else None
+
+
+def _where(
+    call: Call, result: Tensor, operand: Callable[[Any], str], constant: Callable[[Any], str]
+) -> str | None:
+    """NumPy's `where` is slow, and two common uses can do without."""
+    condition, chosen, other = map(operand, call.operands)
+    if (chosen, other) == ("1.0", "0.0") and result.ndim:
+        return f"{condition}.astype({constant(result.numpy().dtype)})"
+    flags, number, rest = call.operands
+    is_guard = not number.ndim and (rest.shape, rest.dtype) == (result.shape, result.dtype)
+    if is_guard and result.ndim and number.dtype == rest.dtype and not flags.any():
+        return f"np.where({condition}, {chosen}, {other}) if np.count_nonzero({condition}) else {other}"
+    return None
+
+
 def _on_many(name: str, call: Call, result: Tensor, operand: Callable[[Any], str]) -> str | None:
     """Quicker spellings for large arrays: NumPy vectorises no `where`, scalar `maximum` or cosine."""
     if name == "cos":
@@ -259,8 +280,9 @@ def _on_many(name: str, call: Call, result: Tensor, operand: Callable[[Any], str
     condition, chosen, other = map(operand, call.operands)
     if call.operands[1].ndim and result.dtype in (torch.int32, torch.int64):
         return f"({chosen} - {other}) * {condition} + {other}"
-    if call.operands[1].ndim and call.operands[1].dtype == torch.float64 and other == "0.0":
-        return f"({chosen}.view(np.int64) * {condition}).view(np.float64)"
+    if call.operands[1].ndim and call.operands[1].is_floating_point() and other == "0.0":
+        bits = 8 * call.operands[1].element_size()
+        return f"({chosen}.view(np.int{bits}) * {condition}).view(np.float{bits})"
     return None
 
 

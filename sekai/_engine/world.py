@@ -36,13 +36,19 @@ class World:
     """N envs of one market, on one device."""
 
     def __init__(
-        self, dynamics: Dynamics, num_envs: int, device: torch.device, dtype: torch.dtype, env_offset: int = 0
+        self,
+        dynamics: Dynamics,
+        num_envs: int,
+        device: torch.device,
+        dtype: torch.dtype,
+        env_offset: int = 0,
+        shown_dtype: torch.dtype | None = None,
     ) -> None:
         self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
         self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
-        self.device, self.dtype = device, dtype
+        self.device, self.dtype, self._shown_dtype = device, dtype, shown_dtype
         keep_freed_memory()
-        self.dynamics, self.original = dynamics.to(device, dtype), dynamics
+        self.dynamics, self.original = self._bound(dynamics), dynamics
         self.opener = self.dynamics.opener(self.num_envs, device)
         self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
         self.state: Any = None
@@ -53,13 +59,18 @@ class World:
 
     def adopt(self, dynamics: Dynamics, changed: str) -> None:
         """Run `dynamics`, which differs in the parameter `changed`, from now on."""
-        bound = dynamics.to(self.device, self.dtype)
+        bound = self._bound(dynamics)
         if changed in dynamics.opener_parameters:
             self.opener = bound.opener(self.num_envs, self.device)
         if self.state is not None:
             self.state = handed_over(self.state, self.dynamics, bound, changed)
         self.dynamics, self.original = bound, dynamics
         self.reads_are_free = self._is_on_host()
+
+    def _bound(self, dynamics: Dynamics) -> Dynamics:
+        bound = dynamics.to(self.device, self.dtype)
+        bound.assign(shown_dtype=self._shown_dtype)
+        return bound
 
     def _is_on_host(self) -> bool:
         on_host = self.opener.on_host or self.dynamics.loops_on_host or bool(self.dynamics.host_parts)

@@ -82,9 +82,7 @@ class Dynamics(Portable):
     observation_space: ClassVar[Space]
     action_space: ClassVar[Space]
     horizon: ClassVar[int | None] = None  # the step on which every episode has ended
-    ends_early: ClassVar[bool] = (
-        True  # False promises that none ends sooner, so that a clock can replace `done`
-    )
+    ends_early: ClassVar[bool] = True  # False promises that none ends sooner: a clock then replaces `done`
     start_draws: ClassVar[Draws] = Draws()
     step_draws: ClassVar[Draws] = Draws()
     idle_action: ClassVar[float] = 0  # stands in for an invalid action on an accelerator
@@ -96,6 +94,9 @@ class Dynamics(Portable):
     loops_on_host: ClassVar[bool] = False  # `start` and `step` read the device, and compile in pieces
     host_parts: ClassVar[tuple[HostPart, ...]] = ()  # what `step` calls on the host, so that it is not traced
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
+
+    # Set by a front that narrows observations anyway, so that a large one can be built narrow.
+    shown_dtype: ClassVar[torch.dtype | None] = None
 
     def assign(self, **attributes: Any) -> None:
         """Set attributes from `__post_init__`, although the dataclass is frozen."""

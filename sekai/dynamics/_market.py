@@ -196,6 +196,7 @@ class Market(Allocation):
         """[N, S, lookback, F]: the return, whether it is defined, and the features."""
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
+        returns = returns.to(self.shown_dtype or returns.dtype)
         shown = along_envs(torch.where(occupied, 1.0, 0.0).to(returns.dtype))[:, :, None, None] > 0
         # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
         defined = (returns == returns) & shown
@@ -205,6 +206,6 @@ class Market(Allocation):
         parts = [returns, defined.to(returns.dtype)]
         if self.features:
             features = widened(self.feed.recent(state.feed, "features", assets).transpose(1, 2))
-            parts.append(torch.where(shown, features, 0.0))
+            parts.append(torch.where(shown, features.to(returns.dtype), 0.0))
         # A history's windows are read env by env, and are best written that way.
         return torch.cat(parts, 3)

@@ -114,7 +114,7 @@ class Actions(Portable):
     def refuse_invalid(self, action: Tensor) -> None:
         """Raise if any value is invalid. This reads from the device."""
         if self.continuous:
-            if math.isfinite(action.detach().sum()):
+            if math.isfinite((action.detach() if action.requires_grad else action).sum()):
                 return
         else:
             least, most = torch.aminmax(action)

@@ -27,20 +27,18 @@ def expm1(x: Tensor) -> Tensor:
 def as_output(tensor: Tensor) -> Tensor:
     """A copy to hand out."""
     if tensor.dtype == torch.bool and _compiling_for_cpu(tensor):
-        return _stored(_as_bytes(tensor)).view(torch.bool)
+        return _stored(torch.where(tensor, 1.0, 0.0).to(torch.uint8)).view(torch.bool)
     return tensor.clone()
 
 
 def stack_flags(*flags: Tensor) -> Tensor:
-    """`torch.stack` for bool tensors."""
+    """`torch.stack` for bool tensors. The result may hold them as bytes, so view it as bool.
+
+    Compiled code stores bytes ten times faster than it stores bools, but stacks only wider types itself.
+    """
     if _compiling_for_cpu(flags[0]):
-        return torch.stack([_as_bytes(flag) for flag in flags]).view(torch.bool)
+        return torch.stack([torch.where(flag, 1.0, 0.0) for flag in flags]).to(torch.uint8)
     return torch.stack(flags)
-
-
-def _as_bytes(flags: Tensor) -> Tensor:
-    """Compiled code stores bytes ten times faster than it stores bools."""
-    return torch.where(flags, 1.0, 0.0).to(torch.uint8)
 
 
 def keep_freed_memory() -> None:

@@ -31,6 +31,13 @@ def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, tree
 
 
+def first_leaf(tree: Tree) -> Any:
+    """Of a tree whose first branches lead to one."""
+    while isinstance(tree, tuple | dict):
+        tree = tree[0] if isinstance(tree, tuple) else next(iter(tree.values()))
+    return tree
+
+
 def with_leaves(template: Tree, leaves: Iterable[Any]) -> Tree:
     """A tree of the structure of `template` that holds `leaves`, in the order of `named_leaves`."""
     in_order = iter(leaves)

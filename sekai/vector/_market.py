@@ -27,7 +27,8 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         autoreset: bool = True,
         max_episode_steps: int | None = None,
     ) -> None:
-        self._batch = Batch(World(dynamics, num_envs, torch.device("cpu"), torch.float64), numpy=True)
+        world = World(dynamics, num_envs, torch.device("cpu"), torch.float64, shown_dtype=torch.float32)
+        self._batch = Batch(world, numpy=True)
         spaces = (dynamics.observation_space, dynamics.action_space)
         super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
         self._frame = Frame(None, None, None)
@@ -84,7 +85,7 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         return to_numpy(self.observation_space, self._frame.observation)
 
     def _info(self, rows: np.ndarray | None) -> dict[str, Any]:
-        info = tree_map(torch.Tensor.numpy, self._frame.info)
+        info = _arrays(self._frame.info)
         return self.dynamics.label(info if rows is None else tree_map(lambda column: column[rows], info))
 
     def _is_shared(self, name: str) -> bool:
@@ -96,3 +97,8 @@ class DynamicsVecEnv(Front, NativeVecEnv):
 
     def _current(self) -> tuple[Any, Any]:
         return self._batch.world.dynamics, self._batch.rows().market
+
+
+def _arrays(info: Any) -> dict[str, Any]:
+    """Several times quicker than `tree_map`."""
+    return {key: _arrays(part) if type(part) is dict else part.numpy() for key, part in info.items()}

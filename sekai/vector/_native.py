@@ -110,7 +110,9 @@ class NativeVecEnv(VecEnv):
         if not self._was_reset:
             raise ResetRequired
         actions = self._check_actions(actions)
-        n, self._final_masks = self.num_envs, {}
+        n = self.num_envs
+        if self._final_masks:
+            self._final_masks = {}
         if self._held is not None and self.frozen.all():
             observations, terminated, truncated = map_arrays(np.array, self._held)
             return VecStepResult(observations, np.zeros(n), terminated, truncated, LazyInfos(n, {}))

@@ -19,6 +19,7 @@ def assorted(x, counts):
     mixed = torch.where(counts > 2, counts * 3, counts // 2).amax(1, keepdim=True) * torch.cos(7 * x)
     return {
         "a": picked.log().T,
+        "guards": (torch.where(x > 2.5, 7.0, x), torch.where(x.amax() > x, 1.0, 0.0), x[:, :1].sum(1) / 3),
         "b": (torch.where(x > 0, x / 0, 0.0), mixed.float(), torch.maximum(x, -x / x)),
     }
 
@@ -27,9 +28,9 @@ def assorted(x, counts):
 def test_a_replay_equals_torch_on_new_inputs_even_for_operators_it_lacks(rows):
     calls, rng = [], torch.Generator().manual_seed(0)
     replayed = Replayed(lambda *args: calls.append(1) or assorted(*args))
-    for _ in range(3):
+    for scale in (0.1, 1, 4):
         args = (
-            torch.randn(rows, 3, generator=rng).double().round(decimals=1),
+            (scale * torch.randn(rows, 3, generator=rng)).double().round(decimals=1),
             torch.randint(9, (rows, 3), generator=rng),
         )
         assert_same(replayed(*args), assorted(*args), 1e-13)

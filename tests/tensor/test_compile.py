@@ -91,3 +91,12 @@ def test_kernels_take_statistics_and_masks_in_any_layout(monkeypatch):
         env.obs_rms["returns"].mean = torch.arange(6.0).reshape(2, 3).T
         results.append([env.step(torch.ones(4, 3)), env.reset(mask=(torch.arange(8) < 3)[::2])])
     assert_same(*results, 1e-4)
+
+
+def test_later_steps_call_the_kernels_without_torchs_wrappers(monkeypatch):
+    from torch._inductor.output_code import CompiledFxGraph
+
+    env, eager = execution(compile=True), execution()
+    rollout(env)
+    monkeypatch.setattr(CompiledFxGraph, "__call__", None)
+    assert_same(rollout(env), rollout(eager), 1e-5)
