@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sekai._engine.compiler import doubled
 from sekai._engine.programs import build_programs
+from sekai._engine.replay import as_tensors
 from sekai._engine.stack import Frame, Layer, Rows, Stack
 from sekai._engine.streams import Seed, Streams, next_episode, reseeded
 from sekai._engine.world import Waiting, World
@@ -120,7 +121,10 @@ class Batch:
         return rows, frame
 
     def step(self, action: Tensor, paused: Tensor | None = None) -> tuple[Frame, Tensor]:
-        """Advance the rows that are neither waiting nor `paused` [N]. Returns (frame, done)."""
+        """Advance the rows that are neither waiting nor `paused` [N]. Returns (frame, done).
+
+        With `numpy`, they may hold arrays in place of tensors.
+        """
         world, stack, before = self.world, self.stack, self.rows()
         held = None if world.waiting is None else world.waiting.done
         if paused is not None:
@@ -130,8 +134,9 @@ class Batch:
             rows, pooled, frame, flags = self._programs.step(
                 world.streams.key, before, self.pooled(), action, live
             )
-            flags = flags if flags.dtype == torch.bool else flags.view(torch.bool)
-            terminated, truncated, done, *faults = flags.unbind()
+            if type(flags) is np.ndarray and (held is not None or np.count_nonzero(flags)):
+                frame, flags = as_tensors((frame, flags))
+            terminated, truncated, done, *faults = _unstacked(flags)
             if faults and world.reads_are_free:
                 world.dynamics.raise_for([bool((fault & live).any()) for fault in faults])
             frame = Frame(frame.observation, frame.mask, frame.info, frame.reward, terminated, truncated)
@@ -142,9 +147,9 @@ class Batch:
                 done = frame.terminated | frame.truncated
         self.store(rows, pooled)
         world.clock = None if world.clock is None or paused is not None else world.clock + 1
-        if self._may_have_finished(done):
+        if isinstance(done, Tensor) and self._may_have_finished(done):
             kept = flags.clone() if held is None else torch.stack([frame.terminated, frame.truncated, done])
-            world.waiting = Waiting(*kept.unbind()[:3])
+            world.waiting = Waiting(*_unstacked(kept)[:3])
         return frame, done
 
     def _may_have_finished(self, done: Tensor) -> bool:
@@ -265,6 +270,13 @@ class Batch:
 
 def _picked(streams: Streams, indices: Tensor) -> Streams:
     return Streams(*(part[indices] for part in streams))
+
+
+def _unstacked(flags: Any) -> Sequence[Any]:
+    """The bool rows of a step's flags."""
+    if type(flags) is np.ndarray:
+        return [*flags]
+    return (flags if flags.dtype == torch.bool else flags.view(torch.bool)).unbind()
 
 
 def _any(flags: Tensor) -> bool:

@@ -89,4 +89,5 @@ def to_numpy(space: gym.Space, observation: Tree) -> Any:
     """New arrays in the dtypes of `space`. Large ones keep their layout, as transposing them is slow."""
     if isinstance(space, gym.Dict):
         return {key: to_numpy(part, observation[key]) for key, part in space.items()}
-    return observation.numpy().astype(space.dtype, order="K" if observation.numel() > 2**14 else "C")
+    array = observation if type(observation) is np.ndarray else observation.numpy()
+    return array.astype(space.dtype, order="K" if array.size > 2**14 else "C")

@@ -48,7 +48,8 @@ def build_programs(
         if not (numpy and sealed) or dynamics.host_parts:
             return Programs(stack, stack.step, stack.start)
         few_draws = world.num_envs * sum(dynamics.start_draws) <= 2**19
-        return Programs(stack, Replayed(stack.step), Replayed(stack.start) if few_draws else stack.start)
+        start = Replayed(stack.start) if few_draws else stack.start
+        return Programs(stack, Replayed(stack.step, as_arrays=(2, 3)), start)
     step: Callable[..., Any] = stack.step
     if not dynamics.host_parts:
         step = captured(Graph(stack.step, sealed=True)) if sealed else Graph(stack.step, sealed=False)

@@ -6,9 +6,10 @@ a larger one is an array. An operator with no rule here is still called in torch
 """
 
 import contextlib
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,6 @@ class Trace(TorchDispatchMode):
         self._scalars: dict[int, np.ndarray] = {}  # by tensor, an object array of expressions
         self._arrays: dict[int, str] = {}
         self._constants: dict[Any, str] = {}
-        self._copies: set[int] = set()
         self._alive: list[Tensor] = []  # so that no id is used twice
         self._lines: dict[str, list[str]] = {}  # from an expression to the variables that it is assigned to
         self._count, self._can_warn = 0, False
@@ -85,11 +85,13 @@ class Trace(TorchDispatchMode):
             return self._constant(tensor.numpy())
         return self._assigned(self.new_array(tensor, tensor.numpy().dtype, tuple(tensor.shape)))
 
+    def own_array(self, tensor: Tensor) -> str:
+        """An expression for an array that shares no memory with a constant."""
+        return self.array(tensor) if self._varies(tensor) else f"{self.array(tensor)}.copy()"
+
     def tensor(self, tensor: Tensor) -> str:
-        """An expression for a tensor that shares no memory with a constant."""
-        if not self._varies(tensor):
-            return f"as_tensor({self.array(tensor)}.copy())"
-        return f"{'from_numpy' if id(tensor) in self._copies else 'as_tensor'}({self.array(tensor)})"
+        """`own_array`, as a tensor."""
+        return f"as_tensor({self.own_array(tensor)})"
 
     def function(self, parameters: str, result: str) -> Callable[..., Any]:
         """The lines that `result` needs, as a function."""
@@ -187,7 +189,6 @@ class Trace(TorchDispatchMode):
             expressions = [f"{outputs}[{index}]" for index in range(len(results))]
         self._can_warn |= name not in rules.MOVES and name not in ("index", "where", "gather")
         if name == "clone":  # two copies of one array must stay two
-            self._copies.add(id(results[0]))
             expressions = [f"{expressions[0]}  # {self._count}"]
         return [self._assigned(expression) for expression in expressions]
 
@@ -257,14 +258,20 @@ def _in_torch(func: Any, flat: list[Any], structure: Any) -> Callable[..., list[
     return call
 
 
+def as_tensors(tree: Tree) -> Tree:
+    """`tree` with each array as a tensor."""
+    return tree_map(lambda leaf: leaf if isinstance(leaf, Tensor) else rules.as_tensor(leaf), tree)
+
+
 class Replayed:
     """A pure function from trees of CPU tensors [N, ...] to a tree of them, run in NumPy.
 
     It is traced on its first call. Calls with another number of rows, and large ones, run in torch.
+    Where the result is a tuple, a replay leaves its items at the positions `as_arrays` in NumPy.
     """
 
-    def __init__(self, function: Callable[..., Tree]) -> None:
-        self._function, self._replay = function, function
+    def __init__(self, function: Callable[..., Tree], as_arrays: Container[int] = ()) -> None:
+        self._function, self._replay, self._as_arrays = function, function, as_arrays
         self._shape: torch.Size | None = None
 
     def __call__(self, *trees: Tree) -> Tree:
@@ -286,4 +293,9 @@ class Replayed:
                 result = self._function(*distinct)
         except Untraceable:
             return self._function
-        return trace.function("*trees", trace.source.tree(result, trace.tensor))
+        if not self._as_arrays:
+            return trace.function("*trees", trace.source.tree(result, trace.tensor))
+        leaves = (
+            trace.own_array if index in self._as_arrays else trace.tensor for index in itertools.count()
+        )
+        return trace.function("*trees", ", ".join(map(trace.source.tree, result, leaves)))

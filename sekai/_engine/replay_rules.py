@@ -76,7 +76,7 @@ def as_tensor(array: Any) -> Tensor:
     return torch.from_numpy(array if array.ndim and array.flags.writeable else np.array(array))
 
 
-NAMES = {"np": np, "array": np.array, "as_tensor": as_tensor, "from_numpy": torch.from_numpy} | {
+NAMES = {"np": np, "array": np.array, "as_tensor": as_tensor} | {
     name: getattr(math, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "cos", "inf", "nan")
 }
 

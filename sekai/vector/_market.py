@@ -7,7 +7,7 @@ import torch
 
 from sekai._engine.batch import Batch
 from sekai._engine.front import Front, to_numpy
-from sekai._engine.stack import Frame
+from sekai._engine.replay import as_tensors
 from sekai._engine.world import World
 from sekai.dynamics import Dynamics
 from sekai.utils._trees import tree_map
@@ -31,7 +31,7 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         self._batch = Batch(world, numpy=True)
         spaces = (dynamics.observation_space, dynamics.action_space)
         super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
-        self._frame = Frame(None, None, None)
+        self._frame: Any = None  # the latest, as arrays
         self._asked_seed: Any = None
         self._asked_options: list[Any] | None = None
 
@@ -50,14 +50,18 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         seed, asked = self._asked_seed, self._asked_options
         self._asked_seed = self._asked_options = None
         if len(indices) == self.num_envs:
-            self._frame = self._batch.restart(seed=seed, options=asked)
+            frame = self._batch.restart(seed=seed, options=asked)
         else:
             mask = np.zeros(self.num_envs, dtype=bool)
             mask[indices] = True
-            self._frame = self._batch.restart(torch.from_numpy(mask), around=self._frame)
+            frame = self._batch.restart(torch.from_numpy(mask), around=as_tensors(self._frame))
+        self._frame = tree_map(torch.Tensor.numpy, frame)
 
     def _reset_infos(self, indices: np.ndarray) -> dict[str, Any]:
-        return self._info(None if len(indices) == self.num_envs else indices)
+        info = self._frame.info
+        if len(indices) < self.num_envs:
+            info = tree_map(lambda column: column[indices], info)
+        return self.dynamics.label(info)
 
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
         # The time limit can freeze a row that the market has not ended.
@@ -66,13 +70,8 @@ class DynamicsVecEnv(Front, NativeVecEnv):
             torch.from_numpy(np.asfortranarray(actions)),
             torch.from_numpy(held) if np.count_nonzero(held) else None,
         )
-        self._frame = frame
-        return (
-            frame.reward.numpy(),
-            frame.terminated.numpy(),
-            frame.truncated.numpy(),
-            self._info(None),
-        )
+        self._frame = frame if type(frame.reward) is np.ndarray else tree_map(torch.Tensor.numpy, frame)
+        return *self._frame[3:], self.dynamics.label(self._frame.info)
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         stepped = self._step(actions)
@@ -84,10 +83,6 @@ class DynamicsVecEnv(Front, NativeVecEnv):
     def _observe(self) -> Any:
         return to_numpy(self.observation_space, self._frame.observation)
 
-    def _info(self, rows: np.ndarray | None) -> dict[str, Any]:
-        info = _arrays(self._frame.info)
-        return self.dynamics.label(info if rows is None else tree_map(lambda column: column[rows], info))
-
     def _is_shared(self, name: str) -> bool:
         return super()._is_shared(name) or self._shows(name)
 
@@ -97,8 +92,3 @@ class DynamicsVecEnv(Front, NativeVecEnv):
 
     def _current(self) -> tuple[Any, Any]:
         return self._batch.world.dynamics, self._batch.rows().market
-
-
-def _arrays(info: Any) -> dict[str, Any]:
-    """Several times quicker than `tree_map`."""
-    return {key: _arrays(part) if type(part) is dict else part.numpy() for key, part in info.items()}
