@@ -1,8 +1,16 @@
+import multiprocessing
+
 import pytest
 import torch
 
 # Workers run side by side, and the batches here are too small to gain from threads.
 torch.set_num_threads(1)
+
+# Importing torchrl makes "spawn" the default, under which every worker takes seconds to import torch. A fork
+# server imports it once, and its workers too get nothing but what is pickled for them.
+if "forkserver" in multiprocessing.get_all_start_methods():
+    multiprocessing.set_start_method("forkserver", force=True)
+    multiprocessing.set_forkserver_preload(["pytest", "sekai.envs.finance"])
 
 
 def pytest_runtest_setup(item):

@@ -7,12 +7,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 import torch
 
 import sekai
 from sekai import Discrete, ProcVecEnv, VecEnvClosed, VecEnvWorkerError
+
+# The start methods that are quick. Each of the three also runs in KILLED_PARENT.
+forking = pytest.mark.parametrize("context", ["fork", "forkserver"])
 
 
 class Fragile(sekai.Env):
@@ -58,11 +62,12 @@ def no_process_is_left():
     assert set(multiprocessing.active_children()) <= before
 
 
+@forking
 @pytest.mark.parametrize("stage", ["construction", "reset", "step", "call"])
 @pytest.mark.parametrize(("fault", "words"), [(explode, "in explode.*a planted fault"), (die, "signal 9")])
-def test_a_failure_names_its_sub_env(stage, fault, words):
+def test_a_failure_names_its_sub_env(stage, fault, words, context):
     with pytest.raises(VecEnvWorkerError, match=f"(?s){words}") as caught:
-        vec = ProcVecEnv([Fragile, Fragile, lambda: Fragile(stage, fault)], num_workers=2)
+        vec = ProcVecEnv([Fragile, Fragile, lambda: Fragile(stage, fault)], num_workers=2, context=context)
         vec.reset()
         vec.step([0, 0, 0])
         vec.call("reach")
@@ -77,8 +82,9 @@ def test_a_stuck_worker_hides_no_failure():
         vec.reset()
 
 
-def test_a_worker_killed_between_steps():
-    vec = ProcVecEnv([lambda: Fragile("call", os.getpid)] * 4, num_workers=2)
+@forking
+def test_a_worker_killed_between_steps(context):
+    vec = ProcVecEnv([lambda: Fragile("call", os.getpid)] * 4, num_workers=2, context=context)
     os.kill(vec.call("reach")[2], signal.SIGKILL)
     with pytest.raises(VecEnvWorkerError, match="sub-envs 2, 3"):
         vec.reset()
@@ -107,7 +113,8 @@ def test_garbage_collection_closes_the_envs(tmp_path):
     assert (tmp_path / "closed").exists()
 
 
-def test_workers_compute_after_the_parent_has_used_its_threads():
+@forking
+def test_workers_compute_after_the_parent_has_used_its_threads(context):
     def work():
         return torch.ones(10**6).exp().numel(), torch.get_num_threads(), torch.rand(2).tolist()
 
@@ -115,7 +122,7 @@ def test_workers_compute_after_the_parent_has_used_its_threads():
     torch.set_num_threads(2)
     try:
         work()
-        with ProcVecEnv([lambda: Fragile("call", work)] * 2) as vec:
+        with ProcVecEnv([lambda: Fragile("call", work)] * 2, context=context) as vec:
             first, second = vec.call("reach")
     finally:
         torch.set_num_threads(threads)
@@ -142,13 +149,91 @@ class Local(sekai.Env):
 
 sekai.register("Local-v0", Local)
 env_fns = [lambda i=i: sekai.make("Local-v0", start=i) for i in (4, 5)]
-vecs = [sekai.ProcVecEnv(env_fns, context="spawn", num_workers=1), sekai.ProcVecEnv(env_fns, context="fork")]
+vecs = [sekai.ProcVecEnv(env_fns, context=method, num_workers=1) for method in ("spawn", "forkserver")]
+vecs.append(sekai.ProcVecEnv(env_fns, context="fork"))
 print([vec.reset().observations.tolist() for vec in vecs], flush=True)
 os.kill(os.getpid(), 9)
 """
 
 
-def test_spawned_workers_know_the_registry_and_all_end_with_their_parent():
+def test_workers_of_every_start_method_know_the_registry_and_end_with_their_parent():
     # The workers share the output pipes, so this returns only once they have all ended.
     run = subprocess.run([sys.executable, "-c", KILLED_PARENT], capture_output=True, text=True, timeout=300)
-    assert run.stdout.strip() == "[[4, 5], [4, 5]]", run.stderr
+    assert run.stdout.strip() == "[[4, 5], [4, 5], [4, 5]]", run.stderr
+
+
+INTERRUPTED = """
+import os, signal, time, sekai
+
+def say(*words):
+    os.write(1, " ".join(map(str, words)).encode() + b"\\n")
+
+class Slow(sekai.Env):
+    observation_space = action_space = sekai.Discrete(2)
+    def reset(self, *, seed=None, options=None):
+        return sekai.ResetResult(0, {"pid": os.getpid()})
+    def step(self, action):
+        say("stepping")
+        time.sleep(600)
+    def close(self):
+        say("closed")
+
+def pids(vec):
+    return [info["pid"] for info in vec.reset().infos]
+
+def idle(*words):
+    say(*words)
+    while True:
+        time.sleep(0.05)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
+vec = sekai.ProcVecEnv([Slow] * 2, context="fork")
+try:
+    say(*pids(vec))
+    vec.step([0, 0])
+except KeyboardInterrupt:
+    say("interrupted")
+vec = sekai.ProcVecEnv([Slow] * 2, context="fork")
+try:
+    idle(*pids(vec))
+except KeyboardInterrupt:
+    idle(*pids(vec))
+"""
+
+
+def test_ctrl_c_leaves_no_worker():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    script = subprocess.Popen([sys.executable, "-c", INTERRUPTED], start_new_session=True, **pipes)
+
+    def hear():
+        return script.stdout.readline().split()
+
+    def press_ctrl_c():
+        os.killpg(script.pid, signal.SIGINT)  # as a terminal does: the workers get it too
+
+    try:
+        # During a step the workers end, although the script goes on.
+        busy = hear()
+        assert [os.getpgid(int(pid)) for pid in busy] == [script.pid] * 2
+        assert hear() == hear() == ["stepping"]
+        press_ctrl_c()
+        assert hear() == ["interrupted"]
+        for pid in busy:
+            with pytest.raises(ProcessLookupError):
+                os.kill(int(pid), 0)
+
+        # Between steps, a script that catches it keeps its workers.
+        idle = hear()
+        press_ctrl_c()
+        assert hear() == idle
+
+        # One that does not catch it closes its envs and takes its workers with it.
+        press_ctrl_c()
+        assert script.wait(60) == -signal.SIGINT
+        with pytest.raises(ProcessLookupError):
+            os.killpg(script.pid, 0)
+        assert script.stdout.read().split() == ["closed"] * 2
+        assert "Process-" not in script.stderr.read()  # the heading of a worker's traceback
+    finally:
+        with script, suppress(ProcessLookupError):
+            os.killpg(script.pid, signal.SIGKILL)
