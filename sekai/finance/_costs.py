@@ -89,9 +89,10 @@ class TensorCost(CostModel, Portable):
         shaped = torch.atleast_1d(given)
         rows, clean = shaped.reshape(-1, shaped.shape[-1]), {}
         for name in self.requires:
-            if inputs.get(name) is None:
+            values = getattr(self, f"fallback_{name}", None) if inputs.get(name) is None else inputs[name]
+            if values is None:
                 raise ValueError(f"{type(self).__name__} needs {name}")
-            clean[name] = _direct_input(name, as_floats(name, inputs[name]).to(shaped), shaped.shape)
+            clean[name] = _direct_input(name, as_floats(name, values).to(shaped), shaped.shape)
         self._check(rows.shape[1], frozenset(name for name in clean if clean[name].isnan().any()))
         moved = self.to(rows.device, rows.dtype)
         cost = moved.step(moved.start(torch.zeros_like(rows)), rows, clean)[1]

@@ -274,18 +274,16 @@ class MarketData:
             warmup=part.start - part.first,
         )
 
-    def _arguments(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, Any]:
+        """The constructor's arguments."""
         return {name.removeprefix("_"): getattr(self, name) for name in MarketData.__slots__}
 
-    def _identity(self) -> dict[str, Any]:
-        return self._arguments()
-
     def _replace(self, **changes: Any) -> "MarketData":
-        return type(self)(**self._arguments() | changes)
+        return type(self)(**self._identity() | changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickled arrays are writeable, so they go through the constructor again.
-        return partial(type(self), **self._arguments()), ()
+        return partial(type(self), **self._identity()), ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MarketData":
         return self
@@ -301,8 +299,9 @@ def as_market_data(prices: Any) -> MarketData:
 
 
 def start_row(data: MarketData, when: Any) -> int:
-    """The row that the `start` option names: an int is a row, and a date rounds forward to the next one."""
-    if not _timestamps.is_date(when):
+    """The row that the `start` option names: an int is a row, and a timestamp rounds forward to the next."""
+    is_time = data.timestamps.dtype.kind == "f" and isinstance(when, float | np.floating)
+    if not (is_time or _timestamps.is_date(when)):
         return _checks.count("start", when, at_least=0, at_most=len(data) - 1)
     row = _timestamps.search(data.timestamps, "start", when)
     if row == len(data):

@@ -18,6 +18,7 @@ class _Episode:
     key: str
     compounds: bool
     values: list[float]
+    dt: Any = None  # of the first step, as the last one may be cut short
     turnover: list[float | None] = field(default_factory=list)
     costs: list[float | None] = field(default_factory=list)
 
@@ -28,7 +29,7 @@ class RecordPerformance(Wrapper):
     It reads the account from the infos, the reset's included, so the reward makes no difference.
 
     Args:
-        periods_per_year: by default `1 / info["dt"]`, or 252 for an env that reports no `dt`.
+        periods_per_year: by default `1 / info["dt"]` of the first step, or 252 if the env reports none.
         equity_key: the equity, which gives a `PerformanceSummary`.
         pnl_key: a running profit, which gives a `PnLSummary` instead. With both keys at their defaults,
             an env that reports `"wealth"` and no `"equity"` gets one too.
@@ -92,19 +93,21 @@ class RecordPerformance(Wrapper):
             raise ResetRequired
         obs, reward, terminated, truncated, info = self.env.step(action)
         episode.values.append(_read(info, episode.key, "equity_key" if episode.compounds else "pnl_key"))
+        if episode.dt is None:
+            episode.dt = info.get("dt")
         if episode.compounds:
             episode.turnover.append(_read_optional(info, self._turnover_key, "turnover"))
             episode.costs.append(_read_optional(info, self._cost_key, "cost"))
         if terminated or truncated:
             self._episode = None
-            self.summaries.append(self._summarize(episode, info))
+            self.summaries.append(self._summarize(episode))
             info = {**info, "performance": self.last_summary}
         return StepResult(obs, reward, terminated, truncated, info)
 
-    def _summarize(self, episode: _Episode, info: dict[str, Any]) -> PerformanceSummary | PnLSummary:
+    def _summarize(self, episode: _Episode) -> PerformanceSummary | PnLSummary:
         periods = self._periods_per_year
         if periods is None:
-            periods = 1 / _checks.real("info['dt']", info["dt"], above=0) if "dt" in info else 252
+            periods = 252 if episode.dt is None else 1 / _checks.real("info['dt']", episode.dt, above=0)
         values = np.array(episode.values)
         if not episode.compounds:
             return pnl_summary(np.diff(values), periods, scale=np.abs(values).max())

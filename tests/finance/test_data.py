@@ -210,6 +210,14 @@ def test_numbers_are_timestamps_to_search_but_rows_to_start_at():
         start_row(data, "2020-01-03")
 
 
+def test_a_float_start_is_a_timestamp_among_floats():
+    data = MarketData(PRICES, timestamps=[0.5, 2.0, 2.5, 7.0])
+    assert [start_row(data, when) for when in (2.0, np.float32(2.25), 7.0, 2)] == [1, 2, 3, 2]
+    for when in (7.5, np.nan):
+        with pytest.raises(ValueError, match="start"):
+            start_row(data, when)
+
+
 @pytest.mark.parametrize(
     "when", [True, 1.5, -1, 4, None, "soon", "01/03/2020", "2020-01-07T12", "2020-01-03T00:00Z", pd.NaT, [1]]
 )

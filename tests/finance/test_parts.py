@@ -130,3 +130,11 @@ def test_bad_parameters_are_named(build, name):
 def test_a_built_in_parts_arguments_are_read_only(part, name):
     with pytest.raises(AttributeError, match=name):
         setattr(part, name, 1.0)
+
+
+def test_an_input_that_is_left_out_takes_the_fallback():
+    assert f.SpreadCost(fallback_spread=0.02)([0.5, -1.0]) == approx(0.015)
+    impact = f.SquareRootImpact(fallback_volatility=0.1)
+    assert impact([1.0], equity=4.0, volume=[100.0]) == approx(0.5 * 0.1 * 0.2)
+    with pytest.raises(ValueError, match="needs volume"):
+        impact([1.0], equity=4.0)

@@ -72,6 +72,14 @@ def test_market_making(pnl_key):
     assert summary.sharpe_ratio == pytest.approx(pnl.mean() / pnl.std(ddof=1) / infos[0]["dt"] ** 0.5)
 
 
+def test_a_short_last_step_does_not_set_the_year():
+    env = RecordPerformance(sekai.make("LimitOrderBook-v0", session_length=40.01, decision_interval=4))
+    infos = play(env, lambda: [1, 1, 1])
+    pnl = np.diff([info["wealth"] for info in infos])
+    assert infos[-1]["dt"] == pytest.approx(0.01) and pnl.sum() != 0
+    assert infos[-1]["performance"].sharpe_ratio == pytest.approx(pnl.mean() / pnl.std(ddof=1) / 2)
+
+
 def test_a_wipe_out():
     env = RecordPerformance(sekai.make("Trading-v0", prices=[1, 1, 3, 3], lookback=1, episode_length=2))
     summary = play(env, lambda: 0)[-1]["performance"]
