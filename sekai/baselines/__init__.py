@@ -27,6 +27,7 @@ from sekai.baselines._microstructure import (
     sell_at_once,
     twap,
 )
+from sekai.core import MultiAgentEnv as _MultiAgentEnv
 
 __all__ = [
     "all_cash",
@@ -65,7 +66,9 @@ _LINEUPS = (
 def for_env(env: Any) -> dict[str, Callable[[Any, Any], Any]]:
     """The baselines that apply to `env`, by name: the market's main one first, and `random` last."""
     policies: list[Any] = [policy for lineup in _LINEUPS for policy in lineup if _applies(policy, env)]
-    return {policy.__name__: policy for policy in (*policies, random)}
+    if not isinstance(getattr(env, "unwrapped", env), _MultiAgentEnv):
+        policies.append(random)
+    return {policy.__name__: policy for policy in policies}
 
 
 def _applies(policy: _Baseline, env: Any) -> bool:

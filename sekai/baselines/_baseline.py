@@ -72,6 +72,8 @@ class Baseline:
         if self._requires is not None:
             self._requires(market)
         space = getattr(env, "action_space", market.action_space)
+        if isinstance(env, MultiAgentEnv):
+            space = env.action_space(env.possible_agents[0])
         if space is not market.action_space and space != market.action_space and not _only_clips(space):
             raise ValueError(f"{self.__name__} acts in {market.action_space}, but a wrapper takes {space}")
 
@@ -100,6 +102,8 @@ class Random:
         base = env.unwrapped
         if isinstance(base, TensorEnv):
             return env.sample_action()
+        if isinstance(base, MultiAgentEnv):
+            raise ValueError("random cannot tell which agent acts; sample from env.action_space(agent)")
         if not isinstance(base, VecEnv):
             return _sample(env.action_space, get_action_mask(env))
         masks = base.call("action_mask") if base.has_attr("action_mask") else [None] * base.num_envs

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from sekai import baselines
 from sekai.envs.finance import LimitOrderBookEnv, LimitOrderBookMarket
 from sekai.errors import InvalidAction, ResetRequired
 from sekai.finance import Side, ZeroIntelligenceFlow
@@ -194,8 +195,20 @@ def decision_times(env, seed=0):
 def test_each_trader_has_a_clock():
     env = LimitOrderBookMarket(decision_intervals=[1, 2], session_length=4)
     assert decision_times(env) == [[0, 1, 2, 3], [0, 2]]
+    assert env.elapsed_steps == 4
+    env.reset()
+    assert env.elapsed_steps == 0
     fast, slow = decision_times(LimitOrderBookMarket(decision_intervals=[0.1, 0.3], session_length=9))
     assert len(fast) == 90 and fast[::3] == slow
+
+
+def test_every_baseline_that_a_market_lists_can_trade_in_it():
+    env = LimitOrderBookMarket(warmup=1)
+    observation = env.reset(seed=0).observations["trader_1"]
+    actions = {name: policy(env, observation).tolist() for name, policy in baselines.for_env(env).items()}
+    assert actions == {"inventory_skew": JOIN, "join_both_quotes": JOIN, "no_quotes": IDLE}
+    with pytest.raises(ValueError, match="which agent"):
+        baselines.random(env, observation)
 
 
 def test_jitter_scales_each_wait():

@@ -1,5 +1,6 @@
 """Market-v0 on histories with gaps, against figures worked by hand and against the plain reference."""
 
+import inspect
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from pytest import approx
 
 import sekai
 from sekai import finance
+from sekai.envs.finance import MarketEnv
 from sekai.finance import MarketData
 from tests.conformance.cases import every_front
 from tests.conformance.helpers import arrays, assert_same, differ
@@ -322,3 +324,23 @@ def test_a_total_loss_ends_the_episode_however_the_weights_round(front, assets):
         env.reset(seed=0)
         ended = arrays(env.step(scores))["terminated"]
     assert all(ended)
+
+
+def test_a_subclass_has_its_own_signature_and_can_narrow_the_mask():
+    class Restricted(MarketEnv):
+        """Bans one slot."""
+
+        def __init__(self, banned):
+            super().__init__([[1, np.nan, 1]] * 3, lookback=1, episode_length=1)
+            self.banned = banned
+
+        def action_mask(self):
+            mask = super().action_mask()
+            mask[self.banned] = 0
+            return mask
+
+    env = Restricted(2)
+    env.reset(seed=0)
+    assert sekai.get_action_mask(env).tolist() == [1, 0, 0, 1]
+    assert (str(inspect.signature(Restricted)), Restricted.__doc__) == ("(banned)", "Bans one slot.")
+    assert inspect.signature(MarketEnv).parameters["lookback"].default == 20

@@ -1,5 +1,7 @@
 """LimitOrderBook-v0 in batches, on the tensor book."""
 
+import numpy as np
+
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.envs.finance._fronts import MarketFront, TensorFront, VecFront
 
@@ -10,6 +12,10 @@ class _Helpers(MarketFront):
 
 class LimitOrderBookVecEnv(_Helpers, VecFront):
     """LimitOrderBook-v0, a NumPy batch."""
+
+    def action_mask(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An int8 mask (num_envs, choices) for each part of the action."""
+        return self._action_mask()
 
 
 class LimitOrderBookTensorEnv(_Helpers, TensorFront):

@@ -18,18 +18,21 @@ class MarketFront(Front):
 
     def __init_subclass__(cls) -> None:
         """Give each public class the full signature, for `help` and for editors."""
-        if hasattr(cls, "_market") and hasattr(cls, "_front"):
+        if not cls.__module__.startswith("sekai."):
+            if "__init__" in vars(cls):  # a user's constructor has its own
+                cls.__signature__ = None  # type: ignore[attr-defined]
+        elif hasattr(cls, "_market") and hasattr(cls, "_front"):
             own = [*inspect.signature(cls._front).parameters.values()][1:]
             merged = sorted([*own, *inspect.signature(cls._market).parameters.values()], key=lambda p: p.kind)
             cls.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
             cls.__doc__ = f"{cls.__doc__}\n\n{cls._market.__doc__}"
 
 
-def _sort_keywords(front: type, keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """(the front's keywords, the market's)."""
-    names = inspect.signature(front).parameters
-    own = {name: value for name, value in keywords.items() if name in names}
-    return own, {name: value for name, value in keywords.items() if name not in names}
+class _BatchFront(MarketFront):
+    def __init__(self, num_envs: int, *history: Any, **keywords: Any) -> None:
+        names = inspect.signature(self._front).parameters
+        own = {name: keywords.pop(name) for name in names if name in keywords}
+        super().__init__(self._market(*history, **keywords), num_envs, **own)  # type: ignore[call-arg]
 
 
 class SingleFront(MarketFront, DynamicsEnv):
@@ -39,12 +42,8 @@ class SingleFront(MarketFront, DynamicsEnv):
         super().__init__(self._market(*history, **parameters))
 
 
-class VecFront(MarketFront, DynamicsVecEnv):
+class VecFront(_BatchFront, DynamicsVecEnv):
     _front = DynamicsVecEnv
-
-    def __init__(self, num_envs: int, *history: Any, **keywords: Any) -> None:
-        own, parameters = _sort_keywords(self._front, keywords)
-        super().__init__(self._market(*history, **parameters), num_envs, **own)
 
 
 class AllocationVecFront(VecFront):
@@ -54,9 +53,5 @@ class AllocationVecFront(VecFront):
         super().__setattr__(name, value)
 
 
-class TensorFront(MarketFront, DynamicsTensorEnv):
+class TensorFront(_BatchFront, DynamicsTensorEnv):
     _front = DynamicsTensorEnv
-
-    def __init__(self, num_envs: int, *history: Any, **keywords: Any) -> None:
-        own, parameters = _sort_keywords(self._front, keywords)
-        super().__init__(self._market(*history, **parameters), num_envs, **own)

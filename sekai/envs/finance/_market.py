@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from sekai.dynamics._market import Market
@@ -29,6 +30,10 @@ class MarketEnv(_Helpers, SingleFront):
         """The name of each slot's asset; None for an empty slot."""
         return self._slot_names()[0]
 
+    def action_mask(self) -> np.ndarray:
+        """int8, shaped like an action: 1 for the slots that are tradable now, and for cash."""
+        return self._action_mask()
+
 
 class MarketVecEnv(_Helpers, AllocationVecFront):
     """Market-v0, a NumPy batch."""
@@ -37,6 +42,10 @@ class MarketVecEnv(_Helpers, AllocationVecFront):
     def slot_assets(self) -> list[tuple[str | None, ...]]:
         """For each sub-env, the name of each slot's asset; None for an empty slot."""
         return self._slot_names()
+
+    def action_mask(self) -> np.ndarray:
+        """int8, shaped like a batch of actions: 1 for the slots that are tradable now, and for cash."""
+        return self._action_mask()
 
 
 class MarketTensorEnv(_Helpers, TensorFront):

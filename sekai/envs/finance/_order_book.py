@@ -22,6 +22,7 @@ class SessionFront(Front):
     def __init__(self, market: LimitOrderBook) -> None:
         self._market, self._book = market, OrderBook()
         self._session: Session | None = None
+        self._elapsed = 0
 
     @property
     def dynamics(self) -> LimitOrderBook:
@@ -32,13 +33,18 @@ class SessionFront(Front):
         """The live book, to read and not to change. Its clock includes the warm-up."""
         return self._book
 
+    @property
+    def elapsed_steps(self) -> int:
+        """The steps taken in this episode."""
+        return self._elapsed
+
     def _adopt(self, dynamics: Any, changed: str) -> None:
         self._market = dynamics
         if self._session is not None:
             self._session.market = dynamics
 
     def _open(self, rng: np.random.Generator, n_traders: int) -> Session:
-        self._session = None  # if the flow raises, the book is already cleared
+        self._session, self._elapsed = None, 0  # if the flow raises, the book is already cleared
         self._session = Session(self._market, self._book, rng, n_traders)
         return self._session
 
@@ -68,18 +74,11 @@ class LimitOrderBookEnv(SessionFront, Env):
     def __init__(self, **parameters: Any) -> None:
         super().__init__(LimitOrderBook(**parameters))
         self._take_spaces(self._market)
-        self._elapsed = 0
-
-    @property
-    def elapsed_steps(self) -> int:
-        """The steps taken in this episode."""
-        return self._elapsed
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         refuse_options(options)
         self._set_rng(seed)
         session = self._open(self.rng, 1)
-        self._elapsed = 0
         return ResetResult(session.observe(0), session.info(0))
 
     def step(self, action: Any) -> StepResult:

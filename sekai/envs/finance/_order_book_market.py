@@ -115,6 +115,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
         session, turns = self._opened(), self._turns(actions)
         until = self._schedule()
         rewards = session.step(turns, self.rng, until, until - session.time)
+        self._elapsed += 1
         over = not self._acting
         if over:
             self.agents = []
