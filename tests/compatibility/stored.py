@@ -1,0 +1,149 @@
+"""The envs whose snapshots and statistics are stored.
+
+`python -m tests.compatibility.stored` writes the files that are missing, and never touches one that exists.
+An entry stands for a user's program, so it stays as it is once it has a file.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import sekai
+from sekai import finance, tensor
+from sekai._layers import statistics
+from sekai.tensor import _snapshot
+from tests.conformance.helpers import leaves
+
+SNAPSHOTS, STATISTICS = (Path(__file__).with_name(name) for name in ("snapshots", "statistics"))
+N, HORIZON = 2, 4
+WINDOW = {"episode_length": HORIZON, "lookback": 3}
+
+
+def prices(n_assets):
+    """(20, n_assets) from whole numbers, and so the same on every machine."""
+    return 100 + np.arange(20 * n_assets).reshape(20, n_assets) ** 2 % 23 / 4
+
+
+def panel():
+    closes = prices(3)
+    closes[:6, 1] = closes[9:, 2] = np.nan
+    return finance.MarketData(
+        closes,
+        fields={"volume": 1e5 * prices(3), "spread": prices(3) / 1e5},
+        timestamps=np.datetime64("2020-01-01") + np.arange(20),
+        assets=["A", "B", "C"],
+        exogenous={"rate": np.arange(20) / 1000},
+    )
+
+
+def make(id, **parameters):
+    return sekai.make_tensor(id, N, dtype=torch.float64, **parameters)
+
+
+def portfolio(model, **parameters):
+    return make("Portfolio-v0", model=model, **WINDOW, **parameters)
+
+
+def on_a_panel():
+    cost = finance.SpreadCost() + finance.SquareRootImpact() + finance.FixedCost(5.0)
+    reward = finance.LogReturn() - 0.5 * finance.DrawdownPenalty() + 1e-4 * finance.DifferentialSharpe(0.3)
+    terms = {"transaction_cost": cost, "reward": reward, "sampler": "sequential"}
+    return make("Market-v0", data=panel(), max_assets=2, exogenous=["rate"], **terms, **WINDOW)
+
+
+def order_book():
+    flow = finance.ZeroIntelligenceFlow(limit_rate=1, market_rate=1, cancel_rate=0.02)
+    session = {"session_length": HORIZON / 2, "decision_interval": 0.5, "warmup": 0.25}
+    return make("LimitOrderBook-v0", flow=flow, levels=2, max_trades=3, **session)
+
+
+class Doubled(tensor.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+
+def wrapped():
+    env = tensor.RecordEpisodeStatistics(tensor.TimeLimit(make("Trading-v0", **WINDOW), 3), deque_size=3)
+    env = tensor.NormalizeObservation(tensor.TimeAwareObservation(env), clip=5.0)
+    env = tensor.FlattenObservation(tensor.FrameStackObservation(env, 2))
+    return tensor.NormalizeReward(Doubled(tensor.ActionMaskObservation(env)), gamma=0.9)
+
+
+def transformed():
+    env = tensor.ClipAction(tensor.RescaleAction(make("MarketMaking-v0", n_steps=HORIZON), -1.0, 1.0))
+    return tensor.TransformReward(tensor.TransformObservation(env, torch.tanh), torch.tanh)
+
+
+ENVS = {
+    "trading": lambda: make("Trading-v0", **WINDOW),
+    "portfolio": lambda: make("Portfolio-v0", n_assets=3, **WINDOW),
+    "market": lambda: make("Market-v0", **WINDOW),
+    "market_making": lambda: make("MarketMaking-v0", n_steps=HORIZON),
+    "execution": lambda: make("OptimalExecution-v0", n_steps=HORIZON),
+    "order_book": order_book,
+    "history": lambda: make("Portfolio-v0", prices=prices(2), **WINDOW),
+    "panel": on_a_panel,
+    "wrapped": wrapped,
+    "transformed": transformed,
+    "heston": lambda: portfolio(finance.Heston(n_assets=2), reward=finance.MeanVariance(3.0)),
+    "garch": lambda: portfolio(finance.GARCH(), reward=finance.SimpleReturn()),
+    "jumps": lambda: portfolio(
+        finance.MertonJumpDiffusion(jump_intensity=99), reward=finance.ProfitAndLoss()
+    ),
+    "reverting": lambda: portfolio(finance.MeanReverting(), transaction_cost=finance.NoCost()),
+    "pair": lambda: portfolio(finance.CointegratedPair(), transaction_cost=finance.ProportionalCost(0.01)),
+    "bootstrap": lambda: portfolio(finance.BlockBootstrap(prices(2) / 1e4, block_size=3)),
+}
+
+NORMALIZERS = {"observation": "NormalizeObservation", "reward": "NormalizeReward"}
+NORMALIZED = {"id": "Market-v0", **WINDOW}
+
+
+def under_way(env):
+    """In the middle of the second episode."""
+    env.reset(seed=11)
+    for _ in range(HORIZON + 1):
+        env.step(env.sample_action())
+    return env
+
+
+def snapshot_file(name):
+    env = under_way(ENVS[name]())
+    snapshot, observed = env.state_dict(), dict(leaves(env.observe()))
+    actions, results = [], []
+    for _ in range(HORIZON + 1):
+        actions.append(env.sample_action())
+        results.append(env.step(actions[-1]))
+    future = {"actions": torch.stack(actions), "results": dict(leaves(torch.stack(results)))}
+    return {"snapshot": snapshot, "observed": observed, **future}
+
+
+def statistics_file(name):
+    env = under_way(getattr(tensor, NORMALIZERS[name])(make(**NORMALIZED)))
+    env.update_running_mean = False
+    return env.statistics()
+
+
+def write_new(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        torch.save(content, file)
+
+
+def write_missing(snapshots=SNAPSHOTS, saved_statistics=STATISTICS):
+    for folder, version, names, content in [
+        (snapshots, _snapshot.FORMAT, ENVS, snapshot_file),
+        (saved_statistics, statistics.FORMAT, NORMALIZERS, statistics_file),
+    ]:
+        for name in names:
+            path = folder / f"format_{version}" / f"{name}.pt"
+            if path.exists():
+                print("refusing to overwrite", path)
+            else:
+                write_new(path, content(name))
+                print("wrote", path)
+
+
+if __name__ == "__main__":
+    write_missing()
