@@ -8,6 +8,7 @@ import torch
 from sekai._engine.batch import Slot
 from sekai._layers.normalization import Normalizer, Statistics
 from sekai._layers.parts import part_at, with_part
+from sekai._layers.settings import Setting
 from sekai.utils import _checks as check
 from sekai.utils._moments import Moments, RunningMeanStd
 from sekai.utils._trees import tree_map
@@ -54,6 +55,7 @@ class HoldsStatistics:
 
     _slot: Any
     _statistics_name: ClassVar[str]
+    epsilon = Setting()
 
     @property
     def update_running_mean(self) -> bool:
@@ -63,10 +65,6 @@ class HoldsStatistics:
     @update_running_mean.setter
     def update_running_mean(self, update: bool) -> None:
         self._slot.learning = torch.full_like(self._slot.learning, check.flag("update_running_mean", update))
-
-    @property
-    def epsilon(self) -> float:
-        return self._slot.layer.epsilon
 
     def statistics(self) -> dict[str, Any]:
         """A copy of the statistics and of `update_running_mean`, for any front and any number of envs."""
@@ -113,6 +111,7 @@ class HoldsStatistics:
 
 class HoldsObservationStatistics(HoldsStatistics):
     _statistics_name = "obs_rms"
+    clip = Setting()
 
     @property
     def obs_rms(self) -> Any:
@@ -123,13 +122,10 @@ class HoldsObservationStatistics(HoldsStatistics):
     def obs_rms(self, holders: Any) -> None:
         self._replace_holders(holders)
 
-    @property
-    def clip(self) -> float | None:
-        return self._slot.layer.clip
-
 
 class HoldsReturnStatistics(HoldsStatistics):
     _statistics_name = "return_rms"
+    gamma = Setting()
 
     @property
     def return_rms(self) -> RunningMeanStd:
@@ -139,7 +135,3 @@ class HoldsReturnStatistics(HoldsStatistics):
     @return_rms.setter
     def return_rms(self, holder: RunningMeanStd) -> None:
         self._replace_holders(holder)
-
-    @property
-    def gamma(self) -> float:
-        return self._slot.layer.gamma

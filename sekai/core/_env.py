@@ -16,14 +16,41 @@ def owns(layer: object, name: str) -> bool:
     return hasattr(type(layer), name) or hasattr(layer, name)
 
 
-class BaseEnv:
-    """What an env has whatever its number of agents: a generator, a spec and a way to close."""
+class AnyEnv:
+    """What single, multi-agent and tensor envs share: a spec, attributes by name and a way to close."""
 
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}
 
+    @property
+    def unwrapped(self) -> Any:
+        """The env inside all wrappers."""
+        return self
+
+    def has_attr(self, name: str) -> bool:
+        """Whether this env, or one that it wraps, has the attribute."""
+        return owns(self, name)
+
+    def get_attr(self, name: str) -> Any:
+        """The attribute of the outermost layer that has it."""
+        return getattr(self, name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set the attribute on the outermost layer that has it, or on this one if none does."""
+        setattr(self, name, value)
+
     def close(self) -> None:
         """Release whatever the env holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class BaseEnv(AnyEnv):
+    """An env that draws from a generator, whatever its number of agents."""
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -34,12 +61,6 @@ class BaseEnv:
         """Make `rng` a new `default_rng(seed)`. With None, the current generator carries on."""
         if seed is not None:
             self.rng = np.random.default_rng(_checks.seed(seed))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}{'' if self.spec is None else ' ' + self.spec.id}>"
@@ -63,20 +84,3 @@ class Env(BaseEnv, ABC):
     @abstractmethod
     def step(self, action: Any) -> StepResult:
         """Take one action."""
-
-    @property
-    def unwrapped(self) -> "Env":
-        """The env inside all wrappers."""
-        return self
-
-    def has_attr(self, name: str) -> bool:
-        """Whether this env, or one that it wraps, has the attribute."""
-        return owns(self, name)
-
-    def get_attr(self, name: str) -> Any:
-        """The attribute of the outermost layer that has it."""
-        return getattr(self, name)
-
-    def set_attr(self, name: str, value: Any) -> None:
-        """Set the attribute on the outermost layer that has it, or on this one if none does."""
-        setattr(self, name, value)

@@ -27,10 +27,24 @@ def require_kind(wrapper: object, env: Any, kind: str) -> None:
     given = getattr(type(env), "_kind", None)
     if given == kind and not isinstance(env, type):
         return
-    name = type(wrapper).__name__
-    message = f"{name} wraps {_KINDS[kind].description}, got {type(env).__name__}"
-    if given in _KINDS and (given, name.removeprefix("Vec")) in _wrappers:
-        message += f"; use {_KINDS[given].prefix}{name.removeprefix('Vec')}"
-    elif given == "vec" and kind == "single":
-        message += f"; use make_vec(..., wrappers=[{name}])"
-    raise TypeError(message)
+    got = f"the class {env.__name__}" if isinstance(env, type) else type(env).__name__
+    message = f"{type(wrapper).__name__} wraps {_KINDS[kind].description}, got {got}"
+    advice = _advice(type(wrapper), kind, given) if given in _KINDS and given != kind else None
+    raise TypeError(f"{message}; {advice}" if advice else message)
+
+
+def _advice(wrapper: type, kind: str, given: str) -> str | None:
+    """How to get the effect of `wrapper` on an env of the kind `given`."""
+    prefix, name = _KINDS[given].prefix, wrapper.__name__.removeprefix("Vec")
+    if (given, name) in _wrappers:
+        return f"use {prefix}{name}"
+    if given == "vec" and name == "TimeLimit":
+        return "use make_vec(..., max_episode_steps=n)"
+    if given == "vec" and kind == "single":
+        return f"use make_vec(..., wrappers=[{wrapper.__name__}])"
+    if wrapper.__module__.startswith("sekai."):
+        return (
+            "wrap the single envs, and batch them with sekai.tensor.from_numpy" if given == "tensor" else None
+        )
+    bases = (base.__name__.removeprefix("Vec") for base in wrapper.__mro__)
+    return next((f"subclass {prefix}{base}" for base in bases if (given, base) in _wrappers), None)

@@ -1,6 +1,7 @@
 """Environments that change another environment."""
 
 from abc import abstractmethod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,27 @@ from sekai.core._kinds import enrol, require_kind
 from sekai.core._results import ResetResult, StepResult
 
 
-class _FromInner:
-    """An attribute that reads through to the wrapped env until the wrapper assigns its own."""
+class FromInner:
+    """An attribute that reads through to the env in `holder` until the wrapper assigns its own."""
+
+    def __init__(self, holder: str) -> None:
+        self._holder = holder
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+        self._name, self._read = name, attrgetter(f"{self._holder}.{name}")
 
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
-        return self if wrapper is None else getattr(wrapper.env, self._name)
+        return self if wrapper is None else self._read(wrapper)
 
 
 class WrapsEnv:
     """What a wrapper does with the attributes of the single or tensor env in `env`."""
 
     env: Any
-    observation_space: Any = _FromInner()
-    action_space: Any = _FromInner()
-    spec: Any = _FromInner()
-    metadata: Any = _FromInner()
+    observation_space: Any = FromInner("env")
+    action_space: Any = FromInner("env")
+    spec: Any = FromInner("env")
+    metadata: Any = FromInner("env")
 
     @property
     def unwrapped(self) -> Any:

@@ -22,7 +22,10 @@ class Box(gymnasium.spaces.Box, Space):
         seed: Seed = None,
     ) -> None:
         if shape is None:
-            shape = np.broadcast_shapes(np.shape(low), np.shape(high)) or (1,)
+            try:
+                shape = np.broadcast_shapes(np.shape(low), np.shape(high)) or (1,)
+            except ValueError as error:
+                raise ValueError(f"low and high must broadcast to one shape: {error}") from None
         shape = as_shape("shape", shape, at_least=0)
         kind: np.dtype[Any] = np.dtype(dtype)
         super().__init__(

@@ -6,18 +6,23 @@ from sekai.tensor._market import DynamicsTensorEnv
 from sekai.tensor._wrapper import ActionWrapper, MaskWrapper, ObservationWrapper, RewardWrapper, Wrapper
 from sekai.tensor._wrappers import (
     ActionMaskObservation,
+    ClipAction,
     FlattenObservation,
     FrameStackObservation,
     NormalizeObservation,
     NormalizeReward,
     RecordEpisodeStatistics,
+    RescaleAction,
     TimeAwareObservation,
     TimeLimit,
+    TransformObservation,
+    TransformReward,
 )
 
 __all__ = [
     "ActionMaskObservation",
     "ActionWrapper",
+    "ClipAction",
     "DynamicsTensorEnv",
     "FlattenObservation",
     "FrameStackObservation",
@@ -26,10 +31,13 @@ __all__ = [
     "NormalizeReward",
     "ObservationWrapper",
     "RecordEpisodeStatistics",
+    "RescaleAction",
     "RewardWrapper",
     "TensorEnv",
     "TimeAwareObservation",
     "TimeLimit",
+    "TransformObservation",
+    "TransformReward",
     "Wrapper",
     "from_numpy",
 ]

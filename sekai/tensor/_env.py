@@ -1,7 +1,7 @@
 """The tensor front: a batch of envs on one device, with TensorDicts out."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,21 +11,18 @@ from torch import Tensor
 from sekai._engine.batch import Batch
 from sekai._engine.stack import Frame
 from sekai._engine.streams import Seed
-from sekai.core import EnvSpec
-from sekai.core._env import owns
+from sekai.core._env import AnyEnv
 from sekai.errors import InvalidAction
 from sekai.tensor import _snapshot
 from sekai.tensor._actions import Actions, DeferredFlag
 from sekai.utils._trees import per_env, tree_map
 
 
-class TensorEnv:
+class TensorEnv(AnyEnv):
     """`num_envs` envs that step together. `observation_space` and `action_space` describe one of them."""
 
     observation_space: Any
     action_space: Any
-    spec: EnvSpec | None = None
-    metadata: dict[str, Any] = {}
     _kind = "tensor"
 
     def __init__(self, batch: Batch, autoreset: bool) -> None:
@@ -66,11 +63,6 @@ class TensorEnv:
     def masks_actions(self) -> bool:
         """Whether the market or a wrapper ever forbids an action."""
         return self._batch.world.dynamics.masks_actions or self._batch.layers_mask
-
-    @property
-    def unwrapped(self) -> "TensorEnv":
-        """The env inside all wrappers."""
-        return self
 
     def reset(self, seed: Seed = None, options: Any = None, mask: Any = None) -> TensorDict:
         """Begin new episodes, and return "observation" and "info" for the whole batch.
@@ -133,27 +125,6 @@ class TensorEnv:
         """With `differentiable=True`, cut the state from its graph, so that gradients stop at this step."""
         self._batch.store(*tree_map(Tensor.detach, (self._batch.rows(), self._batch.pooled())))
 
-    def has_attr(self, name: str) -> bool:
-        """Whether this env, or one that it wraps, has the attribute."""
-        return owns(self, name)
-
-    def get_attr(self, name: str) -> Any:
-        """The attribute of the outermost layer that has it."""
-        return getattr(self, name)
-
-    def set_attr(self, name: str, value: Any) -> None:
-        """Set the attribute for all envs, on the outermost layer that has it."""
-        setattr(self, name, value)
-
-    def close(self) -> None:
-        """Release whatever the env holds."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} num_envs={self.num_envs}, device={self.device}, dtype={self.dtype}>"
 
@@ -176,12 +147,14 @@ class TensorEnv:
                 raise InvalidAction("(on the device)", self.action_space, reason)
             valid = actions.valid(action)
             self._invalid.raise_if(~valid.all())
-            action = torch.where(
-                per_env(valid, action), action, actions.nearest(batch.world.dynamics.idle_action)
-            )
+            action = torch.where(per_env(valid, action), action, self._idle_action(actions))
         return batch.step(
             action if batch.differentiable or not action.requires_grad else action.detach(), paused
         )
+
+    def _idle_action(self, actions: Actions) -> Any:
+        """A harmless one of `actions`: a tensor, or one number for every entry."""
+        return actions.nearest(self._batch.world.dynamics.idle_action)
 
     def _read_mask(self, mask: Any) -> Tensor | None:
         if mask is None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sekai._layers.parts import parts_of
 from sekai.core import Env
+from sekai.core._env import owns
 from sekai.core._wrapper import step_limit
 from sekai.dynamics import Dynamics, Opener, Outcome
 from sekai.errors import SpaceMismatch
@@ -149,7 +150,7 @@ class _Resetter(Opener):
 
 
 class LiftedEnv(DynamicsTensorEnv):
-    """What `from_numpy` returns. `envs` holds the NumPy envs."""
+    """What `from_numpy` returns. `envs` holds the NumPy envs, which `get_attr` and `set_attr` reach."""
 
     dynamics: Lifted
 
@@ -157,6 +158,33 @@ class LiftedEnv(DynamicsTensorEnv):
     def max_episode_steps(self) -> int | None:
         """The limit of a TimeLimit around the NumPy envs."""
         return step_limit(self.dynamics.envs[0], None)
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int) -> None:
+        if self.max_episode_steps is None:
+            raise AttributeError("the envs have no max_episode_steps to change; add sekai.tensor.TimeLimit")
+        self._set_in_each("max_episode_steps", limit)
+
+    def has_attr(self, name: str) -> bool:
+        return owns(self, name) or self._is_inner(name)
+
+    def get_attr(self, name: str) -> Any:
+        """The attribute of the batch, or else of the first NumPy env."""
+        return self.dynamics.envs[0].get_attr(name) if self._is_inner(name) else getattr(self, name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set the attribute on the batch, or else on every NumPy env."""
+        if self._is_inner(name):
+            self._set_in_each(name, value)
+        else:
+            setattr(self, name, value)
+
+    def _is_inner(self, name: str) -> bool:
+        return not owns(self, name) and self.dynamics.envs[0].has_attr(name)
+
+    def _set_in_each(self, name: str, value: Any) -> None:
+        for env in self.dynamics.envs:
+            env.set_attr(name, value)
 
     def close(self) -> None:
         for env in self.dynamics.envs:

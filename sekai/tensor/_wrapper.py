@@ -12,6 +12,7 @@ from sekai._layers import ranks
 from sekai._layers.observations import mask_of
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import WrapsEnv
+from sekai.tensor._actions import Actions
 from sekai.tensor._env import TensorEnv
 from sekai.utils._trees import Tree
 from sekai.utils.masking import action_mask_space
@@ -55,6 +56,11 @@ class Wrapper(WrapsEnv, TensorEnv):
         """Continue from a snapshot of an env with the same parameters, on any device."""
         with ranks.loading_baselines(self._batch.slots, state):
             super().load_state_dict(state)
+
+    def _idle_action(self, actions: Actions) -> Any:
+        if self.action_space is self.env.action_space:
+            return self.env._idle_action(actions)
+        return super()._idle_action(actions)
 
     def _add(self, layer: Layer | Slot) -> None:
         inner = self._batch

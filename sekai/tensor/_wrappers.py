@@ -1,15 +1,19 @@
 """The built-in tensor wrappers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._engine.batch import Slot
+from sekai._layers.actions import Clip, Rescale
 from sekai._layers.episodes import Limit, Record
 from sekai._layers.normalization import ScaleObservation, ScaleReward
 from sekai._layers.observations import Flatten, FrameStack, ShowMask, TimeAware
+from sekai._layers.settings import FrameStackSettings, MaskSettings, TimeAwareSettings
 from sekai._layers.statistics import (
     HoldsObservationStatistics,
     HoldsReturnStatistics,
@@ -17,12 +21,15 @@ from sekai._layers.statistics import (
     StatisticsSlot,
 )
 from sekai.core._wrapper import step_limit
+from sekai.tensor._actions import Actions
 from sekai.tensor._env import TensorEnv
-from sekai.tensor._wrapper import Wrapper
+from sekai.tensor._wrapper import ObservationWrapper, RewardWrapper, Wrapper
 from sekai.utils._moments import TensorMeanStd
+from sekai.utils._trees import Tree
+from sekai.wrappers._transforms import Applies
 
 
-class ActionMaskObservation(Wrapper):
+class ActionMaskObservation(MaskSettings, Wrapper):
     """Adds the flat bool action mask [N, k] to the observation, under `key`.
 
     An observation that is no Dict, or is a MaskedBox, moves under "observation".
@@ -31,7 +38,6 @@ class ActionMaskObservation(Wrapper):
     def __init__(self, env: TensorEnv, *, key: str = "action_mask") -> None:
         super().__init__(env)
         self._add(ShowMask(env.observation_space, env.action_space, key))
-        self.key = key
 
 
 class _Normalizing(HoldsStatistics, Wrapper):
@@ -75,7 +81,7 @@ class FlattenObservation(Wrapper):
         self._add(Flatten(env.observation_space, env.dtype))
 
 
-class FrameStackObservation(Wrapper):
+class FrameStackObservation(FrameStackSettings, Wrapper):
     """The episode's last observations [N, num_stack, ...], oldest first.
 
     Before there are enough, `padding` repeats the first ("reset") or fills with "zeros".
@@ -83,12 +89,10 @@ class FrameStackObservation(Wrapper):
 
     def __init__(self, env: TensorEnv, num_stack: int, *, padding: str = "reset") -> None:
         super().__init__(env)
-        layer = FrameStack(env.observation_space, num_stack, padding)
-        self._add(layer)
-        self.num_stack, self.padding = layer.num_stack, layer.padding
+        self._add(FrameStack(env.observation_space, num_stack, padding))
 
 
-class TimeAwareObservation(Wrapper):
+class TimeAwareObservation(TimeAwareSettings, Wrapper):
     """Appends the steps taken to a Box, or adds them under `dict_key`; by default as a share of the limit."""
 
     def __init__(
@@ -114,7 +118,15 @@ class TimeLimit(Wrapper):
 
     @property
     def max_episode_steps(self) -> int:
+        """The limit. A new one applies to running episodes too, and builds new graphs."""
         return self._limit.horizon
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int) -> None:
+        self._limit.horizon = Limit(limit).horizon
+        # Every wrapper of the stack rebuilds its programs when the market is bound anew.
+        world = self._batch.world
+        world.adopt(world.original, "max_episode_steps")
 
 
 class RecordEpisodeStatistics(Wrapper):
@@ -146,3 +158,56 @@ class RecordEpisodeStatistics(Wrapper):
     def _oldest_first(self, ring: Tensor) -> Tensor:
         size, count = len(ring) - 1, self.episode_count
         return ring[torch.arange(max(count - size, 0), count, device=ring.device) % size]
+
+
+class ClipAction(Wrapper):
+    """Clips every action to the bounds of the action space."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._add(Clip(env.action_space, _constants_of(env)))
+
+
+class RescaleAction(Wrapper):
+    """Takes actions in [`min_action`, `max_action`] and maps them linearly onto the env's bounds."""
+
+    def __init__(self, env: TensorEnv, min_action: ArrayLike, max_action: ArrayLike) -> None:
+        super().__init__(env)
+        self._rescale = Rescale(env.action_space, min_action, max_action, _constants_of(env))
+        self._add(self._rescale)
+        self.action_space = self._rescale.action_space
+
+    def reverse_action(self, action: Tensor) -> Tensor:
+        """The agent's actions [N, ...] that are mapped to the env's `action`."""
+        return self._rescale.reverse(action)
+
+    def _idle_action(self, actions: Actions) -> Tensor:
+        return self.reverse_action(self.env._idle_action(actions))
+
+
+class TransformObservation(Applies, ObservationWrapper):
+    """Shows `func(obs)`, a pure function of any number of rows. The space is one env's."""
+
+    def __init__(
+        self, env: TensorEnv, func: Callable[[Tree], Tree], new_observation_space: Any = None
+    ) -> None:
+        super().__init__(env)
+        self._take(func, new_observation_space)
+
+    def observation(self, obs: Tree) -> Tree:
+        return self.func(obs)
+
+
+class TransformReward(Applies, RewardWrapper):
+    """Pays `func(reward)`, a pure function from and to a tensor [N]."""
+
+    def __init__(self, env: TensorEnv, func: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(env)
+        self._take(func)
+
+    def reward(self, reward: Tensor) -> Tensor:
+        return self.func(reward)
+
+
+def _constants_of(env: TensorEnv) -> Callable[[np.ndarray], Tensor]:
+    return lambda array: torch.tensor(array, dtype=env.dtype, device=env.device)

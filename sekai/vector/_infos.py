@@ -65,6 +65,10 @@ class LazyInfos(Sequence[Info]):
     def __repr__(self) -> str:
         return repr(list(self)) if self._n <= 16 else f"[{self[0]!r}, ... {self._n - 1:,} more]"
 
+    def copy(self) -> list[Info]:
+        """A plain list of the same dicts."""
+        return list(self)
+
     def stacked(self) -> Info:
         """The keys that every row has, as arrays. Only rows that were read cost anything."""
         if len(self._read) == self._n:

@@ -43,15 +43,22 @@ class NativeVecEnv(VecEnv):
         self.observation_space = observation_space
         self.action_space = action_space
         self.autoreset = _checks.flag("autoreset", autoreset)
-        self.max_episode_steps = (
-            None if max_episode_steps is None else _checks.count("max_episode_steps", max_episode_steps)
-        )
+        self.max_episode_steps = max_episode_steps
         self.rng = np.random.default_rng()
         self.elapsed_steps = np.zeros(self.num_envs, dtype=np.int64)
         self.frozen = np.zeros(self.num_envs, dtype=bool)
         self._was_reset = False
         # (observations, terminated, truncated) for frozen rows to repeat; None while no row is frozen.
         self._held: tuple[Any, np.ndarray, np.ndarray] | None = None
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The step on which an episode is truncated, if any. A new one applies to running episodes too."""
+        return self._time_limit
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int | None) -> None:
+        self._time_limit = None if limit is None else _checks.count("max_episode_steps", limit)
 
     @abstractmethod
     def _reset_envs(self, indices: np.ndarray, options: list[dict[str, Any] | None]) -> None:
@@ -154,8 +161,8 @@ class NativeVecEnv(VecEnv):
                 truncated & ~paused,
             )
         self.elapsed_steps = self.elapsed_steps + moved
-        if self.max_episode_steps is not None:
-            truncated = truncated | ((self.elapsed_steps >= self.max_episode_steps) & ~terminated)
+        if self._time_limit is not None:
+            truncated = truncated | ((self.elapsed_steps >= self._time_limit) & ~terminated)
         return rewards, terminated, truncated, columns
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, Info]:

@@ -9,32 +9,22 @@ import numpy as np
 from sekai.core import VecResetResult, VecStepResult
 from sekai.core._env import owns
 from sekai.core._kinds import enrol, require_kind
+from sekai.core._wrapper import FromInner
 from sekai.spaces.space_utils import batch_space, concatenate, iterate
 from sekai.vector._base import Options, Seeds, VecEnv
 from sekai.vector._infos import Info, LazyInfos
 
 
-class _FromInner:
-    """An attribute that reads through to the wrapped env until the wrapper assigns its own."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, wrapper: "VecWrapper | None", owner: type | None = None) -> Any:
-        return self if wrapper is None else self._read(wrapper)
-
-    def _read(self, wrapper: "VecWrapper") -> Any:
-        return getattr(wrapper.venv, self._name)
-
-
-class _BatchSpace(_FromInner):
+class _BatchSpace(FromInner):
     """The batch of whichever space the wrapper has now. It is kept, and so is its seed."""
 
-    def _read(self, wrapper: "VecWrapper") -> Any:
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
+        if wrapper is None:
+            return self
         name = self._name.removeprefix("batch_")
         space = getattr(wrapper, name)
         if space is getattr(wrapper.venv, name):
-            return super()._read(wrapper)
+            return self._read(wrapper)
         kept = vars(wrapper).setdefault("_batch_spaces", {})
         if name not in kept or kept[name][0] is not space:
             kept[name] = space, batch_space(space, wrapper.num_envs)
@@ -47,16 +37,16 @@ class VecWrapper(VecEnv):
     Other attributes are not forwarded: `call`, `get_attr` and `set_attr` look here first and then inwards.
     """
 
-    num_envs: Any = _FromInner()
-    observation_space: Any = _FromInner()
-    action_space: Any = _FromInner()
-    batch_observation_space: Any = _BatchSpace()
-    batch_action_space: Any = _BatchSpace()
-    spec: Any = _FromInner()
-    metadata: Any = _FromInner()
-    autoreset: Any = _FromInner()
-    closed: Any = _FromInner()
-    _final_masks: Any = _FromInner()
+    num_envs: Any = FromInner("venv")
+    observation_space: Any = FromInner("venv")
+    action_space: Any = FromInner("venv")
+    batch_observation_space: Any = _BatchSpace("venv")
+    batch_action_space: Any = _BatchSpace("venv")
+    spec: Any = FromInner("venv")
+    metadata: Any = FromInner("venv")
+    autoreset: Any = FromInner("venv")
+    closed: Any = FromInner("venv")
+    _final_masks: Any = FromInner("venv")
 
     def __init__(self, venv: VecEnv) -> None:
         require_kind(self, venv, "vec")
@@ -100,7 +90,7 @@ class VecWrapper(VecEnv):
 
     def _defines(self, name: str) -> bool:
         """Whether the attribute is this layer's own, not one that it passes on."""
-        passed_on = name not in vars(self) and isinstance(getattr(type(self), name, None), _FromInner)
+        passed_on = name not in vars(self) and isinstance(getattr(type(self), name, None), FromInner)
         return owns(self, name) and (not passed_on or name.startswith("batch_"))
 
 

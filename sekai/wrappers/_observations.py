@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from sekai._layers.observations import Flatten, FrameStack, ShowMask, TimeAware
+from sekai._layers.settings import FrameStackSettings, MaskSettings, TimeAwareSettings
 from sekai.core._wrapper import step_limit
 from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper
 
@@ -25,7 +26,7 @@ class VecFlattenObservation(LayeredVecWrapper):
         self._use(Flatten(venv.observation_space, torch.float64))
 
 
-class FrameStackObservation(LayeredWrapper):
+class FrameStackObservation(FrameStackSettings, LayeredWrapper):
     """The episode's last `num_stack` observations, oldest first, on a new leading axis.
 
     Before there are enough, `padding` repeats the first ("reset") or fills with "zeros". A MaskedBox becomes
@@ -35,19 +36,17 @@ class FrameStackObservation(LayeredWrapper):
     def __init__(self, env: Any, num_stack: int, *, padding: str = "reset") -> None:
         super().__init__(env)
         self._use(FrameStack(env.observation_space, num_stack, padding))
-        self.num_stack, self.padding = int(num_stack), padding
 
 
-class VecFrameStackObservation(LayeredVecWrapper):
+class VecFrameStackObservation(FrameStackSettings, LayeredVecWrapper):
     """`FrameStackObservation` for a vector env."""
 
     def __init__(self, venv: Any, num_stack: int, *, padding: str = "reset") -> None:
         super().__init__(venv)
         self._use(FrameStack(venv.observation_space, num_stack, padding))
-        self.num_stack, self.padding = int(num_stack), padding
 
 
-class TimeAwareObservation(LayeredWrapper):
+class TimeAwareObservation(TimeAwareSettings, LayeredWrapper):
     """Appends the steps taken to a Box, or adds them under `dict_key`; by default as a share of the limit."""
 
     def __init__(
@@ -63,7 +62,7 @@ class TimeAwareObservation(LayeredWrapper):
         self._use(TimeAware(env.observation_space, limit, normalize_time, dict_key, torch.float64))
 
 
-class VecTimeAwareObservation(LayeredVecWrapper):
+class VecTimeAwareObservation(TimeAwareSettings, LayeredVecWrapper):
     """`TimeAwareObservation` for a vector env."""
 
     def __init__(
@@ -84,7 +83,7 @@ class VecTimeAwareObservation(LayeredVecWrapper):
         )
 
 
-class ActionMaskObservation(LayeredWrapper):
+class ActionMaskObservation(MaskSettings, LayeredWrapper):
     """Adds the flat int8 action mask to the observation, under `key`; all ones if nothing is masked.
 
     An observation that is no Dict, or is a MaskedBox, moves under "observation".
@@ -93,13 +92,12 @@ class ActionMaskObservation(LayeredWrapper):
     def __init__(self, env: Any, *, key: str = "action_mask") -> None:
         super().__init__(env)
         self._use(ShowMask(env.observation_space, env.action_space, key))
-        self.key = key
 
 
-class VecActionMaskObservation(LayeredVecWrapper):
+class VecActionMaskObservation(MaskSettings, LayeredVecWrapper):
     """`ActionMaskObservation` for a vector env."""
 
     def __init__(self, venv: Any, *, key: str = "action_mask") -> None:
         super().__init__(venv)
         self._use(ShowMask(venv.observation_space, venv.action_space, key))
-        self.key, venv.unwrapped._keeps_final_masks = key, True
+        venv.unwrapped._keeps_final_masks = True

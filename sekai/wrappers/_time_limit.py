@@ -12,9 +12,18 @@ class TimeLimit(Wrapper):
 
     def __init__(self, env: Env, max_episode_steps: int) -> None:
         super().__init__(env)
-        self.max_episode_steps = _checks.count("max_episode_steps", max_episode_steps)
+        self.max_episode_steps = max_episode_steps
         self.elapsed_steps = 0
         self._running = False
+
+    @property
+    def max_episode_steps(self) -> int:
+        """The limit. A new one applies to the running episode too."""
+        return self._limit
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int) -> None:
+        self._limit = _checks.count("max_episode_steps", limit)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         result = self.env.reset(seed=seed, options=options)
@@ -26,7 +35,7 @@ class TimeLimit(Wrapper):
             raise ResetRequired
         obs, reward, terminated, truncated, info = self.env.step(action)
         self.elapsed_steps += 1
-        if self.elapsed_steps >= self.max_episode_steps and not terminated:
+        if self.elapsed_steps >= self._limit and not terminated:
             truncated = True
         self._running = not (terminated or truncated)
         return StepResult(obs, reward, terminated, truncated, info)

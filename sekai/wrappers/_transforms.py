@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from sekai.core import ObservationWrapper, RewardWrapper
 from sekai.vector import VecObservationWrapper, VecRewardWrapper
 
 
-class _Applies:
+class Applies:
+    """Holds a user's function, on any front."""
+
     observation_space: Any
 
     def _take(self, func: Callable[[Any], Any], observation_space: Any = None) -> None:
@@ -18,7 +22,7 @@ class _Applies:
             self.observation_space = observation_space
 
 
-class TransformObservation(_Applies, ObservationWrapper):
+class TransformObservation(Applies, ObservationWrapper):
     """Shows `func(observation)`, which lies in `new_observation_space` if that is given."""
 
     def __init__(self, env: Any, func: Callable[[Any], Any], new_observation_space: Any = None) -> None:
@@ -29,7 +33,7 @@ class TransformObservation(_Applies, ObservationWrapper):
         return self.func(obs)
 
 
-class VecTransformObservation(_Applies, VecObservationWrapper):
+class VecTransformObservation(Applies, VecObservationWrapper):
     """`func` takes a batch; a final observation reaches it as a batch of one. The space is one sub-env's."""
 
     def __init__(self, venv: Any, func: Callable[[Any], Any], new_observation_space: Any = None) -> None:
@@ -40,7 +44,7 @@ class VecTransformObservation(_Applies, VecObservationWrapper):
         return self.func(obs)
 
 
-class TransformReward(_Applies, RewardWrapper):
+class TransformReward(Applies, RewardWrapper):
     """Pays `func(reward)`."""
 
     def __init__(self, env: Any, func: Callable[[float], float]) -> None:
@@ -51,7 +55,7 @@ class TransformReward(_Applies, RewardWrapper):
         return float(self.func(reward))
 
 
-class VecTransformReward(_Applies, VecRewardWrapper):
+class VecTransformReward(Applies, VecRewardWrapper):
     """Pays `func(rewards)`, from and to an array (n,)."""
 
     def __init__(self, venv: Any, func: Callable[[Any], Any]) -> None:
@@ -59,4 +63,4 @@ class VecTransformReward(_Applies, VecRewardWrapper):
         self._take(func)
 
     def reward(self, rewards: Any) -> Any:
-        return self.func(rewards)
+        return np.asarray(self.func(rewards), dtype=np.float64)

@@ -122,3 +122,8 @@ def test_a_large_batched_box_takes_no_memory():
     tracemalloc.stop()
     assert batch.low.shape == batch.shape == (100_000, 30, 4)
     assert peak < 1_000_000
+
+
+def test_bounds_of_unequal_shapes_are_named():
+    with pytest.raises(ValueError, match="low and high"):
+        Box([0, 0], [1, 1, 1])

@@ -170,3 +170,9 @@ def test_a_step_makes_no_call_per_sub_env():
         return len(events)
 
     assert calls(5_000) < 2 * calls(2)
+
+
+def test_a_copy_of_the_infos_is_a_list_of_the_same_dicts():
+    infos = Walks().reset().infos
+    copied = infos.copy()
+    assert copied.pop() is infos[2] and len(infos) == 3

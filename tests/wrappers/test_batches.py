@@ -35,6 +35,11 @@ UNPOOLED = [
     ("ActionMaskObservation", {}),
 ]
 POOLED = [("NormalizeObservation", {"clip": 5}), ("NormalizeReward", {})]
+MAPPING = [
+    ("RescaleAction", {"min_action": [-1, -2, -3, 0], "max_action": 3}),
+    ("TransformObservation", {"func": lambda obs: obs | {"account": obs["account"] / 2}}),
+    ("TransformReward", {"func": lambda reward: 2 * reward + 1}),
+]
 
 
 def stacked(env):
@@ -63,7 +68,7 @@ def test_wrapping_then_batching_equals_batching_then_wrapping(name, kwargs, mode
     assert_same(rollout(second, options=START), rollout(first, options=START), 1e-9)
 
 
-@pytest.mark.parametrize(("name", "kwargs"), UNPOOLED + POOLED)
+@pytest.mark.parametrize(("name", "kwargs"), UNPOOLED + POOLED + MAPPING)
 def test_the_tensor_form_equals_the_vector_form(name, kwargs):
     vec, env = (
         getattr(sekai, f"Vec{name}")(PANEL.vec(), **kwargs),

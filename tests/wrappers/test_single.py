@@ -140,6 +140,15 @@ def test_the_wrong_kind_of_env_names_the_right_wrapper():
         (sekai.NormalizeObservation, vec, "sekai.VecNormalizeObservation"),
         (sekai.VecNormalizeReward, tensor, "sekai.tensor.NormalizeReward"),
         (sekai.tensor.FlattenObservation, single, "sekai.FlattenObservation"),
+        (sekai.ClipAction, tensor, "sekai.tensor.ClipAction"),
+        (lambda env: sekai.TimeLimit(env, 3), vec, "max_episode_steps="),
+        (sekai.PadSequenceObservation, tensor, "from_numpy"),
+        (
+            type("Mine", (sekai.RewardWrapper,), {"reward": abs}),
+            tensor,
+            "subclass sekai.tensor.RewardWrapper",
+        ),
+        (sekai.ClipAction, type(single), "got the class"),
     ]:
         with pytest.raises(TypeError, match=right):
             wrapper(env)
