@@ -178,7 +178,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import sekai` stays quick and pulls in no optional package.
-_LAZY_MODULES = ("baselines", "compat", "envs", "evaluation", "finance", "plots", "tensor")
+_LAZY_MODULES = ("baselines", "cli", "compat", "envs", "evaluation", "finance", "plots", "tensor")
 _EVALUATION = ("backtest", "evaluate")
 
 
@@ -188,3 +188,7 @@ def __getattr__(name: str) -> Any:
     if name in _EVALUATION:
         return getattr(importlib.import_module("sekai.evaluation"), name)
     raise AttributeError(f"module 'sekai' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_MODULES, *_EVALUATION})

@@ -61,17 +61,14 @@ def register(
         _check_entry_point("vector_entry_point", vector_entry_point)
     if tensor_entry_point is not None:
         _check_entry_point("tensor_entry_point", tensor_entry_point)
-    wrappers = tuple(additional_wrappers)
-    if not all(map(callable, wrappers)):
-        raise ValueError(f"additional_wrappers must be callables that take an env, got {wrappers!r}")
     added = EnvSpec(
         id=id,
         entry_point=entry_point,
         reward_threshold=reward_threshold,
         nondeterministic=nondeterministic,
         max_episode_steps=max_episode_steps,
-        kwargs=dict(kwargs or {}),
-        additional_wrappers=wrappers,
+        kwargs=_checked_keywords("kwargs", kwargs),
+        additional_wrappers=_checked_wrappers("additional_wrappers", additional_wrappers),
         vector_entry_point=vector_entry_point,
         tensor_entry_point=tensor_entry_point,
     )
@@ -138,13 +135,11 @@ def make_vec(
     `vector_kwargs` go to the vector env and `env_kwargs` to the market. `autoreset` (on by default) and
     `max_episode_steps` take precedence over the same keys in `vector_kwargs`.
     """
-    options = dict(vector_kwargs or {})
+    options = _checked_keywords("vector_kwargs", vector_kwargs)
     limit = options.pop("max_episode_steps", None)
     limit = limit if max_episode_steps is None else max_episode_steps
     chosen = _with_overrides(id, limit, env_kwargs)
-    listed = tuple(wrappers or ()) if isinstance(wrappers, Iterable | None) else None
-    if listed is None or not all(map(callable, listed)):
-        raise ValueError(f"wrappers must be a list of callables that take an env, got {wrappers!r:.80}")
+    listed = _checked_wrappers("wrappers", wrappers)
     mode = _vectorization_mode(chosen, vectorization_mode, listed)
     num_envs = _checks.count(
         "num_envs", num_envs, at_most=_checks.MAX_ENVS if mode == "native" else MAX_SUB_ENVS
@@ -177,18 +172,20 @@ def make_tensor(
     info: bool = True,
     autoreset: bool = True,
     env_offset: int = 0,
+    differentiable: bool = False,
+    max_episode_steps: int | None = None,
     **env_kwargs: Any,
 ) -> Any:
     """`num_envs` envs stepped as one batch of tensors on `device`, with TensorDict results.
 
     `compile` runs the step through `torch.compile`, and `info=False` skips computing the info. With
     `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
-    env, so that several processes can hold slices of one batch. An env that exists only in NumPy is lifted
-    by `sekai.tensor.from_numpy`.
+    env, so that several processes can hold slices of one batch. `differentiable` keeps the graph from
+    actions to rewards. An env that exists only in NumPy is lifted by `sekai.tensor.from_numpy`.
     """
     from sekai import tensor
 
-    chosen = _with_overrides(id, env_kwargs.pop("max_episode_steps", None), env_kwargs)
+    chosen = _with_overrides(id, max_episode_steps, env_kwargs)
     num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
     if "wrappers" in env_kwargs:
         raise ValueError("make_tensor takes no wrappers; put those of sekai.tensor around its result")
@@ -200,6 +197,8 @@ def make_tensor(
         "autoreset": autoreset,
         "env_offset": env_offset,
     }
+    if _checks.flag("differentiable", differentiable):  # a tensor_entry_point need not know of it
+        options["differentiable"] = True
     is_native = chosen.tensor_entry_point is not None or _is_dynamics(_load(chosen.entry_point))
     if is_native and not chosen.additional_wrappers:
         env = _make_batch(chosen, "tensor_entry_point", tensor.DynamicsTensorEnv, num_envs, options)
@@ -226,15 +225,21 @@ def _vectorization_mode(chosen: EnvSpec, asked: str | None, wrappers: tuple[Any,
         and _checks.choice("vectorization_mode", asked, ("native", "sync", "proc")) != "native"
     ):
         return asked
-    if wrappers or chosen.additional_wrappers:
-        obstacle = "a native batch has no single envs to put wrappers on"
-    elif chosen.vector_entry_point is None and not _is_dynamics(_load(chosen.entry_point)):
-        obstacle = f"{chosen.id} has no vector_entry_point and its entry point is not a Dynamics"
-    else:
+    obstacle = obstacle_to_native(chosen, wrappers)
+    if obstacle is None:
         return "native"
     if asked is not None:
         raise ValueError(f"vectorization_mode cannot be 'native': {obstacle}; use 'sync' or 'proc'")
     return "sync"
+
+
+def obstacle_to_native(chosen: EnvSpec, wrappers: tuple[Any, ...] = ()) -> str | None:
+    """Why `make_vec` cannot step this env with array operations, or None if it can."""
+    if wrappers or chosen.additional_wrappers:
+        return "a native batch has no single envs to put wrappers on"
+    if chosen.vector_entry_point is None and not _is_dynamics(_load(chosen.entry_point)):
+        return f"{chosen.id} has no vector_entry_point and its entry point is not a Dynamics"
+    return None
 
 
 def _make_batch(
@@ -264,6 +269,19 @@ def _with_overrides(id: str, max_episode_steps: int | None, kwargs: dict[str, An
 def _check_entry_point(name: str, entry: Any) -> None:
     if not (callable(entry) or (isinstance(entry, str) and _IMPORT_PATH.fullmatch(entry))):
         raise ValueError(f"{name} must be a callable or 'module:Name', got {entry!r}")
+
+
+def _checked_keywords(name: str, keywords: Any) -> dict[str, Any]:
+    if not isinstance(keywords, Mapping | None):
+        raise ValueError(f"{name} must be a dict of constructor arguments, got {keywords!r:.80}")
+    return dict(keywords or {})
+
+
+def _checked_wrappers(name: str, wrappers: Any) -> tuple[Callable[[Any], Any], ...]:
+    listed = tuple(wrappers or ()) if isinstance(wrappers, Iterable | None) else None
+    if listed is None or not all(map(callable, listed)):
+        raise ValueError(f"{name} must be a list of callables that take an env, got {wrappers!r:.80}")
+    return listed
 
 
 def _load(entry: EntryPoint) -> Callable[..., Any]:

@@ -130,6 +130,7 @@ def test_a_failing_env_gets_one_line(toy):
         ("info Trading-v0 --set lookback", "NAME=VALUE"),
         ("info Trading-v0 --set lookback=-1", "lookback"),
         ("check Trading-v0 --set colour=red", "colour"),
+        ("check Trading-v0 --steps 99999999999", "--steps"),
         ("bench Trading-v0 --steps 0", "--steps"),
         ("bench Trading-v0 --num-envs 1.5", "--num-envs"),
         ("bench Trading-v0 --num-envs 99999999999", "num_envs"),
@@ -141,3 +142,29 @@ def test_a_failing_env_gets_one_line(toy):
 def test_a_mistake_gets_one_line_and_status_2(run, line, cause):
     status, out, err = run(line)
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--device abacus", "abacus"),
+        ("--episodes 99999999999", "--episodes"),
+        ("--set lookback=-1", "lookback"),
+        ("--set device=cpu", "sets device itself"),
+        ("--plot out.abacus", ".png"),
+        ("--plot no/such/out.png", "no folder"),
+    ],
+)
+def test_evaluate_refuses_a_mistake_before_any_work(run, options, cause):
+    status, out, err = run(f"evaluate Trading-v0 {options}")
+    assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
+
+
+def test_list_marks_what_make_vec_would_run_natively(run, monkeypatch):
+    monkeypatch.setattr(sekai.registry, "_specs", {})
+    dynamics = "sekai.dynamics._market_making:MarketMaking"
+    sekai.register("Named", dynamics)
+    sekai.register("Wrapped", dynamics, additional_wrappers=[sekai.ClipAction])
+    sekai.register("Broken", "no_such_module:Env")
+    native = {line.split()[0]: "[native vec]" in line for line in run("list")[1].splitlines()}
+    assert native == {"Named": True, "Wrapped": False, "Broken": False}

@@ -56,6 +56,8 @@ def test_register_and_deregister():
         {"max_episode_steps": 0},
         {"reward_threshold": float("nan")},
         {"additional_wrappers": ["TimeLimit"]},
+        {"additional_wrappers": TimeLimit},
+        {"kwargs": 3},
     ],
 )
 def test_bad_registration_is_named_and_leaves_nothing(bad):
@@ -151,7 +153,12 @@ def test_sub_envs_get_their_own_defaults_the_limit_and_then_the_wrappers():
 
 @pytest.mark.parametrize(
     "bad",
-    [{"vectorization_mode": "async"}, {"wrappers": Wrapper}, {"lookback": -1, "vectorization_mode": "proc"}],
+    [
+        {"vectorization_mode": "async"},
+        {"wrappers": Wrapper},
+        {"lookback": -1, "vectorization_mode": "proc"},
+        {"vector_kwargs": 3},
+    ],
 )
 def test_bad_make_vec_arguments_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
@@ -189,3 +196,18 @@ def test_pprint_registry(capsys):
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert len(rows) == len(all_specs())
     assert ["Trading-v0", "sekai.envs.finance:TradingEnv"] in rows
+
+
+def test_a_registered_dynamics_can_be_differentiable():
+    register("Selling-v0", type(make("OptimalExecution-v0").dynamics))
+    env = make_tensor("Selling-v0", 2, differentiable=True)
+    env.reset(seed=0)
+    action = torch.full((2, 1), 0.5, requires_grad=True)
+    env.step(action)["reward"].sum().backward()
+    assert action.grad.ne(0).all()
+
+
+def test_a_multi_agent_env_can_be_registered():
+    register("Crowd-v0", "sekai.envs.finance:LimitOrderBookMarket")
+    env = make("Crowd-v0")
+    assert env.spec.id == "Crowd-v0" and env.unwrapped is env

@@ -41,8 +41,8 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def make_env(args: argparse.Namespace, factory: Callable[..., Any], **options: Any) -> Any:
-    """The env that `add_env_arguments` describes, from `make`, `make_vec` or `make_tensor`."""
+def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable[..., Any]:
+    """`make`, `make_vec` or `make_tensor` for the env that `add_env_arguments` describes."""
     settings = dict(args.settings)
     if args.prices is not None:
         if settings.keys() & {"data", "prices"}:
@@ -50,20 +50,28 @@ def make_env(args: argparse.Namespace, factory: Callable[..., Any], **options: A
         settings["data"] = _read(args.prices, dict(args.reading))
     elif args.reading:
         raise UsageError("--read needs --prices")
-    try:
-        return factory(args.id, **options, **settings)
-    except (EnvNotFound, TypeError, ValueError) as error:
-        if args.prices is not None and "keyword argument 'data'" in str(error):
-            raise UsageError(f"{args.id} takes no prices") from error
-        raise UsageError(str(error)) from error
+
+    def make(**options: Any) -> Any:
+        if taken := sorted(settings.keys() & options.keys()):
+            raise UsageError(f"{args.command} sets {taken[0]} itself, so --set cannot")
+        try:
+            return factory(args.id, **options, **settings)
+        except (EnvNotFound, TypeError, ValueError) as error:
+            if args.prices is not None and "keyword argument 'data'" in str(error):
+                raise UsageError(f"{args.id} takes no prices") from error
+            raise UsageError(str(error)) from error
+
+    return make
 
 
-def at_least(least: int) -> Callable[[str], int]:
-    """An argument type for whole numbers from `least` up."""
+def whole(least: int, most: int | None = None) -> Callable[[str], int]:
+    """An argument type for whole numbers from `least` up to `most`."""
 
     def read(text: str) -> int:
         if not text.replace("_", "").isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"must be a whole number from {least} up, got {text!r}")
+        if most is not None and int(text) > most:
+            raise argparse.ArgumentTypeError(f"must be at most {most:,}, got {text}")
         return int(text)
 
     return read

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sekai.cli._arguments import UsageError, make_env
+from sekai.cli._arguments import UsageError, env_maker
 from sekai.registry import make, make_tensor, make_vec
 from sekai.utils.masking import get_action_mask
 
@@ -45,12 +45,12 @@ def _mode(args: Namespace) -> str:
 def _make(args: Namespace, mode: str) -> Any:
     n = args.num_envs or 1
     if mode == "single":
-        return make_env(args, make)
+        return env_maker(args, make)()
     if mode == "tensor":
-        return make_env(args, make_tensor, num_envs=n, device=args.device or "cpu", compile=args.compile)
+        return env_maker(args, make_tensor)(num_envs=n, device=args.device or "cpu", compile=args.compile)
     workers = {"num_workers": args.workers} if args.workers else None
     chosen = None if mode == "auto" else mode
-    return make_env(args, make_vec, num_envs=n, vectorization_mode=chosen, vector_kwargs=workers)
+    return env_maker(args, make_vec)(num_envs=n, vectorization_mode=chosen, vector_kwargs=workers)
 
 
 class _VectorRunner:

@@ -3,10 +3,11 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
 import sekai
-from sekai.cli._arguments import UsageError, make_env
-from sekai.utils._extras import require
+from sekai.cli._arguments import UsageError, env_maker
+from sekai.plots._style import matplotlib
 
 _LARGEST_BATCH = 4096
 # An order book's episode takes about fifty times the work of any other market's.
@@ -16,23 +17,29 @@ _EPISODES, _LOOPING_EPISODES = 1000, 100
 def evaluate(args: argparse.Namespace) -> int:
     """Print a table or JSON, and save a picture if asked to."""
     if args.plot is not None:
-        require("matplotlib", "plots")  # before the work, not after
-    env = make_env(args, sekai.make_tensor, num_envs=1)
-    episodes = args.episodes or (_LOOPING_EPISODES if env.unwrapped.dynamics.loops_on_host else _EPISODES)
-    width = min(episodes, _LARGEST_BATCH)
-    env = sekai.make_tensor(
-        args.id,
-        width,
-        device=args.device,
-        info=False,
-        max_episode_steps=env.unwrapped.spec.max_episode_steps,
-        **env.unwrapped.spec.kwargs,
-    )
-    result = sekai.evaluate(env, episodes=episodes, seed=args.seed, progress=sys.stderr.isatty())
+        _check_plot(Path(args.plot))  # before the work, not after
+    make = env_maker(args, sekai.make_tensor)
+    episodes = args.episodes
+    if episodes is None:
+        with make(num_envs=1) as one:
+            episodes = _LOOPING_EPISODES if one.unwrapped.dynamics.loops_on_host else _EPISODES
+    with make(num_envs=min(episodes, _LARGEST_BATCH), device=args.device, info=False) as env:
+        result = sekai.evaluate(env, episodes=episodes, seed=args.seed, progress=sys.stderr.isatty())
     print(json.dumps(result.to_dict(), indent=2) if args.json else result)
     if args.plot is not None:
         try:
             result.plot().savefig(args.plot)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"cannot save the plot as {args.plot}: {error}") from error
+        except OSError as error:
+            raise UsageError(f"--plot: {error}") from error
     return 0
+
+
+def _check_plot(path: Path) -> None:
+    try:
+        formats = matplotlib("backend_bases").FigureCanvasBase.get_supported_filetypes()
+    except ImportError as error:
+        raise UsageError(f"--plot: {error}") from error
+    if path.suffix[1:].lower() not in formats:
+        raise UsageError(f"--plot: {path} must end in one of .{', .'.join(formats)}")
+    if not path.parent.is_dir():
+        raise UsageError(f"--plot: there is no folder {path.parent}")

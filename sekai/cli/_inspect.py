@@ -5,10 +5,9 @@ from argparse import Namespace
 from typing import Any
 
 from sekai.checker import check_env
-from sekai.cli._arguments import make_env
+from sekai.cli._arguments import env_maker
 from sekai.core import EnvSpec
-from sekai.dynamics import Dynamics
-from sekai.registry import all_specs, make
+from sekai.registry import all_specs, make, obstacle_to_native
 
 
 def list_envs(args: Namespace) -> int:
@@ -28,18 +27,15 @@ def list_envs(args: Namespace) -> int:
 
 
 def info(args: Namespace) -> int:
-    env = make_env(args, make)
-    try:
+    with env_maker(args, make)() as env:
         shown = {field.name: getattr(env.spec, field.name) for field in dataclasses.fields(EnvSpec)}
         shown |= {name: getattr(env, name) for name in ("observation_space", "action_space", "metadata")}
-    finally:
-        env.close()
     _print_table([(name, _text(value)) for name, value in shown.items()])
     return 0
 
 
 def check(args: Namespace) -> int:
-    with make_env(args, make) as env:
+    with env_maker(args, make)() as env:
         findings = check_env(env, n_steps=args.steps, check_determinism=args.determinism)
     errors = sum(finding.startswith("ERROR") for finding in findings)
     failed = bool(errors or (args.strict and findings))
@@ -49,8 +45,10 @@ def check(args: Namespace) -> int:
 
 
 def _is_native(spec: EnvSpec) -> bool:
-    entry = spec.entry_point
-    return spec.vector_entry_point is not None or (isinstance(entry, type) and issubclass(entry, Dynamics))
+    try:
+        return obstacle_to_native(spec) is None
+    except (ImportError, AttributeError):  # one broken entry point must not hide the rest of the list
+        return False
 
 
 def _text(value: Any) -> str:

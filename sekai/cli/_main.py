@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import sekai
 from sekai.cli import _bench, _evaluate, _inspect
-from sekai.cli._arguments import Parser, UsageError, add_env_arguments, at_least
+from sekai.cli._arguments import Parser, UsageError, add_env_arguments, whole
+from sekai.evaluation._evaluate import MAX_EPISODES
+from sekai.utils._checks import MAX_STEPS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,28 +55,28 @@ def _parser() -> Parser:
 
     check = commands.add_parser("check", help="look for faults in an env")
     add_env_arguments(check)
-    check.add_argument("--steps", type=at_least(1), default=500, help="steps to take (500)")
+    check.add_argument("--steps", type=whole(1, MAX_STEPS), default=500, help="steps to take (500)")
     check.add_argument("--determinism", action="store_true", help="also compare two seeded rollouts")
     check.add_argument("--strict", action="store_true", help="fail on warnings too")
     check.set_defaults(run=_inspect.check)
 
     bench = commands.add_parser("bench", help="time an env on random actions")
     add_env_arguments(bench)
-    bench.add_argument("--steps", type=at_least(1), default=10_000, help="calls of step() to time (10000)")
-    bench.add_argument("--num-envs", type=at_least(1), metavar="N", help="time a batch of N envs")
+    bench.add_argument("--steps", type=whole(1), default=10_000, help="calls of step() to time (10000)")
+    bench.add_argument("--num-envs", type=whole(1), metavar="N", help="time a batch of N envs")
     bench.add_argument("--mode", choices=("auto", "tensor", "native", "sync", "proc"), default="auto")
-    bench.add_argument("--workers", type=at_least(1), metavar="W", help="processes, in proc mode")
+    bench.add_argument("--workers", type=whole(1), metavar="W", help="processes, in proc mode")
     bench.add_argument("--device", help="such as cuda, in tensor mode")
     bench.add_argument("--compile", action="store_true", help="compile the step, in tensor mode")
-    bench.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="of the env and actions (0)")
+    bench.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the env and actions (0)")
     bench.set_defaults(run=_bench.bench)
 
     evaluate = commands.add_parser("evaluate", help="compare a market's baselines on the same paths")
     add_env_arguments(evaluate)
     evaluate.add_argument(
-        "--episodes", type=at_least(1), metavar="N", help="paths (1000; 100 for the order book)"
+        "--episodes", type=whole(1, MAX_EPISODES), metavar="N", help="paths (1000; 100 for the order book)"
     )
-    evaluate.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="of the paths (0)")
+    evaluate.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the paths (0)")
     evaluate.add_argument("--device", default="cpu", help="such as cuda")
     evaluate.add_argument("--plot", metavar="FILE", help="save a picture, such as out.png")
     evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
