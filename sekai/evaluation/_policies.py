@@ -1,7 +1,6 @@
 """Functions, torch modules and TorchRL actors, all as `policy(env, observation)`."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,9 +8,10 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import InteractionType, TensorDictModuleBase, set_interaction_type
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from sekai.utils._acting import takes_env, without_exploring
 from sekai.utils._trees import tree_map
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 
@@ -44,28 +44,11 @@ def named_policies(policies: Any) -> dict[str, Any]:
 @contextlib.contextmanager
 def acting(policy: Any, env: Any) -> Iterator[Policy]:
     """`policy` in one calling convention. Meanwhile a module is in eval mode and does not explore."""
-    modes = (
-        [(module, module.training) for module in policy.modules()] if isinstance(policy, nn.Module) else []
-    )
-    try:
-        if modes:
-            policy.eval()
-        with torch.no_grad(), set_interaction_type(InteractionType.DETERMINISTIC):
-            yield _Module(policy) if modes else policy if _takes_env(policy) else lambda _, obs: policy(obs)
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
-def _takes_env(function: Callable[..., Any]) -> bool:
-    """Whether it needs two arguments."""
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return True
-    except ValueError:  # a built-in with no signature
-        pass
-    return False
+    with without_exploring(policy):
+        if isinstance(policy, nn.Module):
+            yield _Module(policy)
+        else:
+            yield policy if takes_env(policy) else lambda _, observation: policy(observation)
 
 
 class _Module:

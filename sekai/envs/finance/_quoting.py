@@ -1,37 +1,24 @@
 """Asking any kind of policy for its quotes in states that no env is in."""
 
-import inspect
 import itertools
 from typing import Any
 
 import torch
 from tensordict import TensorDict
-from tensordict.nn import InteractionType, TensorDictModuleBase, set_interaction_type
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
-
-def takes_env(policy: Any) -> bool:
-    """Whether it is called as `policy(env, observation)`."""
-    if isinstance(policy, nn.Module) or inspect.isbuiltin(policy):
-        return False
-    parameters = inspect.signature(policy).parameters.values()
-    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
+from sekai.utils._acting import without_exploring
 
 
 def module_actions(module: nn.Module, observation: Tensor) -> Any:
     """The actions of a module or TorchRL actor, in evaluation mode, on its own device and in its dtype."""
     tensors = itertools.chain(module.parameters(), module.buffers())
     observation = observation.to(next((t for t in tensors if t.is_floating_point()), observation))
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
+    with without_exploring(module):
         if not isinstance(module, TensorDictModuleBase):
             return module(observation)
-        with set_interaction_type(InteractionType.DETERMINISTIC):
-            return module(TensorDict(observation=observation, batch_size=observation.shape[:1]))["action"]
-    finally:
-        for part, training in modes.items():
-            part.training = training
+        return module(TensorDict(observation=observation, batch_size=observation.shape[:1]))["action"]
 
 
 def checked_quotes(quotes: Tensor, rows: int) -> Tensor:
