@@ -7,6 +7,7 @@ import pytest
 
 import sekai
 from sekai import finance
+from tests.conformance import how_to
 
 N = 6  # envs in a batch
 HORIZON = 4  # every variant's episodes end by this step
@@ -201,6 +202,13 @@ MARKETS = {
         },
         read_only=("levels", "session_length"),
         one_graph=False,
+    ),
+    how_to.ID: Market(
+        {"simulated": Variant({"n_steps": HORIZON})},
+        change=("cost", 0.5),
+        bad={"n_steps": [0, 2.5], "persistence": [1.0], "cost": [-0.1, np.nan]},
+        read_only=("n_steps",),
+        differentiable=True,
     ),
 }
 

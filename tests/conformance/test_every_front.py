@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import sekai
+from tests.conformance import how_to
 from tests.conformance.cases import HORIZON, MARKETS, N, cases_where, every_case, every_front, every_market
 from tests.conformance.helpers import (
     arrays,
@@ -24,7 +25,7 @@ from tests.conformance.helpers import (
 
 def test_every_registered_market_is_in_the_table():
     built_in = {spec.id for spec in sekai.all_specs() if str(spec.entry_point).startswith("sekai.")}
-    assert built_in == set(MARKETS)
+    assert built_in | {how_to.ID} == set(MARKETS)
 
 
 @every_case

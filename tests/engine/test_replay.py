@@ -8,10 +8,11 @@ import torch
 
 import sekai
 from sekai._engine.replay import Replayed
+from tests.conformance import how_to
 from tests.conformance.cases import cases_where, every_case, every_market
 from tests.conformance.helpers import assert_same, play, random_actions, rollout
 
-replayable = cases_where(lambda case: case.on_device)
+replayable = cases_where(lambda case: case.on_device and case.id != how_to.ID)
 
 
 def assorted(x, counts):

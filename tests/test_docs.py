@@ -1,0 +1,72 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+import types
+
+import pytest
+import torch
+
+import sekai
+from sekai.cli import main
+from tests.conformance import how_to
+from tests.conformance.graphs import record_graphs
+from tests.pages import PAGES, ROOT, blocks
+
+COMMANDS = [
+    line
+    for page in PAGES
+    for block in blocks(page, "sh", "bash", "console")
+    for line in block.splitlines()
+    if line.startswith("sekai ")
+]
+
+
+@pytest.fixture
+def new_user(monkeypatch, tmp_path):
+    """An empty folder, only the built-in ids, and graphs that run as traced."""
+    monkeypatch.chdir(tmp_path)
+    built_in = {spec.id: spec for spec in sekai.all_specs() if str(spec.entry_point).startswith("sekai.")}
+    monkeypatch.setattr(sekai.registry, "_specs", built_in)
+    record_graphs(monkeypatch)
+    with torch.random.fork_rng():
+        yield
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda p: p.name)
+def test_a_pages_blocks_run_in_order(page, new_user, monkeypatch):
+    script = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", script)
+    for block in blocks(page, "python"):
+        exec(compile(block, page, "exec"), vars(script))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_command_succeeds(command, new_user, tmp_path, monkeypatch):
+    (tmp_path / "my_envs.py").write_text(how_to.SOURCE.replace(how_to.ID, "mine/Toy-v0"))
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "my_envs", raising=False)
+    assert main(shlex.split(command, comments=True)[1:]) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_files_exist(page):
+    text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+    for path in re.findall(r"`((?:examples|tests|benchmarks|sekai)/[\w/]+\.py)", text):
+        assert (ROOT / path).exists(), path
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_how_to_market_is_short():
+    assert len(how_to.SOURCE.strip().splitlines()) < 80
