@@ -68,6 +68,7 @@ class World:
         self.reads_are_free = self._is_on_host()
 
     def _bound(self, dynamics: Dynamics) -> Dynamics:
+        dynamics.check_batch(self.num_envs)
         bound = dynamics.to(self.device, self.dtype)
         bound.assign(shown_dtype=self._shown_dtype)
         return bound

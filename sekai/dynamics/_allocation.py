@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from sekai.dynamics._base import Dynamics, Opener, Outcome
-from sekai.dynamics._windows import SimulationOpener, first_decisions, window_opener
+from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions, window_opener
 from sekai.finance._cost_inputs import cost_inputs, field_tables
 from sekai.finance._costs import CostModel, as_cost_model
 from sekai.finance._data import MarketData, as_market_data
 from sekai.finance._feeds import Feed, ModelFeed
 from sekai.finance._ledger import Account, settle
-from sekai.finance._models._base import MarketModel, checked_model, stays_on_device
+from sekai.finance._models._base import MarketModel, check_path, checked_model, stays_on_device
 from sekai.finance._rewards import LogReturn, RewardFunction, StepOutcome, checked_reward
 from sekai.finance._samplers import as_sampler, checked_offset
 from sekai.finance._table_feeds import HistoryFeed, HostModelFeed
@@ -25,6 +25,7 @@ from sekai.utils._random import Noise
 from sekai.utils._trees import Tree, join
 
 MAX_LOOKBACK = 10**6
+MAX_WINDOW = 10**8  # numbers in the lookback of one env
 
 
 class Holdings(NamedTuple):
@@ -117,6 +118,10 @@ class Allocation(Dynamics):
         if "volatility" in costs.requires and self.lookback < 2:
             raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
 
+        source = self.model if self.data is None else self.data
+        n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
+        check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
+
         default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
         if self.data is None:
             tables = field_tables(None, costs.requires, slice(0))
@@ -124,7 +129,6 @@ class Allocation(Dynamics):
         else:
             tables = field_tables(self.data, costs.requires, self._decisions(self.data))
             feed = HistoryFeed(self.data, self.lookback, exogenous, features, tables)
-        check.elements("lookback x assets", self.lookback, feed.n_assets)
         costs.check(feed.n_assets, frozenset(name for name in tables if np.isnan(tables[name]).any()))
         self.assign(feed=feed, dt=dt, horizon=self.episode_length)
         self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
@@ -146,7 +150,7 @@ class Allocation(Dynamics):
             raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
         if stays_on_device(model):
             return ModelFeed(model, self.lookback, exogenous)
-        check.elements("a path of the model", self.lookback + self.episode_length, model.n_assets)
+        check_path("(lookback + episode_length)", self.lookback + self.episode_length, model.n_assets)
         return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps)
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
@@ -184,6 +188,19 @@ class Allocation(Dynamics):
         if changed == "reward":
             return state._replace(reward=self._rewards.start(torch.zeros_like(state.account.equity)))
         return state
+
+    def check_batch(self, num_envs: int) -> None:
+        feed = self.feed
+        if isinstance(feed, HostModelFeed):
+            check.size("num_envs, with a model that runs on the host,", num_envs, MAX_HOST_ENVS)
+            check.elements(
+                "num_envs x (lookback + episode_length) x assets", num_envs, feed.n_rows - 1, feed.n_assets
+            )
+        elif self.data is None or "volatility" in self._costs.requires:
+            check.elements("num_envs x lookback x assets", num_envs, self.lookback, feed.n_assets)
+        else:  # the envs share one history
+            check.elements("num_envs x assets", num_envs, feed.n_assets)
+        super().check_batch(num_envs)
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if self.data is None:

@@ -1,6 +1,7 @@
 """What a market is: frozen parameters, a named state of tensors, and pure functions."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sekai.spaces import Space
+from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._host import HostPart
 from sekai.utils._portable import Portable
@@ -134,6 +136,10 @@ class Dynamics(Portable):
         """`info` with its `labels` looked up."""
         return info | {key: table[info[key]] for key, table in self.labels().items()}
 
+    def check_batch(self, num_envs: int) -> None:
+        """Refuse a batch of absurd size. A market whose state outgrows its observation checks that too."""
+        check.elements("num_envs x the size of an observation", num_envs, numbers_in(self.observation_space))
+
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         """A new opener for a batch, or for the single front if `num_envs` is None."""
         return Opener()
@@ -173,3 +179,11 @@ class Dynamics(Portable):
     def fingerprints(self) -> dict[str, str]:
         """The parameters as a snapshot records them."""
         return {name: fingerprint(value) for name, value in self.parameters.items()}
+
+
+def numbers_in(space: Any) -> int:
+    """How many numbers one element of `space` holds."""
+    parts = getattr(space, "spaces", None)
+    if parts is None:
+        return math.prod(space.shape or ())
+    return sum(map(numbers_in, parts.values() if isinstance(parts, Mapping) else parts))

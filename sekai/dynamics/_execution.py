@@ -13,6 +13,8 @@ from sekai.utils import _checks as check
 from sekai.utils._random import Draws, Noise
 from sekai.utils._trees import columns
 
+MAX_SCHEDULE = 10**7  # steps
+
 
 class Liquidation(NamedTuple):
     """Each [N]."""
@@ -64,6 +66,7 @@ class OptimalExecution(Dynamics):
                 f"temporary_impact must exceed permanent_impact * dt / 2 = "
                 f"{self.permanent_impact * self.dt / 2:g}, got {self.temporary_impact:g}"
             )
+        self._check_scales()
         self.assign(
             observation_space=Box([0.0, 0.0, -math.inf], [1.0, 1.0, math.inf]),
             action_space=Box(0.0, 1.0, (1,)),
@@ -78,6 +81,23 @@ class OptimalExecution(Dynamics):
     @property
     def _net_impact(self) -> float:
         return self.temporary_impact - self.permanent_impact * self.dt / 2
+
+    @property
+    def _unit(self) -> float:
+        """Of the observed move. With no volatility there is no natural one, so it is the price."""
+        return self.sigma * math.sqrt(self.total_time) or self.s0
+
+    def _check_scales(self) -> None:
+        check.scale("n_steps / total_time", self.n_steps / self.total_time)
+        shares = self.initial_inventory
+        move = self.sigma * math.sqrt(self.total_time) + self.permanent_impact * shares
+        cost = move + self.fixed_cost + self.temporary_impact * shares / self.dt
+        risk = self.risk_aversion * self.sigma**2 * self.total_time * shares
+        check.scale("the cost of selling initial_inventory at once", cost * max(shares, 1))
+        check.scale(
+            "the largest cost or risk, in basis points of s0,", max(cost, risk, 1) * max(1e4 / self.s0, 1)
+        )
+        check.scale("the largest move, in units of sigma * sqrt(total_time),", max(move, 1) / self._unit)
 
     def start(self, noise: Noise, opening: None) -> Liquidation:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
@@ -101,9 +121,7 @@ class OptimalExecution(Dynamics):
 
     def observe(self, state: Liquidation) -> Tensor:
         time_left = (self.n_steps - state.elapsed).to(state.drift.dtype).clamp(min=0) / self.n_steps
-        # With no volatility there is no natural unit, so the move is a fraction of the price.
-        unit = self.sigma * math.sqrt(self.total_time) or self.s0
-        return columns(state.remaining, time_left, state.drift / unit)
+        return columns(state.remaining, time_left, state.drift / self._unit)
 
     def info(self, state: Liquidation, details: Sale | None) -> dict[str, Any]:
         if details is None:
@@ -121,6 +139,7 @@ class OptimalExecution(Dynamics):
 
     def almgren_chriss_actions(self) -> Tensor:
         """[n_steps, 1] float64: the fraction of what is left that the optimal schedule sells each period."""
+        check.size("n_steps, for a whole schedule,", self.n_steps, MAX_SCHEDULE)
         return self._best_fraction(
             torch.arange(self.n_steps, 0, -1, dtype=torch.float64, device="cpu")[:, None]
         )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
 from sekai.finance._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
 from sekai.finance._models import MarketModel, default_market
@@ -117,6 +117,13 @@ class Market(Allocation):
 
     def _observation_space(self, slots: int) -> Dict:
         lookback, inf = self.lookback, math.inf
+        check.elements(
+            "max_assets x lookback x (2 + features)",
+            slots,
+            lookback,
+            2 + len(self.features),
+            at_most=MAX_WINDOW,
+        )
         parts = {
             "assets": MaskedBox(-inf, inf, (lookback, 2 + len(self.features)), max_size=slots),
             "portfolio": Box(-inf, inf, (slots + 1,)),
@@ -129,6 +136,7 @@ class Market(Allocation):
                 else self.data.exogenous_width(name)
                 for name in self.exogenous
             ]
+            check.elements("lookback x exogenous series", lookback, sum(widths), at_most=MAX_WINDOW)
             parts["market"] = Box(-inf, inf, (lookback, sum(widths)))
         return Dict(parts)
 

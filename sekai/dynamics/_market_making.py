@@ -78,6 +78,10 @@ class MarketMaking(Dynamics):
         )
         if self.order_size > self.max_inventory:
             raise ValueError(f"order_size {self.order_size} exceeds max_inventory {self.max_inventory}")
+        held = min(self.max_inventory, self.n_steps * self.order_size)
+        check.scale(
+            "the largest penalty, risk_aversion * sigma**2 * dt * inventory**2 / 2,", self.penalty * held**2
+        )
         self.assign(
             observation_space=Box([-1.0, 0.0], 1.0),
             action_space=Box(0.0, self.max_offset, (2,)),

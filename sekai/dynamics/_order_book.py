@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.finance import ZeroIntelligenceFlow
+from sekai.finance._book._flow import check_resting, check_run
 from sekai.finance._tensor_book.book import ASK, BID, Book, Matcher
 from sekai.finance._tensor_book.flow import Progress, TensorFlow, capacity_for
 from sekai.finance._tensor_book.trader import Trader
@@ -99,16 +100,9 @@ class LimitOrderBook(Dynamics):
             raise ValueError(f"order_size {self.order_size} exceeds max_inventory {self.max_inventory}")
         if self.capacity is not None:
             self.assign(capacity=check.count("capacity", self.capacity, at_least=62, at_most=MAX_CAPACITY))
-        decisions = check.real(
-            "session_length / decision_interval",
-            self.session_length / self.decision_interval,
-            at_most=check.MAX_STEPS,
-        )
-        rate = 4 * getattr(self.flow, "limit_rate", 0) + 2 * getattr(self.flow, "market_rate", 0)
-        if rate * (self.warmup + self.session_length) > MAX_EVENTS:
-            raise ValueError(
-                f"the flow's rates times (warmup + session_length) pass the limit of {MAX_EVENTS:,} events"
-            )
+        decisions = self.session_length / self.decision_interval
+        check.size("session_length / decision_interval", decisions, check.MAX_STEPS, "steps")
+        self._check_flow()
         # 0.3 / 0.1 must make three steps, whichever way it rounds.
         n_steps, inf = max(math.ceil(decisions * (1 - 1e-12)), 1), math.inf
         self.assign(n_steps=n_steps, horizon=n_steps)
@@ -127,6 +121,15 @@ class LimitOrderBook(Dynamics):
             self.assign(_flow=TensorFlow(self.flow, matcher))
             self.assign(_trader=Trader(matcher, self.order_size, self.max_inventory, self.levels))
 
+    def _check_flow(self) -> None:
+        flow, duration = self.flow, self.warmup + self.session_length
+        rate = 4 * getattr(flow, "limit_rate", 0) + 2 * getattr(flow, "market_rate", 0)
+        check.size("the flow over warmup + session_length", rate * duration, MAX_EVENTS, "events")
+        if isinstance(flow, ZeroIntelligenceFlow):
+            check_run(flow, "warmup", self.warmup)
+            check_run(flow, "one decision_interval", min(self.decision_interval, self.session_length))
+            check_resting(flow, "warmup + session_length", duration)
+
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if num_envs is None:
             return Opener()
@@ -136,10 +139,7 @@ class LimitOrderBook(Dynamics):
                 'make_vec with vectorization_mode="sync", or sekai.tensor.from_numpy'
             )
         capacity = self._flow.matcher.capacity
-        if capacity > MAX_CAPACITY:
-            raise ValueError(
-                f"the flow needs a capacity of {capacity:,}, beyond the limit of {MAX_CAPACITY:,}"
-            )
+        check.size("the capacity that the flow needs", capacity, MAX_CAPACITY, "orders")
         check.elements("num_envs x capacity", num_envs, capacity)
         return Opener()
 

@@ -32,7 +32,7 @@ class Trading(Allocation):
     read_only = (*Allocation.read_only, "positions")
 
     def __post_init__(self) -> None:
-        grid = check.reals("positions", self.positions)
+        grid = check.reals("positions", self.positions, at_least=-1e6, at_most=1e6)
         if grid.ndim != 1:
             raise ValueError(f"positions must be a list of target positions, got {self.positions!r}")
         self.assign(

@@ -10,8 +10,11 @@ from sekai.dynamics._base import Opener
 from sekai.finance._data import MarketData, start_row
 from sekai.finance._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart, checked_offset
 from sekai.finance._table_feeds import HostModelFeed
+from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils._restart import Restart
+
+MAX_HOST_ENVS = 2**20  # where each env's restart is a call in Python
 
 
 def first_decisions(data: MarketData, lookback: int, episode_length: int) -> range:
@@ -141,6 +144,7 @@ def window_opener(
         sequential = _SequentialOpener(*arguments)
         sequential.upcoming = torch.full((num_envs,), sampler.start, device=device)
         return sequential
+    check.size("num_envs, with a sampler that runs on the host,", num_envs or 1, MAX_HOST_ENVS)
     host, remembers = _HostOpener(*arguments), type(sampler).reset is not EpisodeSampler.reset
     host.copies = [HostPart(sampler.spawn(), remembers=remembers) for _ in range(num_envs or 1)]
     if num_envs is None:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ MAX_ENVS = 2**26
 MAX_STEPS = 10**9
 MAX_ELEMENTS = 2**33
 MAX_MAGNITUDE = 1e15  # so that the square of a parameter is finite in float32
+MAX_SCALE = 1e30  # of a product of parameters, so that sums of it are finite in float32
 
 
 def _scalar(value: Any) -> Any:
@@ -28,9 +30,9 @@ def real(
 ) -> float:
     """A finite number within the given bounds."""
     value = _scalar(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ValueError(f"{name} must be a finite number, got {value!r}")
-    return float(reals(name, value, above=above, at_least=at_least, at_most=at_most))
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) <= sys.float_info.max:
+        raise ValueError(f"{name} must be a finite number, got {value!r:.80}")
+    return float(reals(name, float(value), above=above, at_least=at_least, at_most=at_most))
 
 
 def reals(
@@ -63,6 +65,13 @@ def reals(
     return array
 
 
+def moderate(
+    name: str, values: Any, *, above: float | None = None, at_least: float = -MAX_MAGNITUDE
+) -> np.ndarray:
+    """`reals` for a parameter with one value or several, bounded as `real` bounds one."""
+    return reals(name, values, above=above, at_least=at_least, at_most=MAX_MAGNITUDE)
+
+
 def count(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
     """A whole number within the given bounds; 3.0 passes and 2.5 does not."""
     value = _scalar(value)
@@ -71,8 +80,8 @@ def count(name: str, value: Any, *, at_least: int = 1, at_most: int | None = Non
         raise ValueError(f"{name} must be a whole number, got {value!r}")
     if value < at_least:
         raise ValueError(f"{name} must be at least {at_least}, got {value}")
-    if at_most is not None and value > at_most:
-        raise ValueError(f"{name} is {int(value):,}, beyond the limit of {at_most:,}")
+    if at_most is not None:
+        size(name, value, at_most)
     return int(value)
 
 
@@ -113,8 +122,19 @@ def seed(value: Any) -> int:
     return count("seed", value, at_least=0)
 
 
-def elements(what: str, *sizes: int) -> None:
+def size(what: str, amount: float, limit: int, unit: str = "") -> None:
+    """Refuse an absurd amount of memory or work, before any of it is spent."""
+    if amount > limit:
+        shown = f"{math.ceil(amount):,}" if amount < 10**21 else "more than 1e21"
+        raise ValueError(f"{what} is {shown}{unit and ' '}{unit}, beyond the limit of {limit:,}")
+
+
+def elements(what: str, *sizes: int, at_most: int = MAX_ELEMENTS) -> None:
     """Refuse an array whose size, the product of `sizes`, is absurd, before it is allocated."""
-    total = math.prod(sizes)
-    if total > MAX_ELEMENTS:
-        raise ValueError(f"{what} is {total:,} numbers, beyond the limit of {MAX_ELEMENTS:,}")
+    size(what, math.prod(map(int, sizes)), at_most, "numbers")
+
+
+def scale(what: str, value: float) -> None:
+    """Refuse parameters that are each in range, but whose product `value` would overflow float32."""
+    if not value <= MAX_SCALE:
+        raise ValueError(f"{what} is {value:.3g}, beyond the limit of {MAX_SCALE:g}; choose other units")

@@ -15,8 +15,9 @@ from sekai.utils import _checks as check
 Event = tuple[float, float, int, int, int, float]
 
 _BLOCK = 64  # events drawn at once; a step of the default flow takes about 40
-_MAX_RATE = 1e6
-_MAX_EVENTS = 10**9
+_MAX_RATE = 10**6
+_MAX_ARRIVALS = 10**8  # expected in one call of `advance`
+_MAX_RESTING = 10**7
 _MAX_FIRST_ORDERS = 10**6
 
 
@@ -37,9 +38,11 @@ class ZeroIntelligenceFlow(Part):
         offset_decay: float = 0.5,
         mean_size: float = 3.0,
     ) -> None:
-        self.limit_rate = check.real("limit_rate", limit_rate, above=0, at_most=_MAX_RATE)
-        self.market_rate = check.real("market_rate", market_rate, at_least=0, at_most=_MAX_RATE)
-        self.cancel_rate = check.real("cancel_rate", cancel_rate, at_least=0, at_most=_MAX_RATE)
+        self.limit_rate = check.real("limit_rate", limit_rate, above=0, at_most=None)
+        self.market_rate = check.real("market_rate", market_rate, at_least=0, at_most=None)
+        self.cancel_rate = check.real("cancel_rate", cancel_rate, at_least=0, at_most=None)
+        for name in ("limit_rate", "market_rate", "cancel_rate"):
+            check.size(name, getattr(self, name), _MAX_RATE)
         self.max_offset = check.count("max_offset", max_offset, at_most=10_000)
         self.offset_decay = check.real("offset_decay", offset_decay, at_least=0)
         self.mean_size = check.real("mean_size", mean_size, at_least=1, at_most=1e4)
@@ -77,8 +80,10 @@ class ZeroIntelligenceFlow(Part):
         limits = 2 * self.limit_rate
         arrivals, cancel_rate = limits + 2 * self.market_rate, self.cancel_rate
         time = book.time
-        if type(until) is not float or not 0 <= (until - time) * arrivals <= _MAX_EVENTS:
-            until = check.real("until", until, at_least=time, at_most=time + _MAX_EVENTS / arrivals)
+        if type(until) is not float or not 0 <= (until - time) * arrivals <= _MAX_RESTING:
+            until = check.real("until", until, at_least=time, at_most=None)
+            check_run(self, "the time up to until", until - time)
+            check_resting(self, "the time up to until", until - time)
         fills: list[Fill] = []
         tape, ranks, resting, rest = self._tape(rng), book._ranks, book._ids_of[BACKGROUND], book._rest
         for wait, kind, side, offset, size, pick in tape:
@@ -128,6 +133,18 @@ class ZeroIntelligenceFlow(Part):
                 )
 
         return chain.from_iterable(blocks())
+
+
+def check_run(flow: ZeroIntelligenceFlow, name: str, duration: float) -> None:
+    """Refuse a `duration` that is too long for one call of `advance`."""
+    arrivals = 2 * (flow.limit_rate + flow.market_rate) * duration
+    check.size(f"the flow over {name}", arrivals, _MAX_ARRIVALS, "orders")
+
+
+def check_resting(flow: ZeroIntelligenceFlow, name: str, duration: float) -> None:
+    """Refuse a `duration` in which too many orders could pile up, market orders aside."""
+    lifetime = min(duration, 1 / flow.cancel_rate) if flow.cancel_rate else duration
+    check.size(f"the book after {name}", 2 * flow.limit_rate * lifetime, _MAX_RESTING, "resting orders")
 
 
 @lru_cache(maxsize=16)

@@ -17,6 +17,8 @@ from sekai.utils._scan import scan
 from sekai.utils._trees import Tree, tree_map
 
 MAX_ASSETS = 10_000
+MAX_PATH = 250_000_000  # steps times assets
+_MAX_LOOPED_STEPS = 10**7  # of a model that takes them one by one
 # A simulated price may move a millionfold in one step and no further, which keeps float32 finite
 # and leaves an unlevered long position something.
 LARGEST_MOVE = math.log(1e6)
@@ -88,6 +90,8 @@ class TensorModel(MarketModel, Portable):
 
     def simulate(self, rng: np.random.Generator, n_steps: int, *, n_paths: int | None = None) -> Simulation:
         n_steps, paths = simulation_size(self, n_steps, n_paths)
+        if not self.memoryless:
+            check.size("n_steps, for a model with memory,", n_steps, _MAX_LOOPED_STEPS)
         memory = self.start(generator_noise(rng, self.start_draws, paths))
         rows = tree_map(
             lambda leaf: leaf[:, None], self._row(memory, torch.zeros(paths, self.n_assets).double())
@@ -147,9 +151,15 @@ def checked_model(name: str, model: Any) -> MarketModel:
 def simulation_size(model: MarketModel, n_steps: int, n_paths: int | None) -> tuple[int, int]:
     """The numbers of steps and of paths that a call of `simulate` asks for."""
     n_steps = check.count("n_steps", n_steps, at_least=0)
-    paths = 1 if n_paths is None else check.count("n_paths", n_paths)
+    paths = 1 if n_paths is None else check.count("n_paths", n_paths, at_most=check.MAX_ENVS)
+    check_path("n_steps", n_steps, model.n_assets)
     check.elements("n_paths x n_steps x n_assets", paths, n_steps + 1, model.n_assets)
     return n_steps, paths
+
+
+def check_path(name: str, n_steps: int, n_assets: int) -> None:
+    """Refuse one path that is too large to simulate whole; `name` is what the user calls `n_steps`."""
+    check.elements(f"{name} x assets", n_steps, n_assets, at_most=MAX_PATH)
 
 
 def stacked(paths: list[Simulation]) -> Simulation:
@@ -189,6 +199,11 @@ def asset_count(n_assets: int | None, corr: Any, **parameters: np.ndarray) -> in
         found = ", ".join(f"{name} gives {size}" for name, size in sizes.items())
         raise ValueError(f"the parameters disagree on the number of assets: {found}")
     return check.count("n_assets", next(iter(sizes.values()), 1), at_most=MAX_ASSETS)
+
+
+def checked_prices(name: str, values: Any) -> np.ndarray:
+    """One price or several, whose logs are finite in float32."""
+    return check.moderate(name, values, above=0, at_least=1 / check.MAX_SCALE)
 
 
 def per_asset(values: np.ndarray | float, n_assets: int) -> Tensor:

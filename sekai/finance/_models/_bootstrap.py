@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai.finance._models._base import TensorModel, asset_count, per_asset
+from sekai.finance._models._base import TensorModel, asset_count, checked_prices, per_asset
 from sekai.utils import _checks as check
 from sekai.utils._portable import constant
 from sekai.utils._random import Draws, Noise
@@ -31,7 +31,7 @@ class BlockBootstrap(TensorModel):
             raise ValueError("returns must have shape (T,) or (T, N), got one number")
         self.returns = given.reshape(len(given), -1)
         self.block_size = check.count("block_size", block_size, at_most=check.MAX_STEPS)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.s0 = checked_prices("s0", s0)
         self.dt = check.real("dt", dt, above=0)
         self.n_assets = asset_count(None, None, returns=self.returns[0], s0=self.s0)
 

@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai.finance._models._base import MAX_ASSETS, Correlator, TensorModel, asset_count, per_asset
+from sekai.finance._models._base import (
+    MAX_ASSETS,
+    Correlator,
+    TensorModel,
+    asset_count,
+    checked_prices,
+    per_asset,
+)
 from sekai.utils import _checks as check
 from sekai.utils._random import LARGEST_NORMAL, Draws, Noise
 
@@ -27,9 +34,9 @@ class GBM(TensorModel):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
-        self.mu = check.reals("mu", mu)
-        self.sigma = check.reals("sigma", sigma, at_least=0)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.mu = check.moderate("mu", mu)
+        self.sigma = check.moderate("sigma", sigma, at_least=0)
+        self.s0 = checked_prices("s0", s0)
         self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
         self.dt = check.real("dt", dt, above=0)
         self.n_assets = asset_count(n_assets, self.corr, mu=self.mu, sigma=self.sigma, s0=self.s0)

@@ -7,7 +7,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai.finance._models._base import LARGEST_MOVE, Correlator, TensorModel, asset_count, per_asset
+from sekai.finance._models._base import (
+    LARGEST_MOVE,
+    Correlator,
+    TensorModel,
+    asset_count,
+    checked_prices,
+    per_asset,
+)
 from sekai.finance._models._draws import outcome
 from sekai.utils import _checks as check
 from sekai.utils._portable import Portable
@@ -39,15 +46,15 @@ class MertonJumpDiffusion(TensorModel):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
-        self.mu = check.reals("mu", mu)
-        self.sigma = check.reals("sigma", sigma, at_least=0)
+        self.mu = check.moderate("mu", mu)
+        self.sigma = check.moderate("sigma", sigma, at_least=0)
         self.dt = check.real("dt", dt, above=0)
         self.jump_intensity = check.reals(
             "jump_intensity", jump_intensity, at_least=0, at_most=_MAX_JUMPS_A_STEP / self.dt
         )
         self.jump_mean = check.reals("jump_mean", jump_mean, at_most=LARGEST_MOVE)
         self.jump_std = check.reals("jump_std", jump_std, at_least=0, at_most=LARGEST_MOVE)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.s0 = checked_prices("s0", s0)
         self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
         names = ("mu", "sigma", "jump_intensity", "jump_mean", "jump_std", "s0")
         self.n_assets = n = asset_count(n_assets, self.corr, **{name: vars(self)[name] for name in names})
@@ -84,8 +91,7 @@ class _Poisson(Portable):
         reach = 9 * mean.sqrt() + 12  # beyond it lies less than a uniform can resolve
         least = (mean - reach).floor().clamp(min=0)
         width = int((mean + reach - least).max()) + 2
-        if len(mean) * width > _MAX_TABLE:
-            raise ValueError(f"jump_intensity is too large to differ between {len(mean):,} assets")
+        check.elements("the table for a jump_intensity for each asset", len(mean), width, at_most=_MAX_TABLE)
         counts = least + torch.arange(width, device="cpu")
         cdf = (torch.xlogy(counts, mean) - torch.lgamma(counts + 1)).softmax(1).cumsum(1)
         cdf = cdf / cdf[:, -1:]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai.finance._models._base import Correlator, TensorModel, asset_count, per_asset
+from sekai.finance._models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
 from sekai.utils import _checks as check
 from sekai.utils._random import Draws, Noise
 from sekai.utils._trees import columns
@@ -32,10 +32,10 @@ class MeanReverting(TensorModel):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
-        self.theta = check.reals("theta", theta, at_least=0)
-        self.mean = check.reals("mean", mean, above=0)
-        self.sigma = check.reals("sigma", sigma, at_least=0)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.theta = check.moderate("theta", theta, at_least=0)
+        self.mean = checked_prices("mean", mean)
+        self.sigma = check.moderate("sigma", sigma, at_least=0)
+        self.s0 = checked_prices("s0", s0)
         self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
         self.dt = check.real("dt", dt, above=0)
         sized = {name: vars(self)[name] for name in ("theta", "mean", "sigma", "s0")}
@@ -82,7 +82,7 @@ class CointegratedPair(TensorModel):
         self.sigma = check.real("sigma", sigma, at_least=0)
         self.theta = check.real("theta", theta, at_least=0)
         self.spread_sigma = check.real("spread_sigma", spread_sigma, at_least=0)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.s0 = checked_prices("s0", s0)
         self.dt = check.real("dt", dt, above=0)
         if self.s0.shape not in ((), (2,)):
             raise ValueError(f"s0 must be one price or two, got {self.s0.size} in a sequence")

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai.finance._models._base import Correlator, TensorModel, asset_count, per_asset
+from sekai.finance._models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
 from sekai.finance._models._reverting import decayed_time
 from sekai.utils import _checks as check
 from sekai.utils._random import Draws, Noise
@@ -50,13 +50,13 @@ class Heston(_MovingVariance):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
-        self.mu = check.reals("mu", mu)
-        self.kappa = check.reals("kappa", kappa, at_least=0)
+        self.mu = check.moderate("mu", mu)
+        self.kappa = check.moderate("kappa", kappa, at_least=0)
         self.theta = check.reals("theta", theta, at_least=0, at_most=_LARGEST)
         self.xi = check.reals("xi", xi, at_least=0, at_most=_LARGEST)
         self.rho = check.reals("rho", rho, at_least=-1, at_most=1)
         self.v0 = self.theta if v0 is None else check.reals("v0", v0, at_least=0, at_most=_LARGEST)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.s0 = checked_prices("s0", s0)
         self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
         self.dt = check.real("dt", dt, above=0)
         sized = {name: vars(self)[name] for name in ("mu", "kappa", "theta", "xi", "rho", "v0", "s0")}
@@ -111,8 +111,8 @@ class GARCH(_MovingVariance):
         self.omega = check.reals("omega", omega, above=0, at_most=_LARGEST)
         self.alpha = check.reals("alpha", alpha, at_least=0)
         self.beta = check.reals("beta", beta, at_least=0)
-        self.mu = check.reals("mu", mu)
-        self.s0 = check.reals("s0", s0, above=0)
+        self.mu = check.moderate("mu", mu)
+        self.s0 = checked_prices("s0", s0)
         self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
         self.dt = check.real("dt", dt, above=0)
         sized = {name: vars(self)[name] for name in ("omega", "alpha", "beta", "mu", "s0")}

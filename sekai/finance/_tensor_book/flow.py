@@ -125,7 +125,7 @@ def capacity_for(flow: Any, duration: float) -> int:
     needed = seeded + arrivals + 7 * math.sqrt(arrivals) + 12
     if flow.cancel_rate:
         # Market orders aside, the count is a birth and death chain that is drawn to `usual`.
-        usual = max(2 * flow.limit_rate / flow.cancel_rate, 2.0)
+        usual = min(max(2 * flow.limit_rate / flow.cancel_rate, 2.0), needed)
         needed = min(needed, max(_climb(seeded, usual, 1e-9), _climb(0, usual, 1e-11)))
     return math.ceil((needed + 2) / 16) * 16
 
