@@ -90,6 +90,7 @@ class OptimalExecution(Dynamics):
     def _check_scales(self) -> None:
         check.scale("n_steps / total_time", self.n_steps / self.total_time)
         shares = self.initial_inventory
+        check.scale("1 / initial_inventory", 1 / shares)
         move = self.sigma * math.sqrt(self.total_time) + self.permanent_impact * shares
         cost = move + self.fixed_cost + self.temporary_impact * shares / self.dt
         risk = self.risk_aversion * self.sigma**2 * self.total_time * shares

@@ -59,6 +59,7 @@ class Heston(_MovingVariance):
         self.s0 = checked_prices("s0", s0)
         self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
         self.dt = check.real("dt", dt, above=0)
+        check.moderate("xi**2 * dt", self.xi**2 * self.dt)
         sized = {name: vars(self)[name] for name in ("mu", "kappa", "theta", "xi", "rho", "v0", "s0")}
         self.n_assets = n = asset_count(n_assets, self.corr, **sized)
 
