@@ -151,7 +151,7 @@ def make_vec(
             options["max_episode_steps"] = chosen.max_episode_steps
         return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
 
-    env_fns = [partial(_make_single, _with_overrides(id, limit, env_kwargs), listed) for _ in range(num_envs)]
+    env_fns = [partial(_make_own_copy, chosen, env_kwargs, listed)] * num_envs
     try:
         env = (SyncVecEnv if mode == "sync" else ProcVecEnv)(env_fns, **options)
     except VecEnvWorkerError as error:
@@ -206,6 +206,12 @@ def make_tensor(
     lifted = tensor.from_numpy(partial(_make_single, chosen), num_envs, **options)
     lifted.spec = chosen
     return lifted
+
+
+def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any) -> Any:
+    """One of several envs, which share what the caller gave but none of the registered defaults."""
+    kwargs = {name: value if name in given else copy.deepcopy(value) for name, value in chosen.kwargs.items()}
+    return _make_single(dataclasses.replace(chosen, kwargs=kwargs), wrappers)
 
 
 def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:

@@ -116,7 +116,7 @@ class Batch:
         """The state and frame of one env that is no part of the batch, for their structure."""
         world = self.world
         row, wanted, key = self._indices[:1], self._everyone[:1], world.streams.stream[:1]
-        opening = world.dynamics.opener(1, world.device).rehearse(Restart(row, wanted, lambda: key))
+        opening = world.dynamics.opener(1, world.device)._rehearse(Restart(row, wanted, lambda: key))
         rows, _, frame = self.stack.start(key, tree_map(world.placed, opening), self.pooled(), wanted)
         return rows, frame
 
@@ -138,7 +138,7 @@ class Batch:
                 frame, flags = as_tensors((frame, flags))
             terminated, truncated, done, *faults = _unstacked(flags)
             if faults and world.reads_are_free:
-                world.dynamics.raise_for([bool((fault & live).any()) for fault in faults])
+                world.dynamics._raise_for([bool((fault & live).any()) for fault in faults])
             frame = Frame(frame.observation, frame.mask, frame.info, frame.reward, terminated, truncated)
             if held is not None:
                 rows, waiting = select_rows(live, rows, before), world.waiting_flags()
@@ -254,7 +254,7 @@ class Batch:
 
     def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
         world = self.world
-        for part in world.dynamics.host_parts:
+        for part in world.dynamics._host_parts:
             part.restart(mask)
         self.store(rows, pooled)
         world.streams, world.clock = streams, 0 if mask is None else None

@@ -8,6 +8,7 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from sekai.dynamics import Dynamics
+from sekai.finance._part import as_floats
 from sekai.utils._trees import Tree
 
 
@@ -47,10 +48,7 @@ class Front:
 
     def _argument(self, name: str, values: Any) -> Tensor:
         """A helper's argument as a floating tensor."""
-        try:
-            return torch.from_numpy(np.asarray(values).astype(np.float64, casting="same_kind"))
-        except (TypeError, ValueError):
-            raise ValueError(f"{name} must hold numbers, got {values!r:.80}") from None
+        return as_floats(name, values).double()
 
     def _action_mask(self) -> Any:
         """int8 in the form that the action space samples with: 1 where an action is allowed.

@@ -1,6 +1,7 @@
 """How a batch's pure functions are run: compiled, replayed in NumPy, or as they are."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from sekai._engine.compiler import Graph, piece
@@ -24,11 +25,13 @@ def build_programs(
 ) -> Programs:
     """With `numpy`, results are bound for NumPy, so the step is replayed there."""
     dynamics, device = world.dynamics, world.device
-    if differentiable and dynamics.host_parts:
+    if differentiable and dynamics._host_parts:
         raise ValueError(
-            f"differentiable=True needs torch throughout, but {dynamics.host_parts[0].name} runs in NumPy"
+            f"differentiable=True needs torch throughout, but {dynamics._host_parts[0].name} runs in NumPy"
         )
     sealed = not differentiable and is_sekais_own((dynamics, *layers))
+
+    replayed = partial(Replayed, rows=world.num_envs)
 
     def stacked(market: Any, **settings: bool) -> Stack:
         return Stack(market, layers, device, world.dtype, info, **settings)
@@ -36,22 +39,22 @@ def build_programs(
     def captured(function: Callable[..., Any]) -> Callable[..., Any]:
         return Captured(function) if compile and device.type == "cuda" else function
 
-    if dynamics.loops_on_host:
+    if dynamics._loops_on_host:
         if compile:
-            dynamics_in_pieces = dynamics.in_pieces(piece, captured)
+            dynamics_in_pieces = dynamics._in_pieces(piece, captured)
         else:
-            dynamics_in_pieces = dynamics.in_pieces(Replayed, Replayed) if device.type == "cpu" else dynamics
+            dynamics_in_pieces = dynamics._in_pieces(replayed, replayed) if device.type == "cpu" else dynamics
         fast = stacked(dynamics_in_pieces)
         return Programs(stacked(dynamics), fast.step, fast.start)
     stack = stacked(dynamics, for_numpy=numpy)
     if not compile:
-        if not (numpy and sealed) or dynamics.host_parts:
+        if not (numpy and sealed) or dynamics._host_parts:
             return Programs(stack, stack.step, stack.start)
         few_draws = world.num_envs * sum(dynamics.start_draws) <= 2**19
-        start = Replayed(stack.start) if few_draws else stack.start
-        return Programs(stack, Replayed(stack.step, as_arrays=(2, 3)), start)
+        start = replayed(stack.start) if few_draws else stack.start
+        return Programs(stack, replayed(stack.step, as_arrays=(2, 3)), start)
     step: Callable[..., Any] = stack.step
-    if not dynamics.host_parts:
+    if not dynamics._host_parts:
         step = captured(Graph(stack.step, sealed=True)) if sealed else Graph(stack.step, sealed=False)
     if not world.reads_are_free or world.num_envs == 1:
         return Programs(stack, step, Graph(stack.start, sealed=sealed))

@@ -266,22 +266,22 @@ def as_tensors(tree: Tree) -> Tree:
 class Replayed:
     """A pure function from trees of CPU tensors [N, ...] to a tree of them, run in NumPy.
 
-    It is traced on its first call. Calls with another number of rows, and large ones, run in torch.
+    It is traced on its first call with `rows` rows. Other calls, and large ones, run in torch.
     Where the result is a tuple, a replay leaves its items at the positions `as_arrays` in NumPy.
     """
 
-    def __init__(self, function: Callable[..., Tree], as_arrays: Container[int] = ()) -> None:
-        self._function, self._replay, self._as_arrays = function, function, as_arrays
-        self._shape: torch.Size | None = None
+    def __init__(self, function: Callable[..., Tree], rows: int, as_arrays: Container[int] = ()) -> None:
+        self._function, self._rows, self._as_arrays = function, rows, as_arrays
+        self._replay: Callable[..., Tree] | None = None
 
     def __call__(self, *trees: Tree) -> Tree:
-        if _get_current_dispatch_mode() is not None:  # an outer trace must see the operators
+        # An outer trace must see the operators.
+        if _get_current_dispatch_mode() is not None or first_leaf(trees).shape[0] != self._rows:
             return self._function(*trees)
-        shape = first_leaf(trees).shape
-        if self._shape is None:
+        if self._replay is None:
             is_small = sum(leaf.numel() for _, leaf in named_leaves(trees)) <= _MOST_ELEMENTS
-            self._shape, self._replay = shape, self._traced(trees) if is_small else self._function
-        return (self._replay if shape == self._shape else self._function)(*trees)
+            self._replay = self._traced(trees) if is_small else self._function
+        return self._replay(*trees)
 
     def _traced(self, trees: Tree) -> Callable[..., Tree]:
         with torch.inference_mode(False):

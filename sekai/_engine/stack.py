@@ -119,7 +119,7 @@ class Stack:
         for layer in self.layers[::-1]:
             action = layer.action(action)
         noise = self.step_noise(key, rows.market.elapsed, self.dtype)
-        market, outcome = self.dynamics.step_rows(rows.market, action, noise, counted)
+        market, outcome = self.dynamics._step_rows(rows.market, action, noise, counted)
         # A compiled graph is specific to the strides of its inputs, and so is the rounding of a sum.
         market = market if self.for_numpy else tree_map(_laid_out, market)
         frame = self._frame(market, outcome.details, outcome.reward, outcome.terminated, outcome.truncated)

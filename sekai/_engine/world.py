@@ -8,7 +8,6 @@ from torch import Tensor
 from sekai._engine.streams import Seed, reseeded, unseeded_streams
 from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
-from sekai.utils._kernels import keep_freed_memory
 from sekai.utils._random import derive
 from sekai.utils._trees import env_innermost, tree_map
 
@@ -26,10 +25,18 @@ class Waiting(NamedTuple):
 
 def handed_over(state: Any, old: Dynamics, new: Dynamics, changed: str) -> Any:
     """A running `state` for `new` to continue. A part that joins in mid-episode starts with no memory."""
-    for part in new.host_parts:
-        if part not in old.host_parts:
+    for part in new._host_parts:
+        if part not in old._host_parts:
             part.restart(None)
     return tree_map(env_innermost, new.carry(state, changed))
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's arrays to the system, only to fault their pages in again.
+
+    It keeps blocks up to the size of the largest that it has seen freed, to at most 32 MiB.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
 
 
 class World:
@@ -47,7 +54,7 @@ class World:
         self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
         self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
         self.device, self.dtype, self._shown_dtype = device, dtype, shown_dtype
-        keep_freed_memory()
+        _keep_freed_memory()
         self.dynamics, self.original = self._bound(dynamics), dynamics
         self.opener = self.dynamics.opener(self.num_envs, device)
         self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
@@ -70,11 +77,11 @@ class World:
     def _bound(self, dynamics: Dynamics) -> Dynamics:
         dynamics.check_batch(self.num_envs)
         bound = dynamics.to(self.device, self.dtype)
-        bound.assign(shown_dtype=self._shown_dtype)
+        bound.assign(_shown_dtype=self._shown_dtype)
         return bound
 
     def _is_on_host(self) -> bool:
-        on_host = self.opener.on_host or self.dynamics.loops_on_host or bool(self.dynamics.host_parts)
+        on_host = self.opener.on_host or self.dynamics._loops_on_host or bool(self.dynamics._host_parts)
         return on_host or self.device.type == "cpu"
 
     def waiting_flags(self) -> Waiting:

@@ -46,11 +46,13 @@ class Flatten(Layer):
 class FrameStack(Layer):
     """The last `num_stack` observations of the episode, oldest first, on a new axis after the envs'."""
 
-    def __init__(self, space: gym.Space, num_stack: int, padding: str) -> None:
+    def __init__(self, space: gym.Space, num_stack: int, padding: str, num_envs: int = 1) -> None:
         require_arrays("FrameStackObservation", space)
         self.num_stack = check.count("num_stack", num_stack, at_most=10**6)
         self.padding = check.choice("padding", padding, ("reset", "zeros"))
-        check.elements("a stack of observations", self.num_stack, space_utils.flatdim(space))
+        sizes = self.num_stack, space_utils.flatdim(space)
+        check.elements("a stack of observations", *sizes, at_most=check.MAX_ELEMENT_SIZE)
+        check.elements("num_envs x a stack of observations", num_envs, *sizes)
         if self.padding == "zeros":
             space = map_parts(_with_zero, space)
         self.space = map_parts(lambda part: space_utils.batch_space(part, self.num_stack), space)

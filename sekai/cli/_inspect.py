@@ -15,7 +15,7 @@ def list_envs(args: Namespace) -> int:
         [
             (
                 spec.id,
-                "no step limit" if spec.max_episode_steps is None else f"{spec.max_episode_steps} steps",
+                "no TimeLimit" if spec.max_episode_steps is None else f"{spec.max_episode_steps} steps",
                 _text(spec.entry_point),
                 "[native vec]" if _is_native(spec) else "",
             )

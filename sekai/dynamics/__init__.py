@@ -2,5 +2,6 @@
 
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.utils._random import Draws, Noise
+from sekai.utils._restart import Restart
 
-__all__ = ["Draws", "Dynamics", "Noise", "Opener", "Outcome"]
+__all__ = ["Draws", "Dynamics", "Noise", "Opener", "Outcome", "Restart"]

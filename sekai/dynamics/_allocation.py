@@ -154,7 +154,7 @@ class Allocation(Dynamics):
         return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps)
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
-        self.assign(_costs=costs, _rewards=rewards, host_parts=(*costs.hosts, *rewards.hosts))
+        self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))
         self.assign(faults=(*costs.faults, *rewards.faults))
 
     def assign_exposure(self, long: float, short: float, worst: float = 0.0, drag: float = 0.0) -> None:

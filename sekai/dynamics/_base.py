@@ -1,7 +1,6 @@
 """What a market is: frozen parameters, a named state of tensors, and pure functions."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sekai.spaces import Space
+from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._host import HostPart
@@ -38,7 +38,7 @@ class Opener:
 
     option_names: tuple[str, ...] = ()
     on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
-    shown: Mapping[str, Any] = {}  # working copies of parameters, which the front shows in their place
+    _shown: Mapping[str, Any] = {}  # working copies of parameters, which the front shows in their place
 
     def read_options(self, options: Mapping[str, Any]) -> Any:
         """Validate one env's reset options, changing nothing. The result comes back in `Restart.options`."""
@@ -47,7 +47,7 @@ class Opener:
             raise ValueError(f"unknown reset option {unknown[0]!r}; this env takes {known}")
         return None
 
-    def read_each(self, options: Sequence[Mapping[str, Any] | None]) -> list[Any] | None:
+    def _read_each(self, options: Sequence[Mapping[str, Any] | None]) -> list[Any] | None:
         """`read_options` for a dict or None for each env; None if there is nothing to read."""
         read = {id(one): one for one in options if one is not None}
         read = {identity: self.read_options(one) for identity, one in read.items()}
@@ -57,7 +57,7 @@ class Opener:
         """Tensors [M, ...] for `Dynamics.start`."""
         return None
 
-    def rehearse(self, restart: Restart) -> Tree:
+    def _rehearse(self, restart: Restart) -> Tree:
         """Like `open`, on a new opener, for an env that is no part of the batch."""
         return self.open(restart)
 
@@ -93,12 +93,12 @@ class Dynamics(Portable):
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
-    loops_on_host: ClassVar[bool] = False  # `start` and `step` read the device, and compile in pieces
-    host_parts: ClassVar[tuple[HostPart, ...]] = ()  # what `step` calls on the host, so that it is not traced
+    _loops_on_host: ClassVar[bool] = False  # `start` and `step` read the device, and compile in pieces
+    _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # what `step` calls on the host, and so is not traced
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
     # Set by a front that narrows observations anyway, so that a large one can be built narrow.
-    shown_dtype: ClassVar[torch.dtype | None] = None
+    _shown_dtype: ClassVar[torch.dtype | None] = None
 
     def assign(self, **attributes: Any) -> None:
         """Set attributes from `__post_init__`, although the dataclass is frozen."""
@@ -112,7 +112,7 @@ class Dynamics(Portable):
         """Advance N envs. The action is finite and of the right shape, but may lie beyond its bounds."""
         raise NotImplementedError
 
-    def step_rows(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
+    def _step_rows(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
         """`step`, of which only the rows in `live` [N] are kept. One with side effects skips the rest."""
         return self.step(state, action, noise)
 
@@ -132,7 +132,7 @@ class Dynamics(Portable):
         """For info keys that hold row numbers, what the NumPy fronts show for each row, such as its date."""
         return {}
 
-    def label(self, info: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _label(self, info: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`info` with its `labels` looked up."""
         return info | {key: table[info[key]] for key, table in self.labels().items()}
 
@@ -144,7 +144,7 @@ class Dynamics(Portable):
         """A new opener for a batch, or for the single front if `num_envs` is None."""
         return Opener()
 
-    def in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
+    def _in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
         """For a market that loops on the host: a copy whose pure methods went through `faster`.
 
         `captured` takes a function that only calls such methods, and makes one launch of it where it can.
@@ -155,7 +155,7 @@ class Dynamics(Portable):
         """A running state as this market takes it over from one that differed in the parameter `changed`."""
         return state
 
-    def raise_for(self, faults: Sequence[Any]) -> None:
+    def _raise_for(self, faults: Sequence[Any]) -> None:
         """Raise the error of the first of `faults`, one flag for each message, that is set."""
         for fault, message in zip(faults, self.faults, strict=True):
             if fault:
@@ -176,14 +176,6 @@ class Dynamics(Portable):
             raise ValueError(f"this {name} would change the shape of an action; make a new env instead")
         return changed
 
-    def fingerprints(self) -> dict[str, str]:
+    def _fingerprints(self) -> dict[str, str]:
         """The parameters as a snapshot records them."""
         return {name: fingerprint(value) for name, value in self.parameters.items()}
-
-
-def numbers_in(space: Any) -> int:
-    """How many numbers one element of `space` holds."""
-    parts = getattr(space, "spaces", None)
-    if parts is None:
-        return math.prod(space.shape or ())
-    return sum(map(numbers_in, parts.values() if isinstance(parts, Mapping) else parts))

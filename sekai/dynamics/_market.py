@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -70,6 +70,7 @@ class Market(Allocation):
         )
         if self.assign_source() is None:
             self.assign(model=self.default_model(1 / 252 if self.dt is None else self.dt))
+            self.assign(read_only=(*self.read_only, "dt"))  # the model was built from it
         if self.features and self.data is None:
             raise ValueError("features are fields of the data, and a simulated market has none")
         self.assign_feed(self.exogenous, self.features)
@@ -102,6 +103,11 @@ class Market(Allocation):
     def n_assets(self) -> int:
         """How many assets there are, listed or not."""
         return self.feed.n_assets
+
+    def replace(self, name: str, value: Any) -> Self:
+        changed = super().replace(name, value)
+        changed.assign(read_only=self.read_only)
+        return changed
 
     def default_model(self, dt: float) -> MarketModel:
         return default_market(dt=dt)
@@ -204,7 +210,7 @@ class Market(Allocation):
         """[N, S, lookback, F]: the return, whether it is defined, and the features."""
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
-        returns = returns.to(self.shown_dtype or returns.dtype)
+        returns = returns.to(self._shown_dtype or returns.dtype)
         shown = along_envs(torch.where(occupied, 1.0, 0.0).to(returns.dtype))[:, :, None, None] > 0
         # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
         defined = (returns == returns) & shown

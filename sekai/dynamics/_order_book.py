@@ -70,7 +70,7 @@ class LimitOrderBook(Dynamics):
     _trader: ClassVar[Trader]
     _compiled: ClassVar[_Pieces | None] = None
     ends_early = False
-    loops_on_host = True
+    _loops_on_host = True
     masks_actions = True
     exposed = ("n_steps",)
     read_only = (
@@ -143,7 +143,7 @@ class LimitOrderBook(Dynamics):
         check.elements("num_envs x capacity", num_envs, capacity)
         return Opener()
 
-    def in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
+    def _in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
         trader, fast = self._trader, copy.copy(self)
         see = trader.see if self.levels > _MOST_COMPILED_LEVELS else faster(trader.see)
         moves = captured(partial(_moves, faster(self._flow.move)))
@@ -168,9 +168,9 @@ class LimitOrderBook(Dynamics):
         )
 
     def step(self, state: Session, action: Tensor, noise: Noise) -> tuple[Session, Outcome]:
-        return self.step_rows(state, action, noise, state.elapsed >= 0)
+        return self._step_rows(state, action, noise, state.elapsed >= 0)
 
-    def step_rows(
+    def _step_rows(
         self, state: Session, action: Tensor, noise: Noise, live: Tensor
     ) -> tuple[Session, Outcome]:
         book = state.book._replace(fills=torch.zeros_like(state.book.fills))

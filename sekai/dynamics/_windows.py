@@ -148,5 +148,5 @@ def window_opener(
     host, remembers = _HostOpener(*arguments), type(sampler).reset is not EpisodeSampler.reset
     host.copies = [HostPart(sampler.spawn(), remembers=remembers) for _ in range(num_envs or 1)]
     if num_envs is None:
-        host.shown = {"sampler": host.copies[0].part}
+        host._shown = {"sampler": host.copies[0].part}
     return host

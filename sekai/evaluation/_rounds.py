@@ -116,7 +116,7 @@ class TensorRounds(Rounds):
         actions = self.env._actions
         action = actions.read(action)
         # A policy need not make sense of an episode that is over.
-        action = torch.where(per_env(alive, action), action, actions.nearest(self.market.idle_action))
+        action = torch.where(per_env(alive, action), action, self.env._idle_action(actions))
         frame, done = self.env._advance(action)
         shown = self.env._tensordict({"observation": frame.observation}, None)
         return shown["observation"], frame.reward, done, self._info()

@@ -64,7 +64,7 @@ class DynamicsEnv(Front, Env):
         return runner.step(checked_action(self.action_space, action).ravel().tolist(), self.rng)
 
     def __getattr__(self, name: str) -> Any:
-        shown = vars(self)["_opener"].shown if "_opener" in vars(self) else {}
+        shown = vars(self)["_opener"]._shown if "_opener" in vars(self) else {}
         return shown[name] if name in shown else super().__getattr__(name)
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
@@ -78,7 +78,7 @@ class DynamicsEnv(Front, Env):
 
     def _bind(self, dynamics: Dynamics) -> None:
         self._dynamics, self._runner = dynamics, Runner(dynamics.to(_CPU, torch.float64))
-        for part in dynamics.host_parts:
+        for part in dynamics._host_parts:
             part.batched = False
         self._take_spaces(dynamics)
         space = dynamics.action_space

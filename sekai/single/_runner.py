@@ -33,7 +33,7 @@ class Runner:
         self.state: Any = None
         self._template: Any = None
         self._replays: dict[str, Callable[..., Any] | None] = {}
-        self._is_pure = is_sekais_own(dynamics) and not dynamics.host_parts
+        self._is_pure = is_sekais_own(dynamics) and not dynamics._host_parts
         self._uniforms, self._normals = dynamics.step_draws
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Runner:
             state = self.dynamics.start(_noise(draws, *noise), opening)
             result = ResetResult(*self._shown(state, None))
             self.keep(state)
-        for part in self.dynamics.host_parts:
+        for part in self.dynamics._host_parts:
             part.restart(None)
         self.running = True
         return result
@@ -95,7 +95,7 @@ class Runner:
         state, outcome = dynamics.step(
             self.tensors(), self._action(action), _noise(dynamics.step_draws, *noise)
         )
-        dynamics.raise_for(outcome.faults)
+        dynamics._raise_for(outcome.faults)
         self.keep(state)
         observation, info = self._shown(state, outcome.details)
         return StepResult(
@@ -110,7 +110,7 @@ class Runner:
     def _shown(self, state: Any, details: Any) -> tuple[Any, dict[str, Any]]:
         dynamics = self.dynamics
         observation = to_numpy(dynamics.observation_space, dynamics.observe(state))
-        info = dynamics.label(tree_map(Tensor.numpy, dynamics.info(state, details)))
+        info = dynamics._label(tree_map(Tensor.numpy, dynamics.info(state, details)))
         return tree_map(lambda batch: batch[0], observation), tree_map(_only_row, info)
 
     def _trace_start(self, opening: Tree, noise: Any) -> Callable[..., Any] | None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from sekai.spaces._space import Seed, Space, as_array, as_mask, as_shape
+from sekai.utils._checks import MAX_ELEMENT_SIZE
 
 
 class Box(gymnasium.spaces.Box, Space):
@@ -26,7 +27,7 @@ class Box(gymnasium.spaces.Box, Space):
                 shape = np.broadcast_shapes(np.shape(low), np.shape(high)) or (1,)
             except ValueError as error:
                 raise ValueError(f"low and high must broadcast to one shape: {error}") from None
-        shape = as_shape("shape", shape, at_least=0)
+        shape = as_shape("shape", shape, at_least=0, at_most=MAX_ELEMENT_SIZE)
         kind: np.dtype[Any] = np.dtype(dtype)
         super().__init__(
             _bound("low", low, shape, kind), _bound("high", high, shape, kind), shape, kind, seed

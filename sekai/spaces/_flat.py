@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from sekai.spaces._box import Box
+from sekai.utils import _checks
 
 
 def flatdim(space: gym.Space) -> int:
@@ -17,6 +18,7 @@ def flatdim(space: gym.Space) -> int:
 def flatten_space(space: gym.Space) -> Box:
     """The Box of flattened elements: float32, unless a part is a float64 Box."""
     dtype = _flat_dtype(space)
+    _checks.elements("a flattened element", flatdim(space), at_most=_checks.MAX_ELEMENT_SIZE)
     flat = gym.flatten_space(space)
     assert isinstance(flat, gym.Box)
     return Box(flat.low, flat.high, dtype=dtype)

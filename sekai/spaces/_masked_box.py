@@ -40,7 +40,7 @@ class MaskedBox(Dict):
         self.element_space = Box(low, high, shape, dtype)
         self.element_shape = self.element_space.shape
         self.value_dtype = self.element_space.dtype
-        _checks.elements("a MaskedBox", self.max_size, *self.element_shape)
+        _checks.elements("a MaskedBox", self.max_size, *self.element_shape, at_most=_checks.MAX_ELEMENT_SIZE)
         self.fill_value = _fill_value(fill_value, self.element_space)
         self._fill = torch.from_numpy(np.array(self.fill_value))
         # A number needs no copy to the device.

@@ -1,5 +1,7 @@
 """The base of all spaces, and the reading of the values and masks that they are given."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -26,10 +28,18 @@ def as_array(value: Any) -> np.ndarray | None:
         return None
 
 
-def as_shape(name: str, shape: Any, *, at_least: int) -> tuple[int, ...]:
+def numbers_in(space: Any) -> int:
+    """How many numbers one element of `space` holds."""
+    parts = getattr(space, "spaces", None)
+    if parts is None:
+        return math.prod(space.shape or ())
+    return sum(map(numbers_in, parts.values() if isinstance(parts, Mapping) else parts))
+
+
+def as_shape(name: str, shape: Any, *, at_least: int, at_most: int = _checks.MAX_ELEMENTS) -> tuple[int, ...]:
     """A validated shape from one size or several."""
     sizes = tuple(_checks.count(name, size, at_least=at_least) for size in np.atleast_1d(shape).tolist())
-    _checks.elements(name, *sizes)
+    _checks.elements(name, *sizes, at_most=at_most)
     return sizes
 
 

@@ -48,6 +48,7 @@ def _batch_box(space: gym.Box, n: int = 1) -> Box:
 @batch_space.register(gym.MultiDiscrete)
 def _batch_integers(space: Any, n: int = 1) -> MultiDiscrete:
     shape = (_batch_size(n), *space.shape)
+    _checks.elements("a batch of the space", *shape)
     nvec = np.full(shape, space.n if isinstance(space, gym.Discrete) else space.nvec)
     return MultiDiscrete(nvec, space.dtype, copy.deepcopy(space.np_random), np.full(shape, space.start))
 

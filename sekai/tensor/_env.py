@@ -72,7 +72,7 @@ class TensorEnv(AnyEnv):
             options: a dict for all envs, whose values may each be a sequence [N], or a list of dicts.
             mask: bool [N], the rows to restart. The others carry on.
         """
-        asked = self._batch.world.opener.read_each(_options_per_env(options, self.num_envs))
+        asked = self._batch.world.opener._read_each(_options_per_env(options, self.num_envs))
         mask = self._read_mask(mask)
         frame = self._batch.restart(mask, seed=seed, options=asked)
         if seed is not None:

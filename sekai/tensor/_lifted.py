@@ -83,7 +83,7 @@ class Lifted(Dynamics):
             self.assign(masks_actions=mask is not None, _info_example=_numbers({**info, **stepped}))
             self.assign(example=self.read(probe, observation, info))
         self.assign(observation_space=_keyed(first.observation_space), action_space=first.action_space)
-        self.assign(host_parts=tuple(_HostEnv(env, remembers=True) for env in self.envs))
+        self.assign(_host_parts=tuple(_HostEnv(env, remembers=True) for env in self.envs))
 
     def read(self, env: Env, observation: Any, info: Mapping[str, Any]) -> Shown:
         """One env's arrays. An info key that it lacks this time is zero."""
@@ -101,7 +101,7 @@ class Lifted(Dynamics):
     def start(self, noise: Noise, opening: Shown) -> Mirror:
         return Mirror(noise.normals.new_zeros(noise.normals.shape[0], dtype=torch.int64), opening)
 
-    def step_rows(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
+    def _step_rows(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
         rows, actions = live.nonzero()[:, 0], action.cpu().numpy().astype(self.action_space.dtype)
         results, seen, shown = np.zeros((3, len(live))), [], state.shown
         for row in rows.tolist():
@@ -124,7 +124,7 @@ class Lifted(Dynamics):
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         return _Resetter(self)
 
-    def fingerprints(self) -> dict[str, str]:
+    def _fingerprints(self) -> dict[str, str]:
         return {"env": type(self.envs[0]).__name__}
 
 
@@ -145,7 +145,7 @@ class _Resetter(Opener):
             seen.append(self.lifted.read(env, *env.reset(seed=int(rng.integers(2**32)), options=options)))
         return _stacked(seen)
 
-    def rehearse(self, restart: Restart) -> Shown:
+    def _rehearse(self, restart: Restart) -> Shown:
         return _stacked([self.lifted.example])
 
 

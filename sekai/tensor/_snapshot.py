@@ -1,6 +1,7 @@
 """Snapshots: plain dicts of tensors, numbers and text, which `torch.load(weights_only=True)` reads."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ def take(batch: Batch) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "env": _describe(batch),
-        "parameters": world.original.fingerprints(),
+        "parameters": world.original._fingerprints(),
         "tensors": {name: leaf.detach().clone() for name, leaf in named_leaves(state)},
         "clock": world.clock,
         "samples": world.samples,
@@ -43,7 +44,10 @@ def restore(batch: Batch, snapshot: Any) -> None:
             raise ValueError(f"the snapshot is damaged: its {name} is not a dict")
     world = batch.world
     _require_equal(snapshot["env"], _describe(batch))
-    _require_equal(snapshot["parameters"], world.original.fingerprints())
+    # A snapshot from before a parameter existed ran with that parameter's default.
+    own, fields = world.original._fingerprints(), dataclasses.fields(world.original)
+    defaults = {field.name: fingerprint(field.default) for field in fields if field.name in own}
+    _require_equal({**defaults, **snapshot["parameters"]}, own)
     clock = snapshot["clock"]
     clock = None if clock is None else check.count("the snapshot's clock", clock, at_least=0)
     samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)
@@ -60,14 +64,14 @@ def restore(batch: Batch, snapshot: Any) -> None:
 
 def _host_memory(batch: Batch) -> dict[str, Any]:
     world = batch.world
-    parts = [part.state_dict() for part in world.dynamics.host_parts]
+    parts = [part.state_dict() for part in world.dynamics._host_parts]
     return copy.deepcopy({"opener": world.opener.state_dict(), "parts": parts})
 
 
 def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> None:
     def load(saved: Mapping[str, Any]) -> None:
         batch.world.opener.load_state_dict(saved["opener"])
-        for part, state in zip(batch.world.dynamics.host_parts, saved["parts"], strict=True):
+        for part, state in zip(batch.world.dynamics._host_parts, saved["parts"], strict=True):
             part.load_state_dict(state)
 
     # Before its first episode a part may have no memory to describe, and there is none to lose.

@@ -89,7 +89,7 @@ class FrameStackObservation(FrameStackSettings, Wrapper):
 
     def __init__(self, env: TensorEnv, num_stack: int, *, padding: str = "reset") -> None:
         super().__init__(env)
-        self._add(FrameStack(env.observation_space, num_stack, padding))
+        self._add(FrameStack(env.observation_space, num_stack, padding, env.num_envs))
 
 
 class TimeAwareObservation(TimeAwareSettings, Wrapper):

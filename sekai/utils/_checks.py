@@ -11,6 +11,7 @@ import numpy as np
 MAX_ENVS = 2**26
 MAX_STEPS = 10**9
 MAX_ELEMENTS = 2**33
+MAX_ELEMENT_SIZE = 250_000_000  # the numbers in one element of a space, each of which has bounds
 MAX_MAGNITUDE = 1e15  # so that the square of a parameter is finite in float32
 MAX_SCALE = 1e30  # of a product of parameters, so that sums of it are finite in float32
 
@@ -18,6 +19,11 @@ MAX_SCALE = 1e30  # of a product of parameters, so that sums of it are finite in
 def _scalar(value: Any) -> Any:
     """Unwrap a zero-dimensional array or tensor."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _fits_a_float(value: Any) -> bool:
+    """Unlike `math.isfinite`, this takes an int of any size."""
+    return abs(value) <= sys.float_info.max
 
 
 def real(
@@ -30,7 +36,7 @@ def real(
 ) -> float:
     """A finite number within the given bounds."""
     value = _scalar(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) <= sys.float_info.max:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _fits_a_float(value):
         raise ValueError(f"{name} must be a finite number, got {value!r:.80}")
     return float(reals(name, float(value), above=above, at_least=at_least, at_most=at_most))
 
@@ -115,6 +121,12 @@ def per_asset(name: str, values: Any, n_assets: int) -> None:
         raise ValueError(
             f"{name} must be one number, or one for each of {n_assets} assets, got {len(values)}"
         )
+
+
+def generator(rng: Any) -> None:
+    """Refuse a seed, or anything else, where a NumPy generator belongs."""
+    if not hasattr(rng, "standard_normal"):
+        raise ValueError(f"rng must be a generator such as np.random.default_rng(0), got {rng!r:.80}")
 
 
 def seed(value: Any) -> int:

@@ -41,14 +41,6 @@ def stack_flags(*flags: Tensor) -> Tensor:
     return torch.stack(flags)
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's arrays to the system, only to fault their pages in again.
-
-    It keeps blocks up to the size of the largest that it has seen freed, to at most 32 MiB.
-    """
-    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
-
-
 def along_envs(tensor: Tensor) -> Tensor:
     """`tensor` [N, ...], stored with the env axis innermost, so that what reads it vectorises over envs."""
     if not _compiling_for_cpu(tensor):

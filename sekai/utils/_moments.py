@@ -57,7 +57,7 @@ class RunningMeanStd:
 
     def __init__(self, shape: Any = (), epsilon: float = 1e-4) -> None:
         self.shape = tuple(check.count("shape", size, at_least=0) for size in np.atleast_1d(shape).tolist())
-        check.elements("shape", *self.shape)
+        check.elements("shape", *self.shape, at_most=check.MAX_ELEMENT_SIZE)
         zero = torch.zeros(self.shape, dtype=torch.float64, device="cpu")
         self._moments = Moments(zero, zero + 1, zero + check.real("epsilon", epsilon, at_least=0))
 
@@ -106,7 +106,10 @@ class RunningMeanStd:
 
     def normalize(self, x: Any, epsilon: float = 1e-8) -> Any:
         """`(x - mean) / sqrt(var + epsilon)`."""
-        result = standardized(self._moments, self._tensor(x), epsilon)
+        values, epsilon = self._tensor(x), check.real("epsilon", epsilon, at_least=0)
+        if values.shape[max(values.ndim - len(self.shape), 0) :] != self.shape:
+            raise ValueError(f"x must have shape (..., *{self.shape}), got {tuple(values.shape)}")
+        result = standardized(self._moments, values, epsilon)
         return (
             result.to(x.device, torch.result_type(x, 1.0)) if isinstance(x, Tensor) else result.cpu().numpy()
         )

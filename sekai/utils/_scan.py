@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-from torch._higher_order_ops.scan import scan as _graph_scan
 
 from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map, with_leaves
 
@@ -26,13 +25,14 @@ def _in_graph(
     step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree
 ) -> tuple[Tree, Tree]:
     """torch's loop takes flat lists of tensors that keep their strides and share no memory."""
+    from torch._higher_order_ops.scan import scan as graph_scan  # private, so eager runs do without it
 
     def body(carried: list[torch.Tensor], given: list[torch.Tensor]) -> tuple[Tree, Tree]:
         after, output = step(with_leaves(carry, carried), with_leaves(inputs, given))
         return _copies(after), _copies(output)
 
     example = step(carry, tree_map(lambda leaf: leaf[:, 0], inputs))[1]
-    last, outputs = _graph_scan(body, _copies(carry), [leaf.movedim(1, 0) for leaf in _leaves(inputs)])
+    last, outputs = graph_scan(body, _copies(carry), [leaf.movedim(1, 0) for leaf in _leaves(inputs)])
     return with_leaves(carry, last), with_leaves(example, [leaf.movedim(0, 1) for leaf in outputs])
 
 

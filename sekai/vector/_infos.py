@@ -11,7 +11,7 @@ from sekai.vector._rows import row_of
 Info = dict[str, Any]
 
 
-class Restart(NamedTuple):
+class Autoreset(NamedTuple):
     """The sub-envs that finished and restarted in one step."""
 
     done: np.ndarray  # bool (n,)
@@ -27,7 +27,7 @@ class LazyInfos(Sequence[Info]):
     """
 
     def __init__(
-        self, n: int, columns: Info, *, restart: Restart | None = None, blank: np.ndarray | None = None
+        self, n: int, columns: Info, *, restart: Autoreset | None = None, blank: np.ndarray | None = None
     ) -> None:
         self._n, self._columns, self._restart, self._blank = n, columns, restart, blank
         self._read: dict[int, Info] = {}

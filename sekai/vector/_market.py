@@ -40,7 +40,7 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         return self._batch.world.original
 
     def _check_options(self, options: list[dict[str, Any] | None]) -> None:
-        self._asked_options = self._batch.world.opener.read_each(options)
+        self._asked_options = self._batch.world.opener._read_each(options)
 
     def _seed(self, seed: int | list[int | None] | None) -> None:
         super()._seed(seed)
@@ -61,7 +61,7 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         info = self._frame.info
         if len(indices) < self.num_envs:
             info = tree_map(lambda column: column[indices], info)
-        return self.dynamics.label(info)
+        return self.dynamics._label(info)
 
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
         # The time limit can freeze a row that the market has not ended.
@@ -71,12 +71,13 @@ class DynamicsVecEnv(Front, NativeVecEnv):
             torch.from_numpy(held) if np.count_nonzero(held) else None,
         )
         self._frame = frame if type(frame.reward) is np.ndarray else tree_map(torch.Tensor.numpy, frame)
-        return *self._frame[3:], self.dynamics.label(self._frame.info)
+        _, _, info, reward, terminated, truncated = self._frame
+        return reward, terminated, truncated, self.dynamics._label(info)
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         stepped = self._step(actions)
         # NumPy parts saw the step in every row. The paused ones have only just begun, so they begin again.
-        for part in self._batch.world.dynamics.host_parts:
+        for part in self._batch.world.dynamics._host_parts:
             part.restart(torch.from_numpy(paused))
         return stepped
 

@@ -11,7 +11,7 @@ from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_nested_action
 from sekai.utils import _checks
 from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
-from sekai.vector._infos import Info, LazyInfos, Restart
+from sekai.vector._infos import Autoreset, Info, LazyInfos
 from sekai.vector._rows import copy_batch, is_batch, map_arrays, select_rows
 
 
@@ -193,7 +193,7 @@ class NativeVecEnv(VecEnv):
         finally:
             self.rng = rng
 
-    def _autoreset(self, done: np.ndarray, final_observations: Any) -> Restart:
+    def _autoreset(self, done: np.ndarray, final_observations: Any) -> Autoreset:
         indices = np.flatnonzero(done)
         if self._keeps_final_masks and self.has_attr("action_mask"):
             masks = self.call("action_mask")
@@ -201,7 +201,7 @@ class NativeVecEnv(VecEnv):
         self._reset_envs(indices, [None] * len(indices))
         self.elapsed_steps = np.where(done, 0, self.elapsed_steps)
         self.frozen, self._held = np.zeros_like(done), None
-        return Restart(done, indices, final_observations, self._infos_after_reset(indices))
+        return Autoreset(done, indices, final_observations, self._infos_after_reset(indices))
 
     def _observations(self) -> Any:
         observations = self._observe()

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from sekai.core import Env
+from sekai.spaces._space import numbers_in
 from sekai.utils import _checks
 from sekai.vector._looped import EnvFn, LoopedVecEnv, checked_env_fns
 from sekai.vector._sub_env import SubEnv
@@ -25,6 +26,9 @@ class SyncVecEnv(LoopedVecEnv):
         try:
             for env_fn in listed:
                 self._sub_envs.append(SubEnv(env_fn, autoreset=self.autoreset, copy=self.copy))
+                if len(self._sub_envs) == 1:
+                    sizes = self.num_envs, numbers_in(self.envs[0].observation_space)
+                    _checks.elements("num_envs x the size of an observation", *sizes, at_most=10**9)
             if len({id(env.unwrapped) for env in self.envs}) < self.num_envs:
                 raise ValueError("env_fns must each make a new env, but two returned the same one")
             self._take_spaces()

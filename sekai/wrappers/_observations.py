@@ -43,7 +43,7 @@ class VecFrameStackObservation(FrameStackSettings, LayeredVecWrapper):
 
     def __init__(self, venv: Any, num_stack: int, *, padding: str = "reset") -> None:
         super().__init__(venv)
-        self._use(FrameStack(venv.observation_space, num_stack, padding))
+        self._use(FrameStack(venv.observation_space, num_stack, padding, venv.num_envs))
 
 
 class TimeAwareObservation(TimeAwareSettings, LayeredWrapper):

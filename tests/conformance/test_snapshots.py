@@ -107,3 +107,14 @@ def test_a_refused_snapshot_leaves_the_env_alone(case):
         with pytest.raises(ValueError, match=words):
             env.load_state_dict(snapshot)
     assert_same_future(env, under_way(case))
+
+
+def test_a_parameter_that_a_snapshot_lacks_is_taken_as_its_default():
+    env = sekai.make_tensor("OptimalExecution-v0", N)
+    env.reset(seed=0)
+    snapshot, twin = env.state_dict(), sekai.make_tensor("OptimalExecution-v0", N)
+    del snapshot["parameters"]["fixed_cost"]
+    twin.load_state_dict(snapshot)
+    assert_same_future(twin, env)
+    with pytest.raises(ValueError, match="fixed_cost"):
+        sekai.make_tensor("OptimalExecution-v0", N, fixed_cost=0.5).load_state_dict(snapshot)

@@ -1,5 +1,6 @@
 """Replayed functions against eager torch."""
 
+import copy
 import enum
 
 import numpy as np
@@ -28,7 +29,7 @@ def assorted(x, counts):
 @pytest.mark.parametrize("rows", [1, 1000])
 def test_a_replay_equals_torch_on_new_inputs_even_for_operators_it_lacks(rows):
     calls, rng = [], torch.Generator().manual_seed(0)
-    replayed = Replayed(lambda *args: calls.append(1) or assorted(*args))
+    replayed = Replayed(lambda *args: calls.append(1) or assorted(*args), rows)
     for scale in (0.1, 1, 4):
         args = (
             (scale * torch.randn(rows, 3, generator=rng)).double().round(decimals=1),
@@ -40,7 +41,7 @@ def test_a_replay_equals_torch_on_new_inputs_even_for_operators_it_lacks(rows):
 
 @pytest.mark.parametrize("function", [lambda x: x.clone().add_(x), lambda x: x * 2 * float(x[0] > -9)])
 def test_a_function_that_cannot_be_traced_runs_in_torch(function):
-    replayed = Replayed(function)
+    replayed = Replayed(function, 2)
     assert [replayed(torch.full((2,), value)).tolist() for value in (1.0, 2.0)] == [[2, 2], [4, 4]]
 
 
@@ -93,5 +94,15 @@ def test_an_env_first_stepped_in_inference_mode_carries_on_outside(case, front, 
 
 @pytest.mark.parametrize("key", [enum.StrEnum("Name", ["rate"]).rate, "a, _ = v1", "it's\n"], ids=repr)
 def test_any_key_passes_through_a_replay(key):
-    replayed = Replayed(lambda tree: {key: tree[key] * 2})
+    replayed = Replayed(lambda tree: {key: tree[key] * 2}, 1)
     assert [replayed({key: torch.tensor([x])})[key].item() for x in (1.0, 2.0)] == [2, 4]
+
+
+def test_a_copy_whose_first_restart_is_partial_continues_bit_for_bit():
+    env = sekai.make_vec("Trading-v0", 1500, episode_length=6, positions=(-40, 0, 40))
+    actions = random_actions(env, 8)
+    rollout(env, actions[:2])
+    twin = copy.deepcopy(env)
+    for action in actions[2:]:
+        both = env.step(action), twin.step(action)
+        assert_same(*((result.rewards, sekai.stack_infos(result.infos)["price"]) for result in both))

@@ -344,3 +344,11 @@ def test_a_subclass_has_its_own_signature_and_can_narrow_the_mask():
     assert sekai.get_action_mask(env).tolist() == [1, 0, 0, 1]
     assert (str(inspect.signature(Restricted)), Restricted.__doc__) == ("(banned)", "Bans one slot.")
     assert inspect.signature(MarketEnv).parameters["lookback"].default == 20
+
+
+def test_dt_cannot_part_from_the_default_model_that_was_built_on_it():
+    env = sekai.make("Market-v0", dt=1 / 12)
+    env.cash_rate = 0.01
+    with pytest.raises(AttributeError, match="dt is read-only"):
+        env.dt = 1 / 52
+    assert env.dt == env.model.dt == 1 / 12

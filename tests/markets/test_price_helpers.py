@@ -67,3 +67,9 @@ def test_sample_window_reaches_every_window_and_copies_it():
     for length in (0, 7):
         with pytest.raises(ValueError, match="length"):
             sample_window(rng, prices, length)
+
+
+def test_a_seed_is_refused_where_a_generator_belongs():
+    for helper, *rest in ((simulate_gbm, 3), (random_correlation, 3), (sample_window, [1, 2], 1)):
+        with pytest.raises(ValueError, match="rng must be a generator"):
+            helper(0, *rest)

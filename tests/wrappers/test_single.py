@@ -152,3 +152,11 @@ def test_the_wrong_kind_of_env_names_the_right_wrapper():
     ]:
         with pytest.raises(TypeError, match=right):
             wrapper(env)
+
+
+def test_normalize_refuses_a_wrong_shape_and_a_negative_epsilon():
+    rms = sekai.RunningMeanStd((3,))
+    with pytest.raises(ValueError, match="shape"):
+        rms.normalize(np.ones((3, 2)))
+    with pytest.raises(ValueError, match="epsilon"):
+        rms.normalize(np.ones(3), epsilon=-2)

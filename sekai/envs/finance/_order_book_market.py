@@ -11,6 +11,7 @@ from sekai.dynamics._order_book import LimitOrderBook
 from sekai.envs.finance._order_book import SessionFront, refuse_options
 from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_action
+from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
 
 _MAX_AGENTS = 10_000
@@ -48,6 +49,8 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
         if refused := [name for name in _SINGLE_ONLY if name in market]:
             raise TypeError(f"{refused[0]} belongs to LimitOrderBook-v0, not to LimitOrderBookMarket")
         super().__init__(LimitOrderBook(decision_interval=min(self._intervals), **market))
+        observed = numbers_in(self._market.observation_space)
+        check.elements("n_agents x the size of an observation", n_agents, observed, at_most=10**8)
 
         self._traders = {f"trader_{trader}": trader for trader in range(n_agents)}
         self.possible_agents = list(self._traders)

@@ -89,6 +89,7 @@ class TensorModel(MarketModel, Portable):
         return {}
 
     def simulate(self, rng: np.random.Generator, n_steps: int, *, n_paths: int | None = None) -> Simulation:
+        check.generator(rng)
         n_steps, paths = simulation_size(self, n_steps, n_paths)
         if not self.memoryless:
             check.size("n_steps, for a model with memory,", n_steps, _MAX_LOOPED_STEPS)

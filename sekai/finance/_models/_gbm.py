@@ -70,6 +70,7 @@ def simulate_gbm(
 
 def random_correlation(rng: np.random.Generator, n: int, strength: float = 0.5) -> np.ndarray:
     """A random (n, n) correlation matrix. `strength`, 0 to 1, is the common factors' share of variance."""
+    check.generator(rng)
     n = check.count("n", n, at_most=MAX_ASSETS)
     strength = check.real("strength", strength, at_least=0, at_most=1)
     # The first factor is the market, on which assets tend to load alike.
@@ -80,6 +81,7 @@ def random_correlation(rng: np.random.Generator, n: int, strength: float = 0.5) 
 
 def sample_window(rng: np.random.Generator, prices: ArrayLike, length: int) -> np.ndarray:
     """A copy of `length` consecutive rows of `prices`, each possible window being equally likely."""
+    check.generator(rng)
     rows = np.atleast_1d(prices)
     length = check.count("length", length)
     if length > len(rows):
