@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: test lint demo
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -80,7 +80,9 @@ def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
     assert run.stdout.split() == ["True", "1"], run.stderr
 
 
-def test_kernels_take_statistics_and_masks_in_any_layout(monkeypatch):
+def test_kernels_are_called_directly_on_statistics_and_masks_of_any_layout(monkeypatch):
+    from torch._inductor.output_code import CompiledFxGraph
+
     record_graphs(monkeypatch, inductor=True)
     results = []
     for compile in (True, False):
@@ -88,15 +90,7 @@ def test_kernels_take_statistics_and_masks_in_any_layout(monkeypatch):
         market._batch.world.reads_are_free = False  # as on an accelerator, where the mask enters a graph
         env = sekai.tensor.NormalizeObservation(market)
         rollout(env, random_actions(env, 2))
+        monkeypatch.setattr(CompiledFxGraph, "__call__", None)  # torch's wrappers would now raise
         env.obs_rms["returns"].mean = torch.arange(6.0).reshape(2, 3).T
         results.append([env.step(torch.ones(4, 3)), env.reset(mask=(torch.arange(8) < 3)[::2])])
     assert_same(*results, 1e-4)
-
-
-def test_later_steps_call_the_kernels_without_torchs_wrappers(monkeypatch):
-    from torch._inductor.output_code import CompiledFxGraph
-
-    env, eager = execution(compile=True), execution()
-    rollout(env)
-    monkeypatch.setattr(CompiledFxGraph, "__call__", None)
-    assert_same(rollout(env), rollout(eager), 1e-5)
