@@ -69,14 +69,8 @@ def player(market: str, front: str, n: int, device: str) -> Callable[[], int]:
     return play
 
 
-def measure(market: str, fronts: list[str], n: int, device: str, seconds: float) -> list[dict[str, Any]]:
-    """The median env steps a second of the baseline and of each of `fronts`, at `n` envs."""
-    players, first = {}, {}
-    for front in ("numpy", *fronts):
-        began = time.perf_counter()
-        players[front] = player(market, front, n, device)
-        players[front]()
-        first[front] = time.perf_counter() - began
+def timed_rounds(players: dict[str, Callable[[], int]], seconds: float) -> dict[str, list[float]]:
+    """Each player's env steps a second in each of the alternating rounds, which share `seconds`."""
     rates: dict[str, list[float]] = {front: [] for front in players}
     for _ in range(ROUNDS):
         for front, play in players.items():
@@ -85,6 +79,17 @@ def measure(market: str, fronts: list[str], n: int, device: str, seconds: float)
             while (spent := time.perf_counter() - began) < seconds / ROUNDS:
                 steps += play()
             rates[front].append(steps / spent)
+    return rates
+
+
+def measure(market: str, fronts: list[str], n: int, device: str, seconds: float) -> list[dict[str, Any]]:
+    """The median env steps a second of the baseline and of each of `fronts`, at `n` envs."""
+    players, first = {}, {}
+    for front in ("numpy", *fronts):
+        began = time.perf_counter()
+        players[front] = player(market, front, n, device)
+        players[front]()
+        first[front] = time.perf_counter() - began
     return [
         {
             "front": front,
@@ -94,5 +99,5 @@ def measure(market: str, fronts: list[str], n: int, device: str, seconds: float)
             "least_seconds": seconds,
             "first_episode_seconds": first[front],
         }
-        for front, rounds in rates.items()
+        for front, rounds in timed_rounds(players, seconds).items()
     ]

@@ -43,7 +43,7 @@ def stack_flags(*flags: Tensor) -> Tensor:
 
 def along_envs(tensor: Tensor) -> Tensor:
     """`tensor` [N, ...], stored with the env axis innermost, so that what reads it vectorises over envs."""
-    if not _compiling_for_cpu(tensor):
+    if not torch.compiler.is_compiling():
         return tensor
     return _stored(env_innermost(tensor))
 
