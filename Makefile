@@ -1,11 +1,18 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: test lint demo
+.PHONY: test test-full test-slow lint demo
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-full: test test-slow
+
+# Compilations, new processes and long simulations.
+test-slow: .venv/installed
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -95,6 +95,7 @@ def test_an_id_plays_the_markets_own_episode():
     assert env.get_wrapper_attr("transaction_cost") == env.unwrapped.sekai_env.transaction_cost == 0.02
 
 
+@pytest.mark.slow
 def test_an_id_needs_no_import_and_no_optional_package():
     code = (
         "import sys, gymnasium; gymnasium.make('sekai:sekai/Trading-v0').reset(seed=0); "

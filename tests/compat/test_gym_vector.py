@@ -119,6 +119,7 @@ def test_wrapped_batches_equal_it_too(mode):
 
 
 @pytest.mark.parametrize(("mode", "kind"), [(MODES[0], "sync"), (MODES[1], "sync"), (MODES[0], "proc")])
+@pytest.mark.slow
 def test_batches_of_single_envs_equal_it_too(mode, kind):
     workers = {"num_workers": 1} if kind == "proc" else {}
     with sekai.make_vec(

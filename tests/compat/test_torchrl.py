@@ -312,6 +312,7 @@ def test_refuses_other_fronts_and_other_devices():
         to_torchrl(make("Trading-v0")).to("meta")
 
 
+@pytest.mark.slow
 def test_torchrl_loads_on_first_use():
     code = (
         "import sys, sekai.compat; assert 'torchrl' not in sys.modules;"

@@ -30,6 +30,7 @@ class Market:
     read_only: tuple[str, ...] = ()
     differentiable: bool = False
     one_graph: bool = True  # False for a market that loops on the host, and so may read from the device
+    quick: bool = True  # False leaves its conformance tests to `make test-full`
     single_only_info: set[str] = field(default_factory=set)
 
 
@@ -202,6 +203,7 @@ MARKETS = {
         },
         read_only=("levels", "session_length"),
         one_graph=False,
+        quick=False,
     ),
     how_to.ID: Market(
         {"simulated": Variant({"n_steps": HORIZON})},
@@ -221,9 +223,14 @@ def is_first(case):
     return case.name == next(iter(case.market.variants))
 
 
-def cases_where(condition):
-    """Parametrizes a test's `case`."""
-    return pytest.mark.parametrize("case", [case for case in CASES if condition(case)], ids=str)
+def cases_where(condition, quick=lambda case: case.market.quick):
+    """Parametrizes a test's `case`. Those that are not `quick` are left to `make test-full`."""
+    chosen = [
+        pytest.param(case, id=str(case), marks=() if quick(case) else pytest.mark.slow)
+        for case in CASES
+        if condition(case)
+    ]
+    return pytest.mark.parametrize("case", chosen)
 
 
 every_case = cases_where(lambda case: True)

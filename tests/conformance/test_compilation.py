@@ -32,12 +32,12 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
     assert len(graphs) == built
 
 
-@cases_where(is_first)
+@cases_where(is_first, quick=lambda case: case.id in ("MarketMaking-v0", "OptimalExecution-v0"))
 def test_inductor(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch, inductor=True), 1e-4)
 
 
-@cases_where(lambda case: not is_first(case))
+@cases_where(lambda case: not is_first(case), quick=lambda case: case.name == "history")
 def test_tracing(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch), 1e-12, torch.float64)
 

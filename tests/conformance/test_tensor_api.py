@@ -243,6 +243,7 @@ def footprint(env):
 
 @every_market
 @pytest.mark.parametrize("front", ["vec", "tensor"])
+@pytest.mark.slow
 def test_memory_is_flat_over_a_thousand_episodes(case, front):
     env = getattr(case, front)(20)
     actions = random_actions(env, 50 * HORIZON)

@@ -40,6 +40,7 @@ def test_coverage_on_a_simulated_market():
     assert 0.90 <= np.mean(hits) <= 0.99
 
 
+@pytest.mark.slow
 def test_coverage_on_overlapping_windows_of_fresh_ten_year_histories():
     """Monthly rows keep it quick; the overlap is that of one-year episodes."""
     hits = []

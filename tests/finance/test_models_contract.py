@@ -109,6 +109,7 @@ def test_models_run_on_another_device_and_keep_their_memorys_layout(name, dtype)
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)
+@pytest.mark.slow
 def test_models_trace_into_one_graph(name):
     model = ON_DEVICE[name].to(torch.device("cpu"), torch.float32)
 

@@ -22,6 +22,7 @@ def graphs(monkeypatch):
     return record_graphs(monkeypatch)
 
 
+@pytest.mark.slow
 def test_more_envs_than_torch_caches_graphs_for(graphs):
     for s0 in range(50, 59):
         assert_same(rollout(execution(compile=True, s0=s0)), rollout(execution(s0=s0)), 1e-6)
@@ -72,6 +73,7 @@ print(sum("C++ compiler" in str(warning.message) for warning in caught))
 """
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
     environment = os.environ | {"CXX": str(tmp_path / "missing"), "PATH": str(tmp_path)}
     run = subprocess.run(
@@ -80,6 +82,7 @@ def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
     assert run.stdout.split() == ["True", "1"], run.stderr
 
 
+@pytest.mark.slow
 def test_kernels_are_called_directly_on_statistics_and_masks_of_any_layout(monkeypatch):
     from torch._inductor.output_code import CompiledFxGraph
 

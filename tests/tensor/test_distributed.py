@@ -55,6 +55,7 @@ def play(n, offset):
     return torch.stack(paths), synced
 
 
+@pytest.mark.slow
 def test_two_ranks_are_one_process(tmp_path):
     command = [sys.executable, __file__, str(tmp_path)]
     ranks = [subprocess.Popen([*command, str(rank)], env=os.environ | LOOPBACK) for rank in range(2)]
@@ -81,6 +82,7 @@ def test_damaged_baselines_change_nothing():
     torch.testing.assert_close(moments(env), before, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_example_trains_under_torchrun():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

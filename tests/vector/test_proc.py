@@ -156,6 +156,7 @@ os.kill(os.getpid(), 9)
 """
 
 
+@pytest.mark.slow
 def test_workers_of_every_start_method_know_the_registry_and_end_with_their_parent():
     # The workers share the output pipes, so this returns only once they have all ended.
     run = subprocess.run([sys.executable, "-c", KILLED_PARENT], capture_output=True, text=True, timeout=300)
@@ -201,6 +202,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_worker():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     script = subprocess.Popen([sys.executable, "-c", INTERRUPTED], start_new_session=True, **pipes)

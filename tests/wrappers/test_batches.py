@@ -50,7 +50,7 @@ def stacked(env):
 
 
 @pytest.mark.parametrize("autoreset", [True, False])
-@pytest.mark.parametrize("mode", ["native", "sync"])
+@pytest.mark.parametrize("mode", ["native", pytest.param("sync", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("name", "kwargs"),
     [
@@ -131,7 +131,7 @@ def test_recorded_episodes_are_the_sums_of_their_rewards():
     assert env.episode_count == len(finished) > 4 and env.return_queue.tolist() == finished[-4:]
 
 
-@pytest.mark.parametrize("inductor", [False, True])
+@pytest.mark.parametrize("inductor", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_stack_of_wrappers_is_two_graphs(inductor, monkeypatch):
     graphs = record_graphs(monkeypatch, inductor)
     env, eager = (
