@@ -9,16 +9,16 @@ from torch import Tensor
 
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions, window_opener
-from sekai.finance._cost_inputs import cost_inputs, field_tables
-from sekai.finance._costs import CostModel, as_cost_model
-from sekai.finance._data import MarketData, as_market_data
-from sekai.finance._feeds import Feed, ModelFeed
-from sekai.finance._ledger import Account, settle
-from sekai.finance._models._base import MarketModel, check_path, checked_model, stays_on_device
-from sekai.finance._rewards import LogReturn, RewardFunction, StepOutcome, checked_reward
-from sekai.finance._samplers import as_sampler, checked_offset
-from sekai.finance._table_feeds import HistoryFeed, HostModelFeed
-from sekai.finance._terms import CostTerms, RewardTerms
+from sekai.finance._account._cost_inputs import cost_inputs, field_tables
+from sekai.finance._account._costs import CostModel, as_cost_model
+from sekai.finance._account._ledger import Account, settle
+from sekai.finance._account._rewards import LogReturn, RewardFunction, StepOutcome, checked_reward
+from sekai.finance._account._terms import CostTerms, RewardTerms
+from sekai.finance._data._market_data import MarketData, as_market_data
+from sekai.finance._prices._feeds import Feed, ModelFeed
+from sekai.finance._prices._samplers import as_sampler, checked_offset
+from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
+from sekai.finance._prices.models._base import MarketModel, check_path, checked_model, stays_on_device
 from sekai.utils import _checks as check
 from sekai.utils._kernels import along_envs
 from sekai.utils._random import Noise

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
-from sekai.finance._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
-from sekai.finance._models import MarketModel, default_market
-from sekai.finance._models._base import MAX_ASSETS
-from sekai.finance._seating import OwnSlots, SharedSlots
+from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
+from sekai.finance._account._slots import OwnSlots, SharedSlots
+from sekai.finance._prices.models import MarketModel, default_market
+from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box, Dict, MaskedBox
 from sekai.utils import _checks as check
 from sekai.utils._kernels import along_envs, with_flags

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.finance import ZeroIntelligenceFlow
-from sekai.finance._book._flow import check_resting, check_run
-from sekai.finance._tensor_book.book import ASK, BID, Book, Matcher
-from sekai.finance._tensor_book.flow import Progress, TensorFlow, capacity_for
-from sekai.finance._tensor_book.trader import Trader
+from sekai.finance._book.batched.book import ASK, BID, Book, Matcher
+from sekai.finance._book.batched.flow import Progress, TensorFlow, capacity_for
+from sekai.finance._book.batched.trader import Trader
+from sekai.finance._book.exact._flow import check_resting, check_run
 from sekai.spaces import Box, Dict, MaskedBox, MultiDiscrete
 from sekai.utils import _checks as check
 from sekai.utils._random import Noise

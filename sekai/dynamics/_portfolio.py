@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
-from sekai.finance._ledger import weights_from_exposures, weights_from_scores
-from sekai.finance._models._base import MAX_ASSETS, asset_count
-from sekai.finance._models._gbm import GBM, random_correlation
+from sekai.finance._account._ledger import weights_from_exposures, weights_from_scores
+from sekai.finance._prices.models._base import MAX_ASSETS, asset_count
+from sekai.finance._prices.models._gbm import GBM, random_correlation
 from sekai.spaces import Box, Dict
 from sekai.utils import _checks as check
 

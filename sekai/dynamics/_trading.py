@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
-from sekai.finance._models._gbm import GBM
+from sekai.finance._prices.models._gbm import GBM
 from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
 from sekai.utils._portable import constant

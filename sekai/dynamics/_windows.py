@@ -7,9 +7,15 @@ import torch
 from torch import Tensor
 
 from sekai.dynamics._base import Opener
-from sekai.finance._data import MarketData, start_row
-from sekai.finance._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart, checked_offset
-from sekai.finance._table_feeds import HostModelFeed
+from sekai.finance._data._market_data import MarketData, start_row
+from sekai.finance._prices._samplers import (
+    EpisodeSampler,
+    FixedStart,
+    RandomStart,
+    SequentialStart,
+    checked_offset,
+)
+from sekai.finance._prices._table_feeds import HostModelFeed
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils._restart import Restart

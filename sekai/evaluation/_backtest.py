@@ -19,8 +19,8 @@ from sekai.dynamics._trading import Trading
 from sekai.evaluation._policies import Policy, acting
 from sekai.evaluation._rounds import Rounds
 from sekai.finance import MarketData, performance_summary
-from sekai.finance._data import as_market_data
-from sekai.finance._metrics import checked_periods
+from sekai.finance._data._market_data import as_market_data
+from sekai.finance._performance._metrics import checked_periods
 from sekai.plots._backtest import WEIGHT_PREFIX
 from sekai.utils import _checks as check
 

@@ -15,7 +15,7 @@ from sekai.evaluation._intervals import independent_episodes, overlapping_window
 from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS, Rounds, layers_of
-from sekai.finance._samplers import RandomStart, checked_offset
+from sekai.finance._prices._samplers import RandomStart, checked_offset
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._random import derive, integers, seed_keys

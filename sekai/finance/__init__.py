@@ -1,8 +1,7 @@
 """The parts that markets are assembled from."""
 
 from sekai.finance import features, metrics, universe
-from sekai.finance._book import Fill, Order, OrderBook, Side, ZeroIntelligenceFlow
-from sekai.finance._costs import (
+from sekai.finance._account._costs import (
     CompositeCost,
     CostModel,
     FixedCost,
@@ -12,8 +11,31 @@ from sekai.finance._costs import (
     SquareRootImpact,
     TensorCost,
 )
-from sekai.finance._data import MarketData
-from sekai.finance._models import (
+from sekai.finance._account._rewards import (
+    CompositeReward,
+    DifferentialSharpe,
+    DrawdownPenalty,
+    LogReturn,
+    MeanVariance,
+    ProfitAndLoss,
+    RewardFunction,
+    SimpleReturn,
+    StepOutcome,
+    TensorReward,
+    TurnoverPenalty,
+)
+from sekai.finance._book.exact import Fill, Order, OrderBook, Side, ZeroIntelligenceFlow
+from sekai.finance._data._market_data import MarketData
+from sekai.finance._data.reading import read_prices
+from sekai.finance._performance._record import RecordPerformance
+from sekai.finance._performance._summaries import (
+    PerformanceSummary,
+    PnLSummary,
+    performance_summary,
+    pnl_summary,
+)
+from sekai.finance._prices._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart
+from sekai.finance._prices.models import (
     GARCH,
     GBM,
     BlockBootstrap,
@@ -29,23 +51,6 @@ from sekai.finance._models import (
     TensorModel,
     default_market,
 )
-from sekai.finance._reading import read_prices
-from sekai.finance._record import RecordPerformance
-from sekai.finance._rewards import (
-    CompositeReward,
-    DifferentialSharpe,
-    DrawdownPenalty,
-    LogReturn,
-    MeanVariance,
-    ProfitAndLoss,
-    RewardFunction,
-    SimpleReturn,
-    StepOutcome,
-    TensorReward,
-    TurnoverPenalty,
-)
-from sekai.finance._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart
-from sekai.finance._summaries import PerformanceSummary, PnLSummary, performance_summary, pnl_summary
 from sekai.finance.universe import SlotMap
 
 __all__ = [

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance._asof import asof_join
-from sekai.finance._causality import check_causal
-from sekai.finance._tables import as_columns, as_series, refuse_values
+from sekai.finance._data._asof import asof_join
+from sekai.finance._data._causality import check_causal
+from sekai.finance._data._tables import as_columns, as_series, refuse_values
 from sekai.utils import _checks
 
 __all__ = [

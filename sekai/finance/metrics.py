@@ -4,7 +4,7 @@ An input is `(T,)` or `(T, N)` finite simple returns, with time on axis 0: an ar
 object. A metric gives a float for `(T,)`, and an `(N,)` array for `(T, N)`.
 """
 
-from sekai.finance._metrics import (
+from sekai.finance._performance._metrics import (
     annualized_return,
     annualized_volatility,
     calmar_ratio,
@@ -19,7 +19,12 @@ from sekai.finance._metrics import (
     total_return,
     value_at_risk,
 )
-from sekai.finance._summaries import PerformanceSummary, PnLSummary, performance_summary, pnl_summary
+from sekai.finance._performance._summaries import (
+    PerformanceSummary,
+    PnLSummary,
+    performance_summary,
+    pnl_summary,
+)
 
 __all__ = [
     "PerformanceSummary",

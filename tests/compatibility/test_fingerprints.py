@@ -65,7 +65,7 @@ def later_sampler(module):
 
 
 def test_a_part_can_be_renamed_and_gain_an_argument():
-    later = later_sampler("sekai.finance._samplers")
+    later = later_sampler("sekai.finance._prices._samplers")
     assert fingerprint(later(3)) == fingerprint(finance.FixedStart(3)) != fingerprint(later(3, jitter=1))
 
 

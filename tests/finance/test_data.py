@@ -9,7 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sekai.finance._data import MarketData, as_market_data, start_row
+from sekai.finance._data._market_data import MarketData, as_market_data, start_row
 
 PRICES = np.array([[10.0, 20.0], [11.0, np.nan], [12.0, 22.0], [9.0, 24.0]])
 DAYS = ["2020-01-02", "2020-01-03", "2020-01-06", "2020-01-07"]

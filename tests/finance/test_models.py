@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from sekai.finance._models import (
+from sekai.finance._prices.models import (
     GARCH,
     GBM,
     BlockBootstrap,

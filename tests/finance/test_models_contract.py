@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sekai.finance._models import (
+from sekai.finance._prices.models import (
     GARCH,
     GBM,
     BlockBootstrap,
@@ -19,7 +19,7 @@ from sekai.finance._models import (
     Simulation,
     default_market,
 )
-from sekai.finance._models._base import stays_on_device
+from sekai.finance._prices.models._base import stays_on_device
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._random import generator_noise
 from sekai.utils._trees import named_leaves, tree_map

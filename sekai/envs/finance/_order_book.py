@@ -12,7 +12,7 @@ from sekai.dynamics import Opener
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.errors import ResetRequired
 from sekai.finance import OrderBook
-from sekai.finance._book._session import Session
+from sekai.finance._book.exact._session import Session
 from sekai.spaces._actions import checked_action
 
 

@@ -1,0 +1,1 @@
+"""An account that holds weights: its ledger, costs, rewards and slots."""

@@ -1,0 +1,1 @@
+"""Price histories: `MarketData`, its time axis and splits, and reading it from files."""

@@ -1,0 +1,55 @@
+"""A frame with a row for each time and asset, turned into tables with a column for each asset."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai.finance._data import _tables, _timestamps
+from sekai.utils import _checks
+
+
+def as_labels(fields: Any) -> list[Any]:
+    """Column labels; a lone string is one label."""
+    if not isinstance(fields, Iterable):
+        raise ValueError(f"fields must be a list of column names, got {fields!r}")
+    return [fields] if isinstance(fields, str) else list(fields)
+
+
+def widen(
+    frame: Any, time: str, asset: str, names: list[Any]
+) -> tuple[np.ndarray, list[Any], dict[str, np.ndarray]]:
+    """The sorted times `(T,)`, the `N` sorted assets, and a `(T, N)` table for each column in `names`."""
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"frame must be a DataFrame, got {type(frame).__name__}")
+    if frame.empty:
+        raise ValueError("frame has no rows")
+    times, rows = np.unique(
+        _timestamps.as_times(f"column {time!r}", _column(frame, time)), return_inverse=True
+    )
+    columns, assets = pd.factorize(_column(frame, asset).to_numpy(), sort=True)
+    if (columns < 0).any():
+        raise ValueError(f"column {asset!r} must have no missing value, got one in row {columns.argmin()}")
+    repeated = pd.Index(rows * len(assets) + columns).duplicated()
+    if repeated.any():
+        row = repeated.argmax()
+        raise ValueError(f"frame has duplicate rows for {str(assets[columns[row]])!r} at {times[rows[row]]}")
+    _checks.elements("times by assets", len(times), len(assets))
+    tables = {}
+    for name in names:
+        table = tables[str(name)] = np.full((len(times), len(assets)), np.nan)
+        table[rows, columns] = _tables.as_numbers("frame", _column(frame, name))
+    return times, list(assets), tables
+
+
+def _column(frame: pd.DataFrame, name: Any) -> pd.Series:
+    """The column, or else the level of the index, called `name`."""
+    labels = list(frame.columns)
+    if labels.count(name) > 1:
+        raise ValueError(f"frame has more than one column {name!r}")
+    if name in labels:
+        return frame[name]
+    if name is not None and name in frame.index.names:
+        return frame.index.get_level_values(name).to_series()
+    raise ValueError(f"frame has no column {name!r}; it has {labels!r:.200}")

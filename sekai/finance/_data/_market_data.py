@@ -1,0 +1,341 @@
+"""A price history with its dates, asset names and side data."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai.finance._data import _long_format, _splits, _tables, _timestamps
+from sekai.utils import _checks
+
+_YEAR = pd.Timedelta(days=365.25)
+
+
+class MarketData:
+    """An immutable history of `T` rows and `N` assets. Every array is a read-only copy.
+
+    Args:
+        prices: `(T, N)`, or `(T,)` for one asset; positive, or NaN while an asset is not listed.
+            A DataFrame or Series also supplies the timestamps and asset names.
+        fields: per-asset tables of the prices' shape, such as `"volume"`, by name.
+        timestamps: `(T,)` timezone-naive dates or numbers, strictly increasing; `0..T-1` by default.
+        assets: `N` unique names; `asset_0`, `asset_1`, ... by default.
+        exogenous: market-wide series, `(T,)` or `(T, K)`, by name.
+        price_field: the field that holds the price, which is read from `fields` without `prices`.
+        warmup: leading rows that are only there to be looked back on.
+
+    A field or series given as a labelled pandas object is matched by label, with NaN in rows it lacks.
+    """
+
+    __slots__ = ("_assets", "_exogenous", "_fields", "_price_field", "_timestamps", "_warmup")
+
+    def __init__(
+        self,
+        prices: Any = None,
+        *,
+        fields: Mapping[str, Any] | None = None,
+        timestamps: Any = None,
+        assets: Iterable[str] | None = None,
+        exogenous: Mapping[str, Any] | None = None,
+        price_field: str = "close",
+        warmup: int = 0,
+    ) -> None:
+        fields = _by_name("fields", fields)
+        if prices is None:
+            if price_field not in fields:
+                raise ValueError(f"give prices, or a field named {price_field!r} (the price_field)")
+            prices = fields.pop(price_field)
+        table = _tables.as_columns(_tables.as_numbers("prices", prices))
+        if table.shape[0] < 2 or table.shape[1] < 1:
+            raise ValueError(f"prices must have at least 2 rows and 1 column, got shape {table.shape}")
+        self._timestamps = _timestamps_of(prices, timestamps, len(table))
+        self._assets = _assets_of(prices, assets, table.shape[1])
+        self._warmup = _checks.count("warmup", warmup, at_least=0, at_most=len(table) - 1)
+        bad = (table <= 0) | np.isinf(table)
+        _tables.refuse_cells("prices must be positive and finite", table, bad, self.assets, self.timestamps)
+
+        self._price_field = price_field
+        self._fields = {price_field: table} | {name: self._read_field(name, fields[name]) for name in fields}
+        if not np.array_equal(self.prices, table, equal_nan=True):
+            raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
+        series = _by_name("exogenous", exogenous)
+        self._exogenous = {name: self._read_series(name, series[name]) for name in series}
+
+    @classmethod
+    def from_pandas(
+        cls,
+        prices: pd.DataFrame | pd.Series,
+        *,
+        fields: Mapping[str, Any] | None = None,
+        exogenous: Mapping[str, Any] | pd.DataFrame | None = None,
+        price_field: str = "close",
+    ) -> "MarketData":
+        """Read a frame with a row for each time and a column for each asset. Text dates must be ISO."""
+        if not _tables.is_pandas(prices):
+            raise ValueError(f"prices must be a DataFrame or a Series, got {type(prices).__name__}")
+        return cls(prices, fields=fields, exogenous=exogenous, price_field=price_field)
+
+    @classmethod
+    def from_long(
+        cls,
+        frame: pd.DataFrame,
+        *,
+        time: str = "date",
+        asset: str = "symbol",
+        price: str = "close",
+        fields: Iterable[str] = (),
+    ) -> "MarketData":
+        """Read a frame with a row for each time and asset, in any order. The keywords name its columns.
+
+        Times and assets come out sorted. A pair without a row is NaN, and a repeated pair is refused.
+        """
+        names = [price, *_long_format.as_labels(fields)]
+        timestamps, assets, tables = _long_format.widen(frame, time, asset, names)
+        return cls(fields=tables, timestamps=timestamps, assets=assets, price_field=str(price))
+
+    def _read_field(self, name: str, values: Any) -> np.ndarray:
+        what = f"field {name!r}"
+        values = _tables.align_columns(what, _tables.align_rows(what, values, self.timestamps), self.assets)
+        table = _tables.as_columns(_tables.as_numbers(what, values))
+        shape = (self.n_steps, self.n_assets)
+        if table.shape != shape:
+            raise ValueError(f"{what} must have the prices' shape {shape}, got {np.shape(values)}")
+        _tables.refuse_cells(f"{what} must be finite", table, np.isinf(table), self.assets, self.timestamps)
+        return table
+
+    def _read_series(self, name: str, values: Any) -> np.ndarray:
+        what = f"exogenous series {name!r}"
+        series = _tables.as_numbers(what, _tables.align_rows(what, values, self.timestamps))
+        if len(series) != self.n_steps or series.size == 0:
+            raise ValueError(f"{what} must have {self.n_steps} rows of values, got shape {series.shape}")
+        table = _tables.as_columns(series)
+        columns = range(table.shape[1])
+        _tables.refuse_cells(f"{what} must be finite", table, np.isinf(table), columns, self.timestamps)
+        return series
+
+    @property
+    def prices(self) -> np.ndarray:
+        """`(T, N)` float64."""
+        return self._fields[self._price_field]
+
+    @property
+    def mask(self) -> np.ndarray:
+        """`(T, N)` bool: where an asset has a price."""
+        listed = ~np.isnan(self.prices)
+        listed.flags.writeable = False
+        return listed
+
+    @property
+    def timestamps(self) -> np.ndarray:
+        """`(T,)` datetime64, or numbers."""
+        return self._timestamps
+
+    @property
+    def assets(self) -> tuple[str, ...]:
+        return self._assets
+
+    @property
+    def fields(self) -> Mapping[str, np.ndarray]:
+        """The `(T, N)` tables by name. `"close"` is the price, unless a separate one was given."""
+        return MappingProxyType({"close": self.prices} | self._fields)
+
+    @property
+    def exogenous(self) -> Mapping[str, np.ndarray]:
+        """The market-wide series by name."""
+        return MappingProxyType(self._exogenous)
+
+    @property
+    def n_assets(self) -> int:
+        return len(self._assets)
+
+    @property
+    def n_steps(self) -> int:
+        """The number of rows, `T`."""
+        return len(self._timestamps)
+
+    @property
+    def is_datetime(self) -> bool:
+        return self._timestamps.dtype.kind == "M"
+
+    @property
+    def warmup(self) -> int:
+        """The number of leading rows on which no decision is made."""
+        return self._warmup
+
+    @property
+    def periods_per_year(self) -> float | None:
+        """Periods in a 365.25-day year, so about 261 for weekdays; None without dates."""
+        if not self.is_datetime:
+            return None
+        span = pd.Timestamp(self._timestamps[-1]) - pd.Timestamp(self._timestamps[0])
+        return (self.n_steps - 1) / (span / _YEAR)
+
+    def field(self, name: str) -> np.ndarray:
+        """The `(T, N)` table called `name`."""
+        return _look_up("field", name, self.fields)
+
+    def exogenous_series(self, name: str) -> np.ndarray:
+        """The market-wide series called `name`: `(T,)` or `(T, K)`, as it was given."""
+        return _look_up("exogenous series", name, self._exogenous)
+
+    def exogenous_width(self, name: str) -> int:
+        """The number of columns in a market-wide series."""
+        return _tables.as_columns(self.exogenous_series(name)).shape[1]
+
+    def log_returns(self) -> np.ndarray:
+        """`(T, N)`: the log return into each row. NaN in the first row and beside a missing price."""
+        return np.diff(np.log(self.prices), axis=0, prepend=np.nan)
+
+    def index_of(self, when: Any, *, side: str = "left") -> int:
+        """The first row at or after `when` (strictly after, with `side="right"`); `T` if there is none."""
+        side = _checks.choice("side", side, ("left", "right"))
+        return _timestamps.search(self._timestamps, "when", when, side)
+
+    def between(self, start: Any = None, end: Any = None) -> "MarketData":
+        """The rows from timestamp `start` up to, but without, `end`."""
+        first = None if start is None else _timestamps.search(self._timestamps, "start", start)
+        stop = None if end is None else _timestamps.search(self._timestamps, "end", end)
+        return self[first:stop]
+
+    def split(self, *boundaries: Any, embargo: int = 0, history: int = 0) -> list["MarketData"]:
+        """Cut the history into consecutive parts, one more than there are boundaries.
+
+        Args:
+            boundaries: increasing; each is the first row that the earlier part lacks. An int is a row, a
+                date rounds forward, and a float between 0 and 1 is a share of the rows after the warm-up.
+            embargo: rows skipped after each boundary, before the later part starts.
+            history: rows before a later part's start that it gets as `warmup`, as far as there are any.
+        """
+        parts = _splits.split(self._timestamps, self._warmup, boundaries, embargo, history)
+        return [self._part(part) for part in parts]
+
+    def walk_forward(
+        self,
+        train_size: int,
+        test_size: int,
+        *,
+        step: int | None = None,
+        embargo: int = 0,
+        history: int = 0,
+        expanding: bool = False,
+    ) -> Iterator[tuple["MarketData", "MarketData"]]:
+        """Yield `(train, test)` folds while a whole test part fits. Sizes are in rows, without warm-up.
+
+        Args:
+            step: rows from one fold to the next; `test_size` by default.
+            embargo: rows skipped between a training part and its test part.
+            history: rows before a test part that it gets as `warmup`, as far as there are any.
+            expanding: whether every training part starts at the first row.
+        """
+        folds = _splits.walk_forward(
+            self.n_steps, self._warmup, train_size, test_size, step, embargo, history, expanding
+        )
+        return ((self._part(train), self._part(test)) for train, test in folds)
+
+    def select(self, assets: str | Iterable[str]) -> "MarketData":
+        """The named assets, in the order given."""
+        names = _tables.as_names(assets)
+        column_of = {asset: column for column, asset in enumerate(self._assets)}
+        columns = [_look_up("asset", name, column_of) for name in names]
+        fields = {name: table[:, columns] for name, table in self._fields.items()}
+        return self._replace(assets=names, fields=fields)
+
+    def with_fields(self, /, **arrays: Any) -> "MarketData":
+        """A copy with `(T, N)` fields added or replaced."""
+        added = {name: self._read_field(name, values) for name, values in arrays.items()}
+        return self._replace(fields=self._fields | added)
+
+    def with_exogenous(self, /, **arrays: Any) -> "MarketData":
+        """A copy with market-wide series added or replaced."""
+        return self._replace(exogenous=self._exogenous | arrays)
+
+    def __len__(self) -> int:
+        return self.n_steps
+
+    def __getitem__(self, rows: slice) -> "MarketData":
+        """A run of rows. Warm-up rows inside it remain warm-up."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise TypeError(f"MarketData takes a run of rows, as in data[10:20], got {rows!r}")
+        kept = range(self.n_steps)[rows]
+        if len(kept) < 2:
+            raise ValueError(f"a history needs at least 2 rows, but the range has {len(kept)} of {self!r}")
+        start = min(max(self._warmup, kept.start), kept.stop - 1)
+        return self._part(_splits.Part(kept.start, start, kept.stop))
+
+    def _part(self, part: _splits.Part) -> "MarketData":
+        rows = slice(part.first, part.stop)
+        return self._replace(
+            fields={name: table[rows] for name, table in self._fields.items()},
+            exogenous={name: series[rows] for name, series in self._exogenous.items()},
+            timestamps=self._timestamps[rows],
+            warmup=part.start - part.first,
+        )
+
+    def _identity(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name.removeprefix("_"): getattr(self, name) for name in MarketData.__slots__}
+
+    def _replace(self, **changes: Any) -> "MarketData":
+        return type(self)(**self._identity() | changes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickled arrays are writeable, so they go through the constructor again.
+        return partial(type(self), **self._identity()), ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "MarketData":
+        return self
+
+    def __repr__(self) -> str:
+        span = f"{self._timestamps[0]} to {self._timestamps[-1]}"
+        return f"MarketData(n_steps={self.n_steps}, n_assets={self.n_assets}, {span})"
+
+
+def as_market_data(prices: Any) -> MarketData:
+    """`prices` as a MarketData, from one of those, a DataFrame, a Series, an array, a list or a tensor."""
+    return prices if isinstance(prices, MarketData) else MarketData(prices)
+
+
+def start_row(data: MarketData, when: Any) -> int:
+    """The row that the `start` option names: an int is a row, and a timestamp rounds forward to the next."""
+    is_time = data.timestamps.dtype.kind == "f" and isinstance(when, float | np.floating)
+    if not (is_time or _timestamps.is_date(when)):
+        return _checks.count("start", when, at_least=0, at_most=len(data) - 1)
+    row = _timestamps.search(data.timestamps, "start", when)
+    if row == len(data):
+        raise ValueError(f"start {when} is after the last row, {data.timestamps[-1]}")
+    return row
+
+
+def _by_name(what: str, tables: Any) -> dict[str, Any]:
+    if tables is None:
+        return {}
+    if not isinstance(tables, Mapping | pd.DataFrame) or not all(isinstance(name, str) for name in tables):
+        raise ValueError(f"{what} must be a dict from names to arrays, got {tables!r:.80}")
+    return dict(tables)
+
+
+def _look_up(what: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        raise ValueError(f"the data has no {what} {name!r}; it has {list(known)!r:.200}")
+    return known[name]
+
+
+def _timestamps_of(prices: Any, given: Any, n_rows: int) -> np.ndarray:
+    if given is None and _tables.is_pandas(prices):
+        return _timestamps.as_timestamps("timestamps (the index of prices)", prices.index)
+    stamps = _timestamps.as_timestamps("timestamps", np.arange(n_rows) if given is None else given)
+    if len(stamps) != n_rows:
+        raise ValueError(f"timestamps has {len(stamps)} entries for {n_rows} rows of prices")
+    return stamps
+
+
+def _assets_of(prices: Any, given: Any, n_columns: int) -> tuple[str, ...]:
+    if given is None:
+        given = _tables.column_names(prices)
+    names = _tables.as_names([f"asset_{i}" for i in range(n_columns)] if given is None else given)
+    if len(names) != n_columns:
+        raise ValueError(f"assets has {len(names)} names for {n_columns} columns of prices")
+    return names

@@ -1,0 +1,120 @@
+"""Arrays, tensors and pandas objects read as validated tables with time on axis 0."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sekai.finance._data._timestamps import as_timestamps
+
+_NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
+
+
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """A read-only float64 copy of shape `(T,)` or `(T, K)`. Missing values become NaN."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().to("cpu", torch.float64).numpy()
+    elif isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    try:
+        shape = np.shape(values)
+    except ValueError:
+        raise ValueError(f"{name} must have rows of equal length") from None
+    if len(shape) not in (1, 2):
+        got = f"shape {shape}" if shape else f"{values!r:.80}"
+        raise ValueError(f"{name} must be an array of shape (rows,) or (rows, columns), got {got}")
+    frame = pd.DataFrame(values)
+    for label, column in frame.items():
+        if pd.api.types.infer_dtype(column) not in _NUMBER_KINDS:
+            raise ValueError(f"{name} must hold numbers, but column {label!r} {_first_non_number(column)}")
+    table = np.array(frame.astype(np.float64), order="C").reshape(shape)
+    table.flags.writeable = False
+    return table
+
+
+def as_columns(table: np.ndarray) -> np.ndarray:
+    """A `(T, K)` view of a `(T,)` or `(T, K)` table."""
+    return table[:, None] if table.ndim == 1 else table
+
+
+def as_series(name: str, values: Any) -> np.ndarray:
+    """Like `as_numbers`, but an infinite value is refused."""
+    table = as_numbers(name, values)
+    refuse_values(f"{name} must be finite or NaN", table, np.isinf(table))
+    return table
+
+
+def _first_non_number(column: pd.Series) -> str:
+    unreadable = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).to_numpy()
+    row = int(unreadable.argmax())
+    return f"has {column.iloc[row]!r:.40} in row {row}"
+
+
+def as_names(assets: Any) -> tuple[str, ...]:
+    """Unique asset names; a lone string is one name."""
+    if not isinstance(assets, Iterable):
+        raise ValueError(f"assets must be a list of names, got {assets!r}")
+    names = tuple(map(str, [assets] if isinstance(assets, str) else assets))
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    if repeated:
+        raise ValueError(f"assets must be unique, but {repeated[0]!r} is repeated")
+    return names
+
+
+def column_names(values: Any) -> Sequence[Any] | None:
+    """The column labels that a DataFrame or Series was given, if any."""
+    if isinstance(values, pd.DataFrame) and not _is_unlabelled(values.columns):
+        return values.columns
+    if isinstance(values, pd.Series) and isinstance(values.name, str):
+        return [values.name]
+    return None
+
+
+def is_pandas(values: Any) -> bool:
+    return isinstance(values, pd.DataFrame | pd.Series)
+
+
+def _is_unlabelled(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+
+
+def align_rows(name: str, values: Any, timestamps: np.ndarray) -> Any:
+    """Match a labelled pandas object to `timestamps`, with NaN in the rows that it lacks."""
+    if not is_pandas(values) or (_is_unlabelled(values.index) and timestamps.dtype.kind == "M"):
+        return values
+    index, wanted = pd.Index(as_timestamps(f"the index of {name}", values.index)), pd.Index(timestamps)
+    if not wanted.isin(index).any():
+        raise ValueError(f"{name} shares no timestamp with the prices")
+    return values.set_axis(index).reindex(wanted)
+
+
+def align_columns(name: str, values: Any, assets: tuple[str, ...]) -> Any:
+    """Put a labelled DataFrame's columns in the order of `assets`."""
+    if not isinstance(values, pd.DataFrame) or _is_unlabelled(values.columns):
+        return values
+    values = values.set_axis(list(map(str, values.columns)), axis=1)
+    absent = [asset for asset in assets if asset not in values.columns]
+    if absent:
+        raise ValueError(f"{name} has no column for {absent[0]!r}")
+    return values[list(assets)]
+
+
+def refuse_values(rule: str, table: np.ndarray, bad: np.ndarray) -> None:
+    """`refuse_cells` for a `(T,)` or `(T, K)` table without labels."""
+    table = as_columns(table)
+    refuse_cells(rule, table, as_columns(bad), range(table.shape[1]), np.arange(len(table)))
+
+
+def refuse_cells(
+    rule: str, table: np.ndarray, bad: np.ndarray, columns: Sequence[Any], timestamps: np.ndarray
+) -> None:
+    """Raise a ValueError that names the first `bad` cell of a `(T, K)` table, if there is one."""
+    if bad.any():
+        row, column = divmod(int(bad.argmax()), bad.shape[1])
+        date = f" ({timestamps[row]})" if timestamps.dtype.kind == "M" else ""
+        raise ValueError(
+            f"{rule}, but column {columns[column]!r} has {table[row, column]} in row {row}{date}"
+        )

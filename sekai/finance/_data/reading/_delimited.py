@@ -1,0 +1,131 @@
+"""Delimited text: the first lines show how it is laid out, and pandas reads the rest in one pass."""
+
+import csv
+import warnings
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai.finance._data.reading import _calendar, _header, _numbers, _sheet, _vocabulary
+from sekai.finance._data.reading._sheet import NoTable, Options, Sheet
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces are last, as they also occur within cells
+_SAMPLE_CHARACTERS = 100_000
+_FEWEST_LINES = 40
+
+
+def read(opened: Callable[[], Any], compression: str, options: Options) -> Sheet:
+    """`opened` gives the path, or the file from its start."""
+
+    def parse(**arguments: Any) -> pd.DataFrame:
+        with warnings.catch_warnings():
+            # A column that mixes numbers and text is read cell by cell later.
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            return pd.read_csv(
+                opened(),
+                compression=compression,
+                encoding=options.encoding,
+                header=None,
+                index_col=False,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                **arguments,
+            )
+
+    as_lines = {"sep": "\x1f", "names": [0], "quoting": csv.QUOTE_NONE, "dtype": object}
+    lines = parse(nrows=_header.SAMPLE_ROWS, **as_lines)[0].tolist()
+    if not lines:
+        raise NoTable("it is empty")
+    lines = lines[: max(_FEWEST_LINES, _SAMPLE_CHARACTERS // (len(lines[-1]) + 1))]
+    separator = _separator(lines)
+    rows = [_cells(line, separator) for line in lines]
+    start, labels, tickers = _header.find(rows, options.names)
+    sample = rows[start:]
+
+    width = max(len(labels), *map(len, sample)) + 1  # room for a separator at the end of a later row
+    decimal = options.decimal or _numbers.decimal_mark(chain.from_iterable(sample))
+    texts = _text_columns(labels, sample, options)
+    table = {
+        "sep": r"\s+" if separator == " " else separator,
+        "skiprows": start - _line_breaks_in_quotes(lines[:start], separator),
+        "nrows": _rows_to_read(opened(), max(width - 2, 1)),
+        "names": range(width),
+        "skipinitialspace": any(' "' in line for line in lines),
+        "decimal": decimal or ".",
+        "na_values": _numbers.MISSING,
+    }
+    if texts:
+        table["na_values"] = {
+            column: [""] if column in texts else _numbers.MISSING for column in range(width)
+        }
+    cells = parse(**table)
+    if any(pd.api.types.infer_dtype(cells[column]) != "string" for column in texts):
+        cells = parse(dtype=dict.fromkeys(texts, str), **table)  # slower, so only where it matters
+    _sheet.refuse_beyond_limit(len(cells), width - 2)
+    if decimal is None and any(column.dtype.kind == "f" and column.count() for _, column in cells.items()):
+        if separator != ",":  # 1.234 may be a thousand or so, which only the text can show
+            cells = parse(dtype=object, **table)
+        elif (cells.select_dtypes("float") % 1 > 0).any(axis=None):
+            decimal = "."
+    cells.index += start + 1
+    return Sheet(cells, labels, tickers, decimal, is_comma_separated=separator == ",")
+
+
+def _rows_to_read(file: Any, assets: int) -> int | None:
+    """A plain file's lines are counted first, since pandas reads in parallel only without a cap on rows."""
+    if not (isinstance(file, Path) and file.suffix.lower() in SUFFIXES):
+        return _sheet.MAX_CELLS // assets + 1
+    lines = 0
+    with file.open("rb") as stream:
+        while (block := np.frombuffer(stream.read(2**18), np.uint8)).size:
+            lines += int(np.count_nonzero(block == ord("\n")) or np.count_nonzero(block == ord("\r")))
+    _sheet.refuse_beyond_limit(lines, assets)
+    return None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.strip() if separator == " " else line
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise NoTable(f"it is not a table: {error}") from None
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that cuts the most dates and numbers free."""
+    last = [line[:400] for line in lines if line.strip()][-30:]
+
+    def score(separator: str) -> int:
+        rows = [row[:12] for line in last if len(row := _cells(line, separator)) > 1]
+        dates = sum(any(map(_calendar.is_written_date, row)) for row in rows)
+        return 2 * dates + sum(any(map(_numbers.is_number, row)) for row in rows)
+
+    scores = {separator: score(separator) for separator in _SEPARATORS}
+    if any(2 * sum(mark in line for line in last) > len(last) and scores[mark] for mark in _SEPARATORS[:-1]):
+        del scores[" "]
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+
+
+def _line_breaks_in_quotes(lines: list[str], separator: str) -> int:
+    """pandas counts the rows to skip in records, and a quoted title may span lines."""
+    return len(lines) - len(list(csv.reader(lines, delimiter=separator)))
+
+
+def _text_columns(labels: list[str], sample: list[list[str]], options: Options) -> set[int]:
+    """The columns that may hold tickers, where NA is not missing and 0700 is not 700."""
+    named = _vocabulary.plain(options.asset) if options.asset else None
+    texts = set()
+    for column, label in enumerate(labels):
+        if _vocabulary.role(label) == "asset" or _vocabulary.plain(label) == named:
+            texts.add(column)
+        elif column < 12:
+            cells = [row[column] for row in sample[:20] if column < len(row)]
+            known = [cell for cell in cells if not _numbers.is_missing(cell)]
+            if known and all(cell[0].isalpha() and not _numbers.is_number(cell) for cell in known):
+                texts.add(column)
+    return texts

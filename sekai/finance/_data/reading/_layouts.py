@@ -1,0 +1,216 @@
+"""Which columns of a sheet hold whose prices."""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from sekai.finance._data.reading import _bars, _columns, _numbers, _vocabulary
+from sekai.finance._data.reading._sheet import NoTable, Options, Sheet
+from sekai.finance._data.reading._vocabulary import PRICES, role
+
+
+class Series(NamedTuple):
+    name: str
+    price: int
+    volume: int | None
+
+
+class Layout(NamedTuple):
+    times: list[int]
+    asset: int | None  # the column of tickers, which then name the assets
+    series: list[Series]
+    may_be_bars: bool = False  # the columns are taken for assets only because their names are unknown
+    unread: tuple[str, ...] = ()  # columns that are named like assets, but hold text
+
+
+def find(sheet: Sheet, options: Options, name: str) -> Layout:
+    """`name` is for an asset that the sheet does not name."""
+    _fit_header(sheet)
+    times = _columns.times(sheet, options)
+    asset = None if sheet.tickers else _columns.asset(sheet, options, times)
+    columns = [column for column in range(len(sheet.labels)) if column not in (*times, asset)]
+    _settle_decimal(sheet, columns)
+    if asset is None and not sheet.tickers:
+        _split_labels(sheet, columns, options)
+    if sheet.tickers:
+        return Layout(times, None, _by_ticker(sheet, sheet.tickers, columns, options))
+    if options.price:
+        return Layout(times, asset, _chosen(sheet, columns, options.price, name, asset))
+
+    roles = {role(sheet.labels[column]) for column in columns}
+    values = [column for column in columns if _holds_values(sheet, column)]
+    price, volume = _price(sheet, columns), _volume(sheet, columns)
+    is_bars = asset is not None or bool(roles & {"adjusted", "close", "high", "volume"})
+    if price is not None and (is_bars or set(values) <= {price}):
+        return Layout(times, asset, [Series(name, price, volume)])
+    if not values:
+        raise NoTable(f"found no prices among the columns {_columns.listed(sheet)}; name them with price=")
+    unread = _unread(sheet, columns) if asset is None else ()
+    if len(values) == 1 and (asset is not None or not role(sheet.labels[values[0]])):
+        return Layout(
+            times, asset, [Series(sheet.labels[values[0]] or name, values[0], volume)], unread=unread
+        )
+    # A few words for fields, such as LOW, OPEN and VOL, are tickers too.
+    words = [sheet.labels[column] for column in columns if role(sheet.labels[column]) in _vocabulary.FIELDS]
+    words = [word for word in words if role(word) != "other"]
+    is_mostly_words = 2 * len(words) > len(values) and not {"open", "low", ""} >= roles
+    if asset is not None or is_mostly_words or any(len(word) > 4 and role(word) != "open" for word in words):
+        raise unsure(sheet, "it is not clear which column holds the price")
+    values = sorted({*values, *(column for column in columns if sheet.labels[column] in words)})
+    for column in values:
+        if not sheet.labels[column]:
+            raise ValueError(f"{sheet.title(column)} has no name in the header; name the columns with names=")
+    series = [Series(sheet.labels[column], column, None) for column in values]
+    return Layout(times, None, series, may_be_bars=True, unread=unread)
+
+
+def _unread(sheet: Sheet, columns: list[int]) -> tuple[str, ...]:
+    labels = (sheet.labels[column] for column in columns if not _columns.holds_numbers(sheet, column))
+    return tuple(label for label in labels if label and not _vocabulary.is_descriptive(label))
+
+
+def unsure(sheet: Sheet, cause: str) -> ValueError:
+    return ValueError(
+        f"{cause}; choose among {_columns.listed(sheet)} with price=, or list there one column for each asset"
+    )
+
+
+def refuse_bars(sheet: Sheet, layout: Layout, prices: np.ndarray) -> None:
+    if layout.may_be_bars and prices.shape[1] <= _bars.MAX_COLUMNS and _bars.behave_like_bars(prices):
+        raise unsure(sheet, "the columns behave like one asset's open, high, low and close")
+
+
+def _fit_header(sheet: Sheet) -> None:
+    """Give labels and cells one width. A cell beyond the header means that its row has slipped."""
+    width = min(len(sheet.labels), sheet.cells.shape[1])
+    while width > 1 and not sheet.labels[width - 1] and _columns.holds_numbers(sheet, width - 1):
+        width -= 1
+    for column in range(width, sheet.cells.shape[1]):
+        for row in np.flatnonzero(sheet.cells[column].notna()):
+            if _numbers.is_number(sheet.cells[column].iloc[row]):
+                raise ValueError(
+                    f"row {sheet.cells.index[row]} has more fields than the header's {width}; "
+                    "if a column lacks its name, give them all with names="
+                )
+    sheet.labels = _vocabulary.spelled_out(sheet.labels[:width])
+
+
+def _settle_decimal(sheet: Sheet, columns: list[int]) -> None:
+    if sheet.decimal is not None:
+        return
+    texts = [sheet.cells[column] for column in columns if sheet.cells[column].dtype.kind == "O"]
+    distinct = [cells.dropna().unique() for cells in texts]
+    sheet.decimal = _numbers.decimal_mark(chain.from_iterable(distinct))
+    if sheet.decimal is None:
+        cells = [cell for cell in chain.from_iterable(distinct) if isinstance(cell, str)]
+        # A file that writes 1057 does not group its thousands.
+        ungrouped = any(cell.isdecimal() and len(cell) > 3 and cell[0] != "0" for cell in cells)
+        has_points = ungrouped and not any("," in cell and _numbers.is_number(cell) for cell in cells)
+        if has_points or (sheet.is_comma_separated and any(map(_numbers.shows_thousands, texts))):
+            sheet.decimal = "."
+
+
+def _split_labels(sheet: Sheet, columns: list[int], options: Options) -> None:
+    """Turn labels such as AAPL.Close into a two-level header."""
+    if _vocabulary.best(sheet.labels, columns, "adjusted", "close") or set(options.price) & set(sheet.labels):
+        return
+    unknown = [column for column in columns if not role(sheet.labels[column])]
+    pairs = {
+        column: pair for column in unknown if (pair := _vocabulary.field_and_ticker(sheet.labels[column]))
+    }
+    priced = {ticker for field, ticker in pairs.values() if role(field) in PRICES}
+    if not priced or 2 * len(pairs) <= len(columns):
+        return
+    if len({field for field, _ in pairs.values()}) == 1 and len(pairs) < len(columns):
+        return
+    if {_vocabulary.plain(ticker) for ticker in priced} & {"bid", "ask"}:
+        raise unsure(sheet, "it has both sides of the quote")
+    sheet.tickers = [""] * len(sheet.labels)
+    for column, (field, ticker) in pairs.items():
+        if ticker in priced:
+            sheet.labels[column], sheet.tickers[column] = field, ticker
+
+
+def _by_ticker(sheet: Sheet, tickers: list[str], columns: list[int], options: Options) -> list[Series]:
+    if len(options.price) > 1:
+        raise ValueError("price= must name one field where the header has fields and tickers")
+    for name in options.price:
+        _columns.named(sheet, "price", name)
+    groups: dict[str, list[int]] = {}
+    for column in columns:
+        if tickers[column]:
+            groups.setdefault(tickers[column], []).append(column)
+    fields = {ticker: {role(sheet.labels[column]) for column in group} for ticker, group in groups.items()}
+    if not options.price and any(roles != {""} for roles in fields.values()):
+        groups = {ticker: group for ticker, group in groups.items() if fields[ticker] != {""}}
+    prices = {}
+    for ticker, group in groups.items():
+        chosen = (
+            _columns.matching(sheet, options.price[0], group) if options.price else [_price(sheet, group)]
+        )
+        if not chosen or chosen[0] is None:
+            raise ValueError(f"{ticker!r} has no close; choose among {_columns.listed(sheet)} with price=")
+        prices[ticker] = chosen[0]
+    if not prices:
+        raise unsure(sheet, "the header names no tickers")
+    return [
+        Series(name, prices[name], _volume(sheet, groups[name]))
+        for name in sorted(prices, key=prices.__getitem__)
+    ]
+
+
+def _chosen(
+    sheet: Sheet, columns: list[int], names: tuple[str, ...], unnamed: str, asset: int | None
+) -> list[Series]:
+    chosen = [column for name in names for column in _columns.named(sheet, "price", name)]
+    if len(names) > 1:
+        if asset is not None:
+            raise ValueError(f"price= must name one column, as {sheet.title(asset)} names the assets")
+        return [Series(sheet.labels[column], column, None) for column in chosen]
+    volume = _volume(sheet, [column for column in columns if column not in chosen])
+    label = sheet.labels[chosen[0]]
+    fields = _vocabulary.best(sheet.labels, columns, "high", "volume", *PRICES)
+    is_field = bool(role(label) or fields)
+    if not is_field and len(columns) <= _bars.MAX_COLUMNS:
+        try:
+            table = [_numbers.read(sheet, column) for column in columns if _holds_values(sheet, column)]
+            is_field = _bars.behave_like_bars(np.column_stack(table))
+        except ValueError:  # a fault in a column that was not asked for
+            is_field = True
+    return [Series(unnamed if is_field else label, column, volume) for column in chosen]
+
+
+def _holds_values(sheet: Sheet, column: int) -> bool:
+    label = sheet.labels[column]
+    if role(label) in ("volume", "other") or not _columns.holds_numbers(sheet, column):
+        return False
+    if role(label) in _vocabulary.TIMES and len(label) > 4:
+        return False
+    if _vocabulary.plain(label) in ("", "unnamed0", "index"):  # row numbers that pandas or R wrote
+        cells = [str(cell).removesuffix(".0") for cell in _columns.sample(sheet, column)]
+        return bool(cells) and not (column == 0 and all(map(str.isdecimal, cells)))
+    return True
+
+
+def _price(sheet: Sheet, columns: list[int]) -> int | None:
+    """The best kind of price that has values."""
+    found = _vocabulary.best(sheet.labels, columns, *PRICES)
+    best = next(
+        (column for column in found[:-1] if _columns.sample(sheet, column)), found[-1] if found else None
+    )
+    for column in found:
+        is_twin = best is not None and column != best and sheet.labels[column] == sheet.labels[best]
+        if is_twin and not sheet.cells[column].equals(sheet.cells[best]):
+            raise ValueError(f"{sheet.title(column)} is repeated; tell the columns apart with names=")
+    return best
+
+
+def _volume(sheet: Sheet, columns: list[int]) -> int | None:
+    """The best kind of volume that is not all zero, as a currency's is beside its count of ticks."""
+    found = _vocabulary.best(sheet.labels, columns, "volume")
+    found = found or [column for column in columns if sheet.labels[column].lower().startswith("volume")]
+    found = [column for column in found if _columns.sample(sheet, column)]
+    if len(found) > 1:
+        found = [column for column in found if not sheet.cells[column].dropna().isin([0, "0"]).all()] or found
+    return found[0] if found else None

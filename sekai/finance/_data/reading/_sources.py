@@ -1,0 +1,136 @@
+"""The tables in a source: files, folders, lists, workbooks and DataFrames."""
+
+import gzip
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from sekai.finance._data.reading import _delimited, _frames, _vocabulary
+from sekai.finance._data.reading._sheet import Options, Sheet
+from sekai.utils._extras import require
+
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".tar")
+_PARQUET = (".parquet", ".pq")
+_EXCEL = (".xlsx", ".xlsm")
+_TABLES = _delimited.SUFFIXES + _PARQUET + _EXCEL + _COMPRESSED
+_DAMAGED = (EOFError, gzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+# An open file has no suffix to go by.
+_SIGNATURES = {b"PAR1": ".parquet", b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz", b"PK\x03": "zip"}
+
+
+class Part(NamedTuple):
+    load: Callable[[], Sheet]
+    title: str  # for errors
+    name: str  # for an asset that the table does not name
+    needs_times: bool = False
+    may_be_stray: bool = False
+    warn_if_stray: bool = False
+
+
+def parts(source: Any, options: Options) -> Iterator[Part]:
+    if isinstance(source, list | tuple):
+        if not source:
+            raise ValueError("source is an empty list")
+        for position, item in enumerate(source):
+            for part in _tables(item, options, f"asset_{position}"):
+                yield part._replace(needs_times=part.needs_times or len(source) > 1)
+    else:
+        yield from _tables(source, options, "asset_0")
+
+
+def explained(error: Exception, title: str, options: Options) -> ValueError:
+    if isinstance(error, UnicodeError):
+        return ValueError(
+            f"{title} is not {options.encoding} text ({error}); give its encoding=, like 'cp1252' or 'utf-16'"
+        )
+    return ValueError(f"{title}: {str(error).strip()}")
+
+
+def _tables(source: Any, options: Options, unnamed: str) -> Iterator[Part]:
+    if isinstance(source, pd.DataFrame | pd.Series):
+        yield Part(partial(_frames.from_frame, source, options), "the DataFrame", unnamed)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if path.is_dir():
+            yield from _folder(path, options)
+        else:
+            yield from _file(lambda: path, path.suffix.lower(), "infer", str(path), _stem(path), options)
+    elif hasattr(source, "read"):
+        yield from _open_file(source, options, unnamed)
+    else:
+        raise ValueError(f"source must be a path, a file, a DataFrame or a list of them, got {source!r:.80}")
+
+
+def _folder(folder: Path, options: Options) -> Iterator[Part]:
+    for path in sorted(folder.iterdir(), key=lambda path: (_stem(path), path.name)):
+        suffix = path.suffix.lower()
+        is_table = suffix in _TABLES
+        if is_table and path.is_file() and not path.name.startswith((".", "~$")):
+            for part in _tables(path, options, ""):
+                warn = not part.may_be_stray and suffix != ".txt"
+                yield part._replace(needs_times=True, may_be_stray=True, warn_if_stray=warn)
+
+
+def _open_file(file: Any, options: Options, unnamed: str) -> Iterator[Part]:
+    path = getattr(file, "name", None)
+    title, name = (path, _stem(Path(path))) if isinstance(path, str) else ("the file", unnamed)
+    try:
+        content = file.read()
+    except UnicodeError as error:
+        raise ValueError(f"{title} cannot be decoded ({error}); open it with its encoding=") from error
+    if isinstance(content, str):
+        return _file(partial(io.StringIO, content), "", "infer", title, name, options)
+    kind = next((kind for start, kind in _SIGNATURES.items() if content.startswith(start)), "infer")
+    kind = ".xlsx" if kind == "zip" and b"xl/workbook.xml" in content else kind
+    return _file(partial(io.BytesIO, content), kind, kind, title, name, options)
+
+
+def _file(
+    opened: Callable[[], Any], suffix: str, compression: str, title: str, name: str, options: Options
+) -> Iterator[Part]:
+    def load() -> Sheet:
+        if suffix in _PARQUET:
+            require("pyarrow", "files")
+            return _frames.from_frame(pd.read_parquet(opened()), options)
+        try:
+            return _delimited.read(opened, compression, options)
+        except _DAMAGED as error:
+            raise ValueError(f"it cannot be decompressed: {error}") from error
+
+    if suffix in _EXCEL:
+        yield from _workbook(opened(), title, name, options)
+    else:
+        yield Part(load, title, name)
+
+
+def _workbook(file: Any, title: str, name: str, options: Options) -> Iterator[Part]:
+    require("openpyxl", "files")
+    try:
+        grids = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    except (*_DAMAGED, KeyError) as error:
+        raise ValueError(f"{title} is not an xlsx workbook: {error}") from error
+    grids = {sheet: grid for sheet, grid in grids.items() if not grid.empty}
+    for role in _vocabulary.PRICES:  # a sheet for each field
+        if named := {sheet: grid for sheet, grid in grids.items() if _vocabulary.role(sheet) == role}:
+            grids = named
+            break
+    several = len(grids) > 1
+    for sheet, grid in grids.items():
+        load = partial(_frames.from_grid, grid, options)
+        yield Part(load, f"{title}, sheet {sheet!r}", sheet if several else name, several, several)
+
+
+def _stem(path: Path) -> str:
+    """BRK.B for BRK.B.csv.gz."""
+    while path.suffix.lower() in _TABLES:
+        path = path.with_suffix("")
+    return path.name

@@ -1,0 +1,1 @@
+"""Measuring a run: metrics, summaries, and the wrapper that records them."""

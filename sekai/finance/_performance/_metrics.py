@@ -1,0 +1,157 @@
+"""The metrics' arithmetic. Inputs are `(T,)` or `(T, N)`, and each column gives one result."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sekai.finance._data._tables import as_numbers, refuse_values
+from sekai.utils import _checks
+
+Metric: TypeAlias = Any  # a float for one series, and an (N,) array for N columns
+
+# A spread this small, relative to the totals that the values are differences of, is rounding error.
+_ROUNDING = 64 * np.finfo(np.float64).eps
+
+
+def total_return(returns: Any) -> Metric:
+    """The compounded return."""
+    return per_column(_expm1(_log_growth(returns).sum(axis=0)))
+
+
+def annualized_return(returns: Any, periods_per_year: float = 252) -> Metric:
+    """The yearly rate that compounds to the total return."""
+    return per_column(_expm1(_log_growth(returns).mean(axis=0) * checked_periods(periods_per_year)))
+
+
+def annualized_volatility(returns: Any, periods_per_year: float = 252) -> Metric:
+    """The standard deviation (`ddof=1`) times the root of `periods_per_year`; 0 for one period."""
+    spread = deviation(as_finite("returns", returns), 1)
+    return per_column(spread * math.sqrt(checked_periods(periods_per_year)))
+
+
+def sharpe_ratio(returns: Any, periods_per_year: float = 252, risk_free: float = 0.0) -> Metric:
+    """The annualised mean excess return over its standard deviation; 0 if returns are constant.
+
+    `risk_free` is an annual rate.
+    """
+    returns, periods = as_finite("returns", returns), checked_periods(periods_per_year)
+    excess = returns.mean(axis=0) - _checks.real("risk_free", risk_free) / periods
+    return ratio(excess * math.sqrt(periods), deviation(returns, 1), at_zero=0)
+
+
+def sortino_ratio(returns: Any, periods_per_year: float = 252, target: float = 0.0) -> Metric:
+    """The annualised mean return above `target`, over the root mean square shortfall of all periods.
+
+    `target` is a return per period. The ratio is infinite if no period falls short of it.
+    """
+    excess = as_finite("returns", returns) - _checks.real("target", target)
+    shortfall = np.sqrt(np.square(np.where(excess < -_ROUNDING, excess, 0)).mean(axis=0))
+    reward = excess.mean(axis=0) * math.sqrt(checked_periods(periods_per_year))
+    return ratio(reward, shortfall, at_zero=math.inf)
+
+
+def calmar_ratio(returns: Any, periods_per_year: float = 252) -> Metric:
+    """The annualised return over the maximum drawdown; infinite if there is no drawdown."""
+    return ratio(annualized_return(returns, periods_per_year), max_drawdown(returns), at_zero=math.inf)
+
+
+def max_drawdown(returns: Any) -> Metric:
+    """The deepest fall from a peak, the starting equity included, as a positive fraction of that peak."""
+    return per_column(drawdown_series(returns).max(axis=0))
+
+
+def value_at_risk(returns: Any, level: float = 0.95) -> Metric:
+    """Minus the interpolated `1 - level` quantile of the returns, so a loss is positive."""
+    return per_column(0 - _cutoff(as_finite("returns", returns), level))
+
+
+def conditional_value_at_risk(returns: Any, level: float = 0.95) -> Metric:
+    """The mean loss over the periods that lose the value at risk or more."""
+    returns = as_finite("returns", returns)
+    return per_column(0 - returns.mean(axis=0, where=returns <= _cutoff(returns, level)))
+
+
+def hit_rate(returns: Any) -> Metric:
+    """The share of gains among the returns that are not zero; 0 if all are."""
+    returns = as_finite("returns", returns)
+    return ratio((returns > 0).sum(axis=0), (returns != 0).sum(axis=0), at_zero=0)
+
+
+def equity_curve(returns: Any, initial: float = 1.0) -> np.ndarray:
+    """`T + 1` rows: `initial`, and then the equity after each period."""
+    growth = np.insert(1 + _compoundable(returns), 0, _checks.real("initial", initial, above=0), axis=0)
+    return np.cumprod(growth, axis=0)
+
+
+def drawdown_series(returns: Any) -> np.ndarray:
+    """`T + 1` rows: how far equity is below its peak so far, from 0 at a peak to 1 after a wipe-out."""
+    return 0 - np.expm1(-fall_from_peak(_log_growth(returns)))
+
+
+def returns_from_equity(equity: Any) -> np.ndarray:
+    """The `T - 1` simple returns of `T` rows of equity. A wipe-out is -1, and the periods after it are 0."""
+    equity = as_finite("equity", equity)
+    if len(equity) < 2:
+        raise ValueError("equity must have at least 2 rows, got 1")
+    refuse_values("equity must not be negative", equity, equity < 0)
+    refuse_values("equity must start above 0", equity[:1], equity[:1] == 0)
+    wiped_out = np.logical_or.accumulate(equity == 0, axis=0)
+    refuse_values("equity must stay at 0 after a wipe-out", equity, wiped_out & (equity > 0))
+    return np.diff(equity, axis=0) / np.where(wiped_out, 1, equity)[:-1]
+
+
+def as_finite(name: str, values: Any) -> np.ndarray:
+    table = as_numbers(name, values)
+    if table.size == 0:
+        raise ValueError(f"{name} must not be empty, got shape {table.shape}")
+    refuse_values(f"{name} must be finite", table, ~np.isfinite(table))
+    return table
+
+
+def checked_periods(periods_per_year: float) -> float:
+    return _checks.real("periods_per_year", periods_per_year, above=0)
+
+
+def per_column(result: Any) -> Metric:
+    return float(result) if np.ndim(result) == 0 else result
+
+
+def ratio(top: Any, bottom: Any, *, at_zero: float) -> Metric:
+    return per_column(np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), at_zero))
+
+
+def deviation(values: np.ndarray, scale: float) -> np.ndarray:
+    """The sample standard deviation, or 0 where it is only the rounding of numbers as large as `scale`."""
+    # Without the shift, the rounding of a long column's mean would count as spread.
+    spread = (values - values[0]).std(axis=0, ddof=min(1, len(values) - 1))
+    return np.where(spread > _ROUNDING * np.maximum(scale, np.abs(values).max(axis=0)), spread, 0.0)
+
+
+def fall_from_peak(increments: np.ndarray) -> np.ndarray:
+    """`T + 1` rows: how far the running total, which starts at 0, is below its highest value so far."""
+    totals = np.cumsum(np.insert(increments, 0, 0, axis=0), axis=0)
+    return np.maximum.accumulate(totals, axis=0) - totals
+
+
+def _compoundable(returns: Any) -> np.ndarray:
+    returns = as_finite("returns", returns)
+    refuse_values("returns must be at least -1 to be compounded", returns, returns < -1)
+    return returns
+
+
+def _log_growth(returns: Any) -> np.ndarray:
+    with np.errstate(divide="ignore"):  # a wipe-out is -inf
+        return np.log1p(_compoundable(returns))
+
+
+def _expm1(log_growth: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # a few good seconds, compounded for a year, are inf
+        return np.expm1(log_growth)
+
+
+def _cutoff(returns: np.ndarray, level: float) -> np.ndarray:
+    level = _checks.real("level", level)
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level}")
+    return np.quantile(returns, 1 - level, axis=0)

@@ -1,0 +1,144 @@
+"""A wrapper that measures each episode from the env's infos."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sekai.core import Env, ResetResult, StepResult, Wrapper
+from sekai.errors import ResetRequired
+from sekai.finance._performance._metrics import checked_periods, returns_from_equity
+from sekai.finance._performance._summaries import (
+    PerformanceSummary,
+    PnLSummary,
+    performance_summary,
+    pnl_summary,
+)
+from sekai.utils import _checks
+
+
+@dataclass
+class _Episode:
+    key: str
+    compounds: bool
+    values: list[float]
+    dt: Any = None  # of the first step, as the last one may be cut short
+    turnover: list[float | None] = field(default_factory=list)
+    costs: list[float | None] = field(default_factory=list)
+
+
+class RecordPerformance(Wrapper):
+    """Puts a summary of each episode in its last step's `info["performance"]`.
+
+    It reads the account from the infos, the reset's included, so the reward makes no difference.
+
+    Args:
+        periods_per_year: by default `1 / info["dt"]` of the first step, or 252 if the env reports none.
+        equity_key: the equity, which gives a `PerformanceSummary`.
+        pnl_key: a running profit, which gives a `PnLSummary` instead. With both keys at their defaults,
+            an env that reports `"wealth"` and no `"equity"` gets one too.
+        turnover_key, cost_key: each step's turnover and cost. None leaves one out, as does an env that
+            lacks the default key.
+        risk_free: the annual rate in a `PerformanceSummary`'s Sharpe ratio.
+        deque_size: how many episodes `summaries` keeps.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        *,
+        periods_per_year: float | None = None,
+        equity_key: str = "equity",
+        pnl_key: str | None = None,
+        turnover_key: str | None = "turnover",
+        cost_key: str | None = "cost",
+        risk_free: float = 0.0,
+        deque_size: int = 100,
+    ) -> None:
+        super().__init__(env)
+        self._periods_per_year = None if periods_per_year is None else checked_periods(periods_per_year)
+        keys = {"equity": equity_key, "pnl": pnl_key, "turnover": turnover_key, "cost": cost_key}
+        for name, key in keys.items():
+            if not isinstance(key, str | None):
+                raise ValueError(f"{name}_key must be the name of an info entry, got {key!r}")
+        self._equity_key, self._pnl_key = equity_key, pnl_key
+        self._turnover_key, self._cost_key = turnover_key, cost_key
+        self._risk_free = _checks.real("risk_free", risk_free)
+        self.summaries: deque[PerformanceSummary | PnLSummary] = deque(
+            maxlen=_checks.count("deque_size", deque_size, at_most=_checks.MAX_STEPS)
+        )
+        self._episode: _Episode | None = None
+
+    @property
+    def last_summary(self) -> PerformanceSummary | PnLSummary | None:
+        """That of the last finished episode, if there is one."""
+        return self.summaries[-1] if self.summaries else None
+
+    def summary(self) -> dict[str, float]:
+        """The mean of each field over `summaries`, without those that are not known; empty at first."""
+        records = [summary.as_dict() for summary in self.summaries]
+        means = {name: np.mean([record[name] for record in records]) for name in next(iter(records), ())}
+        return {name: float(mean) for name, mean in means.items() if not np.isnan(mean)}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._episode = None
+        if self._pnl_key is not None:
+            self._episode = _Episode(self._pnl_key, False, [_read(info, self._pnl_key, "pnl_key")])
+        elif self._equity_key == "equity" and "equity" not in info and "wealth" in info:
+            self._episode = _Episode("wealth", False, [_read(info, "wealth", "pnl_key")])
+        else:
+            self._episode = _Episode(self._equity_key, True, [_read(info, self._equity_key, "equity_key")])
+        return ResetResult(obs, info)
+
+    def step(self, action: Any) -> StepResult:
+        episode = self._episode
+        if episode is None:
+            raise ResetRequired
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        episode.values.append(_read(info, episode.key, "equity_key" if episode.compounds else "pnl_key"))
+        if episode.dt is None:
+            episode.dt = info.get("dt")
+        if episode.compounds:
+            episode.turnover.append(_read_optional(info, self._turnover_key, "turnover"))
+            episode.costs.append(_read_optional(info, self._cost_key, "cost"))
+        if terminated or truncated:
+            self._episode = None
+            self.summaries.append(self._summarize(episode))
+            info = {**info, "performance": self.last_summary}
+        return StepResult(obs, reward, terminated, truncated, info)
+
+    def _summarize(self, episode: _Episode) -> PerformanceSummary | PnLSummary:
+        periods = self._periods_per_year
+        if periods is None:
+            periods = 252 if episode.dt is None else 1 / _checks.real("info['dt']", episode.dt, above=0)
+        values = np.array(episode.values)
+        if not episode.compounds:
+            return pnl_summary(np.diff(values), periods, scale=np.abs(values).max())
+        return performance_summary(
+            returns_from_equity(np.maximum(values, 0)),  # an account that ends in debt has lost everything
+            periods,
+            risk_free=self._risk_free,
+            turnover=_filled(episode.turnover),
+            costs=_filled(episode.costs),
+        )
+
+
+def _read(info: dict[str, Any], key: str, argument: str) -> float:
+    if key not in info:
+        raise ValueError(
+            f"RecordPerformance needs info[{key!r}] ({argument}), but the info has {list(info)!r:.300}"
+        )
+    return _checks.real(f"info[{key!r}]", info[key], at_least=None, at_most=None)
+
+
+def _read_optional(info: dict[str, Any], key: str | None, default: str) -> float | None:
+    if key is None or (key == default and key not in info):
+        return None
+    return _read(info, key, f"{default}_key")
+
+
+def _filled(amounts: list[float | None]) -> list[float] | None:
+    """Zero on the steps that reported nothing, unless none reported anything."""
+    return None if all(amount is None for amount in amounts) else [amount or 0.0 for amount in amounts]

@@ -1,0 +1,1 @@
+"""Where an episode's prices come from: models, feeds and samplers."""

@@ -1,0 +1,140 @@
+"""Where an episode's prices come from, and the feed of a model that steps along with the env."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai.finance._prices.models._base import LARGEST_MOVE, TensorModel
+from sekai.utils._kernels import along_envs, expm1
+from sekai.utils._portable import Portable
+from sekai.utils._random import Draws, Noise
+from sekai.utils._trees import Tree, join
+
+
+class Feed(Portable):
+    """Prices of A assets for N envs. Nothing it returns depends on a row after the current one.
+
+    Where a method takes `assets` [N, S], it returns those columns of each env, and all of them for None.
+    """
+
+    n_assets: int
+    lookback: int
+    has_gaps: bool  # whether an asset can be unlisted
+    return_range: tuple[float, float]  # bounds on one step's simple return
+    start_draws = Draws()
+    step_draws = Draws()
+
+    def start(self, noise: Noise, opening: Any) -> Any:
+        """The state at the first decision, a whole lookback into the prices."""
+        raise NotImplementedError
+
+    def step(self, state: Any, noise: Noise) -> tuple[Any, Tensor]:
+        """The state one row on, and the simple returns [N, A] into it, which mean nothing at a gap."""
+        raise NotImplementedError
+
+    def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
+        """[N, lookback, A] log returns, oldest first; NaN beside a gap."""
+        raise NotImplementedError
+
+    def listed(self, state: Any) -> Tensor:
+        """[N, A] bool, at the current row."""
+        raise NotImplementedError
+
+    def prices(self, state: Any) -> Tensor:
+        """[N, A] at the current row."""
+        raise NotImplementedError
+
+    def series(self, state: Any) -> Tensor:
+        """[N, lookback, E] the market-wide series that were asked for, side by side."""
+        raise NotImplementedError
+
+    def latent(self, state: Any) -> dict[str, Tensor]:
+        """A model's hidden state at the current row."""
+        return {}
+
+    def row(self, state: Any, elapsed: Tensor) -> Tensor:
+        """[N] the row of a history, or the step of a simulation."""
+        return elapsed
+
+
+class Path(NamedTuple):
+    """What an env keeps of its simulated prices."""
+
+    window: Tensor  # [N, lookback, A] log returns
+    climb: Tensor  # [N, A] log of the price over the initial one
+    memory: Tree  # the model's
+    series: Tensor | None  # [N, lookback, E]
+
+
+class ModelFeed(Feed):
+    """A model that steps on the device. Only the lookback is kept, however long the episode."""
+
+    def __init__(self, model: TensorModel, lookback: int, exogenous: tuple[str, ...] = ()) -> None:
+        self.model, self.n_assets, self.lookback = model, model.n_assets, lookback
+        self.exogenous, self.has_gaps = exogenous, model.lists_assets
+        self.step_draws = model.step_draws
+        self.start_draws = Draws(
+            *(
+                first + lookback * each
+                for first, each in zip(model.start_draws, model.step_draws, strict=True)
+            )
+        )
+        largest = min(model.largest_move, LARGEST_MOVE)
+        self.return_range = (math.expm1(-largest), math.expm1(largest))
+
+    def start(self, noise: Noise, opening: None) -> Path:
+        model, (uniforms, normals) = self.model, self.model.start_draws
+        first = model.start(Noise(noise.uniforms[:, :uniforms], noise.normals[:, :normals]))
+        by_step = Noise(
+            noise.uniforms[:, uniforms:].unflatten(1, (self.lookback, self.step_draws.uniforms)),
+            noise.normals[:, normals:].unflatten(1, (self.lookback, self.step_draws.normals)),
+        )
+        memory, rows = model._run(first, by_step)
+        window = moves = along_envs(rows.moves)
+        if rows.listed is not None:
+            before = join([self._listing(first)[:, None], rows.listed[:, :-1]])
+            window = torch.where(before * rows.listed > 0, moves, math.nan)
+        return Path(window, moves.sum(1), memory, self._side_by_side(rows.latent, 2, moves))
+
+    def step(self, state: Path, noise: Noise) -> tuple[Path, Tensor]:
+        memory, moves = self.model._advance(state.memory, state.climb, noise)
+        seen = moves = along_envs(moves)
+        if self.has_gaps:
+            seen = torch.where(self._listing(state.memory) * self._listing(memory) > 0, moves, math.nan)
+        series = self._side_by_side(self.model.latent(memory), 1, moves) if self.exogenous else None
+        if state.series is not None and series is not None:
+            series = _shifted(state.series, series)
+        return Path(_shifted(state.window, seen), state.climb + moves, memory, series), expm1(moves)
+
+    def window(self, state: Path, assets: Tensor | None = None) -> Tensor:
+        return state.window if assets is None else state.window.gather(2, _every_row(assets, self.lookback))
+
+    def listed(self, state: Path) -> Tensor:
+        return self._listing(state.memory) > 0 if self.has_gaps else torch.ones_like(state.climb) > 0
+
+    def prices(self, state: Path) -> Tensor:
+        return self.model.initial_prices * state.climb.exp()
+
+    def series(self, state: Path) -> Any:
+        return state.series
+
+    def latent(self, state: Path) -> dict[str, Tensor]:
+        return self.model.latent(state.memory)
+
+    def _listing(self, memory: Tree) -> Any:
+        return self.model.listed(memory)
+
+    def _side_by_side(self, latent: dict[str, Tensor], leading: int, like: Tensor) -> Tensor | None:
+        """The series that were asked for, flattened after `leading` axes and joined there."""
+        parts = [latent[name].to(like.dtype)[..., None].flatten(leading) for name in self.exogenous]
+        return join(parts, leading) if parts else None
+
+
+def _shifted(window: Tensor, row: Tensor) -> Tensor:
+    return join([window[:, 1:], row[:, None]])
+
+
+def _every_row(assets: Tensor, lookback: int) -> Tensor:
+    return assets[:, None].expand(-1, lookback, -1)

@@ -1,0 +1,169 @@
+"""Feeds that read rows from tables: a history, or paths that were simulated on the host."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai.finance._data._market_data import MarketData
+from sekai.finance._prices._feeds import Feed
+from sekai.finance._prices.models._base import MarketModel, checked_simulation
+from sekai.utils._host import HostPart
+from sekai.utils._portable import constant
+from sekai.utils._random import Noise
+from sekai.utils._trees import tree_map
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class TableFeed(Feed):
+    """A subclass says where its tables are and which row each env is on."""
+
+    def __init__(self, n_assets: int, lookback: int, n_rows: int) -> None:
+        self.n_assets, self.lookback, self.n_rows = n_assets, lookback, n_rows
+        self._lags = constant(np.arange(1 - lookback, 1))
+
+    def _cursor(self, state: Any) -> Tensor:
+        raise NotImplementedError
+
+    def _at(self, state: Any, table: str, *index: Tensor) -> Tensor:
+        """`table[index]`, where each index has the env axis first."""
+        raise NotImplementedError
+
+    def _next(self, state: Any) -> Tensor:
+        # Rows that wait for a reset are computed too, and must stay inside the table.
+        return (self._cursor(state) + 1).clamp(max=self.n_rows - 1)
+
+    def current(self, state: Any, table: str) -> Tensor:
+        """[N, ...] the current row of a table."""
+        return self._at(state, table, self._cursor(state))
+
+    def recent(self, state: Any, table: str, assets: Tensor | None = None) -> Tensor:
+        """[N, lookback, ...] the rows of a table up to the current one."""
+        rows = self._cursor(state)[:, None] + self._lags
+        if assets is None:
+            return self._at(state, table, rows)
+        return self._at(state, table, rows[:, :, None], assets[:, None])
+
+    def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
+        return self.recent(state, "log", assets)
+
+    def listed(self, state: Any) -> Tensor:
+        return self.current(state, "listed")
+
+    def prices(self, state: Any) -> Tensor:
+        return self.current(state, "prices")
+
+    def series(self, state: Any) -> Tensor:
+        return self.recent(state, "series")
+
+
+class HistoryFeed(TableFeed):
+    """One set of tables for all envs. The state is each env's current row, [N].
+
+    `extra` holds further tables by name, and the table "features" is [T, A, F].
+    """
+
+    def __init__(
+        self,
+        data: MarketData,
+        lookback: int,
+        exogenous: Iterable[str] = (),
+        features: Iterable[str] = (),
+        extra: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        super().__init__(data.n_assets, lookback, len(data))
+        tables = _tables(data.prices, [data.exogenous_series(name) for name in exogenous])
+        if fields := [data.field(name) for name in features]:
+            tables["features"] = _observable(np.stack(fields, -1))
+        self.has_gaps = not data.mask.all()
+        self.return_range = (float(tables["simple"].min()), float(tables["simple"].max()))
+        self._tables = {name: torch.from_numpy(table) for name, table in {**tables, **(extra or {})}.items()}
+
+    def start(self, noise: Noise, opening: Tensor) -> Tensor:
+        return opening
+
+    def step(self, state: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        row = self._next(state)
+        return row, self.current(row, "simple")
+
+    def row(self, state: Tensor, elapsed: Tensor) -> Tensor:
+        return state
+
+    def _cursor(self, state: Tensor) -> Tensor:
+        return state
+
+    def _at(self, state: Tensor, table: str, *index: Tensor) -> Tensor:
+        return self._tables[table][index]
+
+
+class Recording(NamedTuple):
+    """Each env's whole path."""
+
+    cursor: Tensor  # [N]
+    tables: dict[str, Tensor]  # each [N, T, ...]
+
+
+class HostModelFeed(TableFeed):
+    """A model that has only `simulate`. Each restart runs it on the host, for one whole path an env."""
+
+    return_range = (-1.0, math.inf)
+
+    def __init__(
+        self, model: MarketModel, lookback: int, episode_length: int, exogenous: tuple[str, ...], gaps: bool
+    ) -> None:
+        super().__init__(model.n_assets, lookback, lookback + episode_length + 1)
+        self.host, self.exogenous, self.has_gaps = HostPart(model), exogenous, gaps
+        self._latent_names = tuple(model.state_spec())
+
+    def simulate(self, generators: Iterable[np.random.Generator]) -> dict[str, Tensor]:
+        """What `start` takes: tables [M, T, ...], with a path from each generator."""
+        paths = [self._path(rng) for rng in generators]
+        return tree_map(lambda *tables: torch.from_numpy(np.stack(tables)), *paths)
+
+    def start(self, noise: Noise, opening: dict[str, Tensor]) -> Recording:
+        cursor = noise.normals.new_full(noise.normals.shape[:1], self.lookback, dtype=torch.int64)
+        return Recording(cursor, opening)
+
+    def step(self, state: Recording, noise: Noise) -> tuple[Recording, Tensor]:
+        after = Recording(self._next(state), state.tables)
+        return after, self.current(after, "simple")
+
+    def latent(self, state: Recording) -> dict[str, Tensor]:
+        return {name: self.current(state, f"state {name}") for name in self._latent_names}
+
+    def _path(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        path = checked_simulation(self.host.part, rng, self.n_rows - 1)
+        if not self.has_gaps and np.isnan(path.prices).any():
+            raise ValueError(f"{self.host.name} left an asset unlisted; only Market-v0 takes such a model")
+        tables = _tables(path.prices, [path.state[name] for name in self.exogenous])
+        return tables | {f"state {name}": path.state[name] for name in self._latent_names}
+
+    def _cursor(self, state: Recording) -> Tensor:
+        return state.cursor
+
+    def _at(self, state: Recording, table: str, *index: Tensor) -> Tensor:
+        envs = torch.arange(state.cursor.shape[0], device=state.cursor.device)
+        return state.tables[table][(envs.reshape(-1, *[1] * (index[0].ndim - 1)), *index)]
+
+
+def _tables(prices: np.ndarray, series: list[np.ndarray]) -> dict[str, np.ndarray]:
+    simple = np.zeros(prices.shape)
+    simple[1:] = prices[1:] / prices[:-1] - 1
+    tables = {
+        "prices": np.array(prices, order="C"),
+        "listed": np.ascontiguousarray(~np.isnan(prices)),
+        "simple": np.nan_to_num(simple, copy=False),
+        "log": np.ascontiguousarray(np.diff(np.log(prices), axis=0, prepend=np.nan)),
+    }
+    if series:
+        tables["series"] = _observable(np.hstack([one.reshape(len(prices), -1) for one in series]))
+    return tables
+
+
+def _observable(values: np.ndarray) -> np.ndarray:
+    """What is missing counts as 0, and nothing overflows a float32 observation."""
+    return np.nan_to_num(values.astype(np.float64, order="C")).clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32)

@@ -1,0 +1,51 @@
+"""New paths made of pieces of a history."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices, per_asset
+from sekai.utils import _checks as check
+from sekai.utils._portable import constant
+from sekai.utils._random import Draws, Noise
+from sekai.utils._trees import Tree
+
+# A float32 uniform is too coarse to pick evenly from a long history, so two give 20 bits each.
+_DIGIT = 2**20
+
+
+class BlockBootstrap(TensorModel):
+    """Replays blocks of `block_size` consecutive rows of `returns`, log returns of shape (T,) or (T, N).
+
+    Each block starts at a row drawn evenly, and wraps from the last row to the first.
+    """
+
+    step_draws = Draws(uniforms=2)
+
+    def __init__(
+        self, returns: ArrayLike, *, block_size: int = 20, s0: ArrayLike = 100.0, dt: float = 1 / 252
+    ) -> None:
+        given = check.reals("returns", returns, max_ndim=2)
+        if given.ndim == 0:
+            raise ValueError("returns must have shape (T,) or (T, N), got one number")
+        self.returns = given.reshape(len(given), -1)
+        self.block_size = check.count("block_size", block_size, at_most=check.MAX_STEPS)
+        self.s0 = checked_prices("s0", s0)
+        self.dt = check.real("dt", dt, above=0)
+        self.n_assets = asset_count(None, None, returns=self.returns[0], s0=self.s0)
+
+        self._table = constant(self.returns)
+        self.initial_prices = per_asset(self.s0, self.n_assets)
+        self.largest_move = float(np.abs(self.returns).max())
+
+    def start(self, noise: Noise) -> Tree:
+        """The memory is the row last replayed and the place of the next one in its block, both [N]."""
+        row = noise.normals.new_zeros(noise.normals.shape[0], dtype=torch.int64)
+        return row, torch.zeros_like(row)
+
+    def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
+        row, place = memory
+        digits = (noise.uniforms * _DIGIT).to(torch.int64)
+        row = torch.where(place == 0, digits[:, 0] * _DIGIT + digits[:, 1], row + 1) % len(self._table)
+        return (row, (place + 1) % self.block_size), self._table[row]

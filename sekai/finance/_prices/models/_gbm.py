@@ -1,0 +1,90 @@
+"""Geometric Brownian motion, and the helpers for making up prices with it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sekai.finance._prices.models._base import (
+    MAX_ASSETS,
+    Correlator,
+    TensorModel,
+    asset_count,
+    checked_prices,
+    per_asset,
+)
+from sekai.utils import _checks as check
+from sekai.utils._random import LARGEST_NORMAL, Draws, Noise
+
+
+class GBM(TensorModel):
+    """Exact log-normal steps. `mu` and `sigma` are annual; they and `s0` are one number or one an asset."""
+
+    memoryless = True
+
+    def __init__(
+        self,
+        mu: ArrayLike = 0.0,
+        sigma: ArrayLike = 0.2,
+        *,
+        s0: ArrayLike = 100.0,
+        corr: ArrayLike | None = None,
+        dt: float = 1 / 252,
+        n_assets: int | None = None,
+    ) -> None:
+        self.mu = check.moderate("mu", mu)
+        self.sigma = check.moderate("sigma", sigma, at_least=0)
+        self.s0 = checked_prices("s0", s0)
+        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
+        self.dt = check.real("dt", dt, above=0)
+        self.n_assets = asset_count(n_assets, self.corr, mu=self.mu, sigma=self.sigma, s0=self.s0)
+
+        drift, scale = (self.mu - self.sigma**2 / 2) * self.dt, self.sigma * math.sqrt(self.dt)
+        self._correlate = Correlator(self.corr, self.n_assets)
+        self.initial_prices = per_asset(self.s0, self.n_assets)
+        self._drift, self._scale = per_asset(drift, self.n_assets), per_asset(scale, self.n_assets)
+        self.step_draws = Draws(normals=self.n_assets)
+        self.largest_move = float(np.max(np.abs(drift) + scale * LARGEST_NORMAL * self._correlate.gain()))
+
+    def step(self, memory: None, log_prices: Tensor, noise: Noise) -> tuple[None, Tensor]:
+        return None, self._drift + self._scale * self._correlate(noise.normals)
+
+
+def simulate_gbm(
+    rng: np.random.Generator,
+    n_steps: int,
+    *,
+    s0: ArrayLike = 100.0,
+    mu: ArrayLike = 0.0,
+    sigma: ArrayLike = 0.2,
+    dt: float = 1 / 252,
+    corr: ArrayLike | None = None,
+) -> np.ndarray:
+    """Prices from `s0` on: (n_steps + 1,) if every parameter is one number, else (n_steps + 1, n)."""
+    prices = GBM(mu, sigma, s0=s0, corr=corr, dt=dt).simulate(rng, n_steps).prices
+    given: tuple[Any, ...] = (s0, mu, sigma, corr)
+    return prices if any(map(np.ndim, given)) else prices[:, 0]
+
+
+def random_correlation(rng: np.random.Generator, n: int, strength: float = 0.5) -> np.ndarray:
+    """A random (n, n) correlation matrix. `strength`, 0 to 1, is the common factors' share of variance."""
+    check.generator(rng)
+    n = check.count("n", n, at_most=MAX_ASSETS)
+    strength = check.real("strength", strength, at_least=0, at_most=1)
+    # The first factor is the market, on which assets tend to load alike.
+    loadings = rng.standard_normal((n, 3)) + [1.5, 0.0, 0.0]
+    loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
+    return np.where(np.eye(n, dtype=bool), 1.0, strength * (loadings @ loadings.T))
+
+
+def sample_window(rng: np.random.Generator, prices: ArrayLike, length: int) -> np.ndarray:
+    """A copy of `length` consecutive rows of `prices`, each possible window being equally likely."""
+    check.generator(rng)
+    rows = np.atleast_1d(prices)
+    length = check.count("length", length)
+    if length > len(rows):
+        raise ValueError(f"length is {length}, but prices has only {len(rows)} rows")
+    first = rng.integers(len(rows) - length + 1)
+    return rows[first : first + length].copy()

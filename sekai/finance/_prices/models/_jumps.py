@@ -1,0 +1,106 @@
+"""Merton's jump diffusion."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sekai.finance._prices.models._base import (
+    LARGEST_MOVE,
+    Correlator,
+    TensorModel,
+    asset_count,
+    checked_prices,
+    per_asset,
+)
+from sekai.finance._prices.models._draws import outcome
+from sekai.utils import _checks as check
+from sekai.utils._portable import Portable
+from sekai.utils._random import Draws, Noise
+
+_MAX_JUMPS_A_STEP = 1e6
+_MAX_TABLE = 2**24
+# Up to here comparing with a whole table beats searching it.
+_SHORT_TABLE = 32
+
+
+class MertonJumpDiffusion(TensorModel):
+    """GBM with `jump_intensity` jumps a year, each a normal change of the log price.
+
+    The drift makes up for the jumps, so the mean price grows at `mu`. Assets jump independently; `corr`
+    ties their diffusions. The state "jumps" counts each asset's jumps in the step into a row.
+    """
+
+    def __init__(
+        self,
+        mu: ArrayLike = 0.05,
+        sigma: ArrayLike = 0.2,
+        jump_intensity: ArrayLike = 1.0,
+        jump_mean: ArrayLike = -0.05,
+        jump_std: ArrayLike = 0.1,
+        *,
+        s0: ArrayLike = 100.0,
+        corr: ArrayLike | None = None,
+        dt: float = 1 / 252,
+        n_assets: int | None = None,
+    ) -> None:
+        self.mu = check.moderate("mu", mu)
+        self.sigma = check.moderate("sigma", sigma, at_least=0)
+        self.dt = check.real("dt", dt, above=0)
+        self.jump_intensity = check.reals(
+            "jump_intensity", jump_intensity, at_least=0, at_most=_MAX_JUMPS_A_STEP / self.dt
+        )
+        self.jump_mean = check.reals("jump_mean", jump_mean, at_most=LARGEST_MOVE)
+        self.jump_std = check.reals("jump_std", jump_std, at_least=0, at_most=LARGEST_MOVE)
+        self.s0 = checked_prices("s0", s0)
+        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
+        names = ("mu", "sigma", "jump_intensity", "jump_mean", "jump_std", "s0")
+        self.n_assets = n = asset_count(n_assets, self.corr, **{name: vars(self)[name] for name in names})
+
+        compensation = self.jump_intensity * np.expm1(self.jump_mean + self.jump_std**2 / 2)
+        self._drift = per_asset((self.mu - self.sigma**2 / 2 - compensation) * self.dt, n)
+        self._scale = per_asset(self.sigma * math.sqrt(self.dt), n)
+        self._jump_mean, self._jump_std = per_asset(self.jump_mean, n), per_asset(self.jump_std, n)
+        self._count = _Poisson(self.jump_intensity * self.dt)
+        self._correlate = Correlator(self.corr, n)
+        self.initial_prices = per_asset(self.s0, n)
+        self.step_draws = Draws(uniforms=n, normals=2 * n)
+
+    def state_spec(self) -> dict[str, tuple[int, ...]]:
+        return {"jumps": (self.n_assets,)}
+
+    def start(self, noise: Noise) -> Tensor:
+        return noise.normals.new_zeros(self.n_assets, noise.normals.shape[0]).T
+
+    def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        count = self._count(noise.uniforms)
+        jump = count * self._jump_mean + count.sqrt() * self._jump_std * noise.normals[:, self.n_assets :]
+        return count, self._drift + self._scale * self._correlate(noise.normals[:, : self.n_assets]) + jump
+
+    def latent(self, memory: Tensor) -> dict[str, Tensor]:
+        return {"jumps": memory}
+
+
+class _Poisson(Portable):
+    """Turns uniforms [N, A] into Poisson counts, of one mean or one for each column, by a CDF table."""
+
+    def __init__(self, means: np.ndarray | float) -> None:
+        mean = torch.tensor(means, dtype=torch.float64, device="cpu").reshape(-1, 1)
+        reach = 9 * mean.sqrt() + 12  # beyond it lies less than a uniform can resolve
+        least = (mean - reach).floor().clamp(min=0)
+        width = int((mean + reach - least).max()) + 2
+        check.elements("the table for a jump_intensity for each asset", len(mean), width, at_most=_MAX_TABLE)
+        counts = least + torch.arange(width, device="cpu")
+        cdf = (torch.xlogy(counts, mean) - torch.lgamma(counts + 1)).softmax(1).cumsum(1)
+        cdf = cdf / cdf[:, -1:]
+        self.least = least[:, 0]
+        self.cdf = cdf[:, : max(1, int((cdf < 1 - 1e-15).sum(1).max()))].contiguous()
+
+    def __call__(self, uniforms: Tensor) -> Tensor:
+        if self.cdf.shape[1] <= _SHORT_TABLE:
+            return self.least + outcome(uniforms[..., None], self.cdf)[..., 0]
+        by_table = uniforms.T.reshape(len(self.cdf), -1).contiguous()
+        found = torch.searchsorted(self.cdf, by_table, right=True)
+        return self.least + found.reshape(uniforms.shape[1], -1).T.to(uniforms.dtype)

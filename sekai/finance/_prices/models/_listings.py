@@ -1,0 +1,126 @@
+"""Assets that list and delist at random."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model, per_asset
+from sekai.finance._prices.models._composite import Composite
+from sekai.finance._prices.models._draws import reaches, share
+from sekai.utils import _checks as check
+from sekai.utils._random import Draws, Noise
+from sekai.utils._trees import Tree
+
+# Each asset gets a score. From 0 up it is listed, and a leaver's lies evenly in [-1, 0). The best
+# `min_listed` are listed whatever their scores, so a leaver's column has no say in its rescue.
+_OUTSIDER = -3.0
+_BARRED = -5.0  # not listed by the inner model
+# Up to here repeated maxima beat a sort.
+_FEW_RANKS = 4
+
+
+class ListingProcess(Composite):
+    """Lists and delists the assets of `model`, whose prices keep moving unseen and whose state is passed on.
+
+    Each asset starts listed with probability `initial_listed`; the rates are annual. All three are one number
+    or one an asset. A delisting that would leave fewer than `min_listed` assets does not happen.
+    """
+
+    lists_assets = True
+
+    def __init__(
+        self,
+        model: MarketModel,
+        *,
+        initial_listed: ArrayLike = 0.8,
+        listing_rate: ArrayLike = 1.0,
+        delisting_rate: ArrayLike = 0.25,
+        min_listed: int = 1,
+    ) -> None:
+        self.model: Any = checked_model("model", model)
+        self.initial_listed = check.reals("initial_listed", initial_listed, at_least=0, at_most=1)
+        self.listing_rate = check.reals("listing_rate", listing_rate, at_least=0)
+        self.delisting_rate = check.reals("delisting_rate", delisting_rate, at_least=0)
+        self.dt = float(model.dt)
+        self.n_assets = asset_count(
+            model.n_assets,
+            None,
+            initial_listed=self.initial_listed,
+            listing_rate=self.listing_rate,
+            delisting_rate=self.delisting_rate,
+        )
+        self.min_listed = check.count("min_listed", min_listed, at_least=0)
+        if self.min_listed > self.n_assets:
+            raise ValueError(f"min_listed is {self.min_listed}, but model has only {self.n_assets} assets")
+
+        self._joining = per_asset(-np.expm1(-self.listing_rate * self.dt), self.n_assets)
+        self._leaving = self._odds(-np.expm1(-self.delisting_rate * self.dt))
+        self._absent_at_first = self._odds(1 - self.initial_listed)
+        self._assemble_if_steppable()
+
+    def _odds(self, chance: np.ndarray) -> tuple[Tensor, Tensor]:
+        """A chance of leaving and its reciprocal, as `_score` takes them."""
+        return per_asset(chance, self.n_assets), per_asset(1 / np.maximum(chance, 1e-30), self.n_assets)
+
+    def _parts(self) -> tuple[MarketModel, ...]:
+        return (self.model,)
+
+    def _assemble(self, *parts: TensorModel) -> None:
+        vars(self)["model"] = model = parts[0]
+        self.initial_prices, self.largest_move = model.initial_prices, model.largest_move
+        self.start_draws = Draws(self.n_assets + model.start_draws.uniforms, model.start_draws.normals)
+        self.step_draws = Draws(self.n_assets + model.step_draws.uniforms, model.step_draws.normals)
+
+    def state_spec(self) -> dict[str, tuple[int, ...]]:
+        return self.model.state_spec()
+
+    def start(self, noise: Noise) -> Tree:
+        """The memory is this process's listings [N, A] and the inner model's memory."""
+        inner = self.model.start(share(noise, self.model.start_draws, skip=self.n_assets))
+        uniforms = noise.uniforms[:, : self.n_assets]
+        return self._admit(_score(uniforms, *self._absent_at_first), uniforms, inner), inner
+
+    def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
+        listed, inner = memory
+        inner, moves = self.model.step(
+            inner, log_prices, share(noise, self.model.step_draws, skip=self.n_assets)
+        )
+        uniforms = noise.uniforms[:, : self.n_assets]
+        joiners = torch.where(uniforms < self._joining, uniforms, _OUTSIDER)
+        scores = torch.where(listed > 0, _score(uniforms, *self._leaving), joiners)
+        return (self._admit(scores, uniforms, inner), inner), moves
+
+    def listed(self, memory: Tree) -> Tensor:
+        return memory[0] * self.model.listed(memory[1]) if self.model.lists_assets else memory[0]
+
+    def latent(self, memory: Tree) -> dict[str, Tensor]:
+        return self.model.latent(memory[1])
+
+    def _admit(self, scores: Tensor, uniforms: Tensor, inner: Tree) -> Tensor:
+        """[N, A] 1.0 for each score of 0 or more, and for as many of the next best as `min_listed` needs."""
+        if self.min_listed == 0:
+            return reaches(scores, 0.0)
+        if not self.model.lists_assets:
+            return reaches(scores, _ranked(scores, self.min_listed).clamp(_OUTSIDER + 1, 0))
+        # The inner model's delistings cannot be undone, so outsiders may have to stand in.
+        ranks = torch.where(scores > _OUTSIDER, scores, _OUTSIDER + uniforms)
+        ranks = torch.where(self.model.listed(inner) > 0, ranks, _BARRED)
+        needed = reaches(ranks, _ranked(ranks, self.min_listed).clamp(_BARRED + 1, 0))
+        return torch.maximum(reaches(scores, 0.0), needed)
+
+
+def _score(uniforms: Tensor, chance: Tensor, reciprocal: Tensor) -> Tensor:
+    return (uniforms - chance) * reciprocal
+
+
+def _ranked(scores: Tensor, rank: int) -> Tensor:
+    """[N, 1] the `rank`-th largest of each row. A tie may give a smaller one, never a larger."""
+    if rank > _FEW_RANKS:
+        return scores.sort(1, descending=True).values[:, rank - 1 : rank]
+    best = scores.amax(1, keepdim=True)
+    for _ in range(rank - 1):
+        best = torch.where(scores < best, scores, _BARRED).amax(1, keepdim=True)
+    return best
