@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._engine.compiler import doubled
+from sekai._engine.backends.compiler import doubled
+from sekai._engine.backends.replay import as_tensors
 from sekai._engine.programs import build_programs
-from sekai._engine.replay import as_tensors
 from sekai._engine.stack import Frame, Layer, Rows, Stack
 from sekai._engine.streams import Seed, Streams, next_episode, reseeded
 from sekai._engine.world import Waiting, World
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.trees import Tree, put_rows, select_rows, tree_map
+from sekai.dynamics._restart import Restart
 from sekai.errors import ResetRequired
-from sekai.utils._restart import Restart
-from sekai.utils._trees import Tree, env_innermost, put_rows, select_rows, tree_map
 
 
 @dataclass

@@ -7,9 +7,9 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._tensors.trees import Tree
 from sekai.dynamics import Dynamics
 from sekai.finance._part import as_floats
-from sekai.utils._trees import Tree
 
 
 class Front:

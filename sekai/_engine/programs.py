@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from sekai._engine.compiler import Graph, piece
-from sekai._engine.cuda_graph import Captured
-from sekai._engine.replay import Replayed
+from sekai._engine.backends.compiler import Graph, piece
+from sekai._engine.backends.cuda_graph import Captured
+from sekai._engine.backends.replay import Replayed
 from sekai._engine.stack import Layer, Stack, is_sekais_own
 from sekai._engine.world import World
 

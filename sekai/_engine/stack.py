@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from sekai._engine.streams import Streams, next_episode
+from sekai._tensors.kernels import as_output, stack_flags
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.portable import Portable
+from sekai._tensors.random import KeyedNoise
+from sekai._tensors.trees import Tree, tree_map
 from sekai.dynamics import Dynamics
-from sekai.utils._kernels import as_output, stack_flags
-from sekai.utils._portable import Portable
-from sekai.utils._random import KeyedNoise
-from sekai.utils._trees import Tree, env_innermost, tree_map
 
 
 class Frame(NamedTuple):

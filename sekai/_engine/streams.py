@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.random import derive, seed_keys
 from sekai.utils import _checks as check
-from sekai.utils._random import derive, seed_keys
 
 Seed = int | Sequence[int | None] | np.ndarray | Tensor | None
 

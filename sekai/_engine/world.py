@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from sekai._engine.streams import Seed, reseeded, unseeded_streams
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.random import derive
+from sekai._tensors.trees import tree_map
 from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
-from sekai.utils._random import derive
-from sekai.utils._trees import env_innermost, tree_map
 
 # A stream's children: episodes count up from 0, and sampled actions down from -1.
 _INTERRUPTED_EPISODE = -(2**62)

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from sekai._engine.stack import Frame, Layer
 from sekai._layers.parts import Path, map_parts, part_at, parts_of, with_part
+from sekai._tensors.trees import per_env
 from sekai.spaces import Box, MaskedBox
 from sekai.utils import _checks as check
 from sekai.utils._moments import Moments, deviation, merged, moments_of, standardized
-from sekai.utils._trees import per_env
 
 
 class Statistics(NamedTuple):

@@ -18,9 +18,10 @@ from sekai._layers.parts import (
     with_entry,
     with_part,
 )
+from sekai._tensors.layout import join
+from sekai._tensors.trees import Tree, tree_map
 from sekai.spaces import Box, Tuple, space_utils
 from sekai.utils import _checks as check
-from sekai.utils._trees import Tree, join, tree_map
 from sekai.utils.masking import action_mask_space
 
 

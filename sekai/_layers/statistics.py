@@ -9,9 +9,9 @@ from sekai._engine.batch import Slot
 from sekai._layers.normalization import Normalizer, Statistics
 from sekai._layers.parts import part_at, with_part
 from sekai._layers.settings import Setting
+from sekai._tensors.trees import tree_map
 from sekai.utils import _checks as check
 from sekai.utils._moments import Moments, RunningMeanStd
-from sekai.utils._trees import tree_map
 
 FORMAT = 1
 

@@ -13,8 +13,8 @@ from torchrl.envs import EnvBase
 from sekai._engine.stack import Frame
 from sekai._engine.streams import Seed
 from sekai._layers.observations import mask_of
+from sekai._tensors.trees import Tree
 from sekai.tensor import TensorEnv
-from sekai.utils._trees import Tree
 
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")

@@ -7,6 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.kernels import along_envs
+from sekai._tensors.layout import join
+from sekai._tensors.random import Noise
+from sekai._tensors.trees import Tree
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions, window_opener
 from sekai.finance._account._cost_inputs import cost_inputs, field_tables
@@ -20,9 +24,6 @@ from sekai.finance._prices._samplers import as_sampler, checked_offset
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
 from sekai.finance._prices.models._base import MarketModel, check_path, checked_model, stays_on_device
 from sekai.utils import _checks as check
-from sekai.utils._kernels import along_envs
-from sekai.utils._random import Noise
-from sekai.utils._trees import Tree, join
 
 MAX_LOOKBACK = 10**6
 MAX_WINDOW = 10**8  # numbers in the lookback of one env

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import Portable
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.trees import Tree
+from sekai.dynamics._restart import Restart
 from sekai.spaces import Space
 from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._host import HostPart
-from sekai.utils._portable import Portable
-from sekai.utils._random import Draws, Noise
-from sekai.utils._restart import Restart
-from sekai.utils._trees import Tree
 
 
 class Outcome(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._tensors.layout import columns
+from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.spaces import Box
 from sekai.utils import _checks as check
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import columns
 
 MAX_SCHEDULE = 10**7  # steps
 

@@ -8,6 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.kernels import along_envs, with_flags
+from sekai._tensors.layout import columns, join
+from sekai._tensors.portable import constant
+from sekai._tensors.random import Noise
 from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
 from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
@@ -16,10 +20,6 @@ from sekai.finance._prices.models import MarketModel, default_market
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box, Dict, MaskedBox
 from sekai.utils import _checks as check
-from sekai.utils._kernels import along_envs, with_flags
-from sekai.utils._portable import constant
-from sekai.utils._random import Noise
-from sekai.utils._trees import columns, join
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from sekai._tensors.kernels import expm1
+from sekai._tensors.layout import columns
+from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._induction import Problem, solve, value_of
 from sekai.spaces import Box
 from sekai.utils import _checks as check
-from sekai.utils._kernels import expm1
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import columns
 
 # float32 counts whole units exactly up to here.
 _MAX_INVENTORY = 2**24

@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.random import Noise
+from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.finance._book.batched.book import ASK, BID, Book, Matcher
@@ -19,8 +22,6 @@ from sekai.finance._book.batched.trader import Trader
 from sekai.finance._book.exact._flow import check_resting, check_run
 from sekai.spaces import Box, Dict, MaskedBox, MultiDiscrete
 from sekai.utils import _checks as check
-from sekai.utils._random import Noise
-from sekai.utils._trees import env_innermost, tree_map
 
 MAX_EVENTS = 10**9  # expected in one episode
 MAX_CAPACITY = 2**16

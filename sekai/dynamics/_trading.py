@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from sekai._tensors.layout import join
+from sekai._tensors.portable import constant
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.finance._prices.models._gbm import GBM
 from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
-from sekai.utils._portable import constant
-from sekai.utils._trees import join
 
 
 @dataclass(frozen=True, eq=False)

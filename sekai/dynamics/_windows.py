@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sekai.dynamics._base import Opener
+from sekai.dynamics._restart import Restart
 from sekai.finance._data._market_data import MarketData, start_row
 from sekai.finance._prices._samplers import (
     EpisodeSampler,
@@ -18,7 +19,6 @@ from sekai.finance._prices._samplers import (
 from sekai.finance._prices._table_feeds import HostModelFeed
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
-from sekai.utils._restart import Restart
 
 MAX_HOST_ENVS = 2**20  # where each env's restart is a call in Python
 

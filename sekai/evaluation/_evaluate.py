@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from sekai._tensors.random import derive, integers, seed_keys
 from sekai.baselines import for_env
 from sekai.dynamics._allocation import Allocation
 from sekai.dynamics._windows import first_decisions
@@ -18,7 +19,6 @@ from sekai.evaluation._rounds import ROUNDS, Rounds, layers_of
 from sekai.finance._prices._samplers import RandomStart, checked_offset
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
-from sekai.utils._random import derive, integers, seed_keys
 
 MAX_EPISODES = 10**7
 _LARGEST_BATCH = 16_384

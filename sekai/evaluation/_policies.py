@@ -11,8 +11,8 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from sekai._tensors.trees import tree_map
 from sekai.utils._acting import takes_env, without_exploring
-from sekai.utils._trees import tree_map
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 
 Policy = Callable[[Any, Any], Any]

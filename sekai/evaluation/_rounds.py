@@ -12,9 +12,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from sekai._layers.statistics import HoldsReturnStatistics, HoldsStatistics
+from sekai._tensors.trees import per_env, tree_map
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
-from sekai.utils._trees import per_env, tree_map
 from sekai.vector import make_seed_sequence, stack_infos
 
 MAX_EPISODE_STEPS = 10**7

@@ -13,10 +13,10 @@ from sekai._engine.front import Front
 from sekai._engine.world import handed_over
 from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Dynamics
+from sekai.dynamics._restart import Restart
 from sekai.errors import ResetRequired
 from sekai.single._runner import Runner
 from sekai.spaces._actions import checked_action
-from sekai.utils._restart import Restart
 
 _CPU = torch.device("cpu")
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))

@@ -9,14 +9,14 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._engine.backends.replay import Trace, Untraceable
+from sekai._engine.backends.replay_rules import as_tensor
 from sekai._engine.front import to_numpy
-from sekai._engine.replay import Trace, Untraceable
-from sekai._engine.replay_rules import as_tensor
 from sekai._engine.stack import is_sekais_own
+from sekai._tensors.random import Draws
+from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 from sekai.core import ResetResult, StepResult
 from sekai.dynamics import Dynamics, Noise, Outcome
-from sekai.utils._random import Draws
-from sekai.utils._trees import Tree, named_leaves, tree_map, with_leaves
 
 UNROLLED = 40  # a tensor of more elements is quicker as an array
 _LONGEST_START = 400  # in operators; a longer one takes more time to trace than it saves

@@ -9,9 +9,9 @@ from gymnasium import spaces as gym
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from sekai._tensors.portable import Portable, constant
+from sekai._tensors.random import Draws, KeyedNoise
 from sekai.errors import InvalidAction
-from sekai.utils._portable import Portable, constant
-from sekai.utils._random import Draws, KeyedNoise
 
 
 class DeferredFlag:

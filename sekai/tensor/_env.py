@@ -11,11 +11,11 @@ from torch import Tensor
 from sekai._engine.batch import Batch
 from sekai._engine.stack import Frame
 from sekai._engine.streams import Seed
+from sekai._tensors.trees import per_env, tree_map
 from sekai.core._env import AnyEnv
 from sekai.errors import InvalidAction
 from sekai.tensor import _snapshot
 from sekai.tensor._actions import Actions, DeferredFlag
-from sekai.utils._trees import per_env, tree_map
 
 
 class TensorEnv(AnyEnv):

@@ -10,18 +10,18 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from sekai._layers.parts import parts_of
+from sekai._tensors.random import Noise
+from sekai._tensors.trees import Tree, put_rows, tree_map
 from sekai.core import Env
 from sekai.core._env import owns
 from sekai.core._wrapper import step_limit
 from sekai.dynamics import Dynamics, Opener, Outcome
+from sekai.dynamics._restart import Restart
 from sekai.errors import SpaceMismatch
 from sekai.spaces import Dict, MaskedBox
 from sekai.tensor._market import DynamicsTensorEnv
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
-from sekai.utils._random import Noise
-from sekai.utils._restart import Restart
-from sekai.utils._trees import Tree, put_rows, tree_map
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.wrappers import PadSequenceObservation
 from sekai.wrappers._arrays import working_dtype

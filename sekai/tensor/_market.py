@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._engine.backends.compiler import can_compile
 from sekai._engine.batch import Batch
-from sekai._engine.compiler import can_compile
 from sekai._engine.front import Front
 from sekai._engine.world import World
 from sekai.dynamics import Dynamics

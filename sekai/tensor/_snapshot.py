@@ -8,9 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from sekai._engine.batch import Batch
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
-from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map, with_leaves
 
 FORMAT = 1
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")

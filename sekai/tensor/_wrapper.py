@@ -10,11 +10,11 @@ from sekai._engine.batch import Batch, Slot
 from sekai._engine.stack import Frame, Layer
 from sekai._layers import ranks
 from sekai._layers.observations import mask_of
+from sekai._tensors.trees import Tree
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import WrapsEnv
 from sekai.tensor._actions import Actions
 from sekai.tensor._env import TensorEnv
-from sekai.utils._trees import Tree
 from sekai.utils.masking import action_mask_space
 
 

@@ -20,12 +20,12 @@ from sekai._layers.statistics import (
     HoldsStatistics,
     StatisticsSlot,
 )
+from sekai._tensors.trees import Tree
 from sekai.core._wrapper import step_limit
 from sekai.tensor._actions import Actions
 from sekai.tensor._env import TensorEnv
 from sekai.tensor._wrapper import ObservationWrapper, RewardWrapper, Wrapper
 from sekai.utils._moments import TensorMeanStd
-from sekai.utils._trees import Tree
 from sekai.wrappers._transforms import Applies
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.trees import per_env, tree_map
 from sekai.utils import _checks as check
-from sekai.utils._trees import per_env, tree_map
 
 
 class Moments(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from sekai._engine.backends.replay import as_tensors
 from sekai._engine.batch import Batch
 from sekai._engine.front import Front, to_numpy
-from sekai._engine.replay import as_tensors
 from sekai._engine.world import World
+from sekai._tensors.trees import tree_map
 from sekai.dynamics import Dynamics
-from sekai.utils._trees import tree_map
 from sekai.vector._native import NativeVecEnv
 
 

@@ -7,8 +7,8 @@ import torch
 from gymnasium import spaces as gym
 
 from sekai._layers.parts import ARRAYS
+from sekai._tensors.trees import Tree
 from sekai.spaces import space_utils
-from sekai.utils._trees import Tree
 
 
 def working_dtype(space: gym.Space) -> type:

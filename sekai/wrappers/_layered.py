@@ -8,9 +8,9 @@ from torch import Tensor
 
 from sekai._engine.batch import Slot
 from sekai._engine.stack import Frame, Layer
+from sekai._tensors.trees import put_rows, select_rows, tree_map
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
 from sekai.errors import ResetRequired
-from sekai.utils._trees import put_rows, select_rows, tree_map
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector import VecWrapper
 from sekai.vector._base import Options, Seeds

@@ -7,9 +7,9 @@ import torch
 
 import sekai
 from sekai import check_env
+from sekai._tensors.random import Draws
 from sekai.dynamics import Dynamics, Outcome
 from sekai.tensor import DynamicsTensorEnv
-from sekai.utils._random import Draws
 
 MARKETS = [spec.id for spec in sekai.all_specs()]
 N = 3

@@ -13,10 +13,10 @@ from torchrl.data import Binary, Bounded, Categorical, MultiCategorical
 from torchrl.envs import ActionMask, RewardSum, StepCounter, TransformedEnv, check_env_specs
 
 import sekai
+from sekai._tensors.random import Draws
 from sekai.compat import to_torchrl
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.tensor import DynamicsTensorEnv
-from sekai.utils._random import Draws
 
 N = 6
 HORIZONS = {

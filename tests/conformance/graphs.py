@@ -1,6 +1,6 @@
 """Watching what torch.compile builds."""
 
-from sekai._engine import compiler
+from sekai._engine.backends import compiler
 
 
 def record_graphs(monkeypatch, inductor=False):

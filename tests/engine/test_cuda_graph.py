@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from sekai._engine import cuda_graph
-from sekai.utils._trees import tree_map
+from sekai._engine.backends import cuda_graph
+from sekai._tensors.trees import tree_map
 from tests.conformance.cases import every_market
 from tests.conformance.helpers import arrays, assert_same, eventful_run
 

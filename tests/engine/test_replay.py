@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sekai
-from sekai._engine.replay import Replayed
+from sekai._engine.backends.replay import Replayed
 from tests.conformance import how_to
 from tests.conformance.cases import cases_where, every_case, every_market
 from tests.conformance.helpers import assert_same, play, random_actions, rollout

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from sekai._tensors.random import KeyedNoise, derive
+from sekai._tensors.trees import tree_map
 from sekai.finance._prices.models import (
     GARCH,
     GBM,
@@ -19,8 +21,6 @@ from sekai.finance._prices.models import (
     Simulation,
     default_market,
 )
-from sekai.utils._random import KeyedNoise, derive
-from sekai.utils._trees import tree_map
 
 
 def simulated(model, n_steps, n_paths):

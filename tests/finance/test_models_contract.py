@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from sekai._tensors.random import generator_noise
+from sekai._tensors.trees import named_leaves, tree_map
 from sekai.finance._prices.models import (
     GARCH,
     GBM,
@@ -21,8 +23,6 @@ from sekai.finance._prices.models import (
 )
 from sekai.finance._prices.models._base import stays_on_device
 from sekai.utils._fingerprint import fingerprint
-from sekai.utils._random import generator_noise
-from sekai.utils._trees import named_leaves, tree_map
 
 EVEN = [[0.5, 0.5], [0.5, 0.5]]
 HISTORY = np.linspace(-0.02, 0.02, 22).reshape(11, 2)

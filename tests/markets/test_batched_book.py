@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import sekai
+from sekai._tensors.random import Draws, KeyedNoise
 from sekai.finance import ZeroIntelligenceFlow
-from sekai.utils._random import Draws, KeyedNoise
 from tests.conformance.helpers import assert_same, assert_same_future, rollout
 from tests.reference.book_statistics import disagreements
 

@@ -8,7 +8,7 @@ import torch
 from pytest import approx
 
 import sekai
-from sekai.utils._random import LARGEST_NORMAL, Draws, KeyedNoise, derive, integers, seed_keys
+from sekai._tensors.random import LARGEST_NORMAL, Draws, KeyedNoise, derive, integers, seed_keys
 from tests.reference import streams
 
 SIZE = 100_000

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from sekai._engine.front import Front
+from sekai._tensors.trees import tree_map
 from sekai.dynamics._market_making import Dealer, MarketMaking
 from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
 from sekai.envs.finance._quoting import checked_quotes, module_actions
 from sekai.utils._acting import takes_env
-from sekai.utils._trees import tree_map
 
 
 class _Helpers(MarketFront):

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.portable import Portable, constant
+from sekai._tensors.trees import Tree
 from sekai.finance._part import Part, as_floats, in_kind
 from sekai.utils import _checks as check
-from sekai.utils._portable import Portable, constant
-from sekai.utils._trees import Tree
 
 INPUTS = ("equity", "volatility", "volume", "spread")
 

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import Portable
+from sekai._tensors.trees import Tree
 from sekai.finance._account._costs import CostModel, TensorCost, cost_terms
 from sekai.finance._account._rewards import RewardFunction, StepOutcome, TensorReward, reward_terms
 from sekai.utils._host import HostPart
-from sekai.utils._portable import Portable
-from sekai.utils._trees import Tree
 
 
 class _HostCost(TensorCost):

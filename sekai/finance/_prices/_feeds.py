@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._tensors.kernels import along_envs, expm1
+from sekai._tensors.layout import join
+from sekai._tensors.portable import Portable
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.trees import Tree
 from sekai.finance._prices.models._base import LARGEST_MOVE, TensorModel
-from sekai.utils._kernels import along_envs, expm1
-from sekai.utils._portable import Portable
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import Tree, join
 
 
 class Feed(Portable):

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import constant
+from sekai._tensors.random import Noise
+from sekai._tensors.trees import tree_map
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._feeds import Feed
 from sekai.finance._prices.models._base import MarketModel, checked_simulation
 from sekai.utils._host import HostPart
-from sekai.utils._portable import constant
-from sekai.utils._random import Noise
-from sekai.utils._trees import tree_map
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 

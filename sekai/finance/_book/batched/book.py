@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sekai.utils._kernels import along_envs
+from sekai._tensors.kernels import along_envs
 
 BID, ASK = 1, -1
 BACKGROUND, TRADER = -1, 0

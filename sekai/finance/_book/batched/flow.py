@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import Portable, constant
+from sekai._tensors.random import BITS, integer_pairs
 from sekai.finance._book.batched.book import BACKGROUND, BID, Book, Matcher
-from sekai.utils._portable import Portable, constant
-from sekai.utils._random import BITS, integer_pairs
 
 SEEDED_LEVELS, SEEDED_ORDERS = 10, 3
 _SHORT_TABLE = 32

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import Portable, constant
+from sekai._tensors.random import Draws, Noise, generator_noise
+from sekai._tensors.scan import scan
+from sekai._tensors.trees import Tree, tree_map
 from sekai.finance._part import Part
 from sekai.utils import _checks as check
-from sekai.utils._portable import Portable, constant
-from sekai.utils._random import Draws, Noise, generator_noise
-from sekai.utils._scan import scan
-from sekai.utils._trees import Tree, tree_map
 
 MAX_ASSETS = 10_000
 MAX_PATH = 250_000_000  # steps times assets

@@ -5,11 +5,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.portable import constant
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.trees import Tree
 from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices, per_asset
 from sekai.utils import _checks as check
-from sekai.utils._portable import constant
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import Tree
 
 # A float32 uniform is too coarse to pick evenly from a long history, so two give 20 bits each.
 _DIGIT = 2**20

@@ -7,6 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import constant
+from sekai._tensors.random import Draws, Noise
 from sekai.finance._prices.models._base import (
     MarketModel,
     Simulation,
@@ -16,8 +18,6 @@ from sekai.finance._prices.models._base import (
     stacked,
     stays_on_device,
 )
-from sekai.utils._portable import constant
-from sekai.utils._random import Draws, Noise
 
 
 class Composite(TensorModel):

@@ -4,12 +4,12 @@ import math
 
 from torch import Tensor
 
+from sekai._tensors.random import LARGEST_NORMAL, Noise
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.finance._prices.models._gbm import GBM
 from sekai.finance._prices.models._listings import ListingProcess
 from sekai.finance._prices.models._regimes import RegimeSwitching
 from sekai.utils import _checks as check
-from sekai.utils._random import LARGEST_NORMAL, Noise
 
 _CALM_YEARS, _STRESSED_YEARS = 2.0, 0.5
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sekai.utils._random import Draws, Noise
+from sekai._tensors.random import Draws, Noise
 
 
 def share(noise: Noise, draws: Draws, *, skip: int) -> Noise:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.random import LARGEST_NORMAL, Draws, Noise
 from sekai.finance._prices.models._base import (
     MAX_ASSETS,
     Correlator,
@@ -16,7 +17,6 @@ from sekai.finance._prices.models._base import (
     per_asset,
 )
 from sekai.utils import _checks as check
-from sekai.utils._random import LARGEST_NORMAL, Draws, Noise
 
 
 class GBM(TensorModel):

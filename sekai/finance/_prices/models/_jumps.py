@@ -7,6 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.portable import Portable
+from sekai._tensors.random import Draws, Noise
 from sekai.finance._prices.models._base import (
     LARGEST_MOVE,
     Correlator,
@@ -17,8 +19,6 @@ from sekai.finance._prices.models._base import (
 )
 from sekai.finance._prices.models._draws import outcome
 from sekai.utils import _checks as check
-from sekai.utils._portable import Portable
-from sekai.utils._random import Draws, Noise
 
 _MAX_JUMPS_A_STEP = 1e6
 _MAX_TABLE = 2**24

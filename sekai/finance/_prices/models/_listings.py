@@ -7,12 +7,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.trees import Tree
 from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model, per_asset
 from sekai.finance._prices.models._composite import Composite
 from sekai.finance._prices.models._draws import reaches, share
 from sekai.utils import _checks as check
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import Tree
 
 # Each asset gets a score. From 0 up it is listed, and a leaver's lies evenly in [-1, 0). The best
 # `min_listed` are listed whatever their scores, so a leaver's column has no say in its rescue.

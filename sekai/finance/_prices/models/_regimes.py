@@ -9,13 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.portable import constant
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.trees import Tree
 from sekai.finance._prices.models._base import MarketModel, TensorModel, checked_model
 from sekai.finance._prices.models._composite import Composite
 from sekai.finance._prices.models._draws import outcome, share
 from sekai.utils import _checks as check
-from sekai.utils._portable import constant
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import Tree
 
 
 class RegimeSwitching(Composite):

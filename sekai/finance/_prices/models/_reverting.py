@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.layout import columns
+from sekai._tensors.random import Draws, Noise
 from sekai.finance._prices.models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
 from sekai.utils import _checks as check
-from sekai.utils._random import Draws, Noise
-from sekai.utils._trees import columns
 
 
 def decayed_time(rate: np.ndarray | float, dt: float) -> np.ndarray:

@@ -5,10 +5,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._tensors.random import Draws, Noise
 from sekai.finance._prices.models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
 from sekai.finance._prices.models._reverting import decayed_time
 from sekai.utils import _checks as check
-from sekai.utils._random import Draws, Noise
 
 # Far beyond any market, and small enough for products of parameters to stay finite in float32.
 _LARGEST = 1e6

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from sekai.utils._trees import Tree, env_innermost, named_leaves, tree_map, with_leaves
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 
 
 def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:

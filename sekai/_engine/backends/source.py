@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sekai.utils._trees import Tree
+from sekai._tensors.trees import Tree
 
 
 class Source:

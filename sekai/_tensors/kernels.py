@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from sekai.utils._trees import env_innermost, join
+from sekai._tensors.layout import env_innermost, join
 
 
 def _compiling_for_cpu(tensor: Tensor) -> bool:

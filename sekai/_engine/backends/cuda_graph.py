@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai.utils._trees import Tree, named_leaves, tree_map, with_leaves
+from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 
 
 def record(run: Callable[[], Tree], device: torch.device) -> tuple[Callable[[], Any], Tree]:

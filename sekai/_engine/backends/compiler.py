@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from sekai._engine.shortcut import Run, direct_call, watched
-from sekai.utils._trees import Tree, env_innermost, first_leaf, tree_map
+from sekai._engine.backends.shortcut import Run, direct_call, watched
+from sekai._tensors.layout import env_innermost
+from sekai._tensors.trees import Tree, first_leaf, tree_map
 
 
 def can_compile(device: torch.device) -> bool:

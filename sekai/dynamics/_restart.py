@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai.utils._random import integers
+from sekai._tensors.random import integers
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai.utils._portable import Portable
+from sekai._tensors.portable import Portable
 
 _GOLDEN = 0x9E3779B97F4A7C15
 BITS = 31

@@ -7,8 +7,8 @@ from unittest import mock
 
 from torch import Tensor
 
-from sekai.utils._source import Source
-from sekai.utils._trees import Tree, named_leaves
+from sekai._engine.backends.source import Source
+from sekai._tensors.trees import Tree, named_leaves
 
 _PATCHING = threading.Lock()
 
