@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sekai.compat._distributions import MaskedDirichlet, MaskedMultiCategorical
-    from sekai.compat._from_gymnasium import from_gymnasium
     from sekai.compat._gymnasium import to_gymnasium
+    from sekai.compat._gymnasium._from_gymnasium import from_gymnasium
+    from sekai.compat._gymnasium._spaces import space_from_gymnasium, space_to_gymnasium
     from sekai.compat._pettingzoo import to_pettingzoo
     from sekai.compat._sb3 import to_sb3
-    from sekai.compat._spaces import space_from_gymnasium, space_to_gymnasium
-    from sekai.compat._torchrl import to_torchrl
+    from sekai.compat._torchrl._distributions import MaskedDirichlet, MaskedMultiCategorical
+    from sekai.compat._torchrl._env import to_torchrl
 
 __all__ = [
     "MaskedDirichlet",
@@ -25,15 +25,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "MaskedDirichlet": "_distributions",
-    "MaskedMultiCategorical": "_distributions",
-    "from_gymnasium": "_from_gymnasium",
-    "space_from_gymnasium": "_spaces",
-    "space_to_gymnasium": "_spaces",
+    "MaskedDirichlet": "_torchrl._distributions",
+    "MaskedMultiCategorical": "_torchrl._distributions",
+    "from_gymnasium": "_gymnasium._from_gymnasium",
+    "space_from_gymnasium": "_gymnasium._spaces",
+    "space_to_gymnasium": "_gymnasium._spaces",
     "to_gymnasium": "_gymnasium",
     "to_pettingzoo": "_pettingzoo",
     "to_sb3": "_sb3",
-    "to_torchrl": "_torchrl",
+    "to_torchrl": "_torchrl._env",
 }
 
 

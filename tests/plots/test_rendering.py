@@ -4,7 +4,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import sekai
-from sekai.compat import _rendering, to_gymnasium, to_sb3
+from sekai.compat import to_gymnasium, to_sb3
+from sekai.compat._common import _rendering
 
 pytest.importorskip("matplotlib")
 MARKETS = ["Trading", "Portfolio", "Market", "MarketMaking", "OptimalExecution", "LimitOrderBook"]

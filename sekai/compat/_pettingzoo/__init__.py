@@ -21,6 +21,6 @@ def to_pettingzoo(env: MultiAgentEnv, *, dense: bool = False) -> Any:
         )
     dense = _checks.flag("dense", dense)
     require("pettingzoo", "pettingzoo")
-    from sekai.compat._pettingzoo_env import PettingZooEnv
+    from sekai.compat._pettingzoo._env import PettingZooEnv
 
     return PettingZooEnv(env, dense=dense)

@@ -5,8 +5,8 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from sekai import registry
-from sekai.compat._gym_env import GymnasiumEnv
-from sekai.compat._gym_vector import GymnasiumVectorEnv, checked_mode
+from sekai.compat._gymnasium._env import GymnasiumEnv
+from sekai.compat._gymnasium._vector import GymnasiumVectorEnv, checked_mode
 from sekai.core import Env
 from sekai.vector import VecEnv
 

@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from sekai.compat._gym_env import GymnasiumEnv, checked_render_mode
-from sekai.compat._infos import (
+from sekai.compat._common._infos import (
     Part,
     as_dicts,
     as_masked_arrays,
@@ -17,10 +16,11 @@ from sekai.compat._infos import (
     own_infos,
     reset_infos,
 )
-from sekai.compat._masks import flat_masks
-from sekai.compat._observations import Observations
-from sekai.compat._rendering import Recorder
-from sekai.compat._spaces import space_to_gymnasium
+from sekai.compat._common._masks import flat_masks
+from sekai.compat._common._observations import Observations
+from sekai.compat._common._rendering import Recorder
+from sekai.compat._gymnasium._env import GymnasiumEnv, checked_render_mode
+from sekai.compat._gymnasium._spaces import space_to_gymnasium
 from sekai.core import VecStepResult
 from sekai.vector import VecEnv
 from sekai.vector._base import checked_seeds

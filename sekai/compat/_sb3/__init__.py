@@ -18,6 +18,6 @@ def to_sb3(vec: VecEnv, *, render_mode: str | None = None) -> Any:
             "for a single env use to_gymnasium(env, flatten_keys=True)"
         )
     require("stable_baselines3", "sb3")
-    from sekai.compat._sb3_env import SB3VecEnv
+    from sekai.compat._sb3._env import SB3VecEnv
 
     return SB3VecEnv(vec, render_mode)

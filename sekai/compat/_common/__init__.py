@@ -1,0 +1,1 @@
+"""What the bridges for NumPy envs share."""

@@ -1,0 +1,1 @@
+"""The bridge to TorchRL, and masked distributions for its actors."""
