@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from sekai.checker._numpy import SingleProbe, VectorProbe
-from sekai.checker._probe import Options, Probe, digest
+from sekai.checker._probe import Checks, Probe, digest
 from sekai.checker._report import Report, Unusable
 from sekai.core import Env
 from sekai.utils import _checks
@@ -42,7 +42,7 @@ def check_env(
         check_determinism: report different rollouts from one seed and the same actions.
     """
     n_steps = _checks.count("n_steps", n_steps, at_least=0, at_most=_checks.MAX_STEPS)
-    options = Options(
+    options = Checks(
         _checks.flag("warn_on_anomaly", warn_on_anomaly),
         _checks.flag("check_obs_space", check_obs_space),
         _checks.flag("check_action_space", check_action_space),
@@ -62,7 +62,7 @@ def check_env(
     return report.lines()
 
 
-def _probe(env: Any, report: Report, options: Options) -> Probe:
+def _probe(env: Any, report: Report, options: Checks) -> Probe:
     if getattr(type(env), "_kind", None) == "tensor":
         from sekai.checker._tensor import TensorProbe  # tensordict is slow to import
 

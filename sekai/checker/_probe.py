@@ -14,7 +14,7 @@ from sekai.checker._report import Report
 from sekai.utils.masking import get_action_mask
 
 
-class Options(NamedTuple):
+class Checks(NamedTuple):
     """The checks that can be turned off."""
 
     anomalies: bool
@@ -25,7 +25,7 @@ class Options(NamedTuple):
 class Probe(ABC):
     """Drives one kind of env. `reset` and `step` check a result and return its parts by name."""
 
-    def __init__(self, env: Any, report: Report, options: Options) -> None:
+    def __init__(self, env: Any, report: Report, options: Checks) -> None:
         self.env, self.report, self.options = env, report, options
         self.finished = False  # whether the env needs a reset before its next step
         for name in ("observation_space", "action_space"):

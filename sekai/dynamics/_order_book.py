@@ -30,7 +30,7 @@ _MOVES_A_READ = 4  # between two looks at whether every book is done
 _MOST_COMPILED_LEVELS = 16  # each is unrolled
 
 
-class Session(NamedTuple):
+class Books(NamedTuple):
     """The state of N envs."""
 
     elapsed: Tensor
@@ -158,22 +158,20 @@ class LimitOrderBook(Dynamics):
             trader.take, trader.quote, partial(_moves, self._flow.move), trader.see
         )
 
-    def start(self, noise: Noise, opening: None) -> Session:
+    def start(self, noise: Noise, opening: None) -> Books:
         book, taken = self._flow.seeded(noise.key, self.mid_price, self.max_trades)
         book = tree_map(env_innermost, book)
         touch = (book.last_price - 1, book.last_price + 1)
         book = self._run(book, noise.key, taken, torch.full_like(taken, self.warmup, dtype=torch.float64))
         book = book._replace(trade_prices=0 * book.trade_prices, trade_sizes=0 * book.trade_sizes)
-        return Session(
+        return Books(
             torch.zeros_like(noise.key), book, self._touch(book, touch), noise.normals.new_ones(len(taken))
         )
 
-    def step(self, state: Session, action: Tensor, noise: Noise) -> tuple[Session, Outcome]:
+    def step(self, state: Books, action: Tensor, noise: Noise) -> tuple[Books, Outcome]:
         return self._step_rows(state, action, noise, state.elapsed >= 0)
 
-    def _step_rows(
-        self, state: Session, action: Tensor, noise: Noise, live: Tensor
-    ) -> tuple[Session, Outcome]:
+    def _step_rows(self, state: Books, action: Tensor, noise: Noise, live: Tensor) -> tuple[Books, Outcome]:
         book = state.book._replace(fills=torch.zeros_like(state.book.fills))
         bid_level, ask_level, market = action.to(book.orders.dtype).unbind(1)
         can_buy, can_sell = (self._trader.has_room(book, side) & live for side in (BID, ASK))
@@ -188,7 +186,7 @@ class LimitOrderBook(Dynamics):
         now = self._time(elapsed)
         duration = now - self._time(state.elapsed)
         book = self._run(book, noise.key, torch.zeros_like(book.orders), torch.where(live, duration, -1.0))
-        after = Session(
+        after = Books(
             elapsed, book, self._touch(book, state.touch), (1 - now / self.session_length).to(dtype)
         )
         gain = (_doubled_wealth(after) - _doubled_wealth(state)).double() / 2
@@ -196,15 +194,15 @@ class LimitOrderBook(Dynamics):
         over = elapsed >= self.n_steps
         return after, Outcome(reward.to(dtype), over, torch.zeros_like(over), duration)
 
-    def observe(self, state: Session) -> Any:
+    def observe(self, state: Books) -> Any:
         return self._pieces.see(state.book, state.touch[0] + state.touch[1], state.time_left)
 
-    def mask(self, state: Session) -> Tensor:
+    def mask(self, state: Books) -> Tensor:
         buy, sell = (self._trader.has_room(state.book, side)[:, None] for side in (BID, ASK))
         always, k = torch.ones_like(buy), self.max_quote_offset
         return torch.cat([always, buy.expand(-1, k), always, sell.expand(-1, k), sell, always, buy], 1)
 
-    def info(self, state: Session, details: Tensor | None) -> dict[str, Any]:
+    def info(self, state: Books, details: Tensor | None) -> dict[str, Any]:
         (bid, ask), book, dtype = state.touch, state.book, state.time_left.dtype
         return {
             "timestamp": self._time(state.elapsed).to(dtype),
@@ -252,6 +250,6 @@ def _moves(move: Callable[..., Any], book: Book, progress: Progress, key: Tensor
     return book, progress
 
 
-def _doubled_wealth(state: Session) -> Tensor:
+def _doubled_wealth(state: Books) -> Tensor:
     """[N] int64, in half ticks, so that rewards are exact."""
     return 2 * state.book.cash + state.book.inventory.long() * (state.touch[0] + state.touch[1])

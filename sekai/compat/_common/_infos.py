@@ -16,35 +16,35 @@ from sekai.vector._rows import map_arrays, row_of, select_rows
 _RESTART_KEYS = ("final_observation", "final_info", "reset_info")
 
 
-class Part(NamedTuple):
+class InfoRows(NamedTuple):
     """The infos of some sub-envs."""
 
     rows: np.ndarray  # their indices
     infos: Info | list[Info]  # a dict of arrays with one row each, or one dict each
 
 
-def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[Part]:
+def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[InfoRows]:
     """The infos of the sub-envs in `chosen` `(n,)`, less what a restart added to them."""
     built = _built(infos)
     rows = np.flatnonzero(chosen & built)
     parts = [
-        Part(rows, [{k: v for k, v in infos[i].items() if k not in _RESTART_KEYS} for i in rows.tolist()])
+        InfoRows(rows, [{k: v for k, v in infos[i].items() if k not in _RESTART_KEYS} for i in rows.tolist()])
     ]
     if isinstance(infos, LazyInfos):
         rows = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
-        parts.append(Part(rows, map_arrays(lambda column: column[rows], infos._columns)))
+        parts.append(InfoRows(rows, map_arrays(lambda column: column[rows], infos._columns)))
     return [part for part in parts if len(part.rows)]
 
 
-def reset_infos(infos: Sequence[Info], done: np.ndarray) -> list[Part]:
+def reset_infos(infos: Sequence[Info], done: np.ndarray) -> list[InfoRows]:
     """The first infos of the episodes that began in the sub-envs in `done` `(n,)`."""
     built = _built(infos)
     rows = np.flatnonzero(done & built)
-    parts = [Part(rows, [infos[i]["reset_info"] for i in rows.tolist()])]
+    parts = [InfoRows(rows, [infos[i]["reset_info"] for i in rows.tolist()])]
     if isinstance(infos, LazyInfos) and infos._restart is not None:
         indices = infos._restart.indices
         unread = own_infos(infos._restart.reset_infos, ~built[indices])
-        parts += [Part(indices[part.rows], part.infos) for part in unread]
+        parts += [InfoRows(indices[part.rows], part.infos) for part in unread]
     return parts
 
 
@@ -76,7 +76,7 @@ def before_restart(space: Any, result: VecStepResult) -> Any:
     return merged
 
 
-def as_masked_arrays(parts: Sequence[Part], n: int) -> Info:
+def as_masked_arrays(parts: Sequence[InfoRows], n: int) -> Info:
     """Gymnasium's layout: `n` rows under each key, and under `_key` a bool mask of the rows that have it."""
     found: dict[str, list[tuple[np.ndarray, Any]]] = {}
     for rows, infos in parts:
@@ -93,14 +93,14 @@ def as_masked_arrays(parts: Sequence[Part], n: int) -> Info:
         for rows, _ in pieces:
             mask[rows] = True
         if all(isinstance(column, dict | list) for _, column in pieces):
-            laid_out[key] = as_masked_arrays([Part(*piece) for piece in pieces], n)
+            laid_out[key] = as_masked_arrays([InfoRows(*piece) for piece in pieces], n)
         else:
             laid_out[key] = _scattered(pieces, n)
         laid_out[f"_{key}"] = mask
     return laid_out
 
 
-def as_dicts(parts: Sequence[Part]) -> dict[int, Info]:
+def as_dicts(parts: Sequence[InfoRows]) -> dict[int, Info]:
     """One dict for each sub-env of `parts`, by its index."""
     dicts: dict[int, Info] = {}
     for rows, infos in parts:

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from sekai.compat._common._infos import (
-    Part,
+    InfoRows,
     as_dicts,
     as_masked_arrays,
     before_restart,
@@ -80,7 +80,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._restarted = np.zeros(self.num_envs, dtype=bool)
-        self._first_infos: list[Part] = []
+        self._first_infos: list[InfoRows] = []
         if env.has_attr("action_mask"):
             self.action_masks = self._action_masks
 

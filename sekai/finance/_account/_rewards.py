@@ -189,7 +189,7 @@ class DrawdownPenalty(TensorReward):
         return Drawdown(peak, depth), (depth - memory.depth).clamp(min=0)
 
 
-class Moments(NamedTuple):
+class ReturnAverages(NamedTuple):
     """Moving averages of the simple return and of its square; each [N]."""
 
     first: Tensor
@@ -205,10 +205,10 @@ class DifferentialSharpe(TensorReward):
     def __init__(self, eta: float = 0.01) -> None:
         self.eta = check.real("eta", eta, above=0, at_most=1)
 
-    def start(self, zeros: Tensor) -> Moments:
-        return Moments(zeros, zeros)
+    def start(self, zeros: Tensor) -> ReturnAverages:
+        return ReturnAverages(zeros, zeros)
 
-    def step(self, memory: Moments, outcome: StepOutcome) -> tuple[Moments, Tensor]:
+    def step(self, memory: ReturnAverages, outcome: StepOutcome) -> tuple[ReturnAverages, Tensor]:
         first, second = memory
         to_first = outcome.simple_return - first
         to_second = outcome.simple_return * outcome.simple_return - second
@@ -217,7 +217,7 @@ class DifferentialSharpe(TensorReward):
         variance = torch.where(known, variance, 1.0)
         change = (second * to_first - first * to_second / 2) / variance / variance.sqrt()
         reward = torch.where(known, change.clamp(-_LARGEST_SHARPE_STEP, _LARGEST_SHARPE_STEP), 0.0)
-        return Moments(first + self.eta * to_first, second + self.eta * to_second), reward
+        return ReturnAverages(first + self.eta * to_first, second + self.eta * to_second), reward
 
 
 def reward_terms(reward: RewardFunction) -> tuple[tuple[float, RewardFunction], ...]:

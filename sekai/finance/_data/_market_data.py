@@ -263,9 +263,9 @@ class MarketData:
         if len(kept) < 2:
             raise ValueError(f"a history needs at least 2 rows, but the range has {len(kept)} of {self!r}")
         start = min(max(self._warmup, kept.start), kept.stop - 1)
-        return self._part(_splits.Part(kept.start, start, kept.stop))
+        return self._part(_splits.Segment(kept.start, start, kept.stop))
 
-    def _part(self, part: _splits.Part) -> "MarketData":
+    def _part(self, part: _splits.Segment) -> "MarketData":
         rows = slice(part.first, part.stop)
         return self._replace(
             fields={name: table[rows] for name, table in self._fields.items()},

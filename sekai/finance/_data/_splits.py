@@ -10,7 +10,7 @@ from sekai.finance._data import _timestamps
 from sekai.utils import _checks
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     """Rows `first` to `stop`, of which those before `start` are warm-up."""
 
     first: int
@@ -20,7 +20,7 @@ class Part(NamedTuple):
 
 def split(
     timestamps: np.ndarray, warmup: int, boundaries: Sequence[Any], embargo: int, history: int
-) -> list[Part]:
+) -> list[Segment]:
     embargo = _checks.count("embargo", embargo, at_least=0)
     history = _checks.count("history", history, at_least=0)
     if not boundaries:
@@ -29,7 +29,7 @@ def split(
     if rows != sorted(set(rows)):
         raise ValueError(f"boundaries must be strictly increasing, but they fall on rows {rows}")
     stops = [*rows[1:], len(timestamps)]
-    parts = [Part(0, warmup, rows[0])]
+    parts = [Segment(0, warmup, rows[0])]
     parts += [_with_history(row + embargo, stop, history) for row, stop in zip(rows, stops, strict=True)]
     for number, part in enumerate(parts):
         if part.stop <= part.start or part.stop - part.first < 2:
@@ -49,7 +49,7 @@ def walk_forward(
     embargo: int,
     history: int,
     expanding: bool,
-) -> Iterator[tuple[Part, Part]]:
+) -> Iterator[tuple[Segment, Segment]]:
     """The folds, whose training parts each keep `warmup` rows of warm-up. Bad arguments raise at once."""
     embargo = _checks.count("embargo", embargo, at_least=0)
     history = _checks.count("history", history, at_least=0)
@@ -72,8 +72,8 @@ def walk_forward(
     )
 
 
-def _with_history(start: int, stop: int, history: int) -> Part:
-    return Part(max(start - history, 0), start, stop)
+def _with_history(start: int, stop: int, history: int) -> Segment:
+    return Segment(max(start - history, 0), start, stop)
 
 
 def _boundary_row(timestamps: np.ndarray, warmup: int, boundary: Any) -> int:

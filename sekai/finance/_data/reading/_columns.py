@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from sekai.finance._data.reading import _calendar, _numbers, _vocabulary
-from sekai.finance._data.reading._sheet import Options, Sheet
+from sekai.finance._data.reading._sheet import ReadOptions, Sheet
 
 _SAMPLE = 20
 
@@ -49,7 +49,7 @@ def holds_numbers(sheet: Sheet, column: int) -> bool:
     return not cells or any(map(_numbers.is_number, cells))
 
 
-def times(sheet: Sheet, options: Options) -> list[int]:
+def times(sheet: Sheet, options: ReadOptions) -> list[int]:
     """No column, one, a date and a time of day, or a year, a month and a day."""
     if len(options.time) == 2:
         return [named(sheet, "time", name)[0] for name in options.time]
@@ -110,7 +110,7 @@ def _counter(sheet: Sheet) -> list[int]:
     return []
 
 
-def asset(sheet: Sheet, options: Options, time: list[int]) -> int | None:
+def asset(sheet: Sheet, options: ReadOptions, time: list[int]) -> int | None:
     """The column of tickers: by its name, or else the text that tells rows of one time apart."""
     if options.asset is not None:
         return named(sheet, "asset", options.asset)[0]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sekai.finance._data.reading import _calendar, _header, _numbers, _sheet, _vocabulary
-from sekai.finance._data.reading._sheet import NoTable, Options, Sheet
+from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces are last, as they also occur within cells
@@ -19,7 +19,7 @@ _SAMPLE_CHARACTERS = 100_000
 _FEWEST_LINES = 40
 
 
-def read(opened: Callable[[], Any], compression: str, options: Options) -> Sheet:
+def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> Sheet:
     """`opened` gives the path, or the file from its start."""
 
     def parse(**arguments: Any) -> pd.DataFrame:
@@ -116,7 +116,7 @@ def _line_breaks_in_quotes(lines: list[str], separator: str) -> int:
     return len(lines) - len(list(csv.reader(lines, delimiter=separator)))
 
 
-def _text_columns(labels: list[str], sample: list[list[str]], options: Options) -> set[int]:
+def _text_columns(labels: list[str], sample: list[list[str]], options: ReadOptions) -> set[int]:
     """The columns that may hold tickers, where NA is not missing and 0700 is not 700."""
     named = _vocabulary.plain(options.asset) if options.asset else None
     texts = set()

@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 
 from sekai.finance._data.reading import _header, _sheet, _vocabulary
-from sekai.finance._data.reading._sheet import NoTable, Options, Sheet
+from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 
 
-def from_grid(grid: pd.DataFrame, options: Options) -> Sheet:
+def from_grid(grid: pd.DataFrame, options: ReadOptions) -> Sheet:
     """From a worksheet's cells, with the header somewhere among them."""
     used = grid.ne("").any()
     grid = grid.loc[:, used.cummax()]
@@ -20,7 +20,7 @@ def from_grid(grid: pd.DataFrame, options: Options) -> Sheet:
     return Sheet(cells, labels, tickers, options.decimal)
 
 
-def from_frame(frame: pd.DataFrame | pd.Series, options: Options) -> Sheet:
+def from_frame(frame: pd.DataFrame | pd.Series, options: ReadOptions) -> Sheet:
     """An index that is more than row numbers becomes columns. Rows count from 0."""
     if isinstance(frame, pd.Series):
         frame = frame.to_frame("close" if frame.name is None else frame.name)

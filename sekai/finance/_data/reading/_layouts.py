@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sekai.finance._data.reading import _bars, _columns, _numbers, _vocabulary
-from sekai.finance._data.reading._sheet import NoTable, Options, Sheet
+from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 from sekai.finance._data.reading._vocabulary import PRICES, role
 
 
@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     unread: tuple[str, ...] = ()  # columns that are named like assets, but hold text
 
 
-def find(sheet: Sheet, options: Options, name: str) -> Layout:
+def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
     """`name` is for an asset that the sheet does not name."""
     _fit_header(sheet)
     times = _columns.times(sheet, options)
@@ -111,7 +111,7 @@ def _settle_decimal(sheet: Sheet, columns: list[int]) -> None:
             sheet.decimal = "."
 
 
-def _split_labels(sheet: Sheet, columns: list[int], options: Options) -> None:
+def _split_labels(sheet: Sheet, columns: list[int], options: ReadOptions) -> None:
     """Turn labels such as AAPL.Close into a two-level header."""
     if _vocabulary.best(sheet.labels, columns, "adjusted", "close") or set(options.price) & set(sheet.labels):
         return
@@ -132,7 +132,7 @@ def _split_labels(sheet: Sheet, columns: list[int], options: Options) -> None:
             sheet.labels[column], sheet.tickers[column] = field, ticker
 
 
-def _by_ticker(sheet: Sheet, tickers: list[str], columns: list[int], options: Options) -> list[Series]:
+def _by_ticker(sheet: Sheet, tickers: list[str], columns: list[int], options: ReadOptions) -> list[Series]:
     if len(options.price) > 1:
         raise ValueError("price= must name one field where the header has fields and tickers")
     for name in options.price:

@@ -1,11 +1,11 @@
-"""Quotes put on a grid of times by assets, and grids joined on time."""
+"""PriceRows put on a grid of times by assets, and grids joined on time."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from sekai.finance._data.reading import _sheet
-from sekai.finance._data.reading._quotes import Quotes
+from sekai.finance._data.reading._quotes import PriceRows
 
 
 class Panel(NamedTuple):
@@ -16,7 +16,7 @@ class Panel(NamedTuple):
     volumes: np.ndarray | None
 
 
-def build(quotes: Quotes, title: str) -> Panel:
+def build(quotes: PriceRows, title: str) -> Panel:
     """Rows that repeat each other count once, and rows that contradict each other are refused."""
     assets = list(dict.fromkeys(quotes.assets))
     _sheet.refuse_beyond_limit(len(quotes.times), len(assets))
@@ -25,7 +25,7 @@ def build(quotes: Quotes, title: str) -> Panel:
     return Panel(title, quotes.times, assets, prices, volumes)
 
 
-def _grid(quotes: Quotes, assets: list[str], values: np.ndarray, field: str) -> np.ndarray:
+def _grid(quotes: PriceRows, assets: list[str], values: np.ndarray, field: str) -> np.ndarray:
     shape = (len(quotes.times), len(assets))
     if quotes.columns is None and values.shape == shape:
         return values if (np.diff(quotes.rows) > 0).all() else values[np.argsort(quotes.rows)]

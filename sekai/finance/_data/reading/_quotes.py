@@ -10,10 +10,10 @@ import pandas as pd
 
 from sekai.finance._data.reading import _calendar, _layouts, _numbers, _times, _vocabulary
 from sekai.finance._data.reading._layouts import Layout
-from sekai.finance._data.reading._sheet import NoTable, Options, Sheet
+from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 
 
-class Quotes(NamedTuple):
+class PriceRows(NamedTuple):
     """Row `i` of `sheet` is at `times[rows[i]]`; with a column of tickers, it is `assets[columns[i]]`."""
 
     sheet: Sheet
@@ -26,7 +26,7 @@ class Quotes(NamedTuple):
     volumes: np.ndarray | None
 
 
-def collect(sheet: Sheet, layout: Layout, options: Options) -> Quotes:
+def collect(sheet: Sheet, layout: Layout, options: ReadOptions) -> PriceRows:
     steps = np.arange(len(sheet.cells))
     times = _times.read(sheet, layout.times, options.dayfirst) if layout.times else None
     times = times or _times.Times(steps, steps, None)
@@ -60,7 +60,7 @@ def collect(sheet: Sheet, layout: Layout, options: Options) -> Quotes:
     if layout.asset is not None:
         assets, columns = _tickers(sheet, layout.asset)
     axis, rows = _axis(times, columns) if layout.times else (steps[: len(prices)],) * 2
-    return Quotes(sheet, layout, axis, assets, rows, columns, prices, volumes)
+    return PriceRows(sheet, layout, axis, assets, rows, columns, prices, volumes)
 
 
 def _table(sheet: Sheet, columns: list[int] | list[int | None]) -> np.ndarray:

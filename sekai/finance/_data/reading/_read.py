@@ -6,7 +6,7 @@ from typing import Any
 
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data.reading import _cautions, _layouts, _panels, _quotes, _sources
-from sekai.finance._data.reading._sheet import NoTable, Options
+from sekai.finance._data.reading._sheet import NoTable, ReadOptions
 
 
 def read_prices(
@@ -38,7 +38,7 @@ def read_prices(
         decimal: the decimal mark, `"."` or `","`.
         encoding: of text files.
     """
-    options = Options.checked(price, time, asset, names, dayfirst, decimal, encoding)
+    options = ReadOptions.checked(price, time, asset, names, dayfirst, decimal, encoding)
     panels = []
     notes: list[str] = []
     for part in _sources.parts(source, options):

@@ -17,7 +17,7 @@ class NoTable(ValueError):
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     price: tuple[str, ...]
     time: tuple[str, ...]
     asset: str | None
@@ -29,7 +29,7 @@ class Options:
     @classmethod
     def checked(
         cls, price: Any, time: Any, asset: Any, names: Any, dayfirst: Any, decimal: Any, encoding: Any
-    ) -> "Options":
+    ) -> "ReadOptions":
         if not isinstance(asset, str | None):
             raise ValueError(f"asset must be the name of a column, got {asset!r}")
         if len(times := _checks.names("time", time)) > 2:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from sekai.finance._data.reading import _delimited, _frames, _vocabulary
-from sekai.finance._data.reading._sheet import Options, Sheet
+from sekai.finance._data.reading._sheet import ReadOptions, Sheet
 from sekai.utils._extras import require
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".tar")
@@ -27,7 +27,7 @@ _DAMAGED = (EOFError, gzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, zipfil
 _SIGNATURES = {b"PAR1": ".parquet", b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz", b"PK\x03": "zip"}
 
 
-class Part(NamedTuple):
+class SheetSource(NamedTuple):
     load: Callable[[], Sheet]
     title: str  # for errors
     name: str  # for an asset that the table does not name
@@ -36,7 +36,7 @@ class Part(NamedTuple):
     warn_if_stray: bool = False
 
 
-def parts(source: Any, options: Options) -> Iterator[Part]:
+def parts(source: Any, options: ReadOptions) -> Iterator[SheetSource]:
     if isinstance(source, list | tuple):
         if not source:
             raise ValueError("source is an empty list")
@@ -47,7 +47,7 @@ def parts(source: Any, options: Options) -> Iterator[Part]:
         yield from _tables(source, options, "asset_0")
 
 
-def explained(error: Exception, title: str, options: Options) -> ValueError:
+def explained(error: Exception, title: str, options: ReadOptions) -> ValueError:
     if isinstance(error, UnicodeError):
         return ValueError(
             f"{title} is not {options.encoding} text ({error}); give its encoding=, like 'cp1252' or 'utf-16'"
@@ -55,9 +55,9 @@ def explained(error: Exception, title: str, options: Options) -> ValueError:
     return ValueError(f"{title}: {str(error).strip()}")
 
 
-def _tables(source: Any, options: Options, unnamed: str) -> Iterator[Part]:
+def _tables(source: Any, options: ReadOptions, unnamed: str) -> Iterator[SheetSource]:
     if isinstance(source, pd.DataFrame | pd.Series):
-        yield Part(partial(_frames.from_frame, source, options), "the DataFrame", unnamed)
+        yield SheetSource(partial(_frames.from_frame, source, options), "the DataFrame", unnamed)
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_dir():
@@ -70,7 +70,7 @@ def _tables(source: Any, options: Options, unnamed: str) -> Iterator[Part]:
         raise ValueError(f"source must be a path, a file, a DataFrame or a list of them, got {source!r:.80}")
 
 
-def _folder(folder: Path, options: Options) -> Iterator[Part]:
+def _folder(folder: Path, options: ReadOptions) -> Iterator[SheetSource]:
     for path in sorted(folder.iterdir(), key=lambda path: (_stem(path), path.name)):
         suffix = path.suffix.lower()
         is_table = suffix in _TABLES
@@ -80,7 +80,7 @@ def _folder(folder: Path, options: Options) -> Iterator[Part]:
                 yield part._replace(needs_times=True, may_be_stray=True, warn_if_stray=warn)
 
 
-def _open_file(file: Any, options: Options, unnamed: str) -> Iterator[Part]:
+def _open_file(file: Any, options: ReadOptions, unnamed: str) -> Iterator[SheetSource]:
     path = getattr(file, "name", None)
     title, name = (path, _stem(Path(path))) if isinstance(path, str) else ("the file", unnamed)
     try:
@@ -95,8 +95,8 @@ def _open_file(file: Any, options: Options, unnamed: str) -> Iterator[Part]:
 
 
 def _file(
-    opened: Callable[[], Any], suffix: str, compression: str, title: str, name: str, options: Options
-) -> Iterator[Part]:
+    opened: Callable[[], Any], suffix: str, compression: str, title: str, name: str, options: ReadOptions
+) -> Iterator[SheetSource]:
     def load() -> Sheet:
         if suffix in _PARQUET:
             require("pyarrow", "files")
@@ -109,10 +109,10 @@ def _file(
     if suffix in _EXCEL:
         yield from _workbook(opened(), title, name, options)
     else:
-        yield Part(load, title, name)
+        yield SheetSource(load, title, name)
 
 
-def _workbook(file: Any, title: str, name: str, options: Options) -> Iterator[Part]:
+def _workbook(file: Any, title: str, name: str, options: ReadOptions) -> Iterator[SheetSource]:
     require("openpyxl", "files")
     try:
         grids = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
@@ -126,7 +126,7 @@ def _workbook(file: Any, title: str, name: str, options: Options) -> Iterator[Pa
     several = len(grids) > 1
     for sheet, grid in grids.items():
         load = partial(_frames.from_grid, grid, options)
-        yield Part(load, f"{title}, sheet {sheet!r}", sheet if several else name, several, several)
+        yield SheetSource(load, f"{title}, sheet {sheet!r}", sheet if several else name, several, several)
 
 
 def _stem(path: Path) -> str:
