@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from sekai._engine.actions import Actions, DeferredFlag
 from sekai._engine.batch import Batch
 from sekai._engine.stack import Frame
 from sekai._engine.streams import Seed
@@ -15,7 +16,6 @@ from sekai._tensors.trees import per_env, tree_map
 from sekai.core._env import AnyEnv
 from sekai.errors import InvalidAction
 from sekai.tensor import _snapshot
-from sekai.tensor._actions import Actions, DeferredFlag
 
 
 class TensorEnv(AnyEnv):

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from sekai._engine.actions import Actions
 from sekai._engine.batch import Batch, Slot
 from sekai._engine.stack import Frame, Layer
 from sekai._layers import ranks
@@ -13,7 +14,6 @@ from sekai._layers.observations import mask_of
 from sekai._tensors.trees import Tree
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import WrapsEnv
-from sekai.tensor._actions import Actions
 from sekai.tensor._env import TensorEnv
 from sekai.utils.masking import action_mask_space
 

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._engine.actions import Actions
 from sekai._engine.batch import Slot
 from sekai._layers.actions import Clip, Rescale
 from sekai._layers.episodes import Limit, Record
@@ -22,7 +23,6 @@ from sekai._layers.statistics import (
 )
 from sekai._tensors.trees import Tree
 from sekai.core._wrapper import step_limit
-from sekai.tensor._actions import Actions
 from sekai.tensor._env import TensorEnv
 from sekai.tensor._wrapper import ObservationWrapper, RewardWrapper, Wrapper
 from sekai.utils._moments import TensorMeanStd

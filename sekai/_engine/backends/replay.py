@@ -19,7 +19,7 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from sekai._engine.backends import replay_rules as rules
-from sekai._engine.backends.source import Source
+from sekai._tensors.source import Source
 from sekai._tensors.trees import Tree, first_leaf, named_leaves, tree_map
 
 _VARIABLE = re.compile(r"\bv\d+")

@@ -7,7 +7,7 @@ from unittest import mock
 
 from torch import Tensor
 
-from sekai._engine.backends.source import Source
+from sekai._tensors.source import Source
 from sekai._tensors.trees import Tree, named_leaves
 
 _PATCHING = threading.Lock()

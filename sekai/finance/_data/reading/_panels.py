@@ -1,4 +1,4 @@
-"""PriceRows put on a grid of times by assets, and grids joined on time."""
+"""Prices put on a grid of times by assets, and grids joined on time."""
 
 from typing import NamedTuple
 
