@@ -3,6 +3,9 @@ import multiprocessing
 import pytest
 import torch
 
+from sekai._engine.backends.eager import fallbacks
+from sekai._tensors.internals import warn_once
+
 # Workers run side by side, and the batches here are too small to gain from threads.
 torch.set_num_threads(1)
 
@@ -16,3 +19,12 @@ if "forkserver" in multiprocessing.get_all_start_methods():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def no_silent_fallback():
+    """A test that expects a fallback checks `fallbacks` and clears it. Any other must take the fast way."""
+    fallbacks.clear()
+    warn_once.cache_clear()
+    yield
+    assert not fallbacks

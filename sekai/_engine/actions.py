@@ -14,43 +14,38 @@ from sekai._tensors.random import Draws, KeyedNoise
 from sekai.errors import InvalidAction
 
 
-class DeferredFlag:
-    """A flag that is raised on the device and noticed on the host once its copy has arrived."""
+class InvalidWatch:
+    """Lets the host notice an accelerator's count of invalid actions without waiting for it."""
 
     def __init__(self, device: torch.device) -> None:
-        self._raised = torch.zeros((), dtype=torch.bool, device=device)
-        self._copy: tuple[Tensor, Any] | None = None  # in flight, with the event of its arrival
+        self._device = device
+        with torch.inference_mode(False):
+            self._count = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda")
+        self._arrived = self._count.numpy()
 
-    def raise_if(self, condition: Tensor) -> None:
-        self._raised = self._raised | condition
+    def copy(self, count: Tensor) -> None:
+        """Send `count` [1] to the host, where it arrives some time later."""
+        if self._device.type != "meta":
+            self._count.copy_(count, non_blocking=True)
 
-    def poll(self) -> bool:
-        """Whether the flag has been seen raised, which also lowers it. This never waits."""
-        seen = False
-        if self._copy is not None:
-            copy, arrival = self._copy
-            if arrival is not None and not arrival.query():
-                return False
-            seen = bool(copy.numpy())
-        device = self._raised.device
-        if device.type != "meta":
-            copy = self._raised.to("cpu", non_blocking=True)
-            arrival = (
-                None if device.type == "cpu" else torch.accelerator.current_stream(device).record_event()
-            )
-            self._copy, self._raised = (copy, arrival), torch.zeros_like(self._raised)
-        return seen
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_raised": self._raised, "_copy": None}
+    def has_seen_one(self) -> bool:
+        """Whether a count above 0 has arrived. If so, the watch starts again from 0."""
+        if not self._arrived[0]:
+            return False
+        if self._device.type != "cpu":
+            torch.accelerator.synchronize(self._device)  # more copies may be on their way
+        self._arrived[0] = 0
+        return True
 
 
 class Actions(Portable):
     """The actions of one space, for a batch of envs."""
 
+    idle: Tensor  # a harmless action, which stands in for an invalid one
+    _unused_in_graphs = ("shape", "_always_valid")
+
     def __init__(self, space: Any, num_envs: int) -> None:
         self.space, self.shape = space, (num_envs, *space.shape)
-        self._strides = torch.empty(self.shape, device="meta").stride()
         self.continuous = isinstance(space, gym.Box)
         if self.continuous:
             low, high = space.low.astype(np.float64), space.high.astype(np.float64)
@@ -68,6 +63,9 @@ class Actions(Portable):
 
     def read(self, action: Any) -> Tensor:
         """`action` as a tensor of the right shape and kind. Its values are not looked at."""
+        low = self.low
+        if type(action) is Tensor and action.dtype is low.dtype and action.shape == self.shape:
+            return action if action.device == low.device else action.to(low.device)
         if isinstance(action, TensorDictBase):
             if "action" not in action:
                 raise InvalidAction(action, self.space, "the TensorDict has no entry 'action'")
@@ -79,7 +77,7 @@ class Actions(Portable):
                 raise InvalidAction(action, self.space, f"expected numbers of shape {self.shape}") from None
         if action.shape != self.shape:
             raise InvalidAction(action, self.space, f"expected shape {self.shape}, got {tuple(action.shape)}")
-        dtype = self.low.dtype
+        dtype = low.dtype
         if action.dtype != dtype:
             if (
                 action.dtype == torch.bool
@@ -92,24 +90,18 @@ class Actions(Portable):
                 # A finite number stays finite when it is narrowed.
                 largest = torch.finfo(dtype).max
                 action = torch.where(action.isfinite(), action.clamp(-largest, largest), action)
-        action = action.to(self.low.device, dtype)
-        # Unlike `contiguous`, this settles the stride of an axis of length 1, which a graph is specific to.
-        return (
-            action
-            if action.stride() == self._strides
-            else action.clone(memory_format=torch.contiguous_format)
-        )
+        return action.to(low.device, dtype)
 
     def valid(self, action: Tensor) -> Tensor:
         """[N] bool."""
-        valid = action.isfinite() if self.continuous else (action >= self.low) & (action <= self.high)
-        return valid.reshape(len(action), -1).all(1)
+        valid = action.abs() < math.inf if self.continuous else (action >= self.low) & (action <= self.high)
+        return valid.flatten(1).all(1) if valid.ndim > 1 else valid
 
-    def nearest(self, value: float) -> float:
-        """The number nearest `value` that is valid in every entry; a wrapper may have changed the space."""
-        return (
-            value if self.continuous else min(max(int(value), self._always_valid[0]), self._always_valid[1])
-        )
+    def nearest(self, value: float) -> Tensor:
+        """The valid action whose entries are all nearest `value`; a wrapper may have changed the space."""
+        if not self.continuous:
+            value = min(max(int(value), self._always_valid[0]), self._always_valid[1])
+        return torch.full_like(self.low, value)
 
     def refuse_invalid(self, action: Tensor) -> None:
         """Raise if any value is invalid. This reads from the device."""
@@ -123,6 +115,11 @@ class Actions(Portable):
         culprits = (~self.valid(action)).nonzero()
         if len(culprits):
             raise InvalidAction(action, self.space, f"the action of sub-env {int(culprits[0])} {self.fault}")
+
+    def replaced_earlier(self) -> InvalidAction:
+        """The error for an invalid action that an accelerator has already replaced."""
+        reason = f"an action of an earlier step {self.fault}, and a harmless one was taken instead"
+        return InvalidAction("(on the device)", self.space, reason)
 
     @property
     def fault(self) -> str:

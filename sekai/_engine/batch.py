@@ -1,297 +1,253 @@
-"""Stepping a batch, telling when rows finish, and restarting those rows."""
+"""Stepping a batch: telling which rows have finished, and choosing how to restart them."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._engine.backends.compiler import doubled
-from sekai._engine.backends.replay import as_tensors
-from sekai._engine.programs import build_programs
-from sekai._engine.stack import Frame, Layer, Rows, Stack
-from sekai._engine.streams import Seed, Streams, next_episode, reseeded
-from sekai._engine.world import Waiting, World
-from sekai._tensors.layout import env_innermost
+from sekai._engine import restart
+from sekai._engine.actions import Actions
+from sekai._engine.front import dtypes_of
+from sekai._engine.programs import Programs, Settings
+from sekai._engine.state import EnvState, Flags, Frame, without_episodes
+from sekai._engine.streams import Seed, interrupted, reseeded, unseeded_streams
+from sekai._engine.world import Runner, World
+from sekai._tensors.random import derive
 from sekai._tensors.trees import Tree, put_rows, select_rows, tree_map
-from sekai.dynamics._restart import Restart
-from sekai.errors import ResetRequired
+from sekai.dynamics import Dynamics
 
 
-@dataclass
-class Slot:
-    """A wrapper's layer and its state."""
+class Batch(Runner):
+    """Runs the envs of a world together. With `for_numpy`, observations come in the dtypes of their space."""
 
-    layer: Layer
-    pooled: Tree = None
-    own: Tree = None
-    started: bool = False
+    def __init__(self, world: World, settings: Settings, *, for_numpy: bool = False) -> None:
+        super().__init__(world)
+        self.settings, self._for_numpy = settings, for_numpy
+        self._refuse_without_gradients(world.dynamics)
+        self.actions: Any = None  # set by a front that leaves the check of actions to the engine
+        zero = torch.zeros(1, dtype=torch.int64, device=world.device)
+        streams = unseeded_streams(world.num_envs, settings.env_offset, world.device)
+        world.state = world.state._replace(streams=streams, samples=zero, invalid=zero.clone())
 
+    @property
+    def programs(self) -> Programs:
+        """For the world's present parameters."""
+        if self._version != self.world.version:
+            dtypes = dtypes_of(self.observation_space) if self._for_numpy else None
+            self._built = Programs(self.world, self.layers, self.settings, self.actions, dtypes)
+            self._version = self.world.version
+        return self._built
 
-class Batch:
-    """Runs a world under some wrappers. State changes only once a step or a restart has succeeded."""
+    def take_actions(self, actions: Actions) -> None:
+        """Check every action against `actions` from now on."""
+        self.actions, self._version = actions, -1
 
-    def __init__(
-        self,
-        world: World,
-        slots: Sequence[Slot] = (),
-        *,
-        info: bool = True,
-        compile: bool = False,
-        differentiable: bool = False,
-        numpy: bool = False,
-    ) -> None:
-        self.world, self.slots = world, tuple(slots)
-        self.info, self.compile, self.differentiable, self.numpy = info, compile, differentiable, numpy
-        self._indices = torch.arange(world.num_envs, device=world.device)
-        self._everyone = torch.ones(world.num_envs, dtype=torch.bool, device=world.device)
-        self._build()
+    def adopt(self, dynamics: Dynamics, changed: str) -> None:
+        """Go on with `dynamics`, which differs in the parameter `changed`."""
+        self._refuse_without_gradients(dynamics)
+        self.commit(self.world.adopt(dynamics, changed, self.state), self.world.clock)
 
-    def _build(self) -> None:
-        layers, settings = [slot.layer for slot in self.slots], ("info", "compile", "differentiable", "numpy")
-        self._programs = build_programs(
-            self.world, layers, **{name: getattr(self, name) for name in settings}
+    def step(
+        self, action: Tree, paused: Tensor | None = None, restarts: bool = False, with_info: bool = False
+    ) -> tuple[Frame, Frame | None]:
+        """Advance the rows that are neither waiting nor `paused` [N]; `restarts` renews those that end.
+
+        Returns the step's frame and, unless it is certain that no row restarted, what all rows show after
+        that. The second has its info only `with_info`.
+        """
+        world, programs, state = self.world, self.programs, self.running_state()
+        if self.actions is not None:
+            action = action.detach() if action.requires_grad and not self.settings.differentiable else action
+            self._check_before(programs, state, action)
+        clock = None if world.clock is None or paused is not None else world.clock + 1
+        on_the_clock = clock is not None and not world.dynamics.ends_early
+        # On an accelerator, restarting every row is quicker than asking which have finished, unless a
+        # restart has a lookback to simulate.
+        asks = programs.watch is None or (
+            restarts and not on_the_clock and any(world.dynamics.start_draws) and world.device.type != "meta"
         )
-        horizons = [self.world.dynamics.horizon, *(layer.horizon for layer in layers)]
-        self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
-        self._blank: Rows | None = None
+        first = finished = None
+        if paused is not None or state.waiting is not None:
+            flags = self.waiting_flags()
+            held = flags.done if paused is None else flags.done | paused
+            state, frame, status = programs.step_others(state._replace(waiting=None), action, held, flags)
+        elif restarts and not asks and not on_the_clock and programs.step_and_restart:
+            state, frame, first = programs.step_and_restart(state, action)
+            clock, finished = None, 0
+        else:
+            state, frame, status = programs.step(state, action)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_programs"}
+        if asks:
+            finished = self._read_status(status, action)
+        elif on_the_clock:
+            finished = world.num_envs if programs.horizon and clock >= programs.horizon else 0  # type: ignore[operator]
+        if finished != 0:
+            flags = Flags(frame.terminated, frame.truncated, frame.done)
+            if not restarts:
+                state = state._replace(waiting=Flags(*torch.stack(flags)))
+            else:
+                if world.dynamics._host_parts or programs.backend.steps_in_place:
+                    self.commit(state._replace(waiting=flags))  # the old state is gone already
+                everyone = finished == world.num_envs
+                state, first = self._restarted(state, frame.done, everyone, frame, with_info)
+                clock = 0 if everyone else None
+        self.commit(state, clock)
+        if programs.watch is None:
+            return frame, first
+        programs.watch.copy(state.invalid)
+        return programs.backend.hand_out(
+            (frame, first if with_info or not first else first._replace(info=None))
+        )
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._build()
+    def reset(
+        self,
+        mask: Tensor | None = None,
+        seed: Seed = None,
+        options: restart.Options = None,
+        *,
+        skip: int = 0,
+        around: Frame | None = None,
+    ) -> Frame:
+        """Begin new episodes in the rows of `mask` [N], or in all, and return what the whole batch shows.
 
-    @property
-    def stack(self) -> Stack:
-        """The pure functions, for the world's current parameters."""
-        self._refresh()
-        return self._programs.stack
-
-    def _refresh(self) -> None:
-        if self._programs.stack.dynamics is not self.world.dynamics:
-            self._build()
-
-    @property
-    def layers_mask(self) -> bool:
-        """Whether a wrapper changes the market's action mask."""
-        return any(slot.layer.changes_mask for slot in self.slots)
-
-    def require_started(self) -> None:
-        """Raise unless every layer has been reset."""
-        if self.world.state is None or not all(slot.started for slot in self.slots):
-            raise ResetRequired("No episode is running: call reset() first, without a mask")
-
-    def rows(self) -> Rows:
-        """The per-env state of the market and of each wrapper."""
-        self.require_started()
-        return Rows(self.world.state, tuple(slot.own for slot in self.slots))
-
-    def pooled(self) -> tuple[Tree, ...]:
-        """The shared state of each wrapper."""
-        return tuple(slot.pooled for slot in self.slots)
-
-    def store(self, rows: Rows, pooled: Sequence[Tree]) -> None:
-        """Make this the current state."""
-        self.world.state = rows.market
-        for slot, own, shared in zip(self.slots, rows.layers, pooled, strict=True):
-            slot.own, slot.pooled, slot.started = own, shared, True
+        With one number as the seed, the rows get the streams of the envs from number `skip` on.
+        The other rows go on showing `around`, or else what their state shows.
+        """
+        world, state = self.world, self.state
+        if seed is not None:
+            streams = reseeded(state.streams, seed, self.settings.env_offset + skip)
+            streams = streams if mask is None else select_rows(mask, streams, state.streams)
+            state = state._replace(streams=streams, samples=torch.zeros_like(state.samples))
+        if mask is None or (world.reads_are_free and mask.all()):
+            state, frame = self._started(state, options)
+            self.commit(state, 0)
+            return frame
+        around, waiting = (
+            around or self.view(),
+            state.waiting and Flags(*(flags & ~mask for flags in state.waiting)),
+        )
+        if world.reads_are_free and not mask.any():
+            self.commit(state, world.clock)
+            return around
+        state, frame = self._restarted(state._replace(waiting=None), mask, False, around, True, options)
+        nobody_waits = waiting is None or (world.reads_are_free and not waiting.done.any())
+        self.commit(state._replace(waiting=None if nobody_waits else waiting))
+        return self.programs.backend.hand_out(frame)
 
     def view(self) -> Frame:
         """What the current state shows."""
-        with self._gradients():
-            return self.stack.view(self.rows(), self.pooled())
+        return self.programs.view(self.running_state()._replace(waiting=None))
 
     def mask(self) -> Tensor | None:
         """The current action mask as a new tensor, or None if nothing is ever masked."""
-        if self.layers_mask:
+        if any(layer.changes_mask for layer in self.layers):
             return self.view().mask
-        mask = self.world.dynamics.mask(self.rows().market)
-        return None if mask is None else mask.clone()
+        return tree_map(torch.clone, self.world.dynamics.mask(self.running_state().market))
 
-    def template(self) -> tuple[Rows, Frame]:
-        """The state and frame of one env that is no part of the batch, for their structure."""
-        world = self.world
-        row, wanted, key = self._indices[:1], self._everyone[:1], world.streams.stream[:1]
-        opening = world.dynamics.opener(1, world.device)._rehearse(Restart(row, wanted, lambda: key))
-        rows, _, frame = self.stack.start(key, tree_map(world.placed, opening), self.pooled(), wanted)
-        return rows, frame
+    def waiting_flags(self) -> Flags:
+        """The flags of the rows that wait for a restart, spelled out even when none does."""
+        return self.world.state.waiting or Flags(*[torch.zeros_like(self.programs.everyone)] * 3)
 
-    def step(self, action: Tensor, paused: Tensor | None = None) -> tuple[Frame, Tensor]:
-        """Advance the rows that are neither waiting nor `paused` [N]. Returns (frame, done).
-
-        With `numpy`, they may hold arrays in place of tensors.
-        """
-        world, stack, before = self.world, self.stack, self.rows()
-        held = None if world.waiting is None else world.waiting.done
-        if paused is not None:
-            held = paused if held is None else held | paused
-        live = self._everyone if held is None else ~held
-        with self._gradients():
-            rows, pooled, frame, flags = self._programs.step(
-                world.streams.key, before, self.pooled(), action, live
-            )
-            if type(flags) is np.ndarray and (held is not None or np.count_nonzero(flags)):
-                frame, flags = as_tensors((frame, flags))
-            terminated, truncated, done, *faults = _unstacked(flags)
-            if faults and world.reads_are_free:
-                world.dynamics._raise_for([bool((fault & live).any()) for fault in faults])
-            frame = Frame(frame.observation, frame.mask, frame.info, frame.reward, terminated, truncated)
-            if held is not None:
-                rows, waiting = select_rows(live, rows, before), world.waiting_flags()
-                resting = (torch.zeros_like(frame.reward), waiting.terminated, waiting.truncated)
-                frame = select_rows(live, frame, Frame(*stack.view(rows, pooled)[:3], *resting))
-                done = frame.terminated | frame.truncated
-        self.store(rows, pooled)
-        world.clock = None if world.clock is None or paused is not None else world.clock + 1
-        if isinstance(done, Tensor) and self._may_have_finished(done):
-            kept = flags.clone() if held is None else torch.stack([frame.terminated, frame.truncated, done])
-            world.waiting = Waiting(*_unstacked(kept)[:3])
-        return frame, done
-
-    def _may_have_finished(self, done: Tensor) -> bool:
-        if self._runs_on_the_clock():
-            return self._horizon is not None and (self.world.clock or 0) >= self._horizon
-        return _any(done) if self.world.reads_are_free else True
-
-    def _runs_on_the_clock(self) -> bool:
-        return self.world.clock is not None and not self.world.dynamics.ends_early
-
-    def restart_finished(self, frame: Frame, *, info: bool = False) -> Frame | None:
-        """Restart the rows that wait. Returns `frame` with their first observations, or None for no row."""
-        world = self.world
-        if world.waiting is None:
-            return None
-        if self._runs_on_the_clock():
-            return self.restart()
-        if not world.reads_are_free and any(world.dynamics.start_draws) and world.device.type != "meta":
-            # Simulating a lookback for every row costs more than waiting for one number.
-            finished = int(world.waiting.done.sum())
-            if finished == world.num_envs:
-                return self.restart()
-            if not finished:
-                world.waiting = None
-                return None
-        return self.restart(world.waiting.done, around=frame if info else frame._replace(info=None))
-
-    def restart(
-        self,
-        mask: Tensor | None = None,
-        *,
-        seed: Seed = None,
-        options: list[Any] | None = None,
-        around: Frame | None = None,
-    ) -> Frame:
-        """Begin new episodes in the rows of `mask` [N], or in all, and return the whole batch's frame.
-
-        The other rows keep what they show in `around`, or else their current observation.
-        """
-        world = self.world
-        self._refresh()
-        streams, indices = reseeded(world.streams, seed, world.env_offset), self._indices
-        if mask is not None and world.reads_are_free:
-            indices = _nonzero(mask)
-            mask = None if len(indices) == world.num_envs else mask
-        with self._gradients():
-            if mask is None:
-                rows, pooled, streams, frame = self._begin(indices, streams, options, None)
-                self._commit(rows, pooled, streams, None)
-                return frame
-
-            before, around = self.rows(), Frame(*(self.view() if around is None else around)[:3])
-            if not len(indices):
-                return around
-            if world.reads_are_free:
-                streams = streams if seed is None else select_rows(mask, streams, world.streams)
-                rows, pooled, streams, frame = self._begin(indices, streams, options, before)
-                self._commit(rows, pooled, streams, mask)
-                return put_rows(indices, frame, around)
-            streams = next_episode(streams)
-            opening = self._open(indices, mask, lambda: streams.key, options)
-            rows, pooled, frame = self._programs.start(streams.key, opening, self.pooled(), mask)
-            self._commit(
-                select_rows(mask, rows, before), pooled, select_rows(mask, streams, world.streams), mask
-            )
-            return select_rows(mask, frame, around)
-
-    def _begin(
-        self, indices: Tensor, streams: Streams, options: list[Any] | None, before: Rows | None
-    ) -> tuple[Rows, Tree, Streams, Frame]:
-        """`Stack.restart_rows`, where `before` is None if every row restarts."""
-        programs, wanted = self._programs, self._everyone[: len(indices)]
-        if options and before is not None:
-            options = [options[index] for index in indices.tolist()]
-        opening = self._open(indices, wanted, lambda: next_episode(_picked(streams, indices)).key, options)
-        if programs.restart_rows is None and before is None:
-            streams = next_episode(streams)
-            rows, pooled, frame = programs.start(streams.key, opening, self.pooled(), wanted)
-            # A graph is specific to the strides of its inputs, and to which of them are one tensor.
-            return tree_map(env_innermost, rows), pooled, streams, frame
-        if programs.restart_rows is None:
-            picked = next_episode(_picked(streams, indices))
-            rows, pooled, frame = programs.start(picked.key, opening, self.pooled(), wanted)
-            return put_rows(indices, rows, before), pooled, put_rows(indices, picked, streams), frame
-
-        before, opening = before or self._empty_rows(), tree_map(env_innermost, opening)
-        if indices.shape[0] > 1:
-            return programs.restart_rows(indices, wanted, opening, streams, before, self.pooled())
-        indices, opening = doubled((indices, opening))
-        *state, frame = programs.restart_rows(
-            indices, self._indices[:2] == 0, opening, streams, before, self.pooled()
+    def example(self) -> tuple[EnvState, Frame]:
+        """The first state and frame of one env that is no part of the batch, for their structure."""
+        programs, world = self.programs, self.world
+        opener, state = world.dynamics.opener(1, world.device), without_episodes(self.state)
+        state = state._replace(
+            streams=tree_map(lambda x: x[:1], state.streams), opener=opener._first_memory()
         )
-        return *state, tree_map(lambda leaf: leaf[:1], frame)
+        start = programs.eager(restart.start, programs.stack, opener._for_rehearsal())
+        return start(state, programs.indices[:1], programs.everyone[:1])
 
-    def _open(self, indices: Tensor, wanted: Tensor, keys: Callable[[], Tensor], options: Any) -> Tree:
-        return tree_map(self.world.placed, self.world.opener.open(Restart(indices, wanted, keys, options)))
+    def sample_keys(self) -> Tensor:
+        """[N] keys for one random action, which no episode shares."""
+        state = self.state._replace(samples=self.world.state.samples + 1)
+        self.commit(state, self.world.clock)
+        return derive(state.streams.stream, -state.samples)
 
-    def _empty_rows(self) -> Rows:
-        self._blank = self._blank or self.template()[0]
-        count = self.world.num_envs
-        return tree_map(lambda leaf: leaf.new_zeros(*leaf.shape[1:], count).movedim(-1, 0), self._blank)
+    def reseed(self, seed: Seed) -> None:
+        """Seed the next episodes, and give the running ones new noise too."""
+        state = self.state
+        streams = interrupted(reseeded(state.streams, seed, self.settings.env_offset))
+        self.commit(
+            state._replace(streams=streams, samples=torch.zeros_like(state.samples)), self.world.clock
+        )
 
-    def _commit(self, rows: Rows, pooled: Tree, streams: Streams, mask: Tensor | None) -> None:
-        world = self.world
-        for part in world.dynamics._host_parts:
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Afterwards the state is as it is now, whatever is played meanwhile."""
+        world, opener = self.world, self.world.opener
+        whole, own, clock = tree_map(torch.clone, world.state), tree_map(torch.clone, self.state), world.clock
+        try:
+            if not opener.pure:  # it may keep memory on itself
+                world.opener, world.version = copy.copy(opener), world.version + 1
+            yield
+        finally:
+            self.commit(own)
+            world.state, world.clock = whole, clock
+            if not opener.pure:
+                world.opener, world.version = opener, world.version + 1
+
+    def _refuse_without_gradients(self, dynamics: Dynamics) -> None:
+        if self.settings.differentiable and dynamics._host_parts:
+            name = dynamics._host_parts[0].name
+            raise ValueError(f"differentiable=True needs torch throughout, but {name} runs in NumPy")
+
+    def _check_before(self, programs: Programs, state: EnvState, action: Any) -> None:
+        """Raise for an invalid action that the step will not report: this one, or an earlier one."""
+        if programs.watch is not None:
+            if programs.watch.has_seen_one():
+                self.commit(state._replace(invalid=torch.zeros_like(state.invalid)), self.world.clock)
+                raise self.actions.replaced_earlier()
+        elif programs.stack.actions is None:
+            self.actions.refuse_invalid(action)
+
+    def _read_status(self, status: Tensor, action: Any) -> int:
+        """How many rows finished. Where the state can still be dropped, a bad step raises."""
+        finished, invalid, *faults = status.tolist()
+        if (invalid or faults) and self.world.reads_are_free:
+            if invalid:
+                self.actions.refuse_invalid(action)
+            self.world.dynamics._raise_for(faults)
+        return finished
+
+    def _started(self, state: EnvState, options: restart.Options = None) -> tuple[EnvState, Frame]:
+        """New episodes in every row, which need no merging with the old ones."""
+        programs = self.programs
+        start = self._with(options, restart.start) or programs.start
+        started = start(without_episodes(state), programs.indices, programs.everyone)
+        for part in self.world.dynamics._host_parts:
+            part.restart(None)
+        return started
+
+    def _restarted(
+        self,
+        state: EnvState,
+        mask: Tensor,
+        everyone: bool,
+        around: Frame,
+        with_info: bool,
+        options: restart.Options = None,
+    ) -> tuple[EnvState, Frame]:
+        """New episodes in the rows of `mask` [N]. The others go on showing what they do in `around`."""
+        programs = self.programs
+        if not self.world.reads_are_free:
+            restart_where = self._with(options, restart.restart_where) or programs.restart_where
+            return restart_where(state, mask, Frame(*around[:3]))
+        if everyone:
+            return self._started(state)
+        rows = mask.nonzero()[:, 0]
+        options = options and [options[row] for row in rows.tolist()]
+        state, first = (self._with(options, restart.restart_rows) or programs.restart_rows)(state, rows)
+        for part in self.world.dynamics._host_parts:
             part.restart(mask)
-        self.store(rows, pooled)
-        world.streams, world.clock = streams, 0 if mask is None else None
-        if mask is None or (world.waiting is not None and mask is world.waiting.done):
-            world.waiting = None
-        elif world.waiting is not None:
-            waiting = Waiting(*(flags & ~mask for flags in world.waiting))
-            world.waiting = None if world.reads_are_free and not waiting.done.any() else waiting
+        return state, put_rows(
+            rows, first, Frame(around.observation, around.mask, around.info if with_info else None)
+        )
 
-    def _gradients(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext() if self.differentiable else torch.no_grad()
-
-
-def _picked(streams: Streams, indices: Tensor) -> Streams:
-    return Streams(*(part[indices] for part in streams))
-
-
-def _unstacked(flags: Any) -> Sequence[Any]:
-    """The bool rows of a step's flags."""
-    if type(flags) is np.ndarray:
-        return [*flags]
-    return (flags if flags.dtype == torch.bool else flags.view(torch.bool)).unbind()
-
-
-def _any(flags: Tensor) -> bool:
-    """NumPy looks through bools many times faster than torch does."""
-    return bool(np.count_nonzero(flags.numpy()) if _is_plain(flags) else flags.any())
-
-
-def _nonzero(flags: Tensor) -> Tensor:
-    return (
-        torch.from_numpy(flags.numpy().nonzero()[0])
-        if _is_plain(flags)
-        else flags.nonzero()[:, 0].contiguous()
-    )
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not torch.compiler.is_compiling()
+    def _with(self, options: restart.Options, function: Any) -> Any:
+        """`function` with `options`, if there are any. They are Python objects, so it runs eagerly."""
+        run = self.programs.eager(function, self.programs.stack, self.world.opener)
+        return options and (lambda *trees: run(*trees, options))

@@ -1,5 +1,6 @@
-"""What every front of a market offers beside stepping: its parameters, and a base for its helpers."""
+"""What the single, vector and tensor envs of a market share: parameters as attributes, and helpers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._tensors.trees import Tree
+from sekai._tensors.trees import Tree, tree_map
 from sekai.dynamics import Dynamics
 from sekai.finance._part import as_floats
+
+ARRAYS = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
 
 
 class Front:
@@ -83,9 +86,24 @@ class Front:
             object.__setattr__(self, name, value)
 
 
-def to_numpy(space: gym.Space, observation: Tree) -> Any:
-    """New arrays in the dtypes of `space`. Large ones keep their layout, as transposing them is slow."""
+def map_space(function: Callable[..., Any], space: gym.Space, *trees: Tree) -> Tree:
+    """`function(part, *leaves)` for each array in `space`, nested as it is. A ragged part gives None."""
+    if isinstance(space, ARRAYS):
+        return function(space, *trees)
     if isinstance(space, gym.Dict):
-        return {key: to_numpy(part, observation[key]) for key, part in space.items()}
-    array = observation if type(observation) is np.ndarray else observation.numpy()
-    return array.astype(space.dtype, order="K" if array.size > 2**14 else "C")
+        return {key: map_space(function, part, *[tree[key] for tree in trees]) for key, part in space.items()}
+    if isinstance(space, gym.Tuple):
+        return tuple(map_space(function, *branches) for branches in zip(space, *trees, strict=True))
+    return None
+
+
+def dtypes_of(space: gym.Space) -> Tree:
+    """The torch dtype of each array in `space`."""
+    return map_space(lambda part: torch.from_numpy(np.empty(0, part.dtype)).dtype, space)
+
+
+def to_numpy(observation: Tree) -> Any:
+    """The tensors as arrays, in C order unless they are large, as transposing those is slow."""
+    return tree_map(
+        lambda x: x.numpy() if x.numel() > 2**14 else np.asarray(x.numpy(), order="C"), observation
+    )

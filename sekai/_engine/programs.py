@@ -1,62 +1,95 @@
-"""How a batch's pure functions are run: compiled, replayed in NumPy, or as they are."""
+"""The pure functions of a batch, each handed to the backend that suits it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from sekai._engine.backends.compiler import Graph, piece
-from sekai._engine.backends.cuda_graph import Captured
-from sekai._engine.backends.replay import Replayed
-from sekai._engine.stack import Layer, Stack, is_sekais_own
+import torch
+from torch import Tensor
+
+from sekai._engine import restart
+from sekai._engine.actions import Actions, InvalidWatch
+from sekai._engine.backends import Job, choose
+from sekai._engine.layer import Layer
+from sekai._engine.stack import Stack
+from sekai._engine.state import EnvState, Flags, Frame, map_rows
 from sekai._engine.world import World
+from sekai._tensors.trees import Tree, select_rows
 
 
-class Programs(NamedTuple):
-    """The methods of a `Stack`, each in its fastest form."""
+class Settings(NamedTuple):
+    """How a batch is run. `make_tensor` describes the first three."""
 
-    stack: Stack  # eager, for what is called rarely
-    step: Callable[..., Any]
-    start: Callable[..., Any]
-    restart_rows: Callable[..., Any] | None = None  # replaces `start` where it is one graph for any rows
+    info: bool = True
+    compile: bool = False
+    differentiable: bool = False
+    env_offset: int = 0
 
 
-def build_programs(
-    world: World, layers: Sequence[Layer], *, info: bool, compile: bool, differentiable: bool, numpy: bool
-) -> Programs:
-    """With `numpy`, results are bound for NumPy, so the step is replayed there."""
-    dynamics, device = world.dynamics, world.device
-    if differentiable and dynamics._host_parts:
-        raise ValueError(
-            f"differentiable=True needs torch throughout, but {dynamics._host_parts[0].name} runs in NumPy"
-        )
-    sealed = not differentiable and is_sekais_own((dynamics, *layers))
+class Programs:
+    """Nothing is traced or compiled until it is first called. A change of parameters makes new programs."""
 
-    replayed = partial(Replayed, rows=world.num_envs)
+    def __init__(
+        self,
+        world: World,
+        layers: tuple[Layer, ...],
+        settings: Settings,
+        actions: Actions | None,
+        shown_dtypes: Tree,
+    ) -> None:
+        dynamics, opener, device = world.dynamics, world.opener, world.device
+        pick = partial(choose, world, compile=settings.compile, differentiable=settings.differentiable)
+        self.backend = backend = pick(Job.STEP, (dynamics, layers))
+        self.everyone = torch.ones(world.num_envs, dtype=torch.bool, device=device)
+        self.indices = torch.arange(world.num_envs, device=device)
+        self.watch = None if world.reads_are_free else InvalidWatch(device)
+        horizons = [dynamics.horizon, *(layer.horizon for layer in layers)]
+        self.horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
 
-    def stacked(market: Any, **settings: bool) -> Stack:
-        return Stack(market, layers, device, world.dtype, info, **settings)
+        guard = actions if backend.checks_actions or not world.reads_are_free else None
+        in_pieces = dynamics._in_pieces(partial(pick, Job.PIECE))
+        self.stack = stack = Stack(in_pieces, layers, device, world.dtype, settings.info, guard, shown_dtypes)
+        self.eager = pick(Job.RARE, ()).prepare
 
-    def captured(function: Callable[..., Any]) -> Callable[..., Any]:
-        return Captured(function) if compile and device.type == "cuda" else function
+        step = backend.prepare(Stack.step, stack)
+        self.step = backend.join(partial(step, self.everyone))
+        self.view = pick(Job.VIEW, stack).prepare(Stack.view, stack)
+        self.step_others = backend.join(partial(_step_others, step, self.view))
+        self.start = pick(Job.START, (stack, opener)).prepare(restart.start, stack, opener)
+        restarting = pick(Job.RESTART, (stack, opener))
+        self.restart_rows = restarting.prepare(restart.restart_rows, stack, opener)
+        self.restart_where = restart_where = restarting.prepare(restart.restart_where, stack, opener)
+        self.step_and_restart = None
+        if type(restarting) is type(backend):
+            self.restart_where = backend.join(restart_where)
+            self.step_and_restart = backend.join(
+                partial(_step_and_restart, step, restart_where, self.everyone)
+            )
 
-    if dynamics._loops_on_host:
-        if compile:
-            dynamics_in_pieces = dynamics._in_pieces(piece, captured)
-        else:
-            dynamics_in_pieces = dynamics._in_pieces(replayed, replayed) if device.type == "cpu" else dynamics
-        fast = stacked(dynamics_in_pieces)
-        return Programs(stacked(dynamics), fast.step, fast.start)
-    stack = stacked(dynamics, for_numpy=numpy)
-    if not compile:
-        if not (numpy and sealed) or dynamics._host_parts:
-            return Programs(stack, stack.step, stack.start)
-        few_draws = world.num_envs * sum(dynamics.start_draws) <= 2**19
-        start = replayed(stack.start) if few_draws else stack.start
-        return Programs(stack, replayed(stack.step, as_arrays=(2, 3)), start)
-    step: Callable[..., Any] = stack.step
-    if not dynamics._host_parts:
-        step = captured(Graph(stack.step, sealed=True)) if sealed else Graph(stack.step, sealed=False)
-    if not world.reads_are_free or world.num_envs == 1:
-        return Programs(stack, step, Graph(stack.start, sealed=sealed))
-    stack.writes_in_place = not differentiable
-    return Programs(stack, step, stack.start, Graph(stack.restart_rows, sealed=sealed, any_rows=(0, 1, 2)))
+
+def _step_others(
+    step: Callable[..., Any],
+    view: Callable[..., Frame],
+    state: EnvState,
+    action: Tree,
+    held: Tensor,
+    flags: Flags,
+) -> tuple[EnvState, Frame, Tensor]:
+    """Step the rows that are not `held` [N]. A held row shows its observation and `flags`, and earns 0."""
+    after, frame, status = step(~held, state, action)
+    after = map_rows(lambda new, old: select_rows(held, old, new), after, state)
+    resting = Frame(*view(after)[:3], torch.zeros_like(frame.reward), *flags, frame.episodes)
+    frame = select_rows(held, resting, frame)
+    return after, frame, torch.cat([frame.done.sum(0, keepdim=True), status[1:]])
+
+
+def _step_and_restart(
+    step: Callable[..., Any],
+    restart_where: Callable[..., Any],
+    everyone: Tensor,
+    state: EnvState,
+    action: Tree,
+) -> tuple[EnvState, Frame, Frame]:
+    state, frame, _ = step(everyone, state, action)
+    state, first = restart_where(state, frame.done, Frame(*frame[:3]))
+    return state, frame, first

@@ -11,6 +11,8 @@ from sekai._tensors.random import derive, seed_keys
 from sekai.utils import _checks as check
 
 Seed = int | Sequence[int | None] | np.ndarray | Tensor | None
+# A stream's children: episodes count up from 0, and sampled actions down from -1.
+_INTERRUPTED_EPISODE = -(2**62)
 
 
 class Streams(NamedTuple):
@@ -50,3 +52,8 @@ def next_episode(streams: Streams) -> Streams:
     """Every stream, one episode on."""
     episode = streams.episode + 1
     return Streams(streams.stream, episode, derive(streams.stream, episode))
+
+
+def interrupted(streams: Streams) -> Streams:
+    """Newly seeded streams, with noise for the episodes that are still running."""
+    return streams._replace(key=derive(streams.stream, _INTERRUPTED_EPISODE))

@@ -1,105 +1,166 @@
-"""The mutable state of a market's batch. Every wrapper around an env sees the same one."""
+"""One running market, which an env and all wrappers around it share, and the base of what steps it."""
 
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
-from torch import Tensor
 
-from sekai._engine.streams import Seed, reseeded, unseeded_streams
-from sekai._tensors.layout import env_innermost
-from sekai._tensors.random import derive
-from sekai._tensors.trees import tree_map
+from sekai._engine.layer import Layer
+from sekai._engine.state import EnvState
 from sekai.dynamics import Dynamics
-from sekai.utils import _checks as check
-
-# A stream's children: episodes count up from 0, and sampled actions down from -1.
-_INTERRUPTED_EPISODE = -(2**62)
-
-
-class Waiting(NamedTuple):
-    """Bool [N]: the rows that have finished and not been restarted."""
-
-    terminated: Tensor
-    truncated: Tensor
-    done: Tensor
-
-
-def handed_over(state: Any, old: Dynamics, new: Dynamics, changed: str) -> Any:
-    """A running `state` for `new` to continue. A part that joins in mid-episode starts with no memory."""
-    for part in new._host_parts:
-        if part not in old._host_parts:
-            part.restart(None)
-    return tree_map(env_innermost, new.carry(state, changed))
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's arrays to the system, only to fault their pages in again.
-
-    It keeps blocks up to the size of the largest that it has seen freed, to at most 32 MiB.
-    """
-    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+from sekai.errors import ResetRequired
 
 
 class World:
-    """N envs of one market, on one device."""
+    """The parameters and the state of a batch of `num_envs`, or of a single env if that is None.
+
+    `original` is the market as it was given, and `dynamics` is its copy on the device and in the dtype.
+    """
 
     def __init__(
         self,
         dynamics: Dynamics,
-        num_envs: int,
+        num_envs: Any,
         device: torch.device,
         dtype: torch.dtype,
-        env_offset: int = 0,
         shown_dtype: torch.dtype | None = None,
     ) -> None:
-        self.num_envs = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
-        self.env_offset = check.count("env_offset", env_offset, at_least=0, at_most=2**62)
-        self.device, self.dtype, self._shown_dtype = device, dtype, shown_dtype
-        _keep_freed_memory()
+        self.num_envs, self.device, self.dtype, self._shown_dtype = num_envs, device, dtype, shown_dtype
         self.dynamics, self.original = self._bound(dynamics), dynamics
-        self.opener = self.dynamics.opener(self.num_envs, device)
-        self.streams = unseeded_streams(self.num_envs, self.env_offset, device)
-        self.state: Any = None
-        self.samples = 0  # how many random actions were drawn since the last seeding
-        self.clock: int | None = None  # steps since all rows began together; None once they are staggered
-        self.waiting: Waiting | None = None  # None when it is certain that no row waits
-        self.reads_are_free = self._is_on_host()
+        self.opener = self.dynamics.opener(num_envs, device)
+        self.state = EnvState(opener=self.opener._first_memory())
+        # What the host knows without reading the state: the steps since all rows began together.
+        self.clock: int | None = None
+        self.version = 0  # goes up with every change that the functions built so far do not know of
+        self.wrappers_made = 0
+        self.on_cpu = device.type == "cpu"
 
-    def adopt(self, dynamics: Dynamics, changed: str) -> None:
-        """Run `dynamics`, which differs in the parameter `changed`, from now on."""
+    @property
+    def reads_are_free(self) -> bool:
+        """Whether the host may look at values: there is no device to stall, or the market does so anyway."""
+        return self.on_cpu or self.dynamics.on_host or self.opener.on_host
+
+    def adopt(self, dynamics: Dynamics, changed: str, state: EnvState) -> EnvState:
+        """Run `dynamics`, which differs in the parameter `changed`. Returns `state` for it to continue."""
         bound = self._bound(dynamics)
         if changed in dynamics.opener_parameters:
             self.opener = bound.opener(self.num_envs, self.device)
-        if self.state is not None:
-            self.state = handed_over(self.state, self.dynamics, bound, changed)
-        self.dynamics, self.original = bound, dynamics
-        self.reads_are_free = self._is_on_host()
+            state = state._replace(opener=self.opener._first_memory())
+        if state.market is not None:
+            for part in bound._host_parts:
+                if part not in self.dynamics._host_parts:  # it joins in mid-episode, with no memory
+                    part.restart(None)
+            state = state._replace(market=bound.carry(state.market, changed))
+        self.dynamics, self.original, self.version = bound, dynamics, self.version + 1
+        return state
 
     def _bound(self, dynamics: Dynamics) -> Dynamics:
-        dynamics.check_batch(self.num_envs)
+        if self.num_envs is None:
+            for part in dynamics._host_parts:
+                part.batched = False
+        else:
+            dynamics.check_batch(self.num_envs)
         bound = dynamics.to(self.device, self.dtype)
         bound.assign(_shown_dtype=self._shown_dtype)
+        vars(bound).pop("parameters", None)  # the original's, cached
         return bound
 
-    def _is_on_host(self) -> bool:
-        on_host = self.opener.on_host or self.dynamics._loops_on_host or bool(self.dynamics._host_parts)
-        return on_host or self.device.type == "cpu"
 
-    def waiting_flags(self) -> Waiting:
-        """`waiting`, spelled out even when no row waits."""
-        nobody = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
-        return self.waiting or Waiting(nobody, nobody, nobody)
+class Runner:
+    """Steps a world under some of the wrappers around it. Each wrapper has a runner of its own."""
 
-    def next_sample_key(self) -> Tensor:
-        """[N] keys for one random action, which no episode shares."""
-        self.samples += 1
-        return derive(self.streams.stream, -self.samples)
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.layers: tuple[Layer, ...] = ()
+        self._keys: dict[int, None] = {}  # of the layers in `EnvState.wrappers`, as an ordered set
+        self._has_stores = False
+        self._space: Any = None
+        self._version = -1  # of the world, when `_built` was made
+        self._built: Any = None
 
-    def reseed(self, seed: Seed) -> None:
-        """Seed the next episodes, and give the running ones new noise too."""
-        streams = reseeded(self.streams, seed, self.env_offset)
-        self.streams, self.samples = streams._replace(key=derive(streams.stream, _INTERRUPTED_EPISODE)), 0
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_version": -1, "_built": None}
 
-    def placed(self, tensor: Tensor) -> Tensor:
-        """`tensor` on the device, and in the dtype if it is floating."""
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
+    def under(self, layer: Layer) -> Self:
+        """A runner of the same world under one more wrapper."""
+        outer = copy.copy(self)
+        outer.layers, outer._keys = (*self.layers, layer), self._keys | {self.world.wrappers_made: None}
+        outer._has_stores = self._has_stores or layer.store is not None
+        outer._space = self._space if layer.space is None else layer.space
+        self.world.wrappers_made += 1
+        return outer
+
+    def set_limit(self, layer: Layer, horizon: int) -> None:
+        """Have `layer` end episodes on another step, under whichever wrappers it runs."""
+        layer.horizon = horizon
+        self.world.version += 1
+
+    @property
+    def market(self) -> Dynamics:
+        """The market's parameters and pure functions, on the device."""
+        return self.world.dynamics
+
+    def read_options(self, options: Sequence[Any]) -> list[Any] | None:
+        """Validate a dict of reset options or None for each env. None if there is nothing to read."""
+        read = {id(one): one for one in options if one is not None}
+        read = {identity: self.world.opener.read_options(one) for identity, one in read.items()}
+        return [read.get(id(one)) for one in options] if read else None
+
+    @property
+    def observation_space(self) -> Any:
+        """Of the outermost wrapper that changes it, or else of the market."""
+        return self.world.dynamics.observation_space if self._space is None else self._space
+
+    @property
+    def started(self) -> bool:
+        """Whether the market and each of the wrappers have been reset."""
+        state = self.world.state
+        return state.market is not None and state.wrappers.keys() >= self._keys.keys()
+
+    @property
+    def state(self) -> EnvState:
+        """The state of the market and of these wrappers."""
+        state = self.world.state
+        if state.wrappers.keys() != self._keys.keys():  # it also holds others', or lacks some of these
+            state = state._replace(wrappers={key: state.wrappers.get(key) for key in self._keys})
+        if self._has_stores or len(state.shared) != len(self.layers):
+            state = state._replace(shared=tuple([layer.store and layer.store.value for layer in self.layers]))
+        return state
+
+    @property
+    def own_state(self) -> Any:
+        """Of the outermost wrapper; None before its first reset."""
+        return self.world.state.wrappers.get(max(self._keys))
+
+    @own_state.setter
+    def own_state(self, own: Any) -> None:
+        if self.started:
+            self.world.state = self.world.state._replace(
+                wrappers=self.world.state.wrappers | {max(self._keys): own}
+            )
+
+    def running_state(self) -> EnvState:
+        """`state`, or ResetRequired if there is no episode yet."""
+        if not self.started:
+            raise ResetRequired("No episode is running: call reset() first, without a mask")
+        return self.state
+
+    def commit(self, state: EnvState, clock: int | None = None) -> None:
+        """Make `state` the current one. Nothing else writes it, so a failed step changes nothing."""
+        world = self.world
+        if state.market is None:  # no wrapper has a state yet
+            state = state._replace(wrappers={})
+        elif not world.state.wrappers.keys() <= state.wrappers.keys():
+            state = state._replace(wrappers=world.state.wrappers | state.wrappers)
+        try:
+            self._write(state, clock)
+        except KeyboardInterrupt:  # some stores may hold the new state already
+            self._write(state, clock)
+            raise
+
+    def _write(self, state: EnvState, clock: int | None) -> None:
+        for layer, shared in zip(self.layers, state.shared, strict=True) if self._has_stores else ():
+            if layer.store is not None:
+                layer.store.value = shared
+        self.world.state, self.world.clock = state, clock

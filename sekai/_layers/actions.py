@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 from numpy.typing import ArrayLike
 
-from sekai._engine.stack import Layer
+from sekai._engine.layer import Layer
 from sekai.spaces import Box
 
 Constant = Callable[[np.ndarray], Any]  # gives a float64 array the type that actions will have

@@ -1,25 +1,33 @@
 """Layers that end episodes or record them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from sekai._engine.stack import Frame, Layer
+from sekai._engine.layer import Layer, Store
+from sekai._engine.state import Frame
 from sekai._layers.observations import Counter
 from sekai.utils import _checks as check
+
+NO_LIMIT = 2**62
+
+
+def is_cut_short(steps: Any, limit: Any, terminated: Any) -> Any:
+    """[N] bool, for tensors or arrays: where a time limit truncates the episodes that have taken `steps`."""
+    return (steps >= limit) & ~terminated
 
 
 class Limit(Counter):
     """Truncates an episode on its step number `horizon`, unless that step terminates it."""
 
-    horizon: int
+    varying = ("horizon",)
 
     def __init__(self, max_episode_steps: int) -> None:
-        self.horizon = check.count("max_episode_steps", max_episode_steps, at_most=2**62)
+        self.horizon = check.count("max_episode_steps", max_episode_steps, at_most=NO_LIMIT)
 
-    def step(self, own: Tensor, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
-        cut = (own + 1 >= self.horizon) & ~frame.terminated
+    def step(self, own: Tensor, shared: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
+        cut = is_cut_short(own + 1, self.horizon, frame.terminated)
         return own + 1, None, frame._replace(truncated=frame.truncated | cut)
 
 
@@ -38,34 +46,47 @@ class Finished(NamedTuple):
     episodes: Tensor  # [] how many have finished in all
 
 
-class Record(Layer):
-    """Shows each episode's totals in `info["episode"]`, and keeps those of the last `deque_size`."""
+class Totalling(Layer):
+    """Adds up each episode. It reports (return, length, terminated, truncated) in `Frame.episodes`."""
+
+    reads_reward = True
 
     def __init__(self, deque_size: int, dtype: torch.dtype) -> None:
-        self.deque_size, self._dtype = check.count("deque_size", deque_size, at_most=10**7), dtype
+        self.deque_size = check.count("deque_size", deque_size, at_most=check.MAX_RECORDED_EPISODES)
+        self._dtype = dtype
 
-    def nothing_finished(self, device: torch.device) -> Finished:
-        """The first `pooled`."""
-        lengths = torch.zeros(self.deque_size + 1, dtype=torch.int64, device=device)
-        return Finished(lengths.to(self._dtype), lengths, lengths.new_zeros(()))
-
-    def start(self, pooled: Finished, frame: Frame, counted: Tensor) -> tuple[Totals, Finished, Frame]:
+    def start(self, shared: Any, frame: Frame, counted: Tensor) -> tuple[Totals, Any, Frame]:
         length = torch.zeros_like(counted, dtype=torch.int64)
-        return Totals(length.to(self._dtype), length), pooled, frame
+        return Totals(length.to(self._dtype), length), shared, frame
 
-    def step(
-        self, own: Totals, pooled: Finished, frame: Frame, counted: Tensor
-    ) -> tuple[Totals, Finished, Frame]:
+    def step(self, own: Totals, shared: Any, frame: Frame, counted: Tensor) -> tuple[Totals, Any, Frame]:
         own = Totals(own.episode_return + frame.reward.detach(), own.episode_length + 1)
+        return (
+            own,
+            shared,
+            frame._replace(episodes=(*frame.episodes, (*own, frame.terminated, frame.truncated))),
+        )
+
+
+class Record(Totalling):
+    """For the device: it shows the totals in `info["episode"]`, and keeps those of the last `deque_size`."""
+
+    def __init__(self, deque_size: int, dtype: torch.dtype, device: torch.device) -> None:
+        super().__init__(deque_size, dtype)
+        lengths = torch.zeros(self.deque_size + 1, dtype=torch.int64, device=device)
+        self.store = Store(Finished(lengths.to(dtype), lengths, lengths.new_zeros(())))
+
+    def step(self, own: Totals, shared: Any, frame: Frame, counted: Tensor) -> tuple[Totals, Any, Frame]:
+        own = super().step(own, shared, frame, counted)[0]
         ended = (frame.terminated | frame.truncated) & counted
-        number = pooled.episodes + ended.cumsum(0)
+        number = shared.episodes + ended.cumsum(0)
         kept = ended & (number > number[-1] - self.deque_size)
         place = torch.where(kept, (number - 1) % self.deque_size, self.deque_size)
-        returns = pooled.returns.scatter(0, place, torch.where(kept, own.episode_return, 0.0))
-        lengths = pooled.lengths.scatter(0, place, torch.where(kept, own.episode_length, 0))
+        returns = shared.returns.scatter(0, place, torch.where(kept, own.episode_return, 0.0))
+        lengths = shared.lengths.scatter(0, place, torch.where(kept, own.episode_length, 0))
         return own, Finished(returns, lengths, number[-1].clone()), frame
 
-    def view(self, own: Totals, pooled: Finished, frame: Frame) -> Frame:
+    def view(self, own: Totals, shared: Finished, frame: Frame) -> Frame:
         running = own.episode_length < 0
         episode = {
             "episode_return": own.episode_return,

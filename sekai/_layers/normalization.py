@@ -8,7 +8,8 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._engine.stack import Frame, Layer
+from sekai._engine.layer import Layer
+from sekai._engine.state import Frame
 from sekai._layers.parts import Path, map_parts, part_at, parts_of, with_part
 from sekai._tensors.trees import per_env
 from sekai.spaces import Box, MaskedBox
@@ -24,13 +25,15 @@ class Statistics(NamedTuple):
 
 
 class Normalizer(Layer):
-    """A layer whose `pooled` is `Statistics`."""
+    """A layer whose `shared` is `Statistics`."""
 
     shapes: dict[Path, tuple[int, ...]]
 
 
 class ScaleObservation(Normalizer):
     """Standardises every Box, and every MaskedBox over its occupied slots. Other parts pass through."""
+
+    varying = ("epsilon", "clip")
 
     def __init__(self, space: gym.Space, epsilon: float, clip: float | None, dtype: torch.dtype) -> None:
         self.epsilon = check.real("epsilon", epsilon, above=0)
@@ -44,25 +47,25 @@ class ScaleObservation(Normalizer):
         self.space = map_parts(self._widened, space, sets=True)
         self._paths, self._dtype = tuple(parts), dtype
 
-    def start(self, pooled: Statistics, frame: Frame, counted: Tensor) -> tuple[None, Statistics, Frame]:
-        counted, moments = counted & pooled.learning, []
-        for path, before in zip(self._paths, pooled.moments, strict=True):
+    def start(self, shared: Statistics, frame: Frame, counted: Tensor) -> tuple[None, Statistics, Frame]:
+        counted, moments = counted & shared.learning, []
+        for path, before in zip(self._paths, shared.moments, strict=True):
             values, occupied = self._values(frame, path)
             moments.append(
                 merged(
                     before, moments_of(values, counted if occupied is None else counted[:, None] & occupied)
                 )
             )
-        return None, Statistics(tuple(moments), pooled.learning), frame
+        return None, Statistics(tuple(moments), shared.learning), frame
 
     def step(
-        self, own: None, pooled: Statistics, frame: Frame, counted: Tensor
+        self, own: None, shared: Statistics, frame: Frame, counted: Tensor
     ) -> tuple[None, Statistics, Frame]:
-        return self.start(pooled, frame, counted)
+        return self.start(shared, frame, counted)
 
-    def view(self, own: None, pooled: Statistics, frame: Frame) -> Frame:
+    def view(self, own: None, shared: Statistics, frame: Frame) -> Frame:
         observation = frame.observation
-        for path, moments in zip(self._paths, pooled.moments, strict=True):
+        for path, moments in zip(self._paths, shared.moments, strict=True):
             values, occupied = self._values(frame, path)
             values = standardized(moments, values, self.epsilon)
             if self.clip is not None:
@@ -89,24 +92,26 @@ class ScaleObservation(Normalizer):
 class ScaleReward(Normalizer):
     """Divides rewards by the deviation of the discounted return, which is each env's state."""
 
+    reads_reward = True
+    varying = ("gamma", "epsilon")
     shapes = {(): ()}
 
     def __init__(self, gamma: float, epsilon: float, dtype: torch.dtype) -> None:
         self.gamma = check.real("gamma", gamma, at_least=0, at_most=1)
         self.epsilon, self._dtype = check.real("epsilon", epsilon, above=0), dtype
 
-    def start(self, pooled: Statistics, frame: Frame, counted: Tensor) -> tuple[Tensor, Statistics, Frame]:
-        return torch.zeros_like(counted, dtype=self._dtype), pooled, frame
+    def start(self, shared: Statistics, frame: Frame, counted: Tensor) -> tuple[Tensor, Statistics, Frame]:
+        return torch.zeros_like(counted, dtype=self._dtype), shared, frame
 
     def step(
-        self, own: Tensor, pooled: Statistics, frame: Frame, counted: Tensor
+        self, own: Tensor, shared: Statistics, frame: Frame, counted: Tensor
     ) -> tuple[Tensor, Statistics, Frame]:
         reward = frame.reward.detach()
-        finite = reward.isfinite()
+        finite = reward.abs() < math.inf
         returns = self.gamma * own + torch.where(finite, reward, 0.0)
-        moments = merged(pooled.moments[0], moments_of(returns, counted & finite & pooled.learning))
+        moments = merged(shared.moments[0], moments_of(returns, counted & finite & shared.learning))
         scaled = frame.reward / deviation(moments, self.epsilon, reward)
-        return returns, Statistics((moments,), pooled.learning), frame._replace(reward=scaled)
+        return returns, Statistics((moments,), shared.learning), frame._replace(reward=scaled)
 
 
 def _floating(dtype: Any) -> Any:

@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._engine.stack import Frame, Layer
+from sekai._engine.layer import Layer
+from sekai._engine.state import Frame
 from sekai._layers.parts import (
-    first_tensor,
     map_parts,
     part_at,
     parts_of,
@@ -19,7 +19,7 @@ from sekai._layers.parts import (
     with_part,
 )
 from sekai._tensors.layout import join
-from sekai._tensors.trees import Tree, tree_map
+from sekai._tensors.trees import Tree, first_leaf, tree_map
 from sekai.spaces import Box, Tuple, space_utils
 from sekai.utils import _checks as check
 from sekai.utils.masking import action_mask_space
@@ -31,9 +31,9 @@ class Flatten(Layer):
     def __init__(self, space: gym.Space, dtype: torch.dtype) -> None:
         require_arrays("FlattenObservation", space)
         self.space, self._dtype = space_utils.flatten_space(space), dtype
-        self._parts = [(path, _choices(part)) for path, part in parts_of(space)]
+        self._parts = tuple((path, _choices(part)) for path, part in parts_of(space))
 
-    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: None, shared: None, frame: Frame) -> Frame:
         pieces = []
         for path, choices in self._parts:
             values = part_at(frame.observation, path)[..., None].flatten(1)
@@ -58,46 +58,48 @@ class FrameStack(Layer):
             space = map_parts(_with_zero, space)
         self.space = map_parts(lambda part: space_utils.batch_space(part, self.num_stack), space)
 
-    def start(self, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
+    def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
         def padded(first: Tensor) -> Tensor:
             earlier = first if self.padding == "reset" else torch.zeros_like(first)
             return join([earlier[:, None].expand(-1, self.num_stack - 1, *first.shape[1:]), first[:, None]])
 
         return tree_map(padded, frame.observation), None, frame
 
-    def step(self, own: Tree, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
+    def step(self, own: Tree, shared: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
         return (
             tree_map(lambda old, new: join([old[:, 1:], new[:, None]]), own, frame.observation),
             None,
             frame,
         )
 
-    def view(self, own: Tree, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: Tree, shared: None, frame: Frame) -> Frame:
         return frame._replace(observation=own)
 
 
 class Counter(Layer):
     """Its state is the number of steps taken in each env's episode."""
 
-    def start(self, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
+    def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
         return torch.zeros_like(counted, dtype=torch.int64), None, frame
 
-    def step(self, own: Tensor, pooled: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
+    def step(self, own: Tensor, shared: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
         return own + 1, None, frame
 
 
 class TimeAware(Counter):
     """The time as the last entry of a Box, the last part of a Tuple, or else under `dict_key`."""
 
+    varying = ("limit", "_end")
+
     def __init__(
         self, space: gym.Space, limit: int | None, normalize_time: bool, dict_key: str, dtype: torch.dtype
     ) -> None:
-        self.limit = None if limit is None else check.count("max_episode_steps", limit)
+        self.limit: Any = None if limit is None else check.count("max_episode_steps", limit)
         self.normalize_time, self.dict_key = check.flag("normalize_time", normalize_time), dict_key
         if self.normalize_time and self.limit is None:
             raise ValueError("normalize_time needs max_episode_steps, or a TimeLimit inside this wrapper")
         end = 1.0 if self.normalize_time else math.inf if self.limit is None else float(self.limit)
-        self._dtype, self._end, self._nests = dtype, end, False
+        self._dtype, self._end = dtype, end
         self.space: Any
         if isinstance(space, gym.Box):
             low, high = np.append(space.low, 0.0), np.append(space.high, end)
@@ -107,9 +109,9 @@ class TimeAware(Counter):
         else:
             self.space, self._nests = with_entry(space, dict_key, Box(0.0, end, (1,)))
 
-    def view(self, own: Tensor, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: Tensor, shared: None, frame: Frame) -> Frame:
         time = own.to(self._dtype)[:, None]
-        time = (time / self.limit if self.normalize_time and self.limit else time).clamp(max=self._end)
+        time = (time / self.limit if self.normalize_time else time).clamp(max=self._end)
         seen = {"observation": frame.observation} if self._nests else frame.observation
         if isinstance(seen, dict):
             return frame._replace(observation=with_part(seen, (self.dict_key,), time))
@@ -128,7 +130,7 @@ class ShowMask(Layer):
         self.space, self._nests = with_entry(space, key, entry)
         self.key, self._width = key, entry.shape[0]
 
-    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: None, shared: None, frame: Frame) -> Frame:
         seen = {"observation": frame.observation} if self._nests else frame.observation
         return frame._replace(observation={**seen, self.key: mask_of(frame, self._width)})
 
@@ -137,16 +139,16 @@ def mask_of(frame: Frame, width: int) -> Tensor:
     """[N, width] bool: the frame's mask, spelled out even when nothing is masked."""
     if frame.mask is not None:
         return frame.mask
-    like = first_tensor(frame.observation)
+    like = first_leaf(frame.observation)
     return like.new_ones((like.shape[0], width), dtype=torch.bool)
 
 
-def _choices(space: gym.Space) -> list[tuple[int, int]] | None:
+def _choices(space: gym.Space) -> tuple[tuple[int, int], ...] | None:
     """(first value, number of values) for each entry of a space that is flattened one-hot."""
     if not isinstance(space, gym.Discrete | gym.MultiDiscrete):
         return None
     sizes = space.n if isinstance(space, gym.Discrete) else space.nvec
-    return list(zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True))
+    return tuple(zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True))
 
 
 def _with_zero(space: Any) -> gym.Space:

@@ -5,10 +5,10 @@ from typing import Any
 
 from gymnasium import spaces as gym
 
+from sekai._engine.front import ARRAYS
 from sekai.spaces import Dict, MaskedBox, Tuple
 
 Path = tuple[str | int, ...]
-ARRAYS = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
 
 
 def parts_of(space: gym.Space, *, sets: bool = False, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -62,10 +62,3 @@ def with_entry(space: gym.Space, key: str, entry: gym.Space) -> tuple[Dict, bool
     if not isinstance(key, str) or key in parts:
         raise ValueError(f"the key must be a name that the observation does not have yet, got {key!r}")
     return Dict({**parts, key: entry}), nests
-
-
-def first_tensor(tree: Any) -> Any:
-    """Any one tensor of an observation, for its number of rows and its device."""
-    while isinstance(tree, dict | tuple):
-        tree = next(iter(tree.values())) if isinstance(tree, dict) else tree[0]
-    return tree

@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from sekai._engine.batch import Slot
-from sekai._layers.statistics import StatisticsSlot
+from sekai._engine.layer import Layer
+from sekai._layers.statistics import StatisticsStore
 from sekai.utils._moments import Moments
 
 
-def sync(slots: Sequence[Slot], group: Any) -> None:
+def sync(layers: Sequence[Layer], group: Any) -> None:
     """Leave every rank with the baseline plus what all ranks have seen since."""
-    normalisers = _normalisers(slots)
+    normalisers = _normalisers(layers)
     if not (distributed.is_available() and distributed.is_initialized()):
         return
     parts = [
-        (holder, holder._on(slot.device), Moments(*(part.to(slot.device) for part in baseline)))
-        for slot in normalisers
-        for holder, baseline in zip(slot.each(), slot.baseline, strict=True)
+        (holder, holder._on(store.device), Moments(*(part.to(store.device) for part in baseline)))
+        for store in normalisers
+        for holder, baseline in zip(store.each(), store.baseline, strict=True)
     ]
     if not parts:
         return
@@ -30,24 +30,24 @@ def sync(slots: Sequence[Slot], group: Any) -> None:
     pieces = totals.split([one.numel() for one in sums])
     for (holder, _, baseline), own, total in zip(parts, sums, pieces, strict=True):
         holder._moments = _with_sums(baseline, total.view(own.shape))
-    for slot in normalisers:
-        slot.settle()
+    for store in normalisers:
+        store.settle()
 
 
-def saved_baselines(slots: Sequence[Slot]) -> dict[str, Any]:
+def saved_baselines(layers: Sequence[Layer]) -> dict[str, Any]:
     """The snapshot's entry for the baselines, each [3, *shape]; nothing if there is no normaliser."""
     saved = {
         f"{depth}.{part}": torch.stack(baseline)
-        for depth, slot in enumerate(_normalisers(slots))
-        for part, baseline in enumerate(slot.baseline)
+        for depth, store in enumerate(_normalisers(layers))
+        for part, baseline in enumerate(store.baseline)
     }
     return {"baselines": saved} if saved else {}
 
 
 @contextlib.contextmanager
-def loading_baselines(slots: Sequence[Slot], snapshot: Any) -> Iterator[None]:
+def loading_baselines(layers: Sequence[Layer], snapshot: Any) -> Iterator[None]:
     """Check the snapshot's baselines, and take them once the rest has loaded."""
-    own = saved_baselines(slots).get("baselines", {})
+    own = saved_baselines(layers).get("baselines", {})
     saved = snapshot.get("baselines") if isinstance(snapshot, Mapping) else None
     if saved is not None and not (
         isinstance(saved, Mapping)
@@ -56,17 +56,17 @@ def loading_baselines(slots: Sequence[Slot], snapshot: Any) -> Iterator[None]:
     ):
         raise ValueError("the snapshot is damaged or of another env: its normalisers do not fit the wrappers")
     yield
-    for depth, slot in enumerate(_normalisers(slots)):
-        slot.settle()
+    for depth, store in enumerate(_normalisers(layers)):
+        store.settle()
         if saved is not None:
-            slot.baseline = tuple(
-                Moments(*saved[f"{depth}.{part}"].to(slot.device, torch.float64, copy=True))
-                for part in range(len(slot.baseline))
+            store.baseline = tuple(
+                Moments(*saved[f"{depth}.{part}"].to(store.device, torch.float64, copy=True))
+                for part in range(len(store.baseline))
             )
 
 
-def _normalisers(slots: Sequence[Slot]) -> list[StatisticsSlot]:
-    return [slot for slot in slots if isinstance(slot, StatisticsSlot)]
+def _normalisers(layers: Sequence[Layer]) -> list[StatisticsStore]:
+    return [layer.store for layer in layers if isinstance(layer.store, StatisticsStore)]
 
 
 def _sums_since(baseline: Moments, now: Moments) -> Tensor:

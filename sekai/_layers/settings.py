@@ -10,7 +10,7 @@ class Setting:
         self._name = name
 
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
-        return self if wrapper is None else getattr(wrapper._slot.layer, self._name)
+        return self if wrapper is None else getattr(wrapper._layer, self._name)
 
     def __set__(self, wrapper: Any, value: Any) -> None:
         raise AttributeError(f"{self._name} is read-only; make a new {type(wrapper).__name__} to change it")

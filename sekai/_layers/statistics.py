@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
-from sekai._engine.batch import Slot
 from sekai._layers.normalization import Normalizer, Statistics
-from sekai._layers.parts import part_at, with_part
+from sekai._layers.parts import Path, part_at, with_part
 from sekai._layers.settings import Setting
 from sekai._tensors.trees import tree_map
 from sekai.utils import _checks as check
@@ -16,18 +16,23 @@ from sekai.utils._moments import Moments, RunningMeanStd
 FORMAT = 1
 
 
-class StatisticsSlot(Slot):
-    """Keeps `pooled` in RunningMeanStd objects, so that users can read, share and replace them."""
+class StatisticsStore:
+    """A normaliser's `Store`. It keeps RunningMeanStd objects, which users can read, share and replace."""
 
-    layer: Normalizer
-
-    def __init__(self, layer: Normalizer, device: torch.device, holder: type = RunningMeanStd) -> None:
-        self.layer, self.own, self.started, self.device = layer, None, False, device
+    def __init__(self, shapes: dict[Path, tuple[int, ...]], device: Any, holder: type) -> None:
+        """`device` is None for a single env, which takes the statistics as arrays."""
+        self.shapes, self.device = shapes, device
         self.holders: Any = None  # nested as the observation is
-        for path, shape in layer.shapes.items():
+        for path, shape in shapes.items():
             self.holders = with_part(self.holders, path, holder(shape))
-        self.learning = torch.ones((), dtype=torch.bool, device=device)
+        self.learn(True)
         self.settle()
+
+    def learn(self, learning: bool) -> None:
+        """Have steps update the statistics, or leave them frozen."""
+        self.learning: Any = (
+            np.array(learning) if self.device is None else torch.tensor(learning, device=self.device)
+        )
 
     def settle(self) -> None:
         """Take the present moments as the baseline: what every rank knows, and a sync must not add again."""
@@ -37,39 +42,43 @@ class StatisticsSlot(Slot):
 
     def each(self) -> list[RunningMeanStd]:
         """The holders, in the layer's order."""
-        return [part_at(self.holders, path) for path in self.layer.shapes]
+        return [part_at(self.holders, path) for path in self.shapes]
 
     @property
-    def pooled(self) -> Statistics:
-        return Statistics(tuple(holder._on(self.device) for holder in self.each()), self.learning)
+    def value(self) -> Statistics:
+        return Statistics(tuple([holder._on(self.device) for holder in self.each()]), self.learning)
 
-    @pooled.setter
-    def pooled(self, statistics: Statistics) -> None:
+    @value.setter
+    def value(self, statistics: Statistics) -> None:
         for holder, moments in zip(self.each(), statistics.moments, strict=True):
-            holder._moments = moments
+            holder._held = moments
         self.learning = statistics.learning
 
 
 class HoldsStatistics:
     """The attributes that the normalising wrappers share."""
 
-    _slot: Any
     _statistics_name: ClassVar[str]
     epsilon = Setting()
+
+    def _storing(self, layer: Normalizer, device: Any, holder: type = RunningMeanStd) -> Normalizer:
+        """`layer`, with new statistics that this wrapper shows."""
+        layer.store = self._store = StatisticsStore(layer.shapes, device, holder)
+        return layer
 
     @property
     def update_running_mean(self) -> bool:
         """Set it to False to freeze the statistics."""
-        return bool(self._slot.learning)
+        return bool(self._store.learning)
 
     @update_running_mean.setter
     def update_running_mean(self, update: bool) -> None:
-        self._slot.learning = torch.full_like(self._slot.learning, check.flag("update_running_mean", update))
+        self._store.learn(check.flag("update_running_mean", update))
 
     def statistics(self) -> dict[str, Any]:
         """A copy of the statistics and of `update_running_mean`, for any front and any number of envs."""
         saved = None
-        for path, holder in zip(self._slot.layer.shapes, self._slot.each(), strict=True):
+        for path, holder in zip(self._store.shapes, self._store.each(), strict=True):
             saved = with_part(saved, path, holder.state_dict())
         return {
             "format": FORMAT,
@@ -88,21 +97,21 @@ class HoldsStatistics:
                 f"the statistics have format {state['format']!r}; this sekai reads format {FORMAT}"
             )
         saved = self._by_layer(state[name], f"the saved {name}")
-        moments = tuple(holder._read(one) for holder, one in zip(self._slot.each(), saved, strict=True))
+        moments = tuple(holder._read(one) for holder, one in zip(self._store.each(), saved, strict=True))
         self.update_running_mean = state["update_running_mean"]
-        self._slot.pooled = Statistics(moments, self._slot.learning)
-        self._slot.settle()
+        self._store.value = Statistics(moments, self._store.learning)
+        self._store.settle()
 
     def _replace_holders(self, holders: Any) -> None:
-        name, shapes = self._statistics_name, self._slot.layer.shapes.values()
+        name, shapes = self._statistics_name, self._store.shapes.values()
         for holder, shape in zip(self._by_layer(holders, name), shapes, strict=True):
             if not isinstance(holder, RunningMeanStd) or holder.shape != shape:
                 raise ValueError(f"{name} needs a RunningMeanStd of shape {shape}, got {holder!r:.80}")
-        self._slot.holders = holders
-        self._slot.settle()
+        self._store.holders = holders
+        self._store.settle()
 
     def _by_layer(self, nested: Any, name: str) -> list[Any]:
-        paths = list(self._slot.layer.shapes)
+        paths = list(self._store.shapes)
         try:
             return [part_at(nested, path) for path in paths]
         except (KeyError, TypeError, IndexError):
@@ -116,7 +125,7 @@ class HoldsObservationStatistics(HoldsStatistics):
     @property
     def obs_rms(self) -> Any:
         """A RunningMeanStd, or a dict of them for a Dict observation."""
-        return self._slot.holders
+        return self._store.holders
 
     @obs_rms.setter
     def obs_rms(self, holders: Any) -> None:
@@ -130,7 +139,7 @@ class HoldsReturnStatistics(HoldsStatistics):
     @property
     def return_rms(self) -> RunningMeanStd:
         """Of the discounted return."""
-        return self._slot.holders
+        return self._store.holders
 
     @return_rms.setter
     def return_rms(self, holder: RunningMeanStd) -> None:

@@ -24,23 +24,6 @@ def expm1(x: Tensor) -> Tensor:
     return torch.where(x.abs() < limit, series, torch.exp(x) - 1)
 
 
-def as_output(tensor: Tensor) -> Tensor:
-    """A copy to hand out."""
-    if tensor.dtype == torch.bool and _compiling_for_cpu(tensor):
-        return _stored(torch.where(tensor, 1.0, 0.0).to(torch.uint8)).view(torch.bool)
-    return tensor.clone()
-
-
-def stack_flags(*flags: Tensor) -> Tensor:
-    """`torch.stack` for bool tensors. The result may hold them as bytes, so view it as bool.
-
-    Compiled code stores bytes ten times faster than it stores bools, but stacks only wider types itself.
-    """
-    if _compiling_for_cpu(flags[0]):
-        return torch.stack([torch.where(flag, 1.0, 0.0) for flag in flags]).to(torch.uint8)
-    return torch.stack(flags)
-
-
 def along_envs(tensor: Tensor) -> Tensor:
     """`tensor` [N, ...], stored with the env axis innermost, so that what reads it vectorises over envs."""
     if not torch.compiler.is_compiling():

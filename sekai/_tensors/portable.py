@@ -1,7 +1,8 @@
-"""Parts whose constants follow an env to its device and dtype."""
+"""The objects that pure functions belong to, such as a market, a model or a cost, and their constants."""
 
 import copy
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,14 +14,101 @@ def constant(values: Any) -> Tensor:
     return torch.from_numpy(np.array(values, order="C"))
 
 
+def is_number(value: Any, number: float) -> bool:
+    """Whether a varying `value` is known to equal `number`, so that arithmetic with it can be skipped."""
+    return not isinstance(value, Tensor) and value == number
+
+
+def filled(like: Tensor, value: Any) -> Tensor:
+    """`torch.full_like` for a varying `value`."""
+    return torch.zeros_like(like) + value if isinstance(value, Tensor) else torch.full_like(like, value)
+
+
+def is_built_in(definition: Any) -> bool:
+    """Whether a class or function is sekai's own. A user's subclass of one of sekai's classes is not."""
+    return str(getattr(definition, "__module__", "")).startswith("sekai.")
+
+
 class Portable:
     """Holds constant tensors as attributes: directly, in tuples or dicts, or in other portable parts."""
+
+    # Whether its methods depend only on their arguments and on attributes that never change.
+    pure: bool = True
+    # The attributes of a pure part whose values shape no graph. A compiled graph takes such a number as an
+    # input, so the methods then see a tensor in its place. A tensor that is named here may have any length.
+    varying: ClassVar[tuple[str, ...]] = ()
+    # What a built-in part keeps only to show it, such as an argument that its constants were made from.
+    _unused_in_graphs: ClassVar[tuple[str, ...]] = ()
 
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
         """A shallow copy with every tensor on `device`, and every floating one in `dtype`."""
         moved = copy.copy(self)
         vars(moved).update({name: _moved(value, device, dtype) for name, value in vars(self).items()})
         return moved
+
+    def _is_built_in(self) -> bool:
+        return is_built_in(type(self))
+
+
+class Hidden:
+    """Stands for a value that a graph must not depend on. Any use of it fails."""
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph reads an attribute that is neither varying, a size nor a choice")
+
+    def __repr__(self) -> str:
+        return "hidden"
+
+
+class DeclaresPurity:
+    """For a class that users subclass: each subclass is impure unless its own body says `pure = True`.
+
+    The promise is not inherited, since a subclass can add a method that reads outside state.
+    """
+
+    pure: bool = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.pure = vars(cls).get("pure", False)
+        if not isinstance(cls.pure, bool | property):
+            raise TypeError(f"{cls.__name__}.pure must be True or False, got {cls.pure!r:.80}")
+
+
+def parts_in(value: Any) -> Iterator[Portable]:
+    """Every portable part that `value` is or holds."""
+    if isinstance(value, Portable):
+        yield value
+        value = vars(value)
+    if isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from parts_in(item)
+
+
+def is_pure(value: Any) -> bool:
+    """Whether every part in `value` has declared itself pure."""
+    return all(part.pure for part in parts_in(value))
+
+
+def map_attributes(function: Callable[[Any, bool], Any], value: Any, varies: bool = False) -> Any:
+    """A copy of the parts in `value` with `function(item, whether it is varying)` for all that they hold.
+
+    An impure part is left as it is.
+    """
+    if isinstance(value, Portable):
+        if not value.pure:
+            return value
+        mapped = copy.copy(value)
+        for name, item in vars(value).items():
+            if name in value._unused_in_graphs and value._is_built_in():
+                item = Hidden()
+            vars(mapped)[name] = map_attributes(function, item, name in value.varying)
+        return mapped
+    if type(value) is dict:
+        return {key: map_attributes(function, item, varies) for key, item in value.items()}
+    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        return tuple.__new__(type(value), [map_attributes(function, item, varies) for item in value])
+    return function(value, varies)
 
 
 def _moved(value: Any, device: torch.device, dtype: torch.dtype) -> Any:

@@ -98,7 +98,9 @@ class KeyedNoise(Portable):
 
 
 def _fraction(bits: Tensor, dtype: torch.dtype) -> Tensor:
-    return (bits & (2**BITS - 1)).to(torch.int32).to(dtype) * 2.0**-BITS
+    bits = bits & (2**BITS - 1)
+    # Compiled code has vector instructions to convert int32, but none for int64.
+    return (bits.to(torch.int32) if torch.compiler.is_compiling() else bits).to(dtype) * 2.0**-BITS
 
 
 def _uniforms(bits: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,45 +1,59 @@
-"""A loop that stays one loop in a compiled graph, so that its length costs no compile time."""
+"""A loop whose body is compiled once, however long the loop is."""
 
 from collections.abc import Callable
 
 import torch
 
+from sekai._tensors.internals import graph_scan
 from sekai._tensors.layout import env_innermost
-from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
+from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
+
+Step = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
 
-def scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+def scan(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
     """Run `step(carry, input) -> (carry, output)` along axis 1 of `inputs` [N, T, ...], for T of 1 or more.
 
     Returns the last carry and the outputs [N, T, ...].
     """
     if torch.compiler.is_compiling():
         return _in_graph(step, carry, inputs)
+    return _looped(step, carry, inputs)
+
+
+def _looped(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
     outputs = []
-    for index in range(_leaves(inputs)[0].shape[1]):
+    for index in range(leaves(inputs)[0].shape[1]):
         carry, output = step(carry, tree_map(lambda leaf, at=index: leaf[:, at], inputs))
         outputs.append(output)
     return carry, tree_map(lambda *rows: torch.stack(rows, 1), *outputs)
 
 
-def _in_graph(
-    step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree
-) -> tuple[Tree, Tree]:
-    """torch's loop takes flat lists of tensors that keep their strides and share no memory."""
-    from torch._higher_order_ops.scan import scan as graph_scan  # private, so eager runs do without it
+def _in_graph(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+    """torch's loops take flat lists of tensors that keep their strides and share no memory."""
 
     def body(carried: list[torch.Tensor], given: list[torch.Tensor]) -> tuple[Tree, Tree]:
         after, output = step(with_leaves(carry, carried), with_leaves(inputs, given))
         return _copies(after), _copies(output)
 
-    example = step(carry, tree_map(lambda leaf: leaf[:, 0], inputs))[1]
-    last, outputs = graph_scan(body, _copies(carry), [leaf.movedim(1, 0) for leaf in _leaves(inputs)])
-    return with_leaves(carry, last), with_leaves(example, [leaf.movedim(0, 1) for leaf in outputs])
+    example, flat = step(carry, tree_map(lambda leaf: leaf[:, 0], inputs))[1], leaves(inputs)
+    if flat[0].is_cpu and graph_scan is not None:
+        last, outputs = graph_scan(body, _copies(carry), [leaf.movedim(1, 0) for leaf in flat])
+        return with_leaves(carry, last), with_leaves(example, [leaf.movedim(0, 1) for leaf in outputs])
+    # `graph_scan` counts on the host, which a CUDA graph cannot do. These are T calls of the same kernels.
+    last, rows = _copies(carry), []
+    for index in range(flat[0].shape[1]):
+        last, output = _compiled_once(body, last, _copies(tuple(leaf[:, index] for leaf in flat)))
+        rows.append(output)
+    return with_leaves(carry, last), with_leaves(
+        example, [torch.stack(row, 1) for row in zip(*rows, strict=True)]
+    )
 
 
-def _leaves(tree: Tree) -> list[torch.Tensor]:
-    return [leaf for _, leaf in named_leaves(tree)]
+@torch.compiler.nested_compile_region
+def _compiled_once(body: Step, carried: Tree, given: Tree) -> tuple[Tree, Tree]:
+    return body(carried, given)
 
 
 def _copies(tree: Tree) -> list[torch.Tensor]:
-    return [env_innermost(leaf) for leaf in _leaves(tree)]
+    return [env_innermost(leaf) for leaf in leaves(tree)]

@@ -34,10 +34,12 @@ class Source:
             return f"{self.constant(tuple.__new__)}({self.constant(type(tree))}, {items})"
         return "None" if tree is None else leaf(tree)
 
-    def function(self, parameters: str, result: str) -> Callable[..., Any]:
+    def function(
+        self, parameters: str, result: str, filename: str = "<sekai generated>"
+    ) -> Callable[..., Any]:
         """The lines so far as a function that returns `result`."""
         body = "".join(f"    {line}\n" for line in (*self.lines, f"return {result}"))
-        exec(compile(f"def generated({parameters}):\n{body}", "<sekai generated>", "exec"), self.names)
+        exec(compile(f"def generated({parameters}):\n{body}", filename, "exec"), self.names)
         return self.names.pop("generated")
 
     def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Any]]:

@@ -13,6 +13,8 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` leaf by leaf to trees of one structure. None is an empty tree."""
     if tree is None:
         return None
+    if isinstance(tree, dict) and not others:  # the usual case, in half the time
+        return {key: function(x) if type(x) is Tensor else tree_map(function, x) for key, x in tree.items()}
     if isinstance(tree, dict):
         return {key: tree_map(function, tree[key], *[other[key] for other in others]) for key in tree}
     if isinstance(tree, tuple):
@@ -31,16 +33,28 @@ def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, tree
 
 
+def leaves(tree: Tree) -> list[Any]:
+    """The leaves, in the order that `tree_map` visits."""
+    if isinstance(tree, dict | tuple):
+        return [
+            leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)
+        ]
+    return [] if tree is None else [tree]
+
+
 def first_leaf(tree: Tree) -> Any:
-    """Of a tree whose first branches lead to one."""
-    while isinstance(tree, tuple | dict):
-        tree = tree[0] if isinstance(tree, tuple) else next(iter(tree.values()))
-    return tree
+    """The first of `leaves`, found without visiting the others; None for an empty tree."""
+    if not isinstance(tree, dict | tuple):
+        return tree
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if (leaf := first_leaf(branch)) is not None:
+            return leaf
+    return None
 
 
-def with_leaves(template: Tree, leaves: Iterable[Any]) -> Tree:
-    """A tree of the structure of `template` that holds `leaves`, in the order of `named_leaves`."""
-    in_order = iter(leaves)
+def with_leaves(template: Tree, values: Iterable[Any]) -> Tree:
+    """A tree of the structure of `template` that holds `values`, in the order of `leaves`."""
+    in_order = iter(values)
     return tree_map(lambda _: next(in_order), template)
 
 

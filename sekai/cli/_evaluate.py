@@ -22,7 +22,7 @@ def evaluate(args: argparse.Namespace) -> int:
     episodes = args.episodes
     if episodes is None:
         with make(num_envs=1) as one:
-            episodes = _LOOPING_EPISODES if one.unwrapped.dynamics._loops_on_host else _EPISODES
+            episodes = _LOOPING_EPISODES if one.unwrapped.dynamics.on_host else _EPISODES
     with make(num_envs=min(episodes, _LARGEST_BATCH), device=args.device, info=False) as env:
         result = sekai.evaluate(env, episodes=episodes, seed=args.seed, progress=sys.stderr.isatty())
     print(json.dumps(result.to_dict(), indent=2) if args.json else result)

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from sekai._tensors.portable import is_built_in
+
 
 class _Kind(NamedTuple):
     description: str
@@ -18,7 +20,7 @@ _wrappers: set[tuple[str, str]] = set()
 
 def enrol(wrapper: type, kind: str) -> None:
     """Note that sekai has this wrapper for envs of `kind`."""
-    if wrapper.__module__.startswith("sekai."):
+    if is_built_in(wrapper):
         _wrappers.add((kind, wrapper.__name__.removeprefix("Vec")))
 
 
@@ -42,7 +44,7 @@ def _advice(wrapper: type, kind: str, given: str) -> str | None:
         return "use make_vec(..., max_episode_steps=n)"
     if given == "vec" and kind == "single":
         return f"use make_vec(..., wrappers=[{wrapper.__name__}])"
-    if wrapper.__module__.startswith("sekai."):
+    if is_built_in(wrapper):
         return (
             "wrap the single envs, and batch them with sekai.tensor.from_numpy" if given == "tensor" else None
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sekai._tensors.kernels import along_envs
 from sekai._tensors.layout import join
+from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
 from sekai.dynamics._base import Dynamics, Opener, Outcome
@@ -20,7 +21,7 @@ from sekai.finance._account._rewards import LogReturn, RewardFunction, StepOutco
 from sekai.finance._account._terms import CostTerms, RewardTerms
 from sekai.finance._data._market_data import MarketData, as_market_data
 from sekai.finance._prices._feeds import Feed, ModelFeed
-from sekai.finance._prices._samplers import as_sampler, checked_offset
+from sekai.finance._prices._samplers import FixedStart, SequentialStart, as_sampler, checked_offset
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
 from sekai.finance._prices.models._base import MarketModel, check_path, checked_model, stays_on_device
 from sekai.utils import _checks as check
@@ -72,6 +73,11 @@ class Allocation(Dynamics):
     read_only: ClassVar[tuple[str, ...]] = ("prices", "data", "model", "episode_length", "lookback")
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
+    varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt")
+    _unused_in_graphs: ClassVar[tuple[str, ...]] = (
+        *Dynamics._unused_in_graphs,
+        *("prices", "model", "transaction_cost", "cost_model", "reward", "read_only"),
+    )
 
     def targets(self, action: Tensor) -> Tensor:
         """[N, A] the asset weights that an action asks for."""
@@ -138,8 +144,8 @@ class Allocation(Dynamics):
     def _decisions(self, data: MarketData) -> slice:
         """The rows on which some episode can decide."""
         starts = first_decisions(data, self.lookback, self.episode_length)
-        if type(self.sampler).__module__ == as_sampler.__module__:
-            checked_offset(self.sampler, getattr(self.sampler, "start", 0), len(starts))
+        if type(self.sampler) in (FixedStart, SequentialStart):
+            checked_offset(self.sampler, self.sampler.start, len(starts))
         if not data.mask[starts.start : -1].any():
             raise ValueError("no asset of the data is listed on any row where a decision is made")
         return slice(starts.start, -1)
@@ -156,7 +162,9 @@ class Allocation(Dynamics):
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
         self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))
-        self.assign(faults=(*costs.faults, *rewards.faults))
+        self.assign(
+            faults=(*costs.faults, *rewards.faults), on_host=type(self).on_host or bool(self._host_parts)
+        )
 
     def assign_exposure(self, long: float, short: float, worst: float = 0.0, drag: float = 0.0) -> None:
         """Work out whether equity can be wiped out, holding at most `long` or `short` times equity.
@@ -211,12 +219,12 @@ class Allocation(Dynamics):
 
     def start(self, noise: Noise, opening: Any) -> Holdings:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
-        weights = zero.new_zeros(self.feed.n_assets, zero.shape[0]).T
+        weights = zero.new_zeros(zero.shape[0], self.feed.n_assets)
         feed, account = self.feed.start(noise, opening), Account(weights, zero + 1)
         return Holdings(zero.long(), feed, account, self._costs.start(weights), self._rewards.start(zero))
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
-        return self.hold(state, self.targets(along_envs(action)), *self.feed.step(state.feed, noise))
+        return self.hold(state, self.targets(action), *self.feed.step(state.feed, noise))
 
     def hold(
         self, state: Holdings, target: Tensor, feed: Any, returns: Tensor, financing: Tensor | None = None
@@ -255,7 +263,7 @@ class Allocation(Dynamics):
             "turnover": details.turnover,
             "cost": details.cost,
             "timestamp": self.feed.row(state.feed, state.elapsed),
-            "dt": torch.full_like(details.cost, self.dt or 0.0),
+            "dt": filled(details.cost, self.dt),
         }
 
     def labels(self) -> dict[str, np.ndarray]:

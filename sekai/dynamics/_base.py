@@ -7,9 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._tensors.portable import Portable
+from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
 from sekai.dynamics._restart import Restart
@@ -30,12 +31,13 @@ class Outcome(NamedTuple):
     faults: tuple[Tensor, ...] = ()  # [N] bool for each of `Dynamics.faults`
 
 
-class Opener:
+class Opener(DeclaresPurity, Portable):
     """The impure side of beginning episodes: reset options, samplers and host-side simulation.
 
-    A front keeps one for its batch and calls it outside any compiled graph.
+    An env keeps one. A subclass is called outside any compiled graph, unless it says `pure = True`.
     """
 
+    pure = True
     option_names: tuple[str, ...] = ()
     on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
     _shown: Mapping[str, Any] = {}  # working copies of parameters, which the front shows in their place
@@ -47,19 +49,21 @@ class Opener:
             raise ValueError(f"unknown reset option {unknown[0]!r}; this env takes {known}")
         return None
 
-    def _read_each(self, options: Sequence[Mapping[str, Any] | None]) -> list[Any] | None:
-        """`read_options` for a dict or None for each env; None if there is nothing to read."""
-        read = {id(one): one for one in options if one is not None}
-        read = {identity: self.read_options(one) for identity, one in read.items()}
-        return [read.get(id(one)) for one in options] if read else None
-
     def open(self, restart: Restart) -> Tree:
         """Tensors [M, ...] for `Dynamics.start`."""
         return None
 
-    def _rehearse(self, restart: Restart) -> Tree:
-        """Like `open`, on a new opener, for an env that is no part of the batch."""
-        return self.open(restart)
+    def _first_memory(self) -> dict[str, Tensor] | None:
+        """Tensors [N] by name that outlive an episode. They are part of the env's state."""
+        return None
+
+    def _open(self, restart: Restart, memory: Tree) -> tuple[Tree, Tree]:
+        """`open`, and the next memory of the restarted rows."""
+        return self.open(restart), memory
+
+    def _for_rehearsal(self) -> "Opener":
+        """What opens an episode of an env that is no part of the batch. It is called on a new opener."""
+        return self
 
     def state_dict(self) -> dict[str, Any]:
         """The memory that outlives an episode."""
@@ -70,14 +74,15 @@ class Opener:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Dynamics(Portable):
+class Dynamics(DeclaresPurity, Portable):
     """A market, written once for every front.
 
     A subclass is a frozen dataclass of parameters. Its `__post_init__` validates them and calls `assign`
     with the clean values, `observation_space`, `action_space` and any constant tensors. Its state is a
     NamedTuple of tensors [N, ...] with an int64 field `elapsed`, the steps taken in the episode.
     `start`, `step`, `observe`, `mask` and `info` are pure: no branch on a tensor's value, no loop over
-    envs, no generator and no NumPy.
+    envs, no generator and no NumPy. A subclass that also reads nothing but its arguments and its own
+    attributes says `pure = True`, and then runs as fast as the built-in markets.
     """
 
     # Set through `assign` or overridden; as class variables they are not parameters.
@@ -93,12 +98,13 @@ class Dynamics(Portable):
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
-    _loops_on_host: ClassVar[bool] = False  # `start` and `step` read the device, and compile in pieces
-    _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # what `step` calls on the host, and so is not traced
+    on_host: ClassVar[bool] = False  # `start` or `step` reads values, and so is neither traced nor compiled
+    _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # the NumPy objects that `step` calls
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
     # Set by a front that narrows observations anyway, so that a large one can be built narrow.
     _shown_dtype: ClassVar[torch.dtype | None] = None
+    _unused_in_graphs: ClassVar[tuple[str, ...]] = ("horizon", "idle_action")
 
     def assign(self, **attributes: Any) -> None:
         """Set attributes from `__post_init__`, although the dataclass is frozen."""
@@ -115,6 +121,15 @@ class Dynamics(Portable):
     def _step_rows(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
         """`step`, of which only the rows in `live` [N] are kept. One with side effects skips the rest."""
         return self.step(state, action, noise)
+
+    def _example_action(self, opening: Tree) -> Tree:
+        """An action of one env, for its shape and dtype."""
+        dtype = torch.float64 if isinstance(self.action_space, gym.Box) else torch.int64
+        return torch.zeros(1, *self.action_space.shape or (), dtype=dtype, device="cpu")
+
+    def _is_over(self, outcome: Outcome) -> Tensor:
+        """[N] bool: where no further step may follow."""
+        return outcome.terminated | outcome.truncated
 
     def observe(self, state: Any) -> Tree:
         """Tensors [N, ...] nested as `observation_space` is."""
@@ -144,11 +159,8 @@ class Dynamics(Portable):
         """A new opener for a batch, or for the single front if `num_envs` is None."""
         return Opener()
 
-    def _in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
-        """For a market that loops on the host: a copy whose pure methods went through `faster`.
-
-        `captured` takes a function that only calls such methods, and makes one launch of it where it can.
-        """
+    def _in_pieces(self, backend_for: Callable[[Any], Any]) -> Self:
+        """For a market that is `on_host`: a copy that runs its pure parts on `backend_for(part)`."""
         return self
 
     def carry(self, state: Any, changed: str) -> Any:
@@ -172,6 +184,8 @@ class Dynamics(Portable):
         if name in self.read_only or name not in self.parameters:
             raise AttributeError(f"{name} is read-only; make a new env to change it")
         changed = dataclasses.replace(self, **{name: value})
+        if "read_only" in vars(self):  # it depends on which arguments were first given
+            changed.assign(read_only=self.read_only)
         if changed.action_space.shape != self.action_space.shape:
             raise ValueError(f"this {name} would change the shape of an action; make a new env instead")
         return changed

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.layout import columns
+from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.spaces import Box
@@ -48,6 +49,11 @@ class OptimalExecution(Dynamics):
 
     step_draws = Draws(normals=1)
     exposed = ("dt",)
+    pure = True
+    varying = (
+        *("initial_inventory", "s0", "sigma", "total_time", "n_steps", "permanent_impact"),
+        *("temporary_impact", "fixed_cost", "risk_aversion"),
+    )
 
     def __post_init__(self) -> None:
         self.assign(
@@ -85,7 +91,8 @@ class OptimalExecution(Dynamics):
     @property
     def _unit(self) -> float:
         """Of the observed move. With no volatility there is no natural one, so it is the price."""
-        return self.sigma * math.sqrt(self.total_time) or self.s0
+        deviation = self.sigma * self.total_time**0.5
+        return deviation + (deviation == 0) * self.s0
 
     def _check_scales(self) -> None:
         check.scale("n_steps / total_time", self.n_steps / self.total_time)
@@ -112,7 +119,7 @@ class OptimalExecution(Dynamics):
         slippage = self.fixed_cost + self.temporary_impact * shares / self.dt * sold - state.drift
         paid = sold * slippage
         risk = self.risk_aversion * self.sigma**2 * self.dt * shares * remaining * remaining
-        move = self.sigma * math.sqrt(self.dt) * noise.normals[:, 0] - self.permanent_impact * shares * sold
+        move = self.sigma * self.dt**0.5 * noise.normals[:, 0] - self.permanent_impact * shares * sold
 
         after = Liquidation(elapsed, remaining, state.drift + move, state.shortfall + paid)
         over = fraction >= 1  # not `remaining <= 0`, which float32 reaches sooner by underflow
@@ -135,7 +142,7 @@ class OptimalExecution(Dynamics):
             "implementation_shortfall": state.shortfall * self.initial_inventory,
             "shortfall_bps": state.shortfall * (1e4 / self.s0),
             "timestamp": state.elapsed.to(state.drift.dtype) * self.dt,
-            "dt": torch.full_like(state.drift, self.dt),
+            "dt": filled(state.drift, self.dt),
         }
 
     def almgren_chriss_actions(self) -> Tensor:

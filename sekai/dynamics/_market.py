@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sekai._tensors.kernels import along_envs, with_flags
 from sekai._tensors.layout import columns, join
-from sekai._tensors.portable import constant
+from sekai._tensors.portable import constant, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
@@ -56,6 +56,9 @@ class Market(Allocation):
         "privileged_state",
     )
     exposed = ("assets", "n_assets")
+    pure = True
+    varying = (*Allocation.varying, "max_leverage", "_rates")
+    _unused_in_graphs = (*Allocation._unused_in_graphs, "assets", "margin_rate")
 
     def __post_init__(self) -> None:
         self.assign(
@@ -104,11 +107,6 @@ class Market(Allocation):
         """How many assets there are, listed or not."""
         return self.feed.n_assets
 
-    def replace(self, name: str, value: Any) -> Self:
-        changed = super().replace(name, value)
-        changed.assign(read_only=self.read_only)
-        return changed
-
     def default_model(self, dt: float) -> MarketModel:
         return default_market(dt=dt)
 
@@ -151,7 +149,7 @@ class Market(Allocation):
         return state._replace(slots=self.seating.update(None, self.feed.listed(state.feed)))
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
-        target = self.seating.by_asset(state.slots, self.slot_targets(state, along_envs(action)))
+        target = self.seating.by_asset(state.slots, self.slot_targets(state, action))
         feed, returns = self.feed.step(state.feed, noise)
         listed = self.feed.listed(feed)
         returns = torch.where(listed, returns, self._delisting)
@@ -166,7 +164,7 @@ class Market(Allocation):
         if self.allow_short:
             return weights_from_exposures(wanted, self.max_leverage)
         weights = weights_from_scores(join([wanted, action[:, slots:]]))
-        return weights if self.max_leverage == 1 else self.max_leverage * weights
+        return weights if is_number(self.max_leverage, 1) else self.max_leverage * weights
 
     def slot_assets(self, state: Holdings) -> Tensor:
         """[N, S] each slot's asset, or -1."""

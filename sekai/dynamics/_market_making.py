@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sekai._tensors.kernels import expm1
 from sekai._tensors.layout import columns
+from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._induction import Problem, solve, value_of
@@ -61,6 +62,11 @@ class MarketMaking(Dynamics):
     ends_early = False
     step_draws = Draws(uniforms=2, normals=1)
     exposed = ("dt",)
+    pure = True
+    varying = (
+        *("s0", "sigma", "total_time", "n_steps", "fill_intensity", "fill_decay", "risk_aversion"),
+        *("max_inventory", "order_size", "max_offset"),
+    )
 
     def __post_init__(self) -> None:
         self.assign(
@@ -104,15 +110,15 @@ class MarketMaking(Dynamics):
         return Dealer(zero.long(), zero, zero, zero)
 
     def step(self, state: Dealer, action: Tensor, noise: Noise) -> tuple[Dealer, Outcome]:
-        to_bid, to_ask = action.clamp(0, self.max_offset).unbind(1)
+        to_bid, to_ask = (offset.clamp(max=self.max_offset) for offset in action.clamp(min=0).unbind(1))
         bid_hit = noise.uniforms[:, 0] < self.fill_probability(to_bid)
         ask_hit = noise.uniforms[:, 1] < self.fill_probability(to_ask)
-        room, size = self.max_inventory - self.order_size, torch.full_like(to_bid, self.order_size)
+        room, size = self.max_inventory - self.order_size, filled(to_bid, self.order_size)
         bought = torch.where(bid_hit & (state.inventory <= room), size, 0.0)
         sold = torch.where(ask_hit & (state.inventory >= -room), size, 0.0)
 
         inventory = state.inventory + bought - sold
-        move = self.sigma * math.sqrt(self.dt) * noise.normals[:, 0]
+        move = self.sigma * self.dt**0.5 * noise.normals[:, 0]
         gain = bought * to_bid + sold * to_ask + inventory * move
         reward = gain - self.penalty * inventory * inventory
 
@@ -140,7 +146,7 @@ class MarketMaking(Dynamics):
             "bid_filled": details.bought > 0,
             "ask_filled": details.sold > 0,
             "timestamp": state.elapsed.to(mid.dtype) * self.dt,
-            "dt": torch.full_like(mid, self.dt),
+            "dt": filled(mid, self.dt),
         }
 
     def fill_probability(self, offset: Tensor) -> Tensor:

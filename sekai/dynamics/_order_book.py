@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.layout import env_innermost
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.finance._book.batched.book import ASK, BID, Book, Matcher
@@ -44,6 +42,7 @@ class _Pieces(NamedTuple):
     quote: Callable[..., Any]
     moves: Callable[..., Any]
     see: Callable[..., Any]
+    hand_out: Callable[[Any], Any]  # copies what `moves` returned, which its next call may overwrite
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +70,7 @@ class LimitOrderBook(Dynamics):
     _trader: ClassVar[Trader]
     _compiled: ClassVar[_Pieces | None] = None
     ends_early = False
-    _loops_on_host = True
+    on_host = True
     masks_actions = True
     exposed = ("n_steps",)
     read_only = (
@@ -144,23 +143,21 @@ class LimitOrderBook(Dynamics):
         check.elements("num_envs x capacity", num_envs, capacity)
         return Opener()
 
-    def _in_pieces(self, faster: Callable[[Any], Any], captured: Callable[[Any], Any]) -> Self:
-        trader, fast = self._trader, copy.copy(self)
-        see = trader.see if self.levels > _MOST_COMPILED_LEVELS else faster(trader.see)
-        moves = captured(partial(_moves, faster(self._flow.move)))
-        fast.assign(_compiled=_Pieces(faster(trader.take), faster(trader.quote), moves, see))
+    def _in_pieces(self, backend_for: Callable[[Any], Any]) -> Self:
+        trader, backend, fast = self._trader, backend_for((self._trader, self._flow)), copy.copy(self)
+        take, quote, see = (backend.prepare(one, trader) for one in (Trader.take, Trader.quote, Trader.see))
+        moves = backend.join(partial(_moves, backend.prepare(TensorFlow.move, self._flow)))
+        see = trader.see if self.levels > _MOST_COMPILED_LEVELS else see
+        fast.assign(_compiled=_Pieces(take, quote, moves, see, backend.hand_out))
         return fast
 
     @property
     def _pieces(self) -> _Pieces:
-        trader = self._trader
-        return self._compiled or _Pieces(
-            trader.take, trader.quote, partial(_moves, self._flow.move), trader.see
-        )
+        trader, moves = self._trader, partial(_moves, self._flow.move)
+        return self._compiled or _Pieces(trader.take, trader.quote, moves, trader.see, lambda book: book)
 
     def start(self, noise: Noise, opening: None) -> Books:
         book, taken = self._flow.seeded(noise.key, self.mid_price, self.max_trades)
-        book = tree_map(env_innermost, book)
         touch = (book.last_price - 1, book.last_price + 1)
         book = self._run(book, noise.key, taken, torch.full_like(taken, self.warmup, dtype=torch.float64))
         book = book._replace(trade_prices=0 * book.trade_prices, trade_sizes=0 * book.trade_sizes)
@@ -227,7 +224,7 @@ class LimitOrderBook(Dynamics):
             duration, taken, torch.zeros_like(taken), torch.zeros_like(taken), book.orders.clone()
         )
         while progress.time_left.max() >= 0:
-            book, progress = self._pieces.moves(book, progress, key)
+            ((book, progress),) = self._pieces.moves((book, progress), key)
         matcher = self._flow.matcher
         if progress.most_orders.max() > matcher.capacity:
             row = int(progress.most_orders.argmax())
@@ -236,7 +233,7 @@ class LimitOrderBook(Dynamics):
             )
         if book.keys.abs().max() >> matcher.shift > matcher.highest_price:
             raise ValueError(f"a book's prices passed the limit of {matcher.highest_price:,} ticks")
-        return book
+        return self._pieces.hand_out(book)
 
     def _touch(self, book: Book, before: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         bid, ask = self._flow.matcher.tops(book)
@@ -244,10 +241,11 @@ class LimitOrderBook(Dynamics):
         return torch.where(both, bid.price, before[0]), torch.where(both, ask.price, before[1])
 
 
-def _moves(move: Callable[..., Any], book: Book, progress: Progress, key: Tensor) -> tuple[Book, Progress]:
+def _moves(move: Callable[..., Any], state: tuple[Book, Progress], key: Tensor) -> tuple[Any]:
+    """A few moves, in the form that a backend can join: the state comes first, in and out."""
     for _ in range(_MOVES_A_READ):
-        book, progress = move(book, progress, key)
-    return book, progress
+        state = move(*state, key)
+    return (state,)
 
 
 def _doubled_wealth(state: Books) -> Tensor:

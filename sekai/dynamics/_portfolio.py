@@ -28,6 +28,8 @@ class Portfolio(Allocation):
     corr: Any = None
 
     read_only = (*Allocation.read_only, "n_assets", "allow_short")
+    pure = True
+    _unused_in_graphs = (*Allocation._unused_in_graphs, "sigma", "corr")
 
     def __post_init__(self) -> None:
         self.assign(allow_short=check.flag("allow_short", self.allow_short), mu=check.reals("mu", self.mu))

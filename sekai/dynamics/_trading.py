@@ -30,6 +30,8 @@ class Trading(Allocation):
     _grid: ClassVar[Tensor]  # [len(positions), 1]
     _bounds: ClassVar[tuple[float, float]]  # of the drifted position
     read_only = (*Allocation.read_only, "positions")
+    pure = True
+    varying = (*Allocation.varying, "_bounds")
 
     def __post_init__(self) -> None:
         grid = check.reals("positions", self.positions, at_least=-1e6, at_most=1e6)

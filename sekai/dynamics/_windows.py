@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import filled
+from sekai._tensors.trees import Tree
 from sekai.dynamics._base import Opener
 from sekai.dynamics._restart import Restart
 from sekai.finance._data._market_data import MarketData, start_row
@@ -15,6 +17,7 @@ from sekai.finance._prices._samplers import (
     RandomStart,
     SequentialStart,
     checked_offset,
+    in_sequence,
 )
 from sekai.finance._prices._table_feeds import HostModelFeed
 from sekai.utils import _checks as check
@@ -38,7 +41,7 @@ class SimulationOpener(Opener):
     """A simulated market has no rows to choose from, but its model may have to run on the host."""
 
     def __init__(self, feed: HostModelFeed | None) -> None:
-        self.feed, self.on_host = feed, feed is not None
+        self.feed, self.on_host, self.pure = feed, feed is not None, feed is None
 
     def read_options(self, options: Mapping[str, Any]) -> None:
         if options.get("start") is not None:
@@ -60,9 +63,14 @@ class WindowOpener(Opener):
     """Gives each new episode the row of its first decision. This one runs samplers that have no memory."""
 
     option_names = ("start",)
+    pure = True
+    varying = ("_first", "_count", "_fixed", "_stride")
+    _unused_in_graphs = ("episode_length", "_num_envs")
 
     def __init__(self, data: MarketData, starts: range, episode_length: int, sampler: Any) -> None:
         self.data, self.starts, self.episode_length, self.sampler = data, starts, episode_length, sampler
+        self._first, self._count = starts.start, len(starts)
+        self._fixed = sampler.start if type(sampler) is FixedStart else None
 
     def read_options(self, options: Mapping[str, Any]) -> int | None:
         super().read_options(options)
@@ -79,37 +87,40 @@ class WindowOpener(Opener):
         return row
 
     def open(self, restart: Restart) -> Tensor:
+        return self._open(restart, None)[0]
+
+    def _open(self, restart: Restart, memory: Tree) -> tuple[Tensor, Tree]:
         if restart.options is None:
-            return self.starts.start + self._offsets(restart, restart.wanted)
+            offsets, memory = self._offsets(restart, restart.wanted, memory)
+            return self._first + offsets, memory
         asked = [-1 if row is None else row for row in restart.options]
         rows = torch.tensor(asked, device=restart.rows.device)
-        return torch.where(
-            rows >= 0, rows, self.starts.start + self._offsets(restart, restart.wanted & (rows < 0))
-        )
+        offsets, memory = self._offsets(restart, restart.wanted & (rows < 0), memory)
+        return torch.where(rows >= 0, rows, self._first + offsets), memory
 
-    def _offsets(self, restart: Restart, used: Tensor) -> Tensor:
-        """[M]. Only the samplers of the rows in `used` [M] may advance."""
-        if type(self.sampler) is FixedStart:
-            return torch.full_like(restart.rows, self.sampler.start)
-        return restart.integers(len(self.starts))
+    def _offsets(self, restart: Restart, used: Tensor, memory: Tree) -> tuple[Tensor, Tree]:
+        """([M] offsets, the next memory). Only the samplers of the rows in `used` [M] may advance."""
+        if self._fixed is not None:
+            return filled(restart.rows, self._fixed), memory
+        return restart.integers(self._count), memory
 
 
 class _SequentialOpener(WindowOpener):
-    """Each env's next offset stays on the device."""
+    """Each env's next offset is part of its state, on the device."""
 
-    upcoming: Tensor  # [N]
+    pure = True
 
-    def _offsets(self, restart: Restart, used: Tensor) -> Tensor:
-        before = self.upcoming[restart.rows]
-        offsets, after = self.sampler._advance(before, len(self.starts), self.episode_length)
-        self.upcoming = self.upcoming.index_copy(0, restart.rows, torch.where(used, after, before))
-        return offsets
+    def __init__(self, *arguments: Any, num_envs: int, device: torch.device) -> None:
+        super().__init__(*arguments)
+        self._stride = self.sampler.stride or self.episode_length
+        self._num_envs, self._device = num_envs, device
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"upcoming": self.upcoming}
+    def _first_memory(self) -> dict[str, Tensor]:
+        return {"upcoming": torch.full((self._num_envs,), self.sampler.start, device=self._device)}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.upcoming = torch.empty_like(self.upcoming).copy_(state["upcoming"].reshape(self.upcoming.shape))
+    def _offsets(self, restart: Restart, used: Tensor, memory: Tree) -> tuple[Tensor, Tree]:
+        offsets, after = in_sequence(memory["upcoming"], self._count, self._stride)
+        return offsets, {"upcoming": torch.where(used, after, memory["upcoming"])}
 
 
 class _HostOpener(WindowOpener):
@@ -118,13 +129,13 @@ class _HostOpener(WindowOpener):
     on_host = True
     copies: list[HostPart]
 
-    def _offsets(self, restart: Restart, used: Tensor) -> Tensor:
+    def _offsets(self, restart: Restart, used: Tensor, memory: Tree) -> tuple[Tensor, Tree]:
         offsets, count = [], len(self.starts)
         for row, rng, samples in zip(restart.rows.tolist(), restart.generators, used.tolist(), strict=True):
             sampler = self.copies[row].part
             offset = sampler.sample(rng, count, self.episode_length) if samples else 0
             offsets.append(checked_offset(sampler, offset, count))
-        return torch.tensor(offsets, device=restart.rows.device)
+        return torch.tensor(offsets, device=restart.rows.device), memory
 
     def state_dict(self) -> dict[str, Any]:
         return {"samplers": [one.state_dict() for one in self.copies]}
@@ -147,9 +158,7 @@ def window_opener(
     if num_envs is not None and type(sampler) in (RandomStart, FixedStart):
         return WindowOpener(*arguments)
     if num_envs is not None and type(sampler) is SequentialStart:
-        sequential = _SequentialOpener(*arguments)
-        sequential.upcoming = torch.full((num_envs,), sampler.start, device=device)
-        return sequential
+        return _SequentialOpener(*arguments, num_envs=num_envs, device=device)
     check.size("num_envs, with a sampler that runs on the host,", num_envs or 1, MAX_HOST_ENVS)
     host, remembers = _HostOpener(*arguments), type(sampler).reset is not EpisodeSampler.reset
     host.copies = [HostPart(sampler.spawn(), remembers=remembers) for _ in range(num_envs or 1)]

@@ -12,12 +12,13 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from sekai import plots, registry
-from sekai.dynamics._allocation import Allocation, Holdings
+from sekai._engine.batch import Batch
+from sekai.dynamics._allocation import Allocation
 from sekai.dynamics._market import Market
 from sekai.dynamics._portfolio import Portfolio
 from sekai.dynamics._trading import Trading
 from sekai.evaluation._policies import Policy, acting
-from sekai.evaluation._rounds import Rounds
+from sekai.evaluation._rounds import TensorRounds
 from sekai.finance import MarketData, performance_summary
 from sekai.finance._data._market_data import as_market_data
 from sekai.finance._performance._metrics import checked_periods
@@ -144,8 +145,9 @@ def backtest(
     env = make(steps)
     for wrap in wrappers:
         env = wrap(env)
-    with Rounds(env, 1, 0).borrowed(), acting(policy, env) as act:
-        table, wiped_out = _play(env, act, steps, progress)
+    rounds = TensorRounds(env, 1, 0)
+    with rounds.borrowed(), acting(policy, env) as act:
+        table, wiped_out = _play(rounds, act, steps, progress)
     index = pd.Index(data.timestamps[first : first + len(table)], name="date" if data.is_datetime else "step")
     columns = [*_LEDGER, *(WEIGHT_PREFIX + asset for asset in data.assets)]
     return Backtest(pd.DataFrame(table, index, columns), periods, wiped_out)
@@ -159,34 +161,33 @@ def _default_market(data: MarketData, keywords: Iterable[str]) -> str:
     return "Trading-v0" if data.n_assets == 1 and not given & (portfolio - trading) else "Portfolio-v0"
 
 
-def _play(env: Any, policy: Policy, steps: int, progress: bool) -> tuple[np.ndarray, bool]:
+def _play(rounds: TensorRounds, policy: Policy, steps: int, progress: bool) -> tuple[np.ndarray, bool]:
     """The rows of the frame, and whether the account was wiped out."""
-    world, ledger = env._batch.world, len(_LEDGER)
+    env, batch, ledger = rounds.env, rounds.batch, len(_LEDGER)
     observation = env.reset(0)["observation"]
-    table = np.zeros((steps + 1, ledger + world.dynamics.feed.n_assets))
+    table = np.zeros((steps + 1, ledger + env.unwrapped.dynamics.feed.n_assets))
     table[0, 0] = 1.0
     with tqdm(total=steps, desc="backtest", unit="step", disable=not progress, leave=False) as bar:
         for row in range(steps):
-            action, before = env._actions.read(policy(env, observation)), world.state
-            frame, done = env._advance(action)
+            action = batch.actions.read(policy(env, observation))
+            batch.actions.refuse_invalid(action)
+            table[row, ledger:] = _chosen_weights(batch, action)[0].cpu().numpy()
+            frame, _ = batch.step(action)
             table[row, 2:ledger] = frame.info["turnover"].item(), frame.info["cost"].item()
-            table[row, ledger:] = _chosen_weights(env, before, action)[0].cpu().numpy()
-            equity = world.state.account.equity.item()
+            equity = batch.state.market.account.equity.item()
             table[row + 1, :2] = equity, equity / table[row, 0] - 1
             bar.update()
-            if done.item():
+            if frame.done.item():
                 break
-            observation = env._tensordict({"observation": frame.observation}, None)["observation"]
-    table[row + 1, ledger:] = world.state.account.weights[0].cpu().numpy()
+            observation = rounds.observation(frame)
+    table[row + 1, ledger:] = batch.state.market.account.weights[0].cpu().numpy()
     return table[: row + 2], bool(frame.terminated.item())
 
 
-def _chosen_weights(env: Any, state: Holdings, action: Tensor) -> Tensor:
+def _chosen_weights(batch: Batch, action: Tensor) -> Tensor:
     """[1, A] by asset, before prices move. The infos only hold them afterwards, and by slot."""
-    stack = env._batch.stack
-    market = stack.dynamics
-    for layer in reversed(stack.layers):
-        action = layer.action(action)
+    market: Any = batch.market
+    state, action = batch.state.market, batch.programs.stack.market_action(action)
     if isinstance(market, Market):
         return market.seating.by_asset(state.slots, market.slot_targets(state, action))
     return market.targets(action)

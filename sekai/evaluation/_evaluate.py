@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from sekai._tensors.portable import is_built_in
 from sekai._tensors.random import derive, integers, seed_keys
 from sekai.baselines import for_env
 from sekai.dynamics._allocation import Allocation
@@ -138,9 +139,7 @@ def _optimum(rounds: Rounds, market: Any, limit: int | None) -> float | None:
     wrappers += [
         type(layer) for env in getattr(rounds.env.unwrapped, "envs", ())[:1] for layer in layers_of(env)[:-1]
     ]
-    kept = all(
-        one.__module__.startswith("sekai.") and one.__name__.endswith(_KEEP_THE_OPTIMUM) for one in wrappers
-    )
+    kept = all(is_built_in(one) and one.__name__.endswith(_KEEP_THE_OPTIMUM) for one in wrappers)
     if not (kept and hasattr(market, "optimal_value") and limit == market.horizon):
         return None
     try:

@@ -1,20 +1,21 @@
 """Playing one episode in every env of a batch, on any front, and leaving the env as it was."""
 
 import contextlib
-import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
+from sekai._engine.state import Frame
 from sekai._layers.statistics import HoldsReturnStatistics, HoldsStatistics
 from sekai._tensors.trees import per_env, tree_map
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
+from sekai.tensor._env import batch_of
 from sekai.vector import make_seed_sequence, stack_infos
 
 MAX_EPISODE_STEPS = 10**7
@@ -87,43 +88,34 @@ class Rounds:
 class TensorRounds(Rounds):
     """Path j is the first episode of env number j, so the paths do not depend on the batch's size."""
 
+    def __init__(self, env: Any, episodes: int, seed: int) -> None:
+        super().__init__(env, episodes, seed)
+        self.batch = batch_of(env)
+
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        batch = self.env._batch
-        world, slots = (
-            dict(vars(batch.world)),
-            [(slot.own, slot.pooled, slot.started) for slot in batch.slots],
-        )
-        self._offset, batch.world.opener = batch.world.env_offset, copy.copy(batch.world.opener)
-        try:
-            with super().borrowed():
-                yield
-        finally:
-            vars(batch.world).update(world)
-            for slot, kept in zip(batch.slots, slots, strict=True):
-                slot.own, slot.pooled, slot.started = kept
+        with self.batch.borrowed(), super().borrowed():
+            yield
+
+    def observation(self, frame: Frame) -> Any:
+        """As the env's own `step` shows it: a tensor, or a TensorDict."""
+        return TensorDict(observation=frame.observation, batch_size=[self.width], device=self.env.device)[
+            "observation"
+        ]
 
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
-        self.env._batch.world.env_offset = self._offset + first
-        observation = self.env.reset(self.seed, options)["observation"]
-        return (
-            observation,
-            self._info(),
-            torch.arange(first, first + self.width, device=self.env.device) < self.episodes,
-        )
+        frame = self.batch.reset(seed=self.seed, options=self.batch.read_options(options or []), skip=first)
+        counts = torch.arange(first, first + self.width, device=self.env.device) < self.episodes
+        return self.observation(frame), self._info(), counts
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
-        actions = self.env._actions
-        action = actions.read(action)
+        action = self.batch.actions.read(action)
         # A policy need not make sense of an episode that is over.
-        action = torch.where(per_env(alive, action), action, self.env._idle_action(actions))
-        frame, done = self.env._advance(action)
-        shown = self.env._tensordict({"observation": frame.observation}, None)
-        return shown["observation"], frame.reward, done, self._info()
+        frame, _ = self.batch.step(torch.where(per_env(alive, action), action, self.batch.actions.idle))
+        return self.observation(frame), frame.reward, frame.done, self._info()
 
     def _info(self) -> dict[str, Any]:
-        world = self.env._batch.world
-        return world.dynamics.info(world.state, None)
+        return tree_map(torch.clone, self.batch.market.info(self.batch.state.market, None))
 
 
 class _NumPyRounds(Rounds):

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import is_built_in
+
 
 class Part:
     """A piece of a market. The attributes that are named after its constructor's arguments describe it."""
@@ -18,7 +20,7 @@ class Part:
     def __setattr__(self, name: str, value: Any) -> None:
         # Envs run on what was derived from the arguments, so a change would be ignored or half obeyed.
         is_set = not name.startswith("_") and name in vars(self)
-        if is_set and type(self).__module__.startswith("sekai.") and name in self._identity():
+        if is_set and is_built_in(type(self)) and name in self._identity():
             raise AttributeError(f"{name} is read-only; make a new {type(self).__name__} to change it")
         super().__setattr__(name, value)
 

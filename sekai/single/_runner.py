@@ -1,213 +1,242 @@
-"""One env's state as plain numbers and arrays, and its market's functions replayed on them."""
+"""One env's state as plain numbers and arrays, and its stack's functions replayed on them."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._engine.backends.replay import Trace, Untraceable
-from sekai._engine.backends.replay_rules import as_tensor
-from sekai._engine.front import to_numpy
-from sekai._engine.stack import is_sekais_own
-from sekai._tensors.random import Draws
-from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
+from sekai._engine.backends.eager import fall_back, fallbacks, without_gradients
+from sekai._engine.backends.replay import TooLong, Trace
+from sekai._engine.front import dtypes_of, map_space, to_numpy
+from sekai._engine.stack import Stack
+from sekai._engine.state import EnvState, Frame, map_rows, without_episodes
+from sekai._engine.world import Runner, World
+from sekai._tensors.internals import Unavailable
+from sekai._tensors.portable import is_pure
+from sekai._tensors.trees import Tree, tree_map
 from sekai.core import ResetResult, StepResult
-from sekai.dynamics import Dynamics, Noise, Outcome
+from sekai.dynamics import Dynamics, Noise
+from sekai.errors import ResetRequired
 
 UNROLLED = 40  # a tensor of more elements is quicker as an array
-_LONGEST_START = 400  # in operators; a longer one takes more time to trace than it saves
+_LONGEST = {"start": 400, "step": 5000}  # in operators; a longer start takes more time to trace than it saves
 
 
-class Runner:
-    """`state` holds each leaf of the market's state: a flat sequence of numbers, or an array if it is large.
-
-    Python's numbers raise where torch gives an infinity or NaN, so such a call is repeated in torch.
-    """
+class SingleWorld(World):
+    """The world of one env. `like` and `opening` hold tensors with the shapes and dtypes of plain values."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self.dynamics, self.running = dynamics, False
-        self.state: Any = None
-        self._template: Any = None
-        self._replays: dict[str, Callable[..., Any] | None] = {}
-        self._is_pure = is_sekais_own(dynamics) and not dynamics._host_parts
-        self._uniforms, self._normals = dynamics.step_draws
+        super().__init__(dynamics, None, torch.device("cpu"), torch.float64)
+        self.like = self.state
+        self.opening: Tree = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_replays": {}}
 
-    @property
-    def elapsed(self) -> int:
-        return 0 if self.state is None else self.state[self._elapsed_at][0]
+class SingleRunner(Runner):
+    """In its state, a tensor with an env axis is *plain*: a list of its numbers, or an array if it is large.
+    The wrappers' shared state is arrays.
 
-    def tensors(self) -> Any:
-        """The state as the market's functions take it."""
-        likes = (leaf for _, leaf in named_leaves(self._template))
-        return with_leaves(self._template, map(_tensor, self.state, likes))
+    `waiting` is None during an episode, and afterwards tells whether the market ended it or a time limit did.
+    """
 
-    def keep(self, state: Any) -> None:
-        """Make these tensors the state."""
-        leaves = dict(named_leaves(state))
-        self._template, self._elapsed_at = state, list(leaves).index("elapsed")
-        self.state = tuple(map(_plain, leaves.values()))
+    world: SingleWorld
 
-    def start(self, opening: Tree, rng: np.random.Generator) -> ResetResult:
-        draws = self.dynamics.start_draws
-        noise = (_drawn(rng.random, draws.uniforms), _drawn(rng.standard_normal, draws.normals))
-        given = () if opening is None else tuple(_plain(leaf) for _, leaf in named_leaves(opening))
-        if "start" not in self._replays:
-            self._replays["start"] = self._trace_start(opening, noise)
-        try:
-            self.state, result = self._replays["start"](given, *noise)  # type: ignore[misc]
-        except (ArithmeticError, ValueError, TypeError):
-            state = self.dynamics.start(_noise(draws, *noise), opening)
-            result = ResetResult(*self._shown(state, None))
-            self.keep(state)
-        for part in self.dynamics._host_parts:
+    def require_running(self) -> EnvState:
+        """The state, if a step may follow."""
+        state = self.running_state()
+        if state.waiting is not None and (state.waiting or any(layer.horizon for layer in self.layers)):
+            raise ResetRequired
+        return state
+
+    def tensors(self) -> EnvState:
+        """The state as the stack's functions take it."""
+        state, like = self.state, self.world.like
+        wrappers = {key: like.wrappers.get(key) for key in state.wrappers}
+        market, wrappers = tree_map(_tensor, (like.market, wrappers), state[:2])
+        return _with_shared_tensors(state._replace(market=market, wrappers=wrappers))
+
+    def adopt(self, dynamics: Dynamics, changed: str) -> None:
+        """Go on with `dynamics`, which differs in the parameter `changed`."""
+        self.commit(self._kept(self.world.adopt(dynamics, changed, self.tensors())))
+
+    def start(self, opening: Tree, rng: Any) -> ResetResult:
+        """Begin an episode. `opening` holds tensors [1, ...]."""
+        self.world.opening, (uniforms, normals) = opening, self.world.dynamics.start_draws
+        noise = (
+            _drawn(rng.random, uniforms) if uniforms else (),
+            _drawn(rng.standard_normal, normals) if normals else (),
+        )
+        state, result, _ = self._run("start", without_episodes(self.state), plain(opening), noise)
+        for part in self.world.dynamics._host_parts:
             part.restart(None)
-        self.running = True
+        self.commit(state)
         return result
 
-    def step(self, action: Sequence[Any], rng: np.random.Generator) -> StepResult:
-        uniforms = _drawn(rng.random, self._uniforms) if self._uniforms else ()
-        normals = _drawn(rng.standard_normal, self._normals) if self._normals else ()
-        try:
-            replay = self._replays["step"]
-        except KeyError:
-            replay = self._replays["step"] = self._trace_step(action, uniforms, normals)
-        result = None
-        if replay is not None:
-            try:
-                self.state, result = replay(self.state, action, uniforms, normals)
+    def step(self, action: Tree, rng: Any) -> tuple[StepResult, Any]:
+        """Take the plain `action`. Returns the result and `Frame.episodes` as numbers."""
+        # A step of a bare market takes a few microseconds, so it is spared every call that it can do without.
+        world = self.world
+        state, (uniforms, normals) = world.state, world.dynamics.step_draws
+        is_bare = state.waiting is None and state.market is not None and not (self.layers or state.wrappers)
+        state = state if is_bare else self.require_running()
+        noise = (
+            _drawn(rng.random, uniforms) if uniforms else (),
+            _drawn(rng.standard_normal, normals) if normals else (),
+        )
+        stepped = None
+        if self._version == world.version and "step" in self._built:
+            try:  # noqa: SIM105
+                stepped = self._built["step"](state, action, noise)
             except (ArithmeticError, ValueError):
-                result = None
-        if result is None:
-            result = self._step_in_torch(action, uniforms, normals)
+                pass  # `_run` meets the error again, and counts it
+        state, result, (episodes, is_over, faults) = stepped or self._run("step", state, action, noise)
+        if faults:
+            self.market._raise_for(faults)
         if result[2] or result[3]:
-            self.running = False
-        return result
+            state = state._replace(waiting=is_over)
+        if is_bare:
+            world.state = state
+        else:
+            self.commit(state)
+        return result, episodes
 
-    def _step_in_torch(self, action: Sequence[Any], *noise: Any) -> StepResult:
-        dynamics = self.dynamics
-        state, outcome = dynamics.step(
-            self.tensors(), self._action(action), _noise(dynamics.step_draws, *noise)
-        )
-        dynamics._raise_for(outcome.faults)
-        self.keep(state)
-        observation, info = self._shown(state, outcome.details)
-        return StepResult(
-            observation, float(outcome.reward), bool(outcome.terminated), bool(outcome.truncated), info
-        )
-
-    def _action(self, numbers: Sequence[Any]) -> Tensor:
-        space = self.dynamics.action_space
-        dtype = torch.float64 if isinstance(space, gym.Box) else torch.int64
-        return torch.tensor(numbers, dtype=dtype, device="cpu").reshape(1, *space.shape or ())
-
-    def _shown(self, state: Any, details: Any) -> tuple[Any, dict[str, Any]]:
-        dynamics = self.dynamics
-        observation = to_numpy(dynamics.observation_space, dynamics.observe(state))
-        info = dynamics._label(tree_map(Tensor.numpy, dynamics.info(state, details)))
-        return tree_map(lambda batch: batch[0], observation), tree_map(_only_row, info)
-
-    def _trace_start(self, opening: Tree, noise: Any) -> Callable[..., Any] | None:
-        trace, tensors = Trace(UNROLLED, _LONGEST_START), _noise(self.dynamics.start_draws, *noise)
-        for index, (_, leaf) in enumerate(named_leaves(opening)):
-            trace.input(leaf, f"given[{index}]")
-        return self._traced(trace, "given", tensors, lambda: (self.dynamics.start(tensors, opening), None))
-
-    def _trace_step(self, numbers: Sequence[Any], *noise: Any) -> Callable[..., Any] | None:
-        trace, tensors = Trace(UNROLLED), _noise(self.dynamics.step_draws, *noise)
-        state, action = self.tensors(), self._action(numbers)
-        for index, (_, leaf) in enumerate(named_leaves(state)):
-            trace.input(leaf, f"state[{index}]")
-        trace.input(
-            action, "action" if trace.is_unrolled(action) else f"array(action).reshape({tuple(action.shape)})"
-        )
-        return self._traced(
-            trace, "state, action", tensors, lambda: self.dynamics.step(state, action, tensors)
-        )
-
-    def _traced(
-        self, trace: Trace, parameters: str, noise: Noise, run: Callable[[], tuple[Any, Outcome | None]]
-    ) -> Callable[..., Any] | None:
-        """A function that returns the next plain state and the finished result."""
-        if not self._is_pure:
-            return None
-        dynamics, source = self.dynamics, trace.source
-        trace.input(noise.uniforms, "uniforms")
-        trace.input(noise.normals, "normals")
+    def _run(self, name: str, state: EnvState, given: Tree, noise: Any) -> Any:
+        """`_start` or `_step` on plain values: replayed if it can be, and else in torch."""
+        if self._version != self.world.version:
+            self._built, self._version = {}, self.world.version
+        if name not in self._built:
+            self._built[name] = self._traced(name, state, given, noise) or _no_replay
         try:
-            with trace.recording():
-                state, outcome = run()
-                observation, info = dynamics.observe(state), dynamics.info(state, outcome and outcome.details)
-        except Untraceable:
-            return None
-        if self._template is None:
-            self._template, self._elapsed_at = (
-                state,
-                [name for name, _ in named_leaves(state)].index("elapsed"),
+            if (replayed := self._built[name](state, given, noise)) is not None:
+                return replayed
+        except (ArithmeticError, ValueError):
+            fallbacks["Python's numbers raise where torch gives an infinity or NaN"] += 1
+        stack, arguments = self._stack(), self._as_tensors(name, state, given, noise)
+        state, frame, ending = without_gradients(_start if name == "start" else _step, stack, *arguments)
+        observation, _, info, *flags = stack.copied(frame)[:6]
+        observation = tree_map(lambda batch: batch[0], to_numpy(observation))
+        info = tree_map(_only_row, self.market._label(tree_map(Tensor.numpy, info)))
+        flags, ending = tree_map(Tensor.item, (tuple(flags), ending))
+        result = ResetResult(observation, info) if name == "start" else StepResult(observation, *flags, info)  # type: ignore[call-arg]
+        return self._kept(state), result, ending
+
+    def _stack(self) -> Stack:
+        if "stack" not in self._built:
+            world, dtypes = self.world, dtypes_of(self.observation_space)
+            self._built["stack"] = Stack(
+                self.market, self.layers, world.device, world.dtype, shown_dtypes=dtypes
             )
+        return self._built["stack"]
+
+    def _as_tensors(self, name: str, state: EnvState, given: Tree, draws: Any) -> tuple[Any, ...]:
+        """The arguments of `_start` or `_step`, from their plain forms."""
+        noise = Noise(*(torch.from_numpy(np.array(numbers, np.float64).reshape(1, -1)) for numbers in draws))
+        if name == "start":
+            return _with_shared_tensors(state), tree_map(_tensor, self.world.opening, given), noise
+        return (
+            self.tensors(),
+            tree_map(_tensor, self.market._example_action(self.world.opening), given),
+            noise,
+        )
+
+    def _kept(self, state: EnvState) -> EnvState:
+        """The plain form of `state`."""
+        self.world.like = state._replace(wrappers=self.world.like.wrappers | state.wrappers)
+        return map_rows(_plain, state)._replace(shared=tree_map(Tensor.numpy, state.shared))
+
+    def _traced(self, name: str, *arguments: Any) -> Callable[..., Any] | None:
+        """What `_run` does in torch, as one Python function; None if the stack cannot be traced."""
+        if self.market.on_host or not is_pure(self._stack()):
+            return None
+        with torch.inference_mode(False):
+            state, given, noise = self._as_tensors(name, *arguments)
+            state = state._replace(waiting=None)
+        try:
+            trace = Trace(UNROLLED, _LONGEST[name])
+            inputs = {"state": state._replace(shared=()), "given": given, "noise": noise}
+            for argument, tree in inputs.items():
+                for expression, leaf in trace.source.leaves(tree, argument):
+                    trace.input(leaf, expression)
+            shared = {}  # what is unchanged is passed on as it came
+            for expression, leaf in trace.source.leaves(state.shared, "state.shared"):
+                shared[id(leaf)] = expression
+                trace.input(leaf, expression + ".ravel().tolist()" * trace.is_unrolled(leaf))
+            after, frame, ending = trace.record(
+                _start if name == "start" else _step, self._stack(), state, given, noise
+            )
+        except TooLong:
+            return None
+        except Unavailable as reason:
+            fall_back(reason)
+            return None
+        self._kept(after)
+        spelled = map_rows(trace.plain, after)._replace(
+            shared=tree_map(lambda x: shared.get(id(x)) or trace.array(x), after.shared)
+        )
+        results = (spelled, self._result(trace, frame), tree_map(trace.number, ending))
+        return trace.function("state, given, noise", trace.source.tree(results, str))
+
+    def _result(self, trace: Trace, frame: Frame) -> tuple[Any, ...]:
+        """A ResetResult or StepResult that holds an expression for each of its values."""
+
+        def array(space: Any, leaf: Tensor) -> str:
+            return trace.new_array(leaf, space.dtype, space.shape) + ("" if space.shape else "[()]")
 
         def row(leaf: Tensor) -> str:
-            return (
-                trace.number(leaf)
-                if leaf.ndim == 1
-                else trace.new_array(leaf, leaf.numpy().dtype, tuple(leaf.shape[1:]))
-            )
+            if leaf.ndim == 1:
+                return trace.number(leaf)
+            return trace.new_array(leaf, leaf.numpy().dtype, tuple(leaf.shape[1:]))
 
-        entries = {key: source.tree(value, row) for key, value in info.items()}
-        for key, table in dynamics.labels().items():
-            entries[key] = source.constant(table) + (
-                f"[{entries[key]}]" if table.dtype.kind == "M" else f".item({entries[key]})"
-            )
-        fields = [
-            _observation(trace, dynamics.observation_space, observation),
-            *map(trace.number, outcome[:3] if outcome else ()),
-        ]
-        kind = source.constant(StepResult if outcome else ResetResult)
-        result = (
-            f"{source.constant(tuple.__new__)}({kind}, ({', '.join(fields)}, {source.tree(entries, str)}))"
+        observation, info = (
+            map_space(array, self.observation_space, frame.observation),
+            tree_map(row, frame.info),
         )
-        plain = "".join(f"{trace.plain(leaf)}, " for _, leaf in named_leaves(state))
-        return trace.function(f"{parameters}, uniforms, normals", f"({plain}), {result}")
+        for key, table in self.market.labels().items():
+            lookup = "{}[{}]" if table.dtype.kind == "M" else "{}.item({})"
+            info[key] = lookup.format(trace.source.constant(table), info[key])
+        if frame.reward is None:
+            return ResetResult(observation, info)
+        return StepResult(observation, *tree_map(trace.number, frame[3:6]), info)  # type: ignore[call-arg]
 
 
-def _observation(trace: Trace, space: Any, observation: Tree) -> str:
-    if isinstance(space, gym.Dict):
-        return trace.source.tree(
-            {key: _observation(trace, part, observation[key]) for key, part in space.items()}, str
-        )
-    return trace.new_array(observation, space.dtype, space.shape) + ("" if space.shape else "[()]")
+def _start(stack: Stack, state: EnvState, opening: Tree, noise: Noise) -> tuple[Any, ...]:
+    return *stack.begin(state, opening, noise, torch.ones(1, dtype=torch.bool, device="cpu")), None
+
+
+def _step(stack: Stack, state: EnvState, action: Tree, noise: Noise) -> tuple[Any, ...]:
+    counted = torch.ones(1, dtype=torch.bool, device="cpu")
+    state, frame, outcome = stack.advance(state._replace(waiting=None), action, noise, counted)
+    return state, frame, (frame.episodes, stack.dynamics._is_over(outcome), tuple(outcome.faults))
+
+
+def _no_replay(*_: Any) -> None:
+    """Stands for the replay of a function that has none."""
+
+
+def plain(tree: Tree) -> Tree:
+    """The plain form of tensors [1, ...]."""
+    return tree_map(_plain, tree)
 
 
 def _drawn(draw: Callable[..., Any], count: int) -> Any:
     """The plain form of `count` draws."""
-    if count < 2:
-        return (draw(),) if count else ()
+    if count == 1:
+        return (draw(),)
     return draw(count).tolist() if count <= UNROLLED else draw((1, count))
 
 
-def _noise(draws: Draws, uniforms: Any, normals: Any) -> Noise:
-    return Noise(
-        *(
-            torch.from_numpy(np.array(x, np.float64).reshape(1, n))
-            for x, n in zip((uniforms, normals), draws, strict=True)
-        )
-    )
-
-
 def _plain(leaf: Tensor) -> Any:
-    return leaf.reshape(-1).tolist() if 0 < math.prod(leaf.shape) <= UNROLLED else leaf.numpy()
+    array = leaf.numpy()
+    return array.ravel().tolist() if 0 < array.size <= UNROLLED else array
 
 
-def _tensor(plain: Any, like: Tensor) -> Tensor:
-    if isinstance(plain, np.ndarray):
-        return as_tensor(plain)
-    return torch.from_numpy(np.array(plain, like.numpy().dtype).reshape(like.shape))
+def _tensor(like: Tensor, values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, like.numpy().dtype).reshape(like.shape))
+
+
+def _with_shared_tensors(state: EnvState) -> EnvState:
+    return state._replace(shared=tree_map(lambda array: torch.from_numpy(np.array(array)), state.shared))
 
 
 def _only_row(batch: np.ndarray) -> Any:

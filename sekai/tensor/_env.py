@@ -8,13 +8,13 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from sekai._engine.actions import Actions, DeferredFlag
+from sekai._engine.actions import Actions
 from sekai._engine.batch import Batch
-from sekai._engine.stack import Frame
+from sekai._engine.state import Frame
 from sekai._engine.streams import Seed
-from sekai._tensors.trees import per_env, tree_map
+from sekai._tensors.internals import new_tensordict
+from sekai._tensors.trees import tree_map
 from sekai.core._env import AnyEnv
-from sekai.errors import InvalidAction
 from sekai.tensor import _snapshot
 
 
@@ -28,8 +28,7 @@ class TensorEnv(AnyEnv):
     def __init__(self, batch: Batch, autoreset: bool) -> None:
         self._batch, self._autoreset = batch, autoreset
         self._batch_size = torch.Size([batch.world.num_envs])
-        self._invalid = DeferredFlag(batch.world.device)
-        self._bound_actions: Actions | None = None
+        self._actions_for: Any = (None, None)  # the action space and the version of the world
 
     @property
     def num_envs(self) -> int:
@@ -52,7 +51,7 @@ class TensorEnv(AnyEnv):
     @property
     def elapsed_steps(self) -> Tensor:
         """[N] int64: the steps taken in each env's episode."""
-        state = self._batch.world.state
+        state = self._batch.state.market
         return (
             torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
             if state is None
@@ -62,7 +61,7 @@ class TensorEnv(AnyEnv):
     @property
     def masks_actions(self) -> bool:
         """Whether the market or a wrapper ever forbids an action."""
-        return self._batch.world.dynamics.masks_actions or self._batch.layers_mask
+        return self._batch.world.dynamics.masks_actions or any(one.changes_mask for one in self._batch.layers)
 
     def reset(self, seed: Seed = None, options: Any = None, mask: Any = None) -> TensorDict:
         """Begin new episodes, and return "observation" and "info" for the whole batch.
@@ -72,12 +71,8 @@ class TensorEnv(AnyEnv):
             options: a dict for all envs, whose values may each be a sequence [N], or a list of dicts.
             mask: bool [N], the rows to restart. The others carry on.
         """
-        asked = self._batch.world.opener._read_each(_options_per_env(options, self.num_envs))
-        mask = self._read_mask(mask)
-        frame = self._batch.restart(mask, seed=seed, options=asked)
-        if seed is not None:
-            self._batch.world.samples = 0
-        return self._shown(frame)
+        asked = self._batch.read_options(_options_per_env(options, self.num_envs))
+        return self._shown(batch_of(self).reset(self._read_mask(mask), seed, asked))
 
     def step(self, action: Any) -> TensorDict:
         """Take one action [N, ...] in every env; a TensorDict holds it under "action".
@@ -85,33 +80,36 @@ class TensorEnv(AnyEnv):
         Returns "observation", "reward", "terminated", "truncated", "done", "info" and "final_observation".
         In a row that finished, "observation" is the next episode's first, and the rest is the ended one's.
         """
-        frame, done = self._advance(action)
-        fresh = self._batch.restart_finished(frame) if self._autoreset else None
-        result = {
-            "observation": (fresh or frame).observation,
+        batch = batch_of(self)
+        frame, first = batch.step(batch.actions.read(action), None, self._autoreset)
+        entries = {
+            "observation": (first or frame).observation,
             "reward": frame.reward,
             "terminated": frame.terminated,
             "truncated": frame.truncated,
-            "done": done,
+            "done": frame.done,
             "final_observation": frame.observation,
         }
-        return self._tensordict(result, frame.info)
+        if frame.info is not None:
+            entries["info"] = frame.info
+        return new_tensordict(entries, self._batch_size, batch.world.device)
 
     def observe(self) -> TensorDict:
         """What `reset` returns, for the current state: the way to go on after `load_state_dict`."""
-        return self._shown(self._batch.view())
+        return self._shown(batch_of(self).view())
 
     def action_mask(self) -> Tensor:
         """[N, k] bool, flat: True where an action, or a component of a Box, is allowed."""
-        mask = self._batch.mask()
+        mask = batch_of(self).mask()
         if mask is None:
-            return torch.ones(self.num_envs, self._actions.width, dtype=torch.bool, device=self.device)
+            return torch.ones(self.num_envs, self._batch.actions.width, dtype=torch.bool, device=self.device)
         return mask
 
     def sample_action(self) -> Tensor:
         """[N, ...] uniform among the allowed actions. It follows the seed and disturbs no market's path."""
-        mask = self._batch.mask()
-        return self._actions.sample(self._batch.world.next_sample_key(), mask, self.dtype)
+        batch = batch_of(self)
+        mask = batch.mask()
+        return batch.actions.sample(batch.sample_keys(), mask, self.dtype)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
@@ -123,37 +121,13 @@ class TensorEnv(AnyEnv):
 
     def detach(self) -> None:
         """With `differentiable=True`, cut the state from its graph, so that gradients stop at this step."""
-        self._batch.store(*tree_map(Tensor.detach, (self._batch.rows(), self._batch.pooled())))
+        self._batch.commit(tree_map(Tensor.detach, self._batch.running_state()), self._batch.world.clock)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} num_envs={self.num_envs}, device={self.device}, dtype={self.dtype}>"
 
-    @property
-    def _actions(self) -> Actions:
-        if self._bound_actions is None or self._bound_actions.space is not self.action_space:
-            self._bound_actions = Actions(self.action_space, self.num_envs).to(self.device, self.dtype)
-        return self._bound_actions
-
-    def _advance(self, action: Any, paused: Tensor | None = None) -> tuple[Frame, Tensor]:
-        """Step the rows that are not `paused`, without restarting any."""
-        batch, actions = self._batch, self._actions
-        batch.require_started()
-        action = actions.read(action)
-        if batch.world.reads_are_free:
-            actions.refuse_invalid(action)
-        else:
-            if self._invalid.poll():
-                reason = f"an action of an earlier step {actions.fault}, and a harmless one was taken instead"
-                raise InvalidAction("(on the device)", self.action_space, reason)
-            valid = actions.valid(action)
-            self._invalid.raise_if(~valid.all())
-            action = torch.where(per_env(valid, action), action, self._idle_action(actions))
-        return batch.step(
-            action if batch.differentiable or not action.requires_grad else action.detach(), paused
-        )
-
-    def _idle_action(self, actions: Actions) -> Any:
-        """A harmless one of `actions`: a tensor, or one number for every entry."""
+    def _idle_action(self, actions: Actions) -> Tensor:
+        """A harmless one of `actions`."""
         return actions.nearest(self._batch.world.dynamics.idle_action)
 
     def _read_mask(self, mask: Any) -> Tensor | None:
@@ -163,16 +137,22 @@ class TensorEnv(AnyEnv):
         if mask.dtype not in (torch.bool, np.bool_) or mask.shape != self._batch_size:
             found = f"{mask.dtype} {tuple(mask.shape)}"
             raise ValueError(f"mask must be bool of shape ({self.num_envs},), got {found}")
-        return torch.as_tensor(mask, device=self.device).clone(memory_format=torch.contiguous_format)
+        return torch.as_tensor(mask, device=self.device)
 
     def _shown(self, frame: Frame) -> TensorDict:
-        return self._tensordict({"observation": frame.observation}, frame.info)
+        entries = {"observation": frame.observation} | ({} if frame.info is None else {"info": frame.info})
+        return new_tensordict(entries, self._batch_size, self.device)
 
-    def _tensordict(self, entries: dict[str, Any], info: dict[str, Any] | None) -> TensorDict:
-        if info is not None:
-            entries["info"] = info
-        # The checked constructor costs as much as a compiled step of a small batch.
-        return TensorDict._new_unsafe(entries, batch_size=self._batch_size, device=self.device)
+
+def batch_of(env: TensorEnv) -> Batch:
+    """What runs `env`, with `actions` that are those of its present action space."""
+    batch, space, (known_space, known_version) = env._batch, env.action_space, env._actions_for
+    if space is not known_space or batch.world.version != known_version:
+        actions = Actions(space, env.num_envs).to(env.device, env.dtype)
+        actions.idle = env._idle_action(actions)
+        batch.take_actions(actions)
+        env._actions_for = space, batch.world.version
+    return batch
 
 
 def _options_per_env(options: Any, n: int) -> list[Any]:

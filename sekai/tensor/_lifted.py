@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from contextlib import ExitStack
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from sekai._tensors.trees import Tree, put_rows, tree_map
 from sekai.core import Env
 from sekai.core._env import owns
 from sekai.core._wrapper import step_limit
-from sekai.dynamics import Dynamics, Opener, Outcome
+from sekai.dynamics import Opener, Outcome
 from sekai.dynamics._restart import Restart
 from sekai.errors import SpaceMismatch
 from sekai.spaces import Dict, MaskedBox
@@ -24,24 +25,9 @@ from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.wrappers import PadSequenceObservation
-from sekai.wrappers._arrays import working_dtype
+from sekai.wrappers._relay import Given, Mirror, Mirroring, Shown, working_dtype
 
 MAX_LIFTED_ENVS = 2**16
-
-
-class Shown(NamedTuple):
-    """What the envs last returned."""
-
-    observation: Tree
-    mask: Any
-    info: dict[str, Any]
-
-
-class Mirror(NamedTuple):
-    """The tensor side of N envs."""
-
-    elapsed: Tensor
-    shown: Shown
 
 
 class _HostEnv(HostPart):
@@ -54,13 +40,14 @@ class _HostEnv(HostPart):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Lifted(Dynamics):
+class Lifted(Mirroring):
     """Mirrors what `envs` return. `probe` is one more, which is only tried out for its info keys."""
 
     envs: list[Env]
     probe: dataclasses.InitVar[Env]
 
     read_only = ("envs",)
+    on_host = True
     _info_example: ClassVar[dict[str, np.ndarray]]
     example: ClassVar[Shown]
 
@@ -98,9 +85,6 @@ class Lifted(Dynamics):
                 raise ValueError(f"info[{key!r}] changed its shape, which a tensor cannot; pass info=False")
         return Shown(_arrays(env.observation_space, observation), mask, numbers)
 
-    def start(self, noise: Noise, opening: Shown) -> Mirror:
-        return Mirror(noise.normals.new_zeros(noise.normals.shape[0], dtype=torch.int64), opening)
-
     def _step_rows(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
         rows, actions = live.nonzero()[:, 0], action.cpu().numpy().astype(self.action_space.dtype)
         results, seen, shown = np.zeros((3, len(live))), [], state.shown
@@ -111,15 +95,6 @@ class Lifted(Dynamics):
             shown = put_rows(rows, tree_map(lambda new, old: new.to(old), _stacked(seen), shown), shown)
         reward, terminated, truncated = torch.from_numpy(results).to(noise.normals)
         return Mirror(state.elapsed + 1, shown), Outcome(reward, terminated > 0, truncated > 0)
-
-    def observe(self, state: Mirror) -> Tree:
-        return state.shown.observation
-
-    def mask(self, state: Mirror) -> Tensor | None:
-        return state.shown.mask
-
-    def info(self, state: Mirror, details: None) -> dict[str, Any]:
-        return state.shown.info
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         return _Resetter(self)
@@ -145,8 +120,8 @@ class _Resetter(Opener):
             seen.append(self.lifted.read(env, *env.reset(seed=int(rng.integers(2**32)), options=options)))
         return _stacked(seen)
 
-    def _rehearse(self, restart: Restart) -> Shown:
-        return _stacked([self.lifted.example])
+    def _for_rehearsal(self) -> Opener:
+        return Given(_stacked([self.lifted.example]))
 
 
 class LiftedEnv(DynamicsTensorEnv):
@@ -183,8 +158,12 @@ class LiftedEnv(DynamicsTensorEnv):
         return not owns(self, name) and self.dynamics.envs[0].has_attr(name)
 
     def _set_in_each(self, name: str, value: Any) -> None:
-        for env in self.dynamics.envs:
-            env.set_attr(name, value)
+        with ExitStack() as undo:  # if one env refuses the value, none keeps it
+            for env in self.dynamics.envs:
+                before = env.get_attr(name)
+                env.set_attr(name, value)
+                undo.callback(env.set_attr, name, before)
+            undo.pop_all()
 
     def close(self) -> None:
         for env in self.dynamics.envs:

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.backends.compiler import can_compile
 from sekai._engine.batch import Batch
 from sekai._engine.front import Front
+from sekai._engine.programs import Settings
 from sekai._engine.world import World
 from sekai.dynamics import Dynamics
 from sekai.tensor._env import TensorEnv
@@ -20,7 +20,7 @@ class DynamicsTensorEnv(Front, TensorEnv):
     Args:
         device: where the state, the price history and every result live.
         dtype: `torch.float32` or `torch.float64`.
-        compile: build one graph for a step and one for a restart, on their first use.
+        compile: build the step, and the restart where that pays, on their first use.
         info: whether to compute and return "info".
         autoreset: restart finished rows in the same step. Otherwise they wait for `reset(mask=...)`.
         env_offset: the index of the first env, so that several processes can hold slices of one batch.
@@ -42,13 +42,14 @@ class DynamicsTensorEnv(Front, TensorEnv):
     ) -> None:
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
-        world = World(dynamics, num_envs, _usable(device), dtype, env_offset)
-        batch = Batch(
-            world,
+        settings = Settings(
             info=check.flag("info", info),
-            compile=check.flag("compile", compile) and can_compile(world.device),
+            compile=check.flag("compile", compile),
             differentiable=check.flag("differentiable", differentiable),
+            env_offset=check.count("env_offset", env_offset, at_least=0, at_most=2**62),
         )
+        count = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
+        batch = Batch(World(dynamics, count, _usable(device), dtype), settings)
         super().__init__(batch, check.flag("autoreset", autoreset))
         self._take_spaces(dynamics)
 
@@ -57,11 +58,11 @@ class DynamicsTensorEnv(Front, TensorEnv):
         return self._batch.world.original
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
-        self._batch.world.adopt(dynamics, changed)
+        self._batch.adopt(dynamics, changed)
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:
-        return self._batch.world.dynamics, self._batch.rows().market
+        return self._batch.world.dynamics, self._batch.running_state().market
 
     def _shared(self, values: Tensor, *, action: bool = False) -> Tensor:
         return values.to(self.device, self.dtype if values.is_floating_point() else values.dtype, copy=True)

@@ -5,11 +5,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sekai._engine.batch import Batch
-from sekai._tensors.layout import env_innermost
-from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
+from sekai._engine.state import EnvState, map_rows
+from sekai._tensors.trees import Tree, named_leaves, with_leaves
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 
@@ -19,15 +20,14 @@ _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host"
 
 def take(batch: Batch) -> dict[str, Any]:
     """Everything that the next steps depend on, apart from the parameters and the price history."""
-    world = batch.world
-    state = _state(batch, batch.rows())
+    world, state = batch.world, _stored(batch, batch.running_state())
     return {
         "format": FORMAT,
         "env": _describe(batch),
         "parameters": world.original._fingerprints(),
         "tensors": {name: leaf.detach().clone() for name, leaf in named_leaves(state)},
         "clock": world.clock,
-        "samples": world.samples,
+        "samples": int(world.state.samples) if world.device.type != "meta" else 0,
         "host": _host_memory(batch),
     }
 
@@ -53,46 +53,52 @@ def restore(batch: Batch, snapshot: Any) -> None:
     clock = None if clock is None else check.count("the snapshot's clock", clock, at_least=0)
     samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)
 
-    rows = tree_map(lambda leaf: leaf.expand(world.num_envs, *leaf.shape[1:]), batch.template()[0])
-    state = _filled(_state(batch, rows), snapshot)
-    _load_host_memory(batch, snapshot["host"])
+    like = map_rows(lambda leaf: leaf.expand(world.num_envs, *leaf.shape[1:]), batch.example()[0])
+    saved = _filled(_stored(batch, like), snapshot["tensors"])
+    opener = _load_host_memory(batch, snapshot["host"])
 
-    batch.store(tree_map(env_innermost, state["rows"]), state["pooled"])
-    world.streams, world.clock, world.samples = state["streams"], clock, samples
-    anyone_waits = world.device.type != "meta" and state["waiting"].done.any()
-    world.waiting = state["waiting"] if anyone_waits else None
+    anyone_waits = world.device.type != "meta" and saved["waiting"].done.any()
+    state = like._replace(
+        market=saved["rows"]["market"],
+        wrappers=dict(zip(like.wrappers, saved["rows"]["layers"], strict=True)),
+        opener=opener,
+        streams=saved["streams"],
+        shared=saved["pooled"],
+        samples=torch.full_like(like.samples, samples),
+        waiting=saved["waiting"] if anyone_waits else None,
+    )
+    batch.commit(state, clock)
 
 
 def _host_memory(batch: Batch) -> dict[str, Any]:
     world = batch.world
     parts = [part.state_dict() for part in world.dynamics._host_parts]
-    return copy.deepcopy({"opener": world.opener.state_dict(), "parts": parts})
+    return copy.deepcopy({"opener": world.state.opener or world.opener.state_dict(), "parts": parts})
 
 
-def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> None:
-    def load(saved: Mapping[str, Any]) -> None:
+def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> Tree:
+    """Returns what of it belongs in `EnvState.opener`."""
+
+    def load(saved: Mapping[str, Any]) -> Tree:
         batch.world.opener.load_state_dict(saved["opener"])
         for part, state in zip(batch.world.dynamics._host_parts, saved["parts"], strict=True):
             part.load_state_dict(state)
+        return _filled(batch.state.opener, saved["opener"])
 
     # Before its first episode a part may have no memory to describe, and there is none to lose.
-    before = None if batch.world.state is None else _host_memory(batch)
+    before = None if batch.state.market is None else _host_memory(batch)
     try:
-        load(copy.deepcopy(memory))
+        return load(copy.deepcopy(memory))
     except Exception as error:
         if before is not None:
             load(before)
         raise ValueError(f"the snapshot is damaged: its host memory cannot be loaded ({error!r})") from error
 
 
-def _state(batch: Batch, rows: Tree) -> dict[str, Tree]:
-    world = batch.world
-    return {
-        "rows": rows,
-        "pooled": batch.pooled(),
-        "streams": world.streams,
-        "waiting": world.waiting_flags(),
-    }
+def _stored(batch: Batch, state: EnvState) -> dict[str, Tree]:
+    """The tensors of `state`, nested under the names that the format gives them."""
+    rows = {"market": state.market, "layers": tuple(state.wrappers.values())}
+    return {"rows": rows, "pooled": state.shared, "streams": state.streams, "waiting": batch.waiting_flags()}
 
 
 def _describe(batch: Batch) -> dict[str, Any]:
@@ -100,9 +106,9 @@ def _describe(batch: Batch) -> dict[str, Any]:
     return {
         "market": type(world.original).__name__,
         "num_envs": world.num_envs,
-        "env_offset": world.env_offset,
+        "env_offset": batch.settings.env_offset,
         "dtype": str(world.dtype),
-        "wrappers": fingerprint([slot.layer for slot in batch.slots]),
+        "wrappers": fingerprint(batch.layers),
     }
 
 
@@ -114,11 +120,11 @@ def _require_equal(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
             )
 
 
-def _filled(template: Tree, snapshot: Mapping[str, Any]) -> Tree:
-    """Copies of the snapshot's tensors, in the structure and on the device of `template`."""
+def _filled(template: Tree, tensors: Mapping[str, Any]) -> Tree:
+    """Copies of the saved `tensors`, in the structure and on the device of `template`."""
     leaves = []
     for name, like in named_leaves(template):
-        saved = snapshot["tensors"].get(name)
+        saved = tensors.get(name)
         if not isinstance(saved, Tensor) or saved.shape != like.shape or saved.dtype != like.dtype:
             raise ValueError(
                 f"the snapshot is damaged: {name} is not a {like.dtype} tensor of {tuple(like.shape)}"

@@ -1,5 +1,9 @@
-"""The base classes of tensor wrappers. Each adds a pure layer to its env's graph."""
+"""The base classes of tensor wrappers. Each adds a layer to its env's step.
 
+A subclass whose hook reads no outside state says `pure = True`, which lets the env take every fast path.
+"""
+
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -7,10 +11,11 @@ from typing import Any
 from torch import Tensor
 
 from sekai._engine.actions import Actions
-from sekai._engine.batch import Batch, Slot
-from sekai._engine.stack import Frame, Layer
+from sekai._engine.layer import Layer
+from sekai._engine.state import Frame
 from sekai._layers import ranks
 from sekai._layers.observations import mask_of
+from sekai._tensors.portable import DeclaresPurity
 from sekai._tensors.trees import Tree
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import WrapsEnv
@@ -29,7 +34,7 @@ class Wrapper(WrapsEnv, TensorEnv):
     def __init__(self, env: TensorEnv) -> None:
         require_kind(self, env, "tensor")
         self.env = env
-        super().__init__(env._batch, env.autoreset)
+        super().__init__(copy.copy(env._batch), env.autoreset)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -46,42 +51,44 @@ class Wrapper(WrapsEnv, TensorEnv):
 
         Every rank must call it. It is one collective, and does nothing without a process group.
         """
-        ranks.sync(self._batch.slots, group)
+        ranks.sync(self._batch.layers, group)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
-        return {**super().state_dict(), **ranks.saved_baselines(self._batch.slots)}
+        return {**super().state_dict(), **ranks.saved_baselines(self._batch.layers)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot of an env with the same parameters, on any device."""
-        with ranks.loading_baselines(self._batch.slots, state):
+        with ranks.loading_baselines(self._batch.layers, state):
             super().load_state_dict(state)
 
-    def _idle_action(self, actions: Actions) -> Any:
+    def _idle_action(self, actions: Actions) -> Tensor:
         if self.action_space is self.env.action_space:
             return self.env._idle_action(actions)
         return super()._idle_action(actions)
 
-    def _add(self, layer: Layer | Slot) -> None:
-        inner = self._batch
-        self._slot = layer if isinstance(layer, Slot) else Slot(layer)
-        settings = {"info": inner.info, "compile": inner.compile, "differentiable": inner.differentiable}
-        self._batch = Batch(inner.world, (*inner.slots, self._slot), **settings)
-        if self._slot.layer.space is not None:
-            self.observation_space = self._slot.layer.space
+    def _add(self, layer: Layer) -> None:
+        self._layer, self._batch = layer, self._batch.under(layer)
+        if layer.space is not None:
+            self.observation_space = layer.space
 
 
 class _Hook(Layer):
     """Calls a method of a user's wrapper."""
 
-    calls_a_user = True
-
     def __init__(self, wrapper: Any) -> None:
         self._wrapper, self.name = wrapper, type(wrapper).__name__
 
+    @property
+    def pure(self) -> bool:  # type: ignore[override]
+        return self._wrapper.pure
+
+    def _is_built_in(self) -> bool:
+        return False
+
 
 class _ObservationHook(_Hook):
-    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: None, shared: None, frame: Frame) -> Frame:
         return frame._replace(observation=self._wrapper.observation(frame.observation))
 
 
@@ -89,12 +96,12 @@ class _ActionHook(_Hook):
     def action(self, action: Tensor) -> Tensor:
         return self._wrapper.action(action)
 
-    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: None, shared: None, frame: Frame) -> Frame:
         return frame._replace(mask=None) if self.changes_mask else frame
 
 
 class _RewardHook(_Hook):
-    def step(self, own: None, pooled: None, frame: Frame, counted: Tensor) -> tuple[None, None, Frame]:
+    def step(self, own: None, shared: None, frame: Frame, counted: Tensor) -> tuple[None, None, Frame]:
         return None, None, frame._replace(reward=self._wrapper.reward(frame.reward))
 
 
@@ -103,9 +110,9 @@ class _MaskHook(_Hook):
 
     def __init__(self, wrapper: Any) -> None:
         super().__init__(wrapper)
-        self._width = wrapper._actions.width
+        self._width = action_mask_space(wrapper.action_space).shape[0]
 
-    def view(self, own: None, pooled: None, frame: Frame) -> Frame:
+    def view(self, own: None, shared: None, frame: Frame) -> Frame:
         inner = mask_of(frame, self._width)
         allowed = self._wrapper.allowed(frame.observation)
         if not isinstance(allowed, Tensor) or allowed.shape not in (inner.shape, inner.shape[1:]):
@@ -115,7 +122,7 @@ class _MaskHook(_Hook):
         return frame._replace(mask=inner & (allowed != 0))
 
 
-class ObservationWrapper(Wrapper, ABC):
+class ObservationWrapper(DeclaresPurity, Wrapper, ABC):
     """Passes every observation through `observation`. Set `observation_space` if that changes it."""
 
     def __init__(self, env: TensorEnv) -> None:
@@ -127,7 +134,7 @@ class ObservationWrapper(Wrapper, ABC):
         """A pure function of a tensor [rows, ...], or of a dict of them, for any number of rows."""
 
 
-class ActionWrapper(Wrapper, ABC):
+class ActionWrapper(DeclaresPurity, Wrapper, ABC):
     """Passes every action through `action`. Set `action_space` if that changes it.
 
     The env's mask is dropped if the new space is of another kind or size.
@@ -142,14 +149,14 @@ class ActionWrapper(Wrapper, ABC):
         if name == "action_space":
             inner = self.env.action_space
             fits = isinstance(value, type(inner)) and action_mask_space(value) == action_mask_space(inner)
-            self._slot.layer.changes_mask = not fits
+            self._layer.changes_mask = not fits
 
     @abstractmethod
     def action(self, action: Tensor) -> Tensor:
         """The wrapped env's actions [N, ...], which must be valid, as a pure function of the agent's."""
 
 
-class RewardWrapper(Wrapper, ABC):
+class RewardWrapper(DeclaresPurity, Wrapper, ABC):
     """Passes every reward through `reward`."""
 
     def __init__(self, env: TensorEnv) -> None:
@@ -161,7 +168,7 @@ class RewardWrapper(Wrapper, ABC):
         """A pure function of the rewards [N]."""
 
 
-class MaskWrapper(Wrapper, ABC):
+class MaskWrapper(DeclaresPurity, Wrapper, ABC):
     """Forbids the actions that `allowed` does not allow, on top of those that the env forbids."""
 
     def __init__(self, env: TensorEnv) -> None:

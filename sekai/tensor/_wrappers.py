@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._engine.actions import Actions
-from sekai._engine.batch import Slot
 from sekai._layers.actions import Clip, Rescale
 from sekai._layers.episodes import Limit, Record
 from sekai._layers.normalization import ScaleObservation, ScaleReward
@@ -19,7 +18,6 @@ from sekai._layers.statistics import (
     HoldsObservationStatistics,
     HoldsReturnStatistics,
     HoldsStatistics,
-    StatisticsSlot,
 )
 from sekai._tensors.trees import Tree
 from sekai.core._wrapper import step_limit
@@ -62,7 +60,7 @@ class NormalizeObservation(HoldsObservationStatistics, _Normalizing):
     def __init__(self, env: TensorEnv, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
         super().__init__(env)
         layer = ScaleObservation(env.observation_space, epsilon, clip, env.dtype)
-        self._add(StatisticsSlot(layer, env.device, TensorMeanStd))
+        self._add(self._storing(layer, env.device, TensorMeanStd))
 
 
 class NormalizeReward(HoldsReturnStatistics, _Normalizing):
@@ -70,7 +68,7 @@ class NormalizeReward(HoldsReturnStatistics, _Normalizing):
 
     def __init__(self, env: TensorEnv, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env)
-        self._add(StatisticsSlot(ScaleReward(gamma, epsilon, env.dtype), env.device, TensorMeanStd))
+        self._add(self._storing(ScaleReward(gamma, epsilon, env.dtype), env.device, TensorMeanStd))
 
 
 class FlattenObservation(Wrapper):
@@ -113,20 +111,16 @@ class TimeLimit(Wrapper):
 
     def __init__(self, env: TensorEnv, max_episode_steps: int) -> None:
         super().__init__(env)
-        self._limit = Limit(max_episode_steps)
-        self._add(self._limit)
+        self._add(Limit(max_episode_steps))
 
     @property
     def max_episode_steps(self) -> int:
-        """The limit. A new one applies to running episodes too, and builds new graphs."""
-        return self._limit.horizon
+        """The limit. A new one applies to running episodes too."""
+        return self._layer.horizon
 
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int) -> None:
-        self._limit.horizon = Limit(limit).horizon
-        # Every wrapper of the stack rebuilds its programs when the market is bound anew.
-        world = self._batch.world
-        world.adopt(world.original, "max_episode_steps")
+        self._batch.set_limit(self._layer, Limit(limit).horizon)
 
 
 class RecordEpisodeStatistics(Wrapper):
@@ -137,23 +131,22 @@ class RecordEpisodeStatistics(Wrapper):
 
     def __init__(self, env: TensorEnv, deque_size: int = 100) -> None:
         super().__init__(env)
-        layer = Record(deque_size, env.dtype)
-        self._add(Slot(layer, layer.nothing_finished(env.device)))
+        self._add(Record(deque_size, env.dtype, env.device))
 
     @property
     def episode_count(self) -> int:
         """How many episodes have finished. Like the two queues, this reads from the device."""
-        return int(self._slot.pooled.episodes)
+        return int(self._layer.store.value.episodes)
 
     @property
     def return_queue(self) -> Tensor:
         """The returns of the last `deque_size` episodes, oldest first."""
-        return self._oldest_first(self._slot.pooled.returns)
+        return self._oldest_first(self._layer.store.value.returns)
 
     @property
     def length_queue(self) -> Tensor:
         """Their lengths."""
-        return self._oldest_first(self._slot.pooled.lengths)
+        return self._oldest_first(self._layer.store.value.lengths)
 
     def _oldest_first(self, ring: Tensor) -> Tensor:
         size, count = len(ring) - 1, self.episode_count

@@ -11,7 +11,10 @@ import numpy as np
 MAX_ENVS = 2**26
 MAX_STEPS = 10**9
 MAX_ELEMENTS = 2**33
-MAX_ELEMENT_SIZE = 250_000_000  # the numbers in one element of a space, each of which has bounds
+MAX_ELEMENT_SIZE = 250_000_000  # the numbers in one element of a space, one simulated path or one file
+MAX_LOOPED_ELEMENTS = 10**9  # in the observations of all the single envs that a batch steps one by one
+MAX_AGENT_ELEMENTS = 10**8  # in the observations of all the agents of one env
+MAX_RECORDED_EPISODES = 10**7
 MAX_MAGNITUDE = 1e15  # so that the square of a parameter is finite in float32
 MAX_SCALE = 1e30  # of a product of parameters, so that sums of it are finite in float32
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sekai._tensors.portable import is_built_in
+
 _MAX_DEPTH = 8
 _COMPREHENSION = re.compile(r"<(list|set|dict)comp>\.")  # in a qualified name up to Python 3.11
 
@@ -58,7 +60,7 @@ def fingerprint(value: Any, depth: int = 0) -> str:
 @functools.lru_cache(maxsize=256)
 def _defaults(constructor: Any) -> dict[str, str]:
     """Fingerprints by argument. A user's class has none, as nothing promises that its defaults stay."""
-    if not str(getattr(constructor, "__module__", "")).startswith("sekai."):
+    if not is_built_in(constructor):
         return {}
     arguments = inspect.signature(constructor).parameters.values()
     return {one.name: fingerprint(one.default) for one in arguments if one.default is not one.empty}

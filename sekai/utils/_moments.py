@@ -1,5 +1,6 @@
 """Running means and variances: the arithmetic in torch, and the object that users hold."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,14 +16,18 @@ class Moments(NamedTuple):
     """Float64, each of one element's shape. Every entry has its own count, as it skips its own NaNs."""
 
     mean: Tensor
-    var: Tensor
+    var: Any  # None for a single sample
     samples: Tensor
 
 
 def moments_of(values: Tensor, counted: Tensor) -> Moments:
     """Of the finite `values` [*leading, *shape] where `counted` [*leading] is set."""
     values, axes = values.detach(), tuple(range(counted.ndim))
-    valid = per_env(counted, values) & values.isfinite()
+    if isinstance(counted.numel(), int) and counted.numel() == 1:  # one env has nothing to add up
+        value = values.reshape(values.shape[len(axes) :])
+        valid = (value.abs() < math.inf) & counted.reshape(())
+        return Moments(torch.where(~valid, 0.0, value).double(), None, valid.double())
+    valid = per_env(counted, values) & (values.abs() < math.inf)
     # A compiled float32 sum is specific to whether it has over 4,096 terms, which a restart cannot know.
     samples = torch.where(valid, 1.0, torch.zeros_like(values)).double().sum(axes)
     mean = torch.where(valid, values, 0.0).double().sum(axes) / samples.clamp(min=1)
@@ -33,10 +38,10 @@ def moments_of(values: Tensor, counted: Tensor) -> Moments:
 def merged(old: Moments, new: Moments) -> Moments:
     """The moments of both samples together. An empty `new` changes no bit."""
     samples = old.samples + new.samples
-    share, gap = new.samples / samples.clamp(min=1e-300), new.mean - old.mean
-    return Moments(
-        old.mean + share * gap, old.var + share * (new.var - old.var + (1 - share) * gap * gap), samples
-    )
+    share, gap = new.samples / (samples + 1e-300), new.mean - old.mean
+    shift = share * gap
+    var = (1 - share) * (old.var + shift * gap)
+    return Moments(old.mean + shift, var if new.var is None else var + share * new.var, samples)
 
 
 def deviation(moments: Moments, epsilon: float, like: Tensor) -> Tensor:
@@ -59,7 +64,7 @@ class RunningMeanStd:
         self.shape = tuple(check.count("shape", size, at_least=0) for size in np.atleast_1d(shape).tolist())
         check.elements("shape", *self.shape, at_most=check.MAX_ELEMENT_SIZE)
         zero = torch.zeros(self.shape, dtype=torch.float64, device="cpu")
-        self._moments = Moments(zero, zero + 1, zero + check.real("epsilon", epsilon, at_least=0))
+        self._held = Moments(zero, zero + 1, zero + check.real("epsilon", epsilon, at_least=0))
 
     @property
     def mean(self) -> Any:
@@ -157,15 +162,29 @@ class RunningMeanStd:
     def _shown(self, values: Tensor) -> Any:
         return values.cpu().numpy()
 
-    def _on(self, device: torch.device) -> Moments:
-        """The moments, which from now on live on `device`."""
-        if self._moments.mean.device != device:
-            self._moments = tree_map(lambda part: part.to(device), self._moments)
-        return self._moments
+    @property
+    def _moments(self) -> Moments:
+        """As tensors. A single env leaves arrays in `_held`, as converting them takes long."""
+        if not isinstance(self._held.mean, Tensor):
+            self._held = Moments(*(torch.from_numpy(np.asarray(part)) for part in self._held))
+        return self._held
+
+    @_moments.setter
+    def _moments(self, moments: Moments) -> None:
+        self._held = moments
+
+    def _on(self, device: torch.device | None) -> Moments:
+        """The moments, which from now on live on `device`, or in arrays if that is None."""
+        if device is None:
+            if type(self._held.mean) is Tensor:
+                self._held = tree_map(lambda part: part.cpu().numpy(), self._held)
+        elif self._moments.mean.device != device:
+            self._held = tree_map(lambda part: part.to(device), self._held)
+        return self._held
 
 
 class TensorMeanStd(RunningMeanStd):
     """Shows its statistics as tensors on their device."""
 
     def _shown(self, values: Tensor) -> Tensor:
-        return values
+        return values if values.is_cpu else values.clone()  # a CUDA graph updates them in place

@@ -1,23 +1,30 @@
-"""The NumPy batch front: the tensor engine on the CPU, in float64, under the vector contract."""
+"""Any market as a NumPy batch: the engine on the CPU, in float64, under the contract of a vector env."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
-from sekai._engine.backends.replay import as_tensors
 from sekai._engine.batch import Batch
 from sekai._engine.front import Front, to_numpy
+from sekai._engine.programs import Settings
+from sekai._engine.state import Frame
 from sekai._engine.world import World
+from sekai._layers.episodes import NO_LIMIT, Limit
 from sekai._tensors.trees import tree_map
+from sekai.core import VecResetResult, VecStepResult
 from sekai.dynamics import Dynamics
+from sekai.utils import _checks as check
+from sekai.vector._base import Options, Seeds, checked_seeds, options_per_env
+from sekai.vector._infos import Autoreset, LazyInfos
 from sekai.vector._native import NativeVecEnv
 
 
 class DynamicsVecEnv(Front, NativeVecEnv):
     """Any market as a `VecEnv`. A seed gives the same episodes as it does on the tensor front."""
 
-    _fresh_outputs = True
+    # The engine steps and restarts the rows, so the hooks of a NativeVecEnv have nothing to do.
+    _reset_envs = _step = _observe = _clear_counts = lambda *_: None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -27,69 +34,92 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         autoreset: bool = True,
         max_episode_steps: int | None = None,
     ) -> None:
-        world = World(dynamics, num_envs, torch.device("cpu"), torch.float64, shown_dtype=torch.float32)
-        self._batch = Batch(world, numpy=True)
+        count = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
+        world = World(dynamics, count, torch.device("cpu"), torch.float64, shown_dtype=torch.float32)
+        self._runner = Batch(world, Settings(), for_numpy=True).under(Limit(NO_LIMIT))
         spaces = (dynamics.observation_space, dynamics.action_space)
         super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
-        self._frame: Any = None  # the latest, as arrays
-        self._asked_seed: Any = None
-        self._asked_options: list[Any] | None = None
 
     @property
     def dynamics(self) -> Dynamics:
-        return self._batch.world.original
+        return self._runner.world.original
 
-    def _check_options(self, options: list[dict[str, Any] | None]) -> None:
-        self._asked_options = self._batch.world.opener._read_each(options)
+    @property
+    def elapsed_steps(self) -> np.ndarray:
+        """(n,) the steps taken in each sub-env's episode, which the time limit applies to."""
+        steps = self._runner.own_state
+        return np.zeros(self.num_envs, np.int64) if steps is None else steps.numpy()
 
-    def _seed(self, seed: int | list[int | None] | None) -> None:
-        super()._seed(seed)
-        self._asked_seed = seed
+    @elapsed_steps.setter
+    def elapsed_steps(self, steps: np.ndarray) -> None:
+        self._runner.own_state = torch.from_numpy(np.zeros(self.num_envs, np.int64) + steps)
 
-    def _reset_envs(self, indices: np.ndarray, options: list[dict[str, Any] | None]) -> None:
-        seed, asked = self._asked_seed, self._asked_options
-        self._asked_seed = self._asked_options = None
-        if len(indices) == self.num_envs:
-            frame = self._batch.restart(seed=seed, options=asked)
-        else:
-            mask = np.zeros(self.num_envs, dtype=bool)
-            mask[indices] = True
-            frame = self._batch.restart(torch.from_numpy(mask), around=as_tensors(self._frame))
-        self._frame = tree_map(torch.Tensor.numpy, frame)
+    @property
+    def frozen(self) -> np.ndarray:  # type: ignore[override]
+        """Bool (n,): the sub-envs that have finished, and wait for a reset."""
+        return self._runner.waiting_flags().done.numpy().copy()
 
-    def _reset_infos(self, indices: np.ndarray) -> dict[str, Any]:
-        info = self._frame.info
-        if len(indices) < self.num_envs:
-            info = tree_map(lambda column: column[indices], info)
-        return self.dynamics._label(info)
+    def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
+        return self._reset_under(self._runner, seed, options)
 
-    def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
-        # The time limit can freeze a row that the market has not ended.
-        held = self.frozen if self._paused is None else self.frozen | self._paused
-        frame, _ = self._batch.step(
-            torch.from_numpy(np.asfortranarray(actions)),
-            torch.from_numpy(held) if np.count_nonzero(held) else None,
+    def step(self, actions: Any) -> VecStepResult:
+        return self._step_under(self._runner, actions)[0]
+
+    def _reset_under(self, batch: Batch, seed: Seeds, options: Options) -> VecResetResult:
+        """`reset`, under the wrappers that `batch` runs."""
+        self._require_open()
+        seeds = checked_seeds(seed, self.num_envs)
+        frame = batch.reset(None, seeds, batch.read_options(options_per_env(options, self.num_envs)))
+        self._seed(seeds)
+        self._final_masks = {}
+        observations, info = self._arrays(frame)
+        return VecResetResult(observations, LazyInfos(self.num_envs, info))
+
+    def _step_under(self, batch: Batch, actions: Any) -> tuple[VecStepResult, Any]:
+        """`step`, under the wrappers that `batch` runs, and `Frame.episodes`."""
+        self._require_open()
+        waiting = batch.running_state().waiting
+        actions, paused = torch.from_numpy(self._check_actions(actions)), self._paused
+        # A wrapper that has not joined the step needs the masks from before the restart.
+        asks_for_masks = self.autoreset and self._keeps_final_masks
+        restarts = self.autoreset and not asks_for_masks
+        frame, first = batch.step(
+            actions, None if paused is None else torch.from_numpy(paused), restarts, True
         )
-        self._frame = frame if type(frame.reward) is np.ndarray else tree_map(torch.Tensor.numpy, frame)
-        _, _, info, reward, terminated, truncated = self._frame
-        return reward, terminated, truncated, self.dynamics._label(info)
+        if paused is not None:
+            # NumPy parts saw the step in every row. The paused ones had just begun, so they begin again.
+            for part in batch.market._host_parts:
+                part.restart(torch.from_numpy(paused))
+        done, restart = frame.done.numpy(), None
+        if asks_for_masks:
+            self._keep_final_masks(np.flatnonzero(done))
+            first = batch.reset(frame.done, around=frame) if done.any() else None
 
-    def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
-        stepped = self._step(actions)
-        # NumPy parts saw the step in every row. The paused ones have only just begun, so they begin again.
-        for part in self._batch.world.dynamics._host_parts:
-            part.restart(torch.from_numpy(paused))
-        return stepped
+        observations, info = self._arrays(frame)
+        if first is not None:
+            final, indices = observations, np.flatnonzero(done)
+            observations, first_info = self._arrays(first)
+            first_infos = LazyInfos(len(indices), tree_map(lambda column: column[indices], first_info))
+            restart = Autoreset(done, indices, final, first_infos)
+        blank = paused if waiting is None else waiting.done.numpy()
+        infos = LazyInfos(self.num_envs, info, restart=restart, blank=blank)
+        flags = frame.terminated.numpy(), frame.truncated.numpy()
+        return VecStepResult(observations, frame.reward.numpy(), *flags, infos), frame.episodes
 
-    def _observe(self) -> Any:
-        return to_numpy(self.observation_space, self._frame.observation)
+    def _arrays(self, frame: Frame) -> tuple[Any, dict[str, Any]]:
+        """The observations and the info of `frame` in NumPy."""
+        info = self.dynamics._label(tree_map(torch.Tensor.numpy, frame.info))
+        return to_numpy(frame.observation), info
+
+    def _limit_changed(self) -> None:
+        self._runner.set_limit(self._runner.layers[0], min(self._time_limit or NO_LIMIT, NO_LIMIT))
 
     def _is_shared(self, name: str) -> bool:
         return super()._is_shared(name) or self._shows(name)
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
-        self._batch.world.adopt(dynamics, changed)
+        self._runner.adopt(dynamics, changed)
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:
-        return self._batch.world.dynamics, self._batch.rows().market
+        return self._runner.market, self._runner.running_state().market

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sekai._layers.episodes import is_cut_short
 from sekai.core import VecResetResult, VecStepResult
 from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_nested_action
@@ -26,8 +27,6 @@ class NativeVecEnv(VecEnv):
     until the next `reset`: it repeats its last observation and flags, with reward 0 and an empty info.
     """
 
-    # True promises that the hooks return well-shaped arrays and never touch them again; it saves copies.
-    _fresh_outputs: bool = False
     _can_pause = True
 
     def __init__(
@@ -45,8 +44,7 @@ class NativeVecEnv(VecEnv):
         self.autoreset = _checks.flag("autoreset", autoreset)
         self.max_episode_steps = max_episode_steps
         self.rng = np.random.default_rng()
-        self.elapsed_steps = np.zeros(self.num_envs, dtype=np.int64)
-        self.frozen = np.zeros(self.num_envs, dtype=bool)
+        self._clear_counts()
         self._was_reset = False
         # (observations, terminated, truncated) for frozen rows to repeat; None while no row is frozen.
         self._held: tuple[Any, np.ndarray, np.ndarray] | None = None
@@ -59,6 +57,13 @@ class NativeVecEnv(VecEnv):
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int | None) -> None:
         self._time_limit = None if limit is None else _checks.count("max_episode_steps", limit)
+        self._limit_changed()
+
+    def _limit_changed(self) -> None:
+        """For a subclass that applies the time limit itself."""
+
+    def _clear_counts(self) -> None:
+        self.elapsed_steps, self.frozen = np.zeros(self.num_envs, np.int64), np.zeros(self.num_envs, bool)
 
     @abstractmethod
     def _reset_envs(self, indices: np.ndarray, options: list[dict[str, Any] | None]) -> None:
@@ -108,7 +113,7 @@ class NativeVecEnv(VecEnv):
         except BaseException:
             self.rng, rng.bit_generator.state = rng, rng_state
             raise
-        self.elapsed_steps, self.frozen = np.zeros(n, dtype=np.int64), np.zeros(n, dtype=bool)
+        self._clear_counts()
         self._was_reset, self._held, self._final_masks = True, None, {}
         return VecResetResult(self._observations(), self._infos_after_reset(indices))
 
@@ -147,11 +152,10 @@ class NativeVecEnv(VecEnv):
         paused = self._paused
         stepped = self._step(actions) if paused is None else self._step_around(paused, actions)
         rewards, terminated, truncated, columns = stepped
-        if not self._fresh_outputs:
-            rewards = self._one_per_env("rewards", rewards, np.float64)
-            terminated = self._one_per_env("terminated", terminated, bool)
-            truncated = self._one_per_env("truncated", truncated, bool)
-            columns = copy_batch(columns, self.num_envs, "info")
+        rewards = self._one_per_env("rewards", rewards, np.float64)
+        terminated = self._one_per_env("terminated", terminated, bool)
+        truncated = self._one_per_env("truncated", truncated, bool)
+        columns = copy_batch(columns, self.num_envs, "info")
         moved = 1 if self._held is None else ~self.frozen
         if paused is not None:
             moved = moved & ~paused
@@ -162,7 +166,7 @@ class NativeVecEnv(VecEnv):
             )
         self.elapsed_steps = self.elapsed_steps + moved
         if self._time_limit is not None:
-            truncated = truncated | ((self.elapsed_steps >= self._time_limit) & ~terminated)
+            truncated = truncated | is_cut_short(self.elapsed_steps, self._time_limit, terminated)
         return rewards, terminated, truncated, columns
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, Info]:
@@ -195,27 +199,27 @@ class NativeVecEnv(VecEnv):
 
     def _autoreset(self, done: np.ndarray, final_observations: Any) -> Autoreset:
         indices = np.flatnonzero(done)
-        if self._keeps_final_masks and self.has_attr("action_mask"):
-            masks = self.call("action_mask")
-            self._final_masks = {index: copy.deepcopy(masks[index]) for index in indices.tolist()}
+        if self._keeps_final_masks:
+            self._keep_final_masks(indices)
         self._reset_envs(indices, [None] * len(indices))
         self.elapsed_steps = np.where(done, 0, self.elapsed_steps)
         self.frozen, self._held = np.zeros_like(done), None
         return Autoreset(done, indices, final_observations, self._infos_after_reset(indices))
 
+    def _keep_final_masks(self, indices: np.ndarray) -> None:
+        masks = self.call("action_mask") if len(indices) and self.has_attr("action_mask") else None
+        self._final_masks = {i: copy.deepcopy(masks[i]) for i in indices.tolist()} if masks else {}
+
     def _observations(self) -> Any:
-        observations = self._observe()
-        return (
-            observations if self._fresh_outputs else copy_batch(observations, self.num_envs, "observations")
-        )
+        return copy_batch(self._observe(), self.num_envs, "observations")
 
     def _infos_after_reset(self, indices: np.ndarray) -> LazyInfos:
         infos, n = self._reset_infos(indices), len(indices)
         if isinstance(infos, dict):
-            return LazyInfos(n, infos if self._fresh_outputs else copy_batch(infos, n, "reset info"))
+            return LazyInfos(n, copy_batch(infos, n, "reset info"))
         if len(infos) != n:
             raise ValueError(f"_reset_infos must return {n} dicts, got {len(infos)}")
-        return LazyInfos.from_dicts(infos if self._fresh_outputs else [_copy_info(info) for info in infos])
+        return LazyInfos.from_dicts([_copy_info(info) for info in infos])
 
     def _one_per_env(self, name: str, values: Any, dtype: type) -> np.ndarray:
         array: np.ndarray = np.array(values, dtype=dtype)

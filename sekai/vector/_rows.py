@@ -43,6 +43,8 @@ def row_of(batch: Any, index: int) -> Any:
         return {key: row_of(part, index) for key, part in batch.items()}
     if isinstance(batch, tuple):
         return tuple(row_of(part, index) for part in batch)
+    if batch is None:
+        return None
     if batch.ndim > 1:
         return batch[index].copy()
     return batch[index] if batch.dtype.kind in "mM" else batch.item(index)

@@ -28,7 +28,9 @@ class SyncVecEnv(LoopedVecEnv):
                 self._sub_envs.append(SubEnv(env_fn, autoreset=self.autoreset, copy=self.copy))
                 if len(self._sub_envs) == 1:
                     sizes = self.num_envs, numbers_in(self.envs[0].observation_space)
-                    _checks.elements("num_envs x the size of an observation", *sizes, at_most=10**9)
+                    _checks.elements(
+                        "num_envs x the size of an observation", *sizes, at_most=_checks.MAX_LOOPED_ELEMENTS
+                    )
             if len({id(env.unwrapped) for env in self.envs}) < self.num_envs:
                 raise ValueError("env_fns must each make a new env, but two returned the same one")
             self._take_spaces()

@@ -1,6 +1,12 @@
 """Wrappers of single and vector envs. Those of tensor envs are in `sekai.tensor`."""
 
 from sekai.wrappers._actions import ClipAction, RescaleAction, VecClipAction, VecRescaleAction
+from sekai.wrappers._episodes import (
+    EpisodeStats,
+    RecordEpisodeStatistics,
+    TimeLimit,
+    VecRecordEpisodeStatistics,
+)
 from sekai.wrappers._normalize import (
     NormalizeObservation,
     NormalizeReward,
@@ -18,8 +24,6 @@ from sekai.wrappers._observations import (
     VecTimeAwareObservation,
 )
 from sekai.wrappers._padding import PadSequenceObservation, VecPadSequenceObservation
-from sekai.wrappers._record import EpisodeStats, RecordEpisodeStatistics, VecRecordEpisodeStatistics
-from sekai.wrappers._time_limit import TimeLimit
 from sekai.wrappers._transforms import (
     TransformObservation,
     TransformReward,

@@ -11,7 +11,7 @@ from sekai.spaces._actions import checked_action
 from sekai.vector import VecActionWrapper
 
 
-class _Fits:
+class MapsActions:
     """`action` takes one action, or a batch of them on a vector env."""
 
     action_space: Any
@@ -23,7 +23,7 @@ class _Fits:
         return self._layer.action(checked).astype(self._dtype)
 
 
-class _Rescales(_Fits):
+class _Rescales(MapsActions):
     def _take_range(self, space: Any, min_action: ArrayLike, max_action: ArrayLike) -> None:
         self._layer, self._dtype = Rescale(space, min_action, max_action), space.dtype
         self.action_space = self._layer.action_space
@@ -33,7 +33,7 @@ class _Rescales(_Fits):
         return self._layer.reverse(np.asarray(action, np.float64)).astype(self.action_space.dtype)
 
 
-class ClipAction(_Fits, ActionWrapper):
+class ClipAction(MapsActions, ActionWrapper):
     """Clips every action to the bounds of the action space."""
 
     def __init__(self, env: Any) -> None:
@@ -41,7 +41,7 @@ class ClipAction(_Fits, ActionWrapper):
         self._layer, self._dtype = Clip(env.action_space), env.action_space.dtype
 
 
-class VecClipAction(_Fits, VecActionWrapper):
+class VecClipAction(MapsActions, VecActionWrapper):
     """`ClipAction` for a vector env."""
 
     def __init__(self, venv: Any) -> None:

@@ -1,22 +1,46 @@
-"""Running a layer of torch operations over a NumPy env, single or vector."""
+"""Running a layer over a NumPy env, single or vector.
 
-from typing import Any
+Over one of sekai's own markets, and through its own wrappers, the layer joins the market's step. Over
+anything else it runs as a step of its own, on what the wrapped env returned.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from sekai._engine.batch import Slot
-from sekai._engine.stack import Frame, Layer
-from sekai._tensors.trees import put_rows, select_rows, tree_map
+from sekai._engine.batch import Batch
+from sekai._engine.front import ARRAYS, to_numpy
+from sekai._engine.layer import Layer
+from sekai._engine.programs import Settings
+from sekai._engine.world import World
+from sekai._layers.parts import part_at, parts_of, with_part
+from sekai._tensors.portable import is_built_in
+from sekai._tensors.trees import put_rows
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
 from sekai.errors import ResetRequired
-from sekai.utils.masking import flatten_action_mask, get_action_mask
-from sekai.vector import VecWrapper
+from sekai.single import DynamicsEnv
+from sekai.single._runner import SingleRunner, SingleWorld, plain
+from sekai.spaces import space_utils
+from sekai.utils.masking import action_mask_space, flatten_action_mask, get_action_mask
+from sekai.vector import DynamicsVecEnv, VecWrapper
 from sekai.vector._base import Options, Seeds
-from sekai.wrappers._arrays import Converter
+from sekai.vector._rows import map_arrays, row_of, select_rows
+from sekai.wrappers._actions import MapsActions
+from sekai.wrappers._relay import Relay, Shown, as_tensors
 
 CPU = torch.device("cpu")
+_REPLACED = frozenset({"step", "reset", "action_mask"})  # on an instance, by its user
+
+
+class _Route(NamedTuple):
+    """How a wrapper's step is taken."""
+
+    inner: Any  # the runner that the layer was added to; None over a relay
+    runner: Any
+    market: Any = None  # the env whose step the layer has joined
+    action_maps: tuple[Any, ...] = ()  # the action wrappers on the way to it, outermost first
+    recorders: tuple[Any, ...] = ()  # the wrappers that get an entry of `Frame.episodes`, innermost first
 
 
 class _Layered:
@@ -24,128 +48,210 @@ class _Layered:
 
     observation_space: Any
     action_space: Any
+    _inner: Any  # the wrapped env
+    _route: Any = None
+    _records = False
 
-    def _use(self, layer: Layer | Slot) -> None:
-        self._slot = layer if isinstance(layer, Slot) else Slot(layer)
-        if self._slot.layer.space is not None:
-            self.observation_space = self._slot.layer.space
+    def _use(self, layer: Layer) -> None:
+        self._layer = layer
+        if layer.space is not None:
+            self.observation_space = layer.space
+        self._update_route()
 
-    def _begin(self, frame: Frame, n: int) -> tuple[Any, Frame]:
-        """The layer's state and frame for `n` new episodes."""
-        slot = self._slot
-        own, slot.pooled, frame = slot.layer.start(
-            slot.pooled, frame, torch.ones(n, dtype=torch.bool, device=CPU)
-        )
-        return own, slot.layer.view(own, slot.pooled, frame)
+    def _update_route(self) -> _Route:
+        """Look at what is wrapped. Every reset does, as a user may have changed that."""
+        env, maps, below = self._inner, [], None
+        while _is_plain(env) and isinstance(env, MapsActions):
+            maps.append(env)
+            env = vars(env)["venv" if isinstance(env, VecWrapper) else "env"]
+        if _is_plain(env) and isinstance(env, _Layered):
+            below = env._update_route()
+        elif _is_plain(env) and isinstance(env, DynamicsEnv | DynamicsVecEnv):
+            below = _Route(None, env._runner, env)
+        if below is None or below.market is None:
+            if self._route is None or self._route.market is not None:
+                self._route = self._over_a_relay()
+        elif self._route is None or self._route.inner is not below.runner:
+            runner, recorders = below.runner.under(self._layer), below.recorders + (self,) * self._records
+            self._route = _Route(below.runner, runner, below.market, (*maps, *below.action_maps), recorders)
+        return self._route
 
-    def _advance(self, frame: Frame, live: np.ndarray) -> Frame:
-        slot, counted = self._slot, torch.from_numpy(live)
-        own, slot.pooled, frame = slot.layer.step(slot.own, slot.pooled, frame, counted)
-        slot.own = own if live.all() else select_rows(counted, own, slot.own)
-        return slot.layer.view(slot.own, slot.pooled, frame)
+    def _over_a_relay(self) -> _Route:
+        runner: Any = SingleRunner(SingleWorld(Relay()))
+        if isinstance(self, VecWrapper):
+            self.unwrapped._keeps_final_masks |= self._layer.reads_mask
+            runner = Batch(World(Relay(), self.num_envs, CPU, torch.float64), Settings(), for_numpy=True)
+        return _Route(None, runner.under(self._layer), recorders=(self,) * self._records)
+
+    def _given(self, observations: Any, rows: int) -> Shown:
+        """As much of the wrapped env's observations and mask as the layer reads."""
+        layer, seen, allowed = self._layer, None, None
+        if layer.space is not None:
+            seen = as_tensors(self._inner.observation_space, observations, rows)
+        if layer.reads_mask:
+            flat = flatten_action_mask(self.action_space, get_action_mask(self._inner))
+            width = action_mask_space(self.action_space).shape[0]
+            allowed = torch.from_numpy(np.broadcast_to(flat, (rows, width)) != 0)
+        return Shown(seen, allowed, {})
+
+    def _shown(self, seen: Any, inner: Any) -> Any:
+        """The layer's observation, with the parts of the wrapped env's that no tensor can hold."""
+        if self._layer.space is None:
+            return inner
+        for path, part in parts_of(self._inner.observation_space):
+            if not isinstance(part, ARRAYS):
+                seen = with_part(seen, ("observation",) * self._layer._nests + path, part_at(inner, path))
+        return seen
 
     def _require_started(self) -> None:
-        if not self._slot.started:
-            raise ResetRequired
+        raise ResetRequired
 
-    def _flat_mask(self, env: Any, n: int) -> Tensor | None:
-        mask = get_action_mask(env) if self._slot.layer.reads_mask else None
-        if mask is None:
-            return None
-        return torch.from_numpy(flatten_action_mask(self.action_space, mask).reshape(n, -1) != 0)
+
+def _is_plain(env: Any) -> bool:
+    """Whether `env` is known to do only what its runner does."""
+    return is_built_in(type(env)) and _REPLACED.isdisjoint(vars(env))
 
 
 class LayeredWrapper(_Layered, Wrapper):
-    """A single env under a layer, as a batch of one."""
+    """A single env under a layer."""
+
+    @property
+    def _inner(self) -> Any:
+        return self.env
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        route = self._update_route()
+        if route.market is not None:
+            return route.market._reset_under(route.runner, seed, options)
         observation, info = self.env.reset(seed=seed, options=options)
-        convert = Converter()
-        self._slot.own, frame = self._begin(self._frame(convert, observation), 1)
-        self._slot.started = True
-        return ResetResult(self._shown(convert, frame, observation), info)
+        return ResetResult(self._shown(self._start_relay(observation), observation), info)
 
     def step(self, action: Any) -> StepResult:
-        self._require_started()
+        if self._records and not self._route.runner.started:
+            self._require_started()
+        _, runner, market, action_maps, recorders = self._route
+        if market is not None:
+            for wrapper in action_maps:
+                action = wrapper.action(action)
+            result, episodes = runner.step(market._plain_action(action), market.rng)
+        else:
+            result, episodes = self._relayed(runner, action)
+        for recorder, totals in zip(recorders, episodes, strict=True) if recorders else ():
+            if totals[2] or totals[3]:
+                result = result._replace(info={**result.info, "episode": recorder._finish(*totals)})
+        return result
+
+    def _start_relay(self, observation: Any) -> Any:
+        return self._route.runner.start(self._given(observation, 1), None).observation
+
+    def _relayed(self, runner: SingleRunner, action: Any) -> tuple[StepResult, Any]:
+        runner.require_running()
         observation, reward, terminated, truncated, info = self.env.step(action)
-        convert, before = Converter(), torch.from_numpy(np.array([reward], dtype=np.float64))
-        frame = self._advance(self._frame(convert, observation)._replace(reward=before), np.ones(1, bool))
-        reward = reward if frame.reward is before else frame.reward.item()
-        return StepResult(self._shown(convert, frame, observation), reward, terminated, truncated, info)
-
-    def _frame(self, convert: Converter, observation: Any) -> Frame:
-        seen = (
-            None
-            if self._slot.layer.space is None
-            else convert.rows(self.env.observation_space, [observation])
-        )
-        return Frame(seen, self._flat_mask(self.env, 1), None)
-
-    def _shown(self, convert: Converter, frame: Frame, inner: Any) -> Any:
-        return (
-            inner
-            if frame.observation is None
-            else convert.arrays(self.observation_space, frame.observation, 0)
-        )
+        paid = float(reward) if self._layer.reads_reward else 0.0
+        shown = plain(self._given(observation, 1))
+        result, episodes = runner.step((shown, [paid], [bool(terminated)], [bool(truncated)]), None)
+        reward = reward if result.reward == paid else result.reward
+        observation = self._shown(result.observation, observation)
+        return StepResult(observation, reward, terminated, result.truncated, info), episodes
 
 
 class LayeredVecWrapper(_Layered, VecWrapper):
     """A vector env under a layer. A finished row takes a step to its final observation, and then starts."""
 
+    _resting: Any = None  # bool (n,): the sub-envs that have finished and were not restarted
+    _repeated: Any = None  # the last observations, if some row may have to show them again
+
+    @property
+    def _inner(self) -> Any:
+        return self.venv
+
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
+        route = self._update_route()
+        self._resting = None
+        if route.market is not None:
+            return route.market._reset_under(route.runner, seed, options)
         observations, infos = self.venv.reset(seed=seed, options=options)
-        convert, slot = Converter(), self._slot
-        slot.own, frame = self._begin(self._frame(convert, observations), self.num_envs)
-        slot.started, self._resting = True, np.zeros(self.num_envs, dtype=bool)
-        return VecResetResult(self._shown(convert, frame.observation, observations), infos)
+        return VecResetResult(self._shown(self._start_relay(observations), observations), infos)
 
     def step(self, actions: Any) -> VecStepResult:
-        self._require_started()
-        result, convert, slot = self.venv.step(actions), Converter(), self._slot
-        live, done = live_rows(self, self._resting), result.dones
-        restarted = [
-            row for row in np.flatnonzero(done & live).tolist() if "final_observation" in result.infos[row]
-        ]
-        self._resting = done.copy()
-        self._resting[restarted] = False
+        if not self._route.runner.started:
+            self._require_started()
+        _, runner, market, action_maps, recorders = self._route
+        held = getattr(self.unwrapped, "_paused", None)
+        if self._resting is not None:
+            held = self._resting if held is None else held | self._resting
+        if market is not None:
+            for wrapper in action_maps:
+                actions = wrapper.action(actions)
+            result, episodes = market._step_under(runner, actions)
+        else:
+            result, episodes = self._relayed(runner, actions, held)
 
-        current = self._frame(convert, result.observations)
-        final = self._final_frame(convert, current, restarted, result.infos) if restarted else current
-        frame = self._advance(
-            final._replace(reward=torch.from_numpy(np.array(result.rewards, np.float64))), live
+        if held is not None and self._repeated is not None:  # although the statistics have changed since
+            result = result._replace(observations=select_rows(held, self._repeated, result.observations))
+        done, self._resting, self._repeated = result.dones, None, None
+        if np.count_nonzero(done):
+            self._resting = self._rows_at_rest(result)
+            is_ragged = not all(isinstance(part, ARRAYS) for _, part in parts_of(self.observation_space))
+            if not is_ragged and any(layer.store and layer.space is not None for layer in runner.layers):
+                self._repeated = map_arrays(np.array, result.observations)
+            for recorder, (total, length, _, _) in zip(recorders, episodes, strict=True):
+                recorder._finish_rows(
+                    result, total.numpy(), length.numpy(), done if held is None else done & ~held
+                )
+        return result
+
+    def _rows_at_rest(self, result: VecStepResult) -> np.ndarray | None:
+        resting = result.dones.copy()
+        if self._route.market is not None:
+            return None if self.autoreset else resting
+        for row in np.flatnonzero(resting).tolist():
+            resting[row] = "final_observation" not in result.infos[row]
+        return resting if resting.any() else None
+
+    def _start_relay(self, observations: Any) -> Any:
+        batch = self._route.runner
+        batch.world.opener.shown = self._given(observations, self.num_envs)
+        return to_numpy(batch.reset().observation)
+
+    def _relayed(self, batch: Any, actions: Any, held: np.ndarray | None) -> tuple[VecStepResult, Any]:
+        result, n = self.venv.step(actions), self.num_envs
+        ended = np.flatnonzero(result.dones if held is None else result.dones & ~held).tolist()
+        restarted = [row for row in ended if "final_observation" in result.infos[row]]
+        current = self._given(result.observations, n)
+        final = self._before_restart(current, restarted, result.infos) if restarted else current
+
+        # The wrapped env decides which rows rest, so the relay is told that none ends.
+        rewards, never = (
+            torch.from_numpy(np.array(result.rewards, np.float64)),
+            torch.from_numpy(np.zeros(n, bool)),
+        )
+        frame, _ = batch.step(
+            (final, rewards, never, never), None if held is None else torch.from_numpy(held)
         )
         seen = frame.observation
-        if not live.all():
-            seen = select_rows(torch.from_numpy(live), seen, self._repeated(convert, seen))
         if restarted:
-            rows = torch.tensor(restarted, device=CPU)
-            own, first = self._begin(tree_map(lambda leaf: leaf[rows], current), len(rows))
-            for row in restarted if seen is not None else ():
-                result.infos[row]["final_observation"] = convert.arrays(self.observation_space, seen, row)
-            slot.own, seen = put_rows(rows, (own, first.observation), (slot.own, seen))
-        observations = self._shown(convert, seen, result.observations)
-        return result._replace(observations=observations, rewards=frame.reward.numpy())
+            finals, mask = to_numpy(seen), torch.from_numpy(np.isin(np.arange(n), restarted))
+            for row in restarted if self._layer.space is not None else ():
+                info = result.infos[row]
+                info["final_observation"] = self._shown(row_of(finals, row), info["final_observation"])
+            batch.world.opener.shown = current
+            seen = batch.reset(mask, around=frame).observation
+        observations = self._shown(to_numpy(seen), result.observations)
+        paid = frame.reward.numpy() if self._layer.reads_reward else result.rewards
+        return result._replace(observations=observations, rewards=paid), frame.episodes
 
-    def _frame(self, convert: Converter, observations: Any) -> Frame:
-        seen = (
-            None
-            if self._slot.layer.space is None
-            else convert.batch(self.venv.observation_space, observations)
-        )
-        return Frame(seen, self._flat_mask(self.venv, self.num_envs), None)
-
-    def _final_frame(self, convert: Converter, current: Frame, rows: list[int], infos: Any) -> Frame:
+    def _before_restart(self, current: Shown, rows: list[int], infos: Any) -> Shown:
         """`current` as it was before `rows` restarted."""
-        observation, mask, index = current.observation, current.mask, torch.tensor(rows, device=CPU)
+        (observation, mask, _), index = current, torch.tensor(rows, device=CPU)
         if observation is not None:
-            finals = convert.rows(
-                self.venv.observation_space, [infos[row]["final_observation"] for row in rows]
-            )
-            observation = put_rows(index, finals, observation)
+            space = self.venv.observation_space
+            finals = space_utils.concatenate(space, [infos[row]["final_observation"] for row in rows])
+            observation = put_rows(index, as_tensors(space, finals, len(rows)), observation)
         if mask is not None and not self._wrapper_masks() and (masks := self.unwrapped._final_masks):
             flat = np.stack([flatten_action_mask(self.action_space, masks[row]) != 0 for row in rows])
             mask = put_rows(index, torch.from_numpy(flat), mask)
-        return Frame(observation, mask, None)
+        return Shown(observation, mask, {})
 
     def _wrapper_masks(self) -> bool:
         """Whether the mask is a vector wrapper's, which cannot be asked about a moment that has passed."""
@@ -153,17 +259,3 @@ class LayeredVecWrapper(_Layered, VecWrapper):
         while isinstance(venv, VecWrapper) and not hasattr(type(venv), "action_mask"):
             venv = venv.venv
         return isinstance(venv, VecWrapper)
-
-    def _repeated(self, convert: Converter, seen: Any) -> Any:
-        """What rows that did not move show: what they showed last, although statistics have changed since."""
-        return seen if convert.objects else self._last
-
-    def _shown(self, convert: Converter, seen: Any, inner: Any) -> Any:
-        self._last = seen
-        return inner if seen is None else convert.arrays(self.observation_space, seen)
-
-
-def live_rows(venv: VecWrapper, resting: np.ndarray) -> np.ndarray:
-    """Bool (n,): the sub-envs that moved in this step, being neither `resting` after their end nor paused."""
-    paused = getattr(venv.unwrapped, "_paused", None)
-    return ~resting if paused is None else ~(resting | paused)

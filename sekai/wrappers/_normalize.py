@@ -10,7 +10,6 @@ from sekai._layers.statistics import (
     HoldsObservationStatistics,
     HoldsReturnStatistics,
     HoldsStatistics,
-    StatisticsSlot,
 )
 from sekai.wrappers._layered import CPU, LayeredVecWrapper, LayeredWrapper
 
@@ -34,7 +33,7 @@ class NormalizeObservation(HoldsObservationStatistics, _Saves, LayeredWrapper):
 
     def __init__(self, env: Any, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
         super().__init__(env)
-        self._use(StatisticsSlot(ScaleObservation(env.observation_space, epsilon, clip, torch.float64), CPU))
+        self._use(self._storing(ScaleObservation(env.observation_space, epsilon, clip, torch.float64), None))
 
 
 class VecNormalizeObservation(HoldsObservationStatistics, _Saves, LayeredVecWrapper):
@@ -42,7 +41,7 @@ class VecNormalizeObservation(HoldsObservationStatistics, _Saves, LayeredVecWrap
 
     def __init__(self, venv: Any, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
         super().__init__(venv)
-        self._use(StatisticsSlot(ScaleObservation(venv.observation_space, epsilon, clip, torch.float64), CPU))
+        self._use(self._storing(ScaleObservation(venv.observation_space, epsilon, clip, torch.float64), CPU))
 
 
 class NormalizeReward(HoldsReturnStatistics, _Saves, LayeredWrapper):
@@ -50,7 +49,7 @@ class NormalizeReward(HoldsReturnStatistics, _Saves, LayeredWrapper):
 
     def __init__(self, env: Any, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env)
-        self._use(StatisticsSlot(ScaleReward(gamma, epsilon, torch.float64), CPU))
+        self._use(self._storing(ScaleReward(gamma, epsilon, torch.float64), None))
 
 
 class VecNormalizeReward(HoldsReturnStatistics, _Saves, LayeredVecWrapper):
@@ -58,4 +57,4 @@ class VecNormalizeReward(HoldsReturnStatistics, _Saves, LayeredVecWrapper):
 
     def __init__(self, venv: Any, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(venv)
-        self._use(StatisticsSlot(ScaleReward(gamma, epsilon, torch.float64), CPU))
+        self._use(self._storing(ScaleReward(gamma, epsilon, torch.float64), CPU))

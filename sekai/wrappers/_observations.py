@@ -100,4 +100,3 @@ class VecActionMaskObservation(MaskSettings, LayeredVecWrapper):
     def __init__(self, venv: Any, *, key: str = "action_mask") -> None:
         super().__init__(venv)
         self._use(ShowMask(venv.observation_space, venv.action_space, key))
-        venv.unwrapped._keeps_final_masks = True

@@ -17,6 +17,7 @@ from sekai._tensors.random import Draws
 from sekai.compat import to_torchrl
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.tensor import DynamicsTensorEnv
+from tests.conformance.test_accelerator import as_on_accelerator
 
 N = 6
 HORIZONS = {
@@ -261,20 +262,15 @@ class Reads(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def as_on_an_accelerator(env):
-    env._batch.world.reads_are_free = False
-    return env
-
-
 @every_market
 def test_an_accelerators_path_gives_the_same_episodes(name):
     expected = seeded_rollout(to_torchrl(make(name)))
-    assert_same(seeded_rollout(to_torchrl(as_on_an_accelerator(make(name)))), expected)
+    assert_same(seeded_rollout(to_torchrl(as_on_accelerator(make(name)))), expected)
 
 
 @every_market
 def test_reads_no_more_than_the_tensor_env(name):
-    env, plain = to_torchrl(as_on_an_accelerator(make(name))), as_on_an_accelerator(make(name))
+    env, plain = to_torchrl(as_on_accelerator(make(name))), as_on_accelerator(make(name))
     policy, td = constant_policy(env), env.reset(seed=0).set("memory", torch.ones(N))
     plain.reset(seed=0)
     action = policy(td)["action"] + int(getattr(plain.action_space, "start", 0))

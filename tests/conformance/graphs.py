@@ -1,17 +1,22 @@
-"""Watching what torch.compile builds."""
+"""Watching what is compiled."""
 
-from sekai._engine.backends import compiler
+import torch
+
+from sekai._engine.backends import compiled
 
 
 def record_graphs(monkeypatch, inductor=False):
     """A list that gains each graph from now on. Without `inductor`, graphs run as traced, which is quick."""
-    graphs, real_build = [], compiler.build_kernels
+    graphs = []
 
     def build(graph, inputs):
         # A backend may abort and have torch trace the same call again, which builds nothing.
-        built = real_build(graph, inputs) if inductor else graph.forward
+        built = torch._dynamo.lookup_backend("inductor")(graph, inputs) if inductor else graph.forward
         graphs.append(graph)
         return built
 
-    monkeypatch.setattr(compiler, "build_kernels", build)
+    def compile_whole(function):
+        return torch.compile(function, fullgraph=True, dynamic=False, backend=build)
+
+    monkeypatch.setattr(compiled, "compile_whole", compile_whole)
     return graphs

@@ -1,6 +1,7 @@
 """Driving any front, and comparing what it returns."""
 
 from collections.abc import Mapping
+from unittest import mock
 
 import numpy as np
 import torch
@@ -115,3 +116,15 @@ def eventful_run(env):
     for rows in [(1,), (0, 2, 3), (), range(env.num_envs), (4, 5)]:
         results += [env.reset(mask=rows_mask(env, *rows)), *play(env, actions[:1])]
     return results + play(env, actions)
+
+
+def calls_of_the_market(env):
+    """How often a second step calls the market's own `step`, which a replayed or built one never does."""
+    market, calls = type(env.unwrapped.dynamics), []
+    (action,) = random_actions(env, 1)
+    rollout(env, [action])
+    env.reset(seed=0)
+    real = market.step
+    with mock.patch.object(market, "step", lambda *args: calls.append(1) or real(*args)):
+        env.step(action)
+    return len(calls)

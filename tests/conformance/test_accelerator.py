@@ -47,7 +47,8 @@ class Trace(TorchDispatchMode):
 
 def as_on_accelerator(env):
     """Makes a CPU env avoid reading its tensors, as it does on any other device."""
-    env._batch.world.reads_are_free = False
+    env._batch.world.on_cpu = False
+    env._batch.world.version += 1
     return env
 
 

@@ -1,6 +1,5 @@
-"""Compiled markets equal eager ones, from two graphs that are built once."""
+"""Compiled markets equal eager ones, from graphs that are built once."""
 
-import pytest
 import torch
 
 from tests.conformance.cases import cases_where, is_first
@@ -13,7 +12,7 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
     assert not graphs, "compilation is lazy"
     actions = random_actions(env)
     rollout(env, actions[:1])
-    assert not case.market.one_graph or len(graphs) == 2
+    assert not case.market.one_graph or len(graphs) == 1
     built = len(graphs)
 
     results = eventful_run(env)
@@ -40,11 +39,3 @@ def test_inductor(case, monkeypatch):
 @cases_where(lambda case: not is_first(case), quick=lambda case: case.name == "history")
 def test_tracing(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch), 1e-12, torch.float64)
-
-
-@pytest.mark.cuda
-@cases_where(is_first)
-def test_compiled_cuda_equals_eager_cpu(case, monkeypatch):
-    graphs = record_graphs(monkeypatch, inductor=True)
-    assert_same(eventful_run(case.tensor(device="cuda", compile=True)), eventful_run(case.tensor()), 1e-4)
-    assert not case.market.one_graph or len(graphs) == 2

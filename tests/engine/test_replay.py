@@ -8,12 +8,24 @@ import pytest
 import torch
 
 import sekai
-from sekai._engine.backends.replay import Replayed
-from tests.conformance import how_to
+from sekai._engine.backends.eager import fallbacks
+from sekai._engine.backends.replay import Replay
 from tests.conformance.cases import cases_where, every_case, every_market
-from tests.conformance.helpers import assert_same, play, random_actions, rollout
+from tests.conformance.helpers import (
+    assert_same,
+    calls_of_the_market,
+    eventful_run,
+    play,
+    random_actions,
+    rollout,
+)
 
-replayable = cases_where(lambda case: case.on_device and case.id != how_to.ID)
+replayable = cases_where(lambda case: case.on_device)
+
+
+def replay_of(function, rows):
+    world = sekai.make_tensor("MarketMaking-v0", rows)._batch.world
+    return Replay(world, differentiable=False).prepare(function)
 
 
 def assorted(x, counts):
@@ -29,7 +41,7 @@ def assorted(x, counts):
 @pytest.mark.parametrize("rows", [1, 1000])
 def test_a_replay_equals_torch_on_new_inputs_even_for_operators_it_lacks(rows):
     calls, rng = [], torch.Generator().manual_seed(0)
-    replayed = Replayed(lambda *args: calls.append(1) or assorted(*args), rows)
+    replayed = replay_of(lambda *args: calls.append(1) or assorted(*args), rows)
     for scale in (0.1, 1, 4):
         args = (
             (scale * torch.randn(rows, 3, generator=rng)).double().round(decimals=1),
@@ -40,9 +52,12 @@ def test_a_replay_equals_torch_on_new_inputs_even_for_operators_it_lacks(rows):
 
 
 @pytest.mark.parametrize("function", [lambda x: x.clone().add_(x), lambda x: x * 2 * float(x[0] > -9)])
-def test_a_function_that_cannot_be_traced_runs_in_torch(function):
-    replayed = Replayed(function, 2)
-    assert [replayed(torch.full((2,), value)).tolist() for value in (1.0, 2.0)] == [[2, 2], [4, 4]]
+def test_a_function_that_cannot_be_traced_runs_in_torch_with_a_warning(function):
+    replayed = replay_of(function, 2)
+    with pytest.warns(RuntimeWarning, match="declared pure"):
+        assert [replayed(torch.full((2,), value)).tolist() for value in (1.0, 2.0)] == [[2, 2], [4, 4]]
+    assert fallbacks.total() == 1
+    fallbacks.clear()
 
 
 @replayable
@@ -50,10 +65,19 @@ def test_a_function_that_cannot_be_traced_runs_in_torch(function):
 def test_the_single_front_replays_what_torch_computes(case, lookback):
     settings = {"lookback": lookback} if "lookback" in case.variant.kwargs else {}
     fast, eager = case.single(**settings), case.single(**settings)
-    eager._runner._is_pure = False
+    eager._runner.market.assign(pure=False)
     actions = random_actions(fast, 30)
     assert_same(rollout(fast, actions), rollout(eager, actions), 1e-11)
-    assert fast._runner._replays["step"] is not None and eager._runner._replays["step"] is None
+    assert not calls_of_the_market(fast) and calls_of_the_market(eager)
+
+
+@replayable
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_tensor_front_replays_what_torch_computes(case, dtype):
+    fast, eager = case.tensor(dtype=dtype), case.tensor(dtype=dtype)
+    eager._batch.market.assign(pure=False)
+    assert_same(eventful_run(fast), eventful_run(eager), 1e-5 if dtype == torch.float32 else 1e-11)
+    assert not calls_of_the_market(fast) and calls_of_the_market(eager)
 
 
 @every_case
@@ -70,16 +94,16 @@ def test_a_large_numpy_batch_equals_the_tensor_front(case):
 
 def test_the_replayed_book_equals_the_eager_one():
     fast, eager = (sekai.make_tensor("LimitOrderBook-v0", 300, warmup=1, session_length=3) for _ in range(2))
-    stack = eager._batch.stack
-    eager._batch._programs = eager._batch._programs._replace(step=stack.step, start=stack.start)
+    eager._batch.market._trader.pure = False
     assert_same(rollout(fast, random_actions(fast, 4)), rollout(eager, random_actions(fast, 4)))
 
 
 def test_a_step_on_which_python_would_raise_is_repeated_in_torch():
     env = sekai.make("Trading-v0", prices=np.array([1.0, 1.0, 5.0]), lookback=1, episode_length=1)
     env.reset(seed=0)
-    env._runner._replays["step"] = lambda *args: 1 / 0
-    assert env.step(0).terminated
+    env._runner._built["step"] = lambda *args: 1 / 0
+    assert env.step(0).terminated and fallbacks.total() == 1
+    fallbacks.clear()
 
 
 @every_market
@@ -94,7 +118,7 @@ def test_an_env_first_stepped_in_inference_mode_carries_on_outside(case, front, 
 
 @pytest.mark.parametrize("key", [enum.StrEnum("Name", ["rate"]).rate, "a, _ = v1", "it's\n"], ids=repr)
 def test_any_key_passes_through_a_replay(key):
-    replayed = Replayed(lambda tree: {key: tree[key] * 2}, 1)
+    replayed = replay_of(lambda tree: {key: tree[key] * 2}, 1)
     assert [replayed({key: torch.tensor([x])})[key].item() for x in (1.0, 2.0)] == [2, 4]
 
 

@@ -78,7 +78,7 @@ def test_both_engines_agree_on_one_tape(rates, market, books, events):
     )
     singles = [sekai.make("LimitOrderBook-v0", flow=Replay(**rates), **market) for _ in range(books)]
     td, counter, emptied = batch.reset(seed=1), itertools.count(), 0
-    keys, flow = batch._batch.world.streams.key, batch.dynamics._flow
+    keys, flow = batch._batch.state.streams.key, batch.dynamics._flow
 
     def compare(td, results):
         assert_same(
@@ -121,7 +121,7 @@ def test_the_tensor_book_has_the_reference_statistics():
             td["info", "spread"],
             td["info", "mid_price"],
             td["observation", "book"][..., 1::2],
-            env._batch.world.state.book.orders,
+            env._batch.state.market.book.orders,
         )
         for name, value in zip(samples, values, strict=True):
             samples[name].append(value)

@@ -119,7 +119,7 @@ def test_a_numpy_part_is_never_traced(monkeypatch):
     graphs = record_graphs(monkeypatch)
     envs = [make("tensor", **RISKY, reward=Drawdown(), compile=compile) for compile in (True, False)]
     assert_same(*map(rollout, envs), 1e-12)
-    assert len(graphs) == 1  # the restart
+    assert not graphs
 
 
 @pytest.mark.parametrize("compile", [False, True])

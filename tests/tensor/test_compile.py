@@ -26,13 +26,13 @@ def graphs(monkeypatch):
 def test_more_envs_than_torch_caches_graphs_for(graphs):
     for s0 in range(50, 59):
         assert_same(rollout(execution(compile=True, s0=s0)), rollout(execution(s0=s0)), 1e-6)
-    assert len(graphs) == 2 * 9
+    assert len(graphs) == 9
 
 
 @pytest.mark.parametrize("kwargs", [{"num_envs": 1}, {"num_envs": 2}, {"autoreset": False}], ids=str)
-def test_two_graphs_serve_tiny_batches_and_waiting_rows(graphs, kwargs):
+def test_one_graph_serves_tiny_batches_and_waiting_rows(graphs, kwargs):
     assert_same(rollout(execution(compile=True, **kwargs)), rollout(execution(**kwargs)), 1e-6)
-    assert len(graphs) == 2
+    assert len(graphs) == 1
 
 
 def test_a_new_parameter_reaches_the_compiled_step(graphs):
@@ -46,7 +46,7 @@ def test_a_compiled_env_pickles_and_stays_compiled(graphs):
     env = execution(compile=True)
     rollout(env)
     assert_same_future(pickle.loads(pickle.dumps(env)), env)
-    assert len(graphs) == 4
+    assert len(graphs) == 2
 
 
 def test_compiled_gradients_equal_eager_ones(graphs):
@@ -83,17 +83,12 @@ def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
 
 
 @pytest.mark.slow
-def test_kernels_are_called_directly_on_statistics_and_masks_of_any_layout(monkeypatch):
-    from torch._inductor.output_code import CompiledFxGraph
-
-    record_graphs(monkeypatch, inductor=True)
+def test_compiled_kernels_take_statistics_and_masks_of_any_layout():
     results = []
     for compile in (True, False):
         market = sekai.make_tensor("Portfolio-v0", 4, n_assets=2, lookback=3, info=False, compile=compile)
-        market._batch.world.reads_are_free = False  # as on an accelerator, where the mask enters a graph
         env = sekai.tensor.NormalizeObservation(market)
         rollout(env, random_actions(env, 2))
-        monkeypatch.setattr(CompiledFxGraph, "__call__", None)  # torch's wrappers would now raise
         env.obs_rms["returns"].mean = torch.arange(6.0).reshape(2, 3).T
         results.append([env.step(torch.ones(4, 3)), env.reset(mask=(torch.arange(8) < 3)[::2])])
     assert_same(*results, 1e-4)

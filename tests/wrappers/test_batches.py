@@ -132,7 +132,7 @@ def test_recorded_episodes_are_the_sums_of_their_rewards():
 
 
 @pytest.mark.parametrize("inductor", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_stack_of_wrappers_is_two_graphs(inductor, monkeypatch):
+def test_a_stack_of_wrappers_is_one_graph(inductor, monkeypatch):
     graphs = record_graphs(monkeypatch, inductor)
     env, eager = (
         stacked(sekai.make_tensor("Portfolio-v0", 6, n_assets=2, lookback=3, compile=c))
@@ -142,7 +142,7 @@ def test_a_stack_of_wrappers_is_two_graphs(inductor, monkeypatch):
     for one in (env, eager):
         one.set_attr("update_running_mean", False)
     assert_same(rollout(env), rollout(eager), 1e-3)
-    assert len(graphs) == 2
+    assert len(graphs) == 1
 
 
 def test_wrappers_read_nothing_from_the_device():

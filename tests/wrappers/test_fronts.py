@@ -116,3 +116,11 @@ def test_attributes_reach_lifted_envs():
     env.set_attr("length", 1)
     env.reset()
     assert env.get_attr("length") == 1 and env.step(torch.ones(2, 1))["terminated"].all()
+
+
+def test_a_value_that_one_lifted_env_refuses_reaches_none():
+    makers = [lambda size=size: sekai.make("MarketMaking-v0", order_size=size) for size in (1, 5)]
+    env = tensor.from_numpy(makers)
+    with pytest.raises(ValueError, match="order_size"):
+        env.set_attr("max_inventory", 3)
+    assert [one.max_inventory for one in env.envs] == [50, 50]

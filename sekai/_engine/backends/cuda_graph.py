@@ -1,12 +1,17 @@
-"""Replaying a compiled function as one CUDA graph, in place of launching its kernels one by one."""
+"""Compiled kernels inside CUDA graphs, so that a step is one launch and torch's guards cost nothing."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
+from sekai._engine.backends.compiled import Compiled
+from sekai._engine.backends.eager import BuiltOnFirstCall, Program, arranged
+from sekai._tensors.internals import copy_all
+from sekai._tensors.layout import with_exact_strides
+from sekai._tensors.trees import Tree, first_leaf, leaves, with_leaves
 
 
 def record(run: Callable[[], Tree], device: torch.device) -> tuple[Callable[[], Any], Tree]:
@@ -19,45 +24,53 @@ def record(run: Callable[[], Tree], device: torch.device) -> tuple[Callable[[], 
     return graph.replay, outputs
 
 
-class Captured:
-    """`function`, from trees of tensors [N, ...] to one, which launches kernels and reads nothing back.
+class CudaGraphs(Compiled):
+    """A CUDA graph reads and writes fixed buffers. The state stays in them, and is stepped in place.
 
-    The first calls compile and tune it. A graph reads and writes fixed memory, so arguments are copied in and
-    results out, and no later call changes a result. Calls with another number of rows launch as usual.
+    The graphs of one backend share buffers, so that what one returns passes to the next without a copy.
     """
 
-    _WARM_UP = 2
+    steps_in_place = True
 
-    def __init__(self, function: Callable[..., Tree]) -> None:
-        self._function, self._calls, self._rows = function, 0, 0
-        self._replay: Callable[[], Any] | None = None
+    def __init__(self, world: Any, differentiable: bool) -> None:
+        super().__init__(world, differentiable)
+        self._buffers: dict[int, Tensor] = {}  # by id
 
-    def __call__(self, *trees: Tree) -> Tree:
-        given = _leaves(trees)
-        self._rows = self._rows or len(given[0])
-        if len(given[0]) != self._rows or torch.compiler.is_compiling():
-            return self._function(*trees)
-        if self._replay is None:
-            self._calls += 1
-            if self._calls <= self._WARM_UP:
-                return self._function(*trees)
-            with torch.inference_mode(False):  # later calls write to these, in whichever mode
-                inputs = tree_map(torch.clone, trees)
-            self._replay, self._result = record(lambda: self._function(*inputs), given[0].device)
-            self._inputs, self._outputs = _leaves(inputs), _leaves(self._result)
-        _copy(self._inputs, given)
-        self._replay()
-        fresh = [torch.empty_like(output) for output in self._outputs]
-        _copy(fresh, self._outputs)
-        return with_leaves(self._result, fresh)
+    def join(self, program: Program) -> Program:
+        captured = BuiltOnFirstCall(partial(_capture, program, self._buffers), program)
+        count = self.num_envs
+        return lambda *trees: (captured if first_leaf(trees).shape[0] == count else program)(*trees)
+
+    def hand_out(self, tree: Tree) -> Tree:
+        results = leaves(tree)
+        copies = [torch.empty_like(result) for result in results]
+        copy_all(copies, results)
+        return with_leaves(tree, copies)
 
 
-def _leaves(tree: Tree) -> list[Tensor]:
-    return [leaf for _, leaf in named_leaves(tree)]
+def _capture(program: Program, buffers: dict[int, Tensor], *example: Tree) -> Program:
+    with torch.inference_mode(False):  # later calls write to the buffers, in whichever mode
+        pairs = zip(leaves(example), leaves(arranged(example, with_exact_strides)), strict=True)
+        inputs = [given if id(given) in buffers else tidy.clone() for given, tidy in pairs]
+        state, *arguments = with_leaves(example, inputs)
+        program(state, *arguments)  # compiles and tunes the kernels, which a capture could not do
+        replay, results = record(partial(_step_in_place, program, state, *arguments), inputs[0].device)
+    buffers.update({id(tensor): tensor for tensor in (*inputs, *leaves(results))})
+
+    def run(*trees: Tree) -> Tree:
+        stale = [pair for pair in zip(inputs, leaves(trees), strict=True) if pair[0] is not pair[1]]
+        copy_all([buffer for buffer, _ in stale], [given for _, given in stale])
+        replay()
+        return state, *results
+
+    return run
 
 
-def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    """One launch for each dtype."""
-    for dtype in {target.dtype for target in targets}:
-        alike = [index for index, target in enumerate(targets) if target.dtype == dtype]
-        torch._foreach_copy_([targets[index] for index in alike], [sources[index] for index in alike])
+def _step_in_place(program: Program, state: Tree, *arguments: Tree) -> tuple[Tree, ...]:
+    after, *results = program(state, *arguments)
+    changed = [pair for pair in zip(leaves(state), leaves(after), strict=True) if pair[0] is not pair[1]]
+    # A new value that is an old one under another name would be overwritten before it is read.
+    old = {buffer.untyped_storage().data_ptr() for buffer in leaves(state)}
+    values = [new.clone() if new.untyped_storage().data_ptr() in old else new for _, new in changed]
+    copy_all([buffer for buffer, _ in changed], values)
+    return tuple(results)

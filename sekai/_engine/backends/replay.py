@@ -5,39 +5,41 @@ trace becomes straight-line Python: a tensor of up to `unrolled` elements is tha
 a larger one is an array. An operator with no rule here is still called in torch.
 """
 
-import contextlib
-import itertools
 import math
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from sekai._engine.backends import replay_rules as rules
+from sekai._engine.backends.eager import Backend, BuiltOnFirstCall, Program, arranged, without_gradients
+from sekai._tensors import internals
+from sekai._tensors.internals import Unavailable
+from sekai._tensors.layout import laid_out
 from sekai._tensors.source import Source
-from sekai._tensors.trees import Tree, first_leaf, named_leaves, tree_map
+from sekai._tensors.trees import Tree, first_leaf, leaves, tree_map
 
 _VARIABLE = re.compile(r"\bv\d+")
 # A trace holds every intermediate result, and on larger inputs torch is as quick.
 _MOST_ELEMENTS = 2**20
 
 
-class Untraceable(Exception):
-    """The function changes a tensor in place, reads one, or is longer than is worth tracing."""
+class TooLong(Exception):
+    """The function has more operators than are worth tracing."""
 
 
-class Trace(TorchDispatchMode):
+class Trace(internals.DispatchMode):
     """Records the operators that run under it. A tensor that depends on no `input` is a constant."""
 
     def __init__(self, unrolled: int = 0, most_operators: int = 5000) -> None:
+        internals.require_tracing()
         super().__init__()
         self.unrolled, self._budget = unrolled, most_operators
-        self.source = Source(**rules.NAMES)
+        self.source = Source(**rules.NAMES, laid_out=laid_out)
         self._scalars: dict[int, np.ndarray] = {}  # by tensor, an object array of expressions
         self._arrays: dict[int, str] = {}
         self._constants: dict[Any, str] = {}
@@ -45,11 +47,14 @@ class Trace(TorchDispatchMode):
         self._lines: dict[str, list[str]] = {}  # from an expression to the variables that it is assigned to
         self._count, self._can_warn = 0, False
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        """Record. In inference mode torch would show other operators than those that the rules cover."""
-        with torch.inference_mode(False), torch.no_grad(), self:
-            yield
+    def record(self, function: Program, *arguments: Any) -> Tree:
+        """Call `function`, and record what it does. In inference mode torch would show other operators."""
+
+        def recorded() -> Tree:
+            with torch.inference_mode(False), torch.no_grad(), self:
+                return function(*arguments)
+
+        return without_gradients(recorded)
 
     def input(self, tensor: Tensor, expression: str) -> None:
         """At a replay, `expression` gives `tensor` in its plain form."""
@@ -73,6 +78,8 @@ class Trace(TorchDispatchMode):
     def new_array(self, tensor: Tensor, dtype: Any, shape: tuple[int, ...]) -> str:
         """An expression for a C-ordered copy."""
         kind = self.source.constant(np.dtype(dtype))
+        if not tensor.ndim and id(tensor) in self._scalars:
+            return f"array({self.number(tensor)}, {kind})"
         if not self.is_unrolled(tensor):
             return f"{self.array(tensor)}.reshape({shape}).astype({kind}, 'C')"
         return f"array({self._tuple(tensor)}, {kind})" + ("" if len(shape) == 1 else f".reshape({shape})")
@@ -85,13 +92,9 @@ class Trace(TorchDispatchMode):
             return self._constant(tensor.numpy())
         return self._assigned(self.new_array(tensor, tensor.numpy().dtype, tuple(tensor.shape)))
 
-    def own_array(self, tensor: Tensor) -> str:
-        """An expression for an array that shares no memory with a constant."""
-        return self.array(tensor) if self._varies(tensor) else f"{self.array(tensor)}.copy()"
-
     def tensor(self, tensor: Tensor) -> str:
-        """`own_array`, as a tensor."""
-        return f"as_tensor({self.own_array(tensor)})"
+        """An expression for a tensor that shares no memory with a constant."""
+        return f"as_tensor({self.array(tensor)}{'' if self._varies(tensor) else '.copy()'})"
 
     def function(self, parameters: str, result: str) -> Callable[..., Any]:
         """The lines that `result` needs, as a function."""
@@ -110,17 +113,16 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name, self._budget = kwargs or {}, func.overloadpacket.__name__, self._budget - 1
         result = func(*args, **kwargs)
-        given = [
-            leaf
-            for arg in (*args, *kwargs.values())
-            for leaf in (arg if isinstance(arg, list | tuple) else [arg])
-            if isinstance(leaf, Tensor)
-        ]
+        given = rules.tensors_in(args, kwargs)
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            raise Unavailable(f"a part that is declared pure draws its own random numbers ({name})")
         if name in rules.SHAPE_ONLY or not any(map(self._varies, given)):
             return result
         results = list(result) if isinstance(result, list | tuple) else [result]
-        if func._schema.is_mutable or self._budget < 0 or not isinstance(results[0], Tensor):
-            raise Untraceable(name)
+        if internals.schema(func).is_mutable or not isinstance(results[0], Tensor):
+            raise Unavailable(f"a part that is declared pure writes to a tensor or reads its value ({name})")
+        if self._budget < 0:
+            raise TooLong
         if not any(tensor.numel() for tensor in results):
             return result
         name, args = rules.canonical(func, args, kwargs)
@@ -135,6 +137,10 @@ class Trace(TorchDispatchMode):
         if name in rules.MOVES:
             return self._moved(func, args)
         result = results[0]
+        table, rows = (*args.positional, None)[:2]
+        if name == "index" and not self._varies(table) and len(rows) == 1 == rows[0].numel():
+            listed = self.source.constant(table.numpy().reshape(len(table), -1).tolist())
+            return [self._unpacked(f"{listed}[{self.number(rows[0])}]", result)]
         if (template := rules.number_template(name, args, result)) is not None:
             operands = [
                 self._numbers(x) if isinstance(x, Tensor) else rules.literal(x) for x in args.operands
@@ -183,9 +189,8 @@ class Trace(TorchDispatchMode):
             ]
         expressions = rules.array_expressions(name, args, results, self._operand, self._constant)
         if expressions is None:
-            flat, structure = _pytree.tree_flatten((args.positional, args.keywords))
-            tensors = ", ".join(self.array(x) for x in flat if isinstance(x, Tensor))
-            outputs = self._assigned(f"{self.source.constant(_in_torch(func, flat, structure))}({tensors})")
+            tensors = ", ".join(map(self.array, rules.tensors_in(args.positional, args.keywords)))
+            outputs = self._assigned(f"{self.source.constant(rules.in_torch(func, args))}({tensors})")
             expressions = [f"{outputs}[{index}]" for index in range(len(results))]
         self._can_warn |= name not in rules.MOVES and name not in ("index", "where", "gather")
         if name == "clone":  # two copies of one array must stay two
@@ -247,55 +252,37 @@ class Trace(TorchDispatchMode):
         return f"v{self._count}"
 
 
-def _in_torch(func: Any, flat: list[Any], structure: Any) -> Callable[..., list[np.ndarray]]:
-    kept = [Tensor if isinstance(x, Tensor) else x for x in flat]
+class Replay(Backend):
+    """Replays functions of the whole batch on NumPy arrays, where the batch is small enough to gain."""
 
-    def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        tensors = map(rules.as_tensor, arrays)
-        args, kwargs = _pytree.tree_unflatten([next(tensors) if x is Tensor else x for x in kept], structure)
-        return [tensor.numpy() for tensor in _pytree.tree_leaves(func(*args, **kwargs))]
+    def __init__(self, world: Any, differentiable: bool) -> None:
+        super().__init__(world, differentiable)
+        self._draws = world.num_envs * sum(world.dynamics.start_draws)
 
-    return call
+    def prepare(self, function: Program, *parts: Any) -> Program:
+        eager = super().prepare(function, *parts)
+        replay = BuiltOnFirstCall(partial(_traced, partial(function, *parts), eager, self._draws), eager)
+        count = self.num_envs
+
+        def run(*trees: Tree) -> Tree:
+            is_watched = torch.compiler.is_compiling() or internals.active_dispatch_modes()
+            return (eager if is_watched or first_leaf(trees).shape[0] != count else replay)(*trees)
+
+        return run
 
 
-def as_tensors(tree: Tree) -> Tree:
-    """`tree` with each array as a tensor."""
-    return tree_map(lambda leaf: leaf if isinstance(leaf, Tensor) else rules.as_tensor(leaf), tree)
-
-
-class Replayed:
-    """A pure function from trees of CPU tensors [N, ...] to a tree of them, run in NumPy.
-
-    It is traced on its first call with `rows` rows. Other calls, and large ones, run in torch.
-    Where the result is a tuple, a replay leaves its items at the positions `as_arrays` in NumPy.
-    """
-
-    def __init__(self, function: Callable[..., Tree], rows: int, as_arrays: Container[int] = ()) -> None:
-        self._function, self._rows, self._as_arrays = function, rows, as_arrays
-        self._replay: Callable[..., Tree] | None = None
-
-    def __call__(self, *trees: Tree) -> Tree:
-        # An outer trace must see the operators.
-        if _get_current_dispatch_mode() is not None or first_leaf(trees).shape[0] != self._rows:
-            return self._function(*trees)
-        if self._replay is None:
-            is_small = sum(leaf.numel() for _, leaf in named_leaves(trees)) <= _MOST_ELEMENTS
-            self._replay = self._traced(trees) if is_small else self._function
-        return self._replay(*trees)
-
-    def _traced(self, trees: Tree) -> Callable[..., Tree]:
-        with torch.inference_mode(False):
-            trace, distinct = Trace(), tree_map(torch.clone, trees)
-        for expression, leaf in trace.source.leaves(distinct, "trees"):
-            trace.input(leaf, f"{expression}.numpy()")
-        try:
-            with trace.recording():
-                result = self._function(*distinct)
-        except Untraceable:
-            return self._function
-        if not self._as_arrays:
-            return trace.function("*trees", trace.source.tree(result, trace.tensor))
-        leaves = (
-            trace.own_array if index in self._as_arrays else trace.tensor for index in itertools.count()
-        )
-        return trace.function("*trees", ", ".join(map(trace.source.tree, result, leaves)))
+def _traced(function: Program, eager: Program, draws: int, *example: Tree) -> Program:
+    if max(sum(leaf.numel() for leaf in leaves(example)), draws) > _MOST_ELEMENTS:
+        return eager
+    with torch.inference_mode(False):
+        trace, trees = Trace(), tree_map(torch.clone, arranged(example))
+    forms = leaves(arranged(trees, lambda _: "laid_out({})", lambda _: "{}.contiguous()"))
+    inputs = {}  # a result that is one of these is passed on as it came
+    for (expression, leaf), form in zip(trace.source.leaves(trees, "trees"), forms, strict=True):
+        inputs[id(leaf)] = expression
+        trace.input(leaf, (form if leaf.ndim > 1 else "{}").format(expression) + ".numpy()")
+    try:
+        result = trace.record(function, *trees)
+    except TooLong:
+        return eager
+    return trace.function("*trees", trace.source.tree(result, lambda x: inputs.get(id(x)) or trace.tensor(x)))

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors import internals
+
 # An operator's template on numbers, and on arrays where that differs. NaN passes through as in torch.
 _POINTWISE = {
     **{
@@ -44,10 +46,10 @@ _POINTWISE = {
     "clamp": ("{1} if {0} < {1} else {2} if {0} > {2} else {0}", "np.minimum(np.maximum({0}, {1}), {2})"),
 }
 _MANY = 256
+_HAS_VECTOR_TAN = torch.backends.cpu.get_cpu_capability() == "AVX512"
 REDUCTIONS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
 _RESHAPES = {"view", "_unsafe_view", "unsqueeze", "squeeze", "alias", "detach"}
-MOVES = {
-    *_RESHAPES,
+MOVES = _RESHAPES | {
     "permute",
     "t",
     "transpose",
@@ -60,14 +62,7 @@ MOVES = {
     "clone",
 }
 SHAPE_ONLY = {
-    "zeros_like",
-    "ones_like",
-    "full_like",
-    "empty_like",
-    "new_zeros",
-    "new_ones",
-    "new_full",
-    "new_empty",
+    form.format(kind) for form in ("{}_like", "new_{}") for kind in ("zeros", "ones", "full", "empty")
 }
 
 
@@ -92,7 +87,7 @@ class Call(NamedTuple):
 
 def canonical(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[str, Call]:
     """The name of the rule for this call; a form that no rule covers gets a name that none has."""
-    name, schema = func.overloadpacket.__name__, func._schema.arguments
+    name, schema = func.overloadpacket.__name__, internals.schema(func).arguments
     named = (
         {a.name: a.default_value for a in schema}
         | dict(zip((a.name for a in schema), args, strict=False))
@@ -117,6 +112,34 @@ def canonical(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[s
     ):
         name = "other"
     return name, Call(args, kwargs, named, operands)
+
+
+def tensors_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors among an operator's arguments, also those in lists."""
+    items = (
+        item for arg in (*args, *kwargs.values()) for item in (arg if type(arg) in (list, tuple) else [arg])
+    )
+    return [item for item in items if isinstance(item, Tensor)]
+
+
+def in_torch(func: Any, call: Call) -> Callable[..., list[np.ndarray]]:
+    """An operator that has no rule, as a function of arrays in place of `tensors_in` its arguments."""
+
+    def swapped(value: Any, swap: Callable[[Any], Any]) -> Any:
+        return [swapped(item, swap) for item in value] if type(value) in (list, tuple) else swap(value)
+
+    names, count = list(call.keywords), len(call.positional)
+    blanks = swapped(
+        [*call.positional, *call.keywords.values()], lambda x: Tensor if isinstance(x, Tensor) else x
+    )
+
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        tensors = map(as_tensor, arrays)
+        values = swapped(blanks, lambda x: next(tensors) if x is Tensor else x)
+        result = func(*values[:count], **dict(zip(names, values[count:], strict=True)))
+        return [tensor.numpy() for tensor in ([result] if isinstance(result, Tensor) else result)]
+
+    return run
 
 
 def literal(value: Any) -> str:
@@ -202,7 +225,11 @@ def array_expressions(
             name in REDUCTIONS and (first.numel(), first.dtype) == (result.numel(), result.dtype)
         ):
             return [f"{x}.reshape({shape})"]
+        case "sum" if first.dtype == torch.bool and shape == (1,):
+            return [f"array((np.count_nonzero({x}),), {constant(kind)})"]
         case _ if name in REDUCTIONS:
+            if name == "sum" and first.ndim == 2 and len(first) > 1:  # its rounding depends on the layout
+                x = f"np.asfortranarray({x})"
             settings = f"{reduced_axes(call)}, {constant(kind)}, None, {bool(named.get('keepdim'))}"
             return [f"np.{REDUCTIONS[name]}.reduce({x}, {settings})"]
         case "_to_copy":
@@ -268,14 +295,16 @@ def _where(
 
 
 def _on_many(name: str, call: Call, result: Tensor, operand: Callable[[Any], str]) -> str | None:
-    """Quicker spellings for large arrays: NumPy vectorises no `where`, scalar `maximum` or cosine."""
-    if name == "cos":
+    """Quicker spellings for large arrays: NumPy vectorises no `where`, scalar `maximum` or float64 cosine."""
+    if name == "cos" and result.dtype == torch.float64 and _HAS_VECTOR_TAN:
         return f"2 / (1 + np.tan(0.5 * {operand(call.operands[0])}) ** 2) - 1"
+    if result.numel() <= 8 * _MANY:
+        return None
     if name in ("clamp", "at_least", "at_most") and call.operands[0].is_floating_point():
         x, *bounds = map(operand, call.operands)
         low, high = {"at_least": (bounds[0], "inf"), "at_most": ("-inf", bounds[0])}.get(name, bounds)
         return f"{x}.clip({low}, {high})" if call.operands[0].ndim else None
-    if name != "where" or result.numel() <= 8 * _MANY:
+    if name != "where":
         return None
     condition, chosen, other = map(operand, call.operands)
     if call.operands[1].ndim and result.dtype in (torch.int32, torch.int64):

@@ -6,15 +6,16 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from sekai._engine.stack import Frame
+from sekai._engine.state import Frame
 from sekai._engine.streams import Seed
 from sekai._layers.observations import mask_of
+from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import Tree
 from sekai.tensor import TensorEnv
+from sekai.tensor._env import batch_of
 
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")
@@ -47,11 +48,12 @@ class TorchRLEnv(EnvBase):
         self.tensor_env = env
         n, device = env.num_envs, env.device
         with torch.no_grad():
-            frame = env._batch.template()[1]
+            frame = batch_of(env).example()[1]
+        self._width = batch_of(env).actions.width
 
         spaces = _at_root(env.observation_space)
         observed = _at_root(frame.observation).get("action_mask")
-        self._moves_mask = observed is not None and getattr(observed, "shape", ()) != (1, env._actions.width)
+        self._moves_mask = observed is not None and getattr(observed, "shape", ()) != (1, self._width)
         for name in (*_RESERVED, _DISPLACED_MASK) if self._moves_mask else _RESERVED:
             if name in spaces:
                 raise ValueError(f"the observation has an entry {name!r}, a key that TorchRL envs reserve")
@@ -82,7 +84,7 @@ class TorchRLEnv(EnvBase):
     def _set_seed(self, seed: int | None) -> None:
         # A collector is seeded after its first reset, so this cannot wait for the next one.
         if seed is not None:
-            self.tensor_env._batch.world.reseed(seed)
+            self.tensor_env._batch.reseed(seed)
 
     def _reset(self, tensordict: TensorDictBase | None, seed: Seed = None, options: Any = None) -> TensorDict:
         env = self.tensor_env
@@ -91,53 +93,56 @@ class TorchRLEnv(EnvBase):
         return self._beginning(Frame(shown["observation"], env._batch.mask(), shown.get("info")))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
-        return self._outcome(*self._advance(tensordict))
+        return self._outcome(self._advance(tensordict, restarts=False)[0])
 
     def _step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
         """TorchRL's own version gives the same data, but reads the flags back from the device."""
         if tensordict.device != self.device:
             tensordict = tensordict.to(self.device)
         self._assert_tensordict_shape(tensordict)
-        frame, done = self._advance(tensordict)
-        outcome, preset = self._outcome(frame, done), tensordict.get("next", None)
+        frame, fresh = self._advance(tensordict, restarts=True)
+        outcome, preset = self._outcome(frame), tensordict.get("next", None)
         if preset is not None:
             outcome.update(preset.exclude(*outcome.keys(True, True)))
         following = self._step_mdp(tensordict.set("next", outcome))
         if self._post_step_mdp_hooks is not None:
             tensordict, following = self._post_step_mdp_hooks(tensordict, following)
 
-        fresh = self.tensor_env._batch.restart_finished(frame, info=True)
         if fresh is None:
             return tensordict, following
         beginning = self._beginning(fresh)
         # TorchRL zeroes the policy's own entries in the restarted rows, unless every row restarts.
         carried = following.exclude(*beginning.keys())
         if not carried.is_empty():
-            beginning.update(carried.where(~done | done.all(), carried.empty(), pad=0))
+            beginning.update(carried.where(~frame.done | frame.done.all(), carried.empty(), pad=0))
         return tensordict, beginning
 
-    def _advance(self, tensordict: TensorDictBase) -> tuple[Frame, Tensor]:
+    def _advance(self, tensordict: TensorDictBase, restarts: bool) -> tuple[Frame, Frame | None]:
         action, moving = tensordict["action"], tensordict.get("_step", None)
         if self._first_action is not None:
             action = action + self._first_action
-        return self.tensor_env._advance(action, None if moving is None else ~moving.reshape(self.batch_size))
+        batch, paused = (
+            batch_of(self.tensor_env),
+            None if moving is None else ~moving.reshape(self.batch_size),
+        )
+        return batch.step(batch.actions.read(action), paused, restarts, with_info=True)
 
-    def _outcome(self, frame: Frame, done: Tensor) -> TensorDict:
-        results = (frame.reward, done, frame.terminated, frame.truncated)
+    def _outcome(self, frame: Frame) -> TensorDict:
+        results = (frame.reward, frame.done, frame.terminated, frame.truncated)
         columns = {name: value[:, None] for name, value in zip(("reward", *_FLAGS), results, strict=True)}
-        return self.tensor_env._tensordict(self._entries(frame) | columns, None)
+        return new_tensordict(self._entries(frame) | columns, self.batch_size, self.device)
 
     def _beginning(self, frame: Frame) -> TensorDict:
         shape = (*self.batch_size, 1)
         flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
-        return self.tensor_env._tensordict(self._entries(frame) | flags, None)
+        return new_tensordict(self._entries(frame) | flags, self.batch_size, self.device)
 
     def _entries(self, frame: Frame) -> dict[str, Any]:
         entries = _at_root(frame.observation)
         if self._moves_mask:
             entries[_DISPLACED_MASK] = entries["action_mask"]
         if self._moves_mask or frame.mask is not None:
-            entries["action_mask"] = mask_of(frame, self.tensor_env._actions.width)
+            entries["action_mask"] = mask_of(frame, self._width)
         if frame.info:
             entries["info"] = frame.info
         return entries

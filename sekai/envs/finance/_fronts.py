@@ -4,6 +4,7 @@ import inspect
 from typing import Any, ClassVar
 
 from sekai._engine.front import Front
+from sekai._tensors.portable import is_built_in
 from sekai.dynamics import Dynamics
 from sekai.single import DynamicsEnv
 from sekai.tensor import DynamicsTensorEnv
@@ -18,7 +19,7 @@ class MarketFront(Front):
 
     def __init_subclass__(cls) -> None:
         """Give each public class the full signature, for `help` and for editors."""
-        if not cls.__module__.startswith("sekai."):
+        if not is_built_in(cls):
             if "__init__" in vars(cls):  # a user's constructor has its own
                 cls.__signature__ = None  # type: ignore[attr-defined]
         elif hasattr(cls, "_market") and hasattr(cls, "_front"):

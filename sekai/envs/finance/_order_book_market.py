@@ -50,7 +50,9 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             raise TypeError(f"{refused[0]} belongs to LimitOrderBook-v0, not to LimitOrderBookMarket")
         super().__init__(LimitOrderBook(decision_interval=min(self._intervals), **market))
         observed = numbers_in(self._market.observation_space)
-        check.elements("n_agents x the size of an observation", n_agents, observed, at_most=10**8)
+        check.elements(
+            "n_agents x the size of an observation", n_agents, observed, at_most=check.MAX_AGENT_ELEMENTS
+        )
 
         self._traders = {f"trader_{trader}": trader for trader in range(n_agents)}
         self.possible_agents = list(self._traders)

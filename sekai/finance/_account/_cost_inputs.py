@@ -60,8 +60,9 @@ def _volatility(feed: Feed, state: Any) -> Tensor:
     window = feed.window(state)
     known = ~window.isnan()
     count = known.sum(1)
-    mean = torch.where(known, window, 0.0).sum(1) / count
-    volatility = (torch.where(known, window - mean[:, None], 0.0).square().sum(1) / count).sqrt()
+    divisor = count.clamp(min=1)  # an asset with no returns gets its row's median below
+    mean = torch.where(known, window, 0.0).sum(1) / divisor
+    volatility = (torch.where(known, window - mean[:, None], 0.0).square().sum(1) / divisor).sqrt()
     if not feed.has_gaps:
         return volatility
     return with_row_medians(torch.where((count >= 2) & feed.listed(state), volatility, math.nan))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._tensors.portable import Portable, constant
+from sekai._tensors.portable import DeclaresPurity, Portable, constant
 from sekai._tensors.trees import Tree
 from sekai.finance._part import Part, as_floats, in_kind
 from sekai.utils import _checks as check
@@ -64,11 +64,12 @@ class CompositeCost(CostModel):
         )
 
 
-class TensorCost(CostModel, Portable):
+class TensorCost(CostModel, DeclaresPurity, Portable):
     """A cost that stays on the device and compiles. A subclass implements `step`, purely, in torch.
 
     Tensor attributes follow the env to its device and dtype. Called directly, it takes arrays or tensors
-    and prices the trade as the first of an episode.
+    and prices the trade as the first of an episode. A subclass that reads no outside state says
+    `pure = True`, and an env with it then runs as fast as one with a built-in cost.
     """
 
     largest_rate = math.inf  # a bound on the cost of a unit of turnover, if there is one
@@ -102,6 +103,7 @@ class TensorCost(CostModel, Portable):
 class NoCost(TensorCost):
     """Trading is free."""
 
+    pure = True
     largest_rate = 0.0
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
@@ -111,12 +113,15 @@ class NoCost(TensorCost):
 class ProportionalCost(TensorCost):
     """`rate` for each unit of turnover: one number, or one for each asset."""
 
+    pure = True
+    varying = ("_rate",)
+
     def __init__(self, rate: ArrayLike) -> None:
-        self.rate, self._rate = _rates("rate", rate)
+        self.rate, self._rate, self._by_asset = _rates("rate", rate)
         self.largest_rate = float(np.max(self.rate))
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
-        return None, _at_rate(self._rate, trades)
+        return None, _at_rate(self._rate, self._by_asset, trades)
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
         check.per_asset("rate", self.rate, n_assets)
@@ -128,18 +133,21 @@ class SpreadCost(TensorCost):
     `fallback_spread`, a full spread, stands in on a row where no asset has one.
     """
 
+    pure = True
+    varying = ("_rate", "fallback_spread")
+
     def __init__(self, half_spread: ArrayLike | None = None, *, fallback_spread: float | None = None) -> None:
         self.fallback_spread = _optional("fallback_spread", fallback_spread)
         if half_spread is None:
             self.half_spread, self.requires = None, frozenset({"spread"})
         else:
-            self.half_spread, self._rate = _rates("half_spread", half_spread)
+            self.half_spread, self._rate, self._by_asset = _rates("half_spread", half_spread)
             self.largest_rate = float(np.max(self.half_spread))
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
         if self.half_spread is not None:
-            return None, _at_rate(self._rate, trades)
-        return None, _at_rate(_or(inputs["spread"], self.fallback_spread) / 2, trades)
+            return None, _at_rate(self._rate, self._by_asset, trades)
+        return None, _at_rate(None, _or(inputs["spread"], self.fallback_spread) / 2, trades)
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
         if self.half_spread is not None:
@@ -154,6 +162,8 @@ class SquareRootImpact(TensorCost):
     `fallback_volatility`, for one step, stands in on a row where no asset has one; without it, that is 0.
     """
 
+    pure = True
+    varying = ("coefficient", "fallback_volatility")
     requires = frozenset({"equity", "volatility", "volume"})
     largest_rate = 1.0
 
@@ -176,6 +186,8 @@ class SquareRootImpact(TensorCost):
 class FixedCost(TensorCost):
     """`amount`, in currency, for each asset whose weight changes by more than `threshold`."""
 
+    pure = True
+    varying = ("amount", "threshold")
     requires = frozenset({"equity"})
 
     def __init__(self, amount: float, *, threshold: float = 1e-6) -> None:
@@ -230,14 +242,14 @@ def _direct_input(name: str, values: Tensor, shape: torch.Size) -> Tensor:
     return with_row_medians(values.reshape(-1, shape[-1]))
 
 
-def _rates(name: str, rates: ArrayLike) -> tuple[Any, float | Tensor]:
-    """(as the attribute shows them, as `step` uses them)."""
+def _rates(name: str, rates: ArrayLike) -> tuple[Any, float | None, Tensor | None]:
+    """(as the attribute shows them, the one rate or None, the rates [A] or None)."""
     array = check.reals(name, rates, at_least=0)
-    return (array, constant(array)) if array.ndim else (float(array), float(array))
+    return (array, None, constant(array)) if array.ndim else (float(array), float(array), None)
 
 
-def _at_rate(rate: float | Tensor, trades: Tensor) -> Tensor:
-    return rate * trades.abs().sum(-1) if isinstance(rate, float) else (rate * trades.abs()).sum(-1)
+def _at_rate(rate: Any, by_asset: Tensor | None, trades: Tensor) -> Tensor:
+    return rate * trades.abs().sum(-1) if by_asset is None else (by_asset * trades.abs()).sum(-1)
 
 
 def _optional(name: str, value: float | None) -> float | None:
@@ -245,4 +257,4 @@ def _optional(name: str, value: float | None) -> float | None:
 
 
 def _or(values: Tensor, fallback: float | None) -> Tensor:
-    return torch.where(values.isnan(), fallback or 0.0, values)
+    return torch.where(values.isnan(), 0.0 if fallback is None else fallback, values)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import is_number
+
 GROWTH_FLOOR = 1e-12
 
 
@@ -33,7 +35,7 @@ class Rates(NamedTuple):
 
     def financing(self, weights: Tensor) -> Tensor | None:
         """[N] what holding `weights` [N, A] earns, as a fraction of equity; None if every rate is zero."""
-        if not (self.cash or self.margin or self.borrow):
+        if all(is_number(rate, 0) for rate in self):
             return None
         cash = 1 - weights.sum(-1)
         interest = torch.where(cash >= 0, cash * self.cash, cash * self.margin)

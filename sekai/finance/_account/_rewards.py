@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import Portable
+from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.trees import Tree, select_rows, tree_map
 from sekai.finance._account._ledger import GROWTH_FLOOR
 from sekai.finance._part import Part, as_floats, in_kind
@@ -96,10 +96,11 @@ class CompositeReward(RewardFunction):
             term.reset(*(() if mask is None else (mask,)))
 
 
-class TensorReward(RewardFunction, Portable):
+class TensorReward(RewardFunction, DeclaresPurity, Portable):
     """A reward that stays on the device and compiles. A subclass implements `step`, purely, in torch.
 
     In an env, its memory is part of the env's state. Called directly, it keeps that memory itself.
+    A subclass that reads no outside state says `pure = True`, which lets its env take every fast path.
     """
 
     _memory: Tree = None
@@ -135,12 +136,16 @@ class TensorReward(RewardFunction, Portable):
 class LogReturn(TensorReward):
     """The log growth of equity, so that an episode's rewards add up to the log of its final equity."""
 
+    pure = True
+
     def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
         return None, outcome.log_return
 
 
 class SimpleReturn(TensorReward):
     """The relative change in equity."""
+
+    pure = True
 
     def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
         return None, outcome.simple_return
@@ -149,12 +154,17 @@ class SimpleReturn(TensorReward):
 class ProfitAndLoss(TensorReward):
     """The change in equity."""
 
+    pure = True
+
     def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
         return None, outcome.pnl
 
 
 class MeanVariance(TensorReward):
     """The log return, less `risk_aversion / 2` times its square."""
+
+    pure = True
+    varying = ("risk_aversion",)
 
     def __init__(self, risk_aversion: float = 1.0) -> None:
         self.risk_aversion = check.real("risk_aversion", risk_aversion, at_least=0)
@@ -165,6 +175,8 @@ class MeanVariance(TensorReward):
 
 class TurnoverPenalty(TensorReward):
     """The turnover, to be subtracted."""
+
+    pure = True
 
     def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
         return None, outcome.turnover
@@ -179,6 +191,8 @@ class Drawdown(NamedTuple):
 
 class DrawdownPenalty(TensorReward):
     """How much deeper the drawdown got, as a fraction of peak equity, to be subtracted."""
+
+    pure = True
 
     def start(self, zeros: Tensor) -> Drawdown:
         return Drawdown(zeros + 1, zeros)
@@ -201,6 +215,9 @@ class DifferentialSharpe(TensorReward):
 
     It is 0 while the variance is, and limited to ±100, as the first estimates of the variance are tiny.
     """
+
+    pure = True
+    varying = ("eta",)
 
     def __init__(self, eta: float = 0.01) -> None:
         self.eta = check.real("eta", eta, above=0, at_most=1)

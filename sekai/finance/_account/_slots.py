@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import Portable
 from sekai.finance.universe import assign_slots
 
 
-class OwnSlots:
+class OwnSlots(Portable):
     """Asset k is always in slot k, and any further slots stay empty. It needs no state."""
 
     def __init__(self, n_assets: int, n_slots: int) -> None:

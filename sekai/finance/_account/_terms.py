@@ -1,12 +1,13 @@
 """An env's cost and reward as sums of pure terms, where a NumPy term goes through the host."""
 
 import copy
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import Portable
+from sekai._tensors.portable import Portable, is_built_in, is_number
 from sekai._tensors.trees import Tree
 from sekai.finance._account._costs import CostModel, TensorCost, cost_terms
 from sekai.finance._account._rewards import RewardFunction, StepOutcome, TensorReward, reward_terms
@@ -35,10 +36,12 @@ class _HostReward(TensorReward):
 class Terms(Portable):
     """`step` also returns a bool [N] for each entry of `faults`: where that user's term went wrong."""
 
-    def __init__(self, parts: tuple[Any, ...], pure: type, adapter: Any, fault: str) -> None:
-        self.terms = tuple(part if type(part).__call__ is pure.__call__ else adapter(part) for part in parts)
+    def __init__(self, parts: tuple[Any, ...], in_torch: type, adapter: Any, fault: str) -> None:
+        self.terms = tuple(
+            part if type(part).__call__ is in_torch.__call__ else adapter(part) for part in parts
+        )
         self.hosts = tuple(term.host for term in self.terms if isinstance(term, adapter))
-        self.checked = tuple(type(part).__module__ != pure.__module__ for part in parts)
+        self.checked = tuple(not is_built_in(type(part)) for part in parts)
         self.faults = tuple(
             f"{type(part).__name__} returned {fault}"
             for part, checked in zip(parts, self.checked, strict=True)
@@ -80,6 +83,8 @@ class CostTerms(Terms):
 class RewardTerms(Terms):
     """What an env pays, from `reward`, its own copy of the function."""
 
+    varying = ("weights",)
+
     def __init__(self, reward: RewardFunction) -> None:
         self.functions = [copy.deepcopy(reward)]  # in a list, which `to` leaves alone
         self.weights, parts = zip(*reward_terms(self.functions[0]), strict=True)
@@ -90,9 +95,9 @@ class RewardTerms(Terms):
         for term, weight, before, checked in zip(self.terms, self.weights, memory, self.checked, strict=True):
             kept, reward = term.step(before, outcome)
             if checked:
-                faults.append(~_one_each(term, reward, outcome.equity).isfinite())
+                faults.append(~(_one_each(term, reward, outcome.equity).abs() < math.inf))
             after.append(kept)
-            rewards.append(reward if weight == 1 else weight * reward)
+            rewards.append(reward if is_number(weight, 1) else weight * reward)
         return tuple(after), sum(rewards[1:], rewards[0]), faults
 
 

@@ -52,7 +52,7 @@ class SequentialStart(EpisodeSampler):
         self._next = self.start
 
     def sample(self, rng: np.random.Generator, n_starts: int, episode_length: int) -> int:
-        offset, self._next = self._advance(self._next, n_starts, episode_length)
+        offset, self._next = in_sequence(self._next, n_starts, self.stride or episode_length)
         return offset
 
     def reset(self) -> None:
@@ -64,10 +64,11 @@ class SequentialStart(EpisodeSampler):
     def load_state_dict(self, state: dict[str, int]) -> None:
         self._next = check.count("next", state["next"], at_least=0)
 
-    def _advance(self, upcoming: Any, n_starts: int, episode_length: int) -> tuple[Any, Any]:
-        """(this episode's offset, the next one's), for an int or a tensor of them."""
-        offset = upcoming * (upcoming < n_starts)
-        return offset, offset + (self.stride or episode_length)
+
+def in_sequence(upcoming: Any, n_starts: Any, stride: Any) -> tuple[Any, Any]:
+    """(this episode's offset, the next one's) of a `SequentialStart`, for ints or tensors."""
+    offset = upcoming * (upcoming < n_starts)
+    return offset, offset + stride
 
 
 def as_sampler(sampler: Any) -> EpisodeSampler:

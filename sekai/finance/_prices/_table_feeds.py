@@ -22,6 +22,8 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 class TableFeed(Feed):
     """A subclass says where its tables are and which row each env is on."""
 
+    varying = ("n_rows", "_tables")
+
     def __init__(self, n_assets: int, lookback: int, n_rows: int) -> None:
         self.n_assets, self.lookback, self.n_rows = n_assets, lookback, n_rows
         self._lags = constant(np.arange(1 - lookback, 1))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sekai._tensors.kernels import along_envs
+from sekai._tensors.portable import Portable
 
 BID, ASK = 1, -1
 BACKGROUND, TRADER = -1, 0
@@ -49,7 +50,7 @@ class Addition(NamedTuple):
     size: Tensor | int
 
 
-class Matcher:
+class Matcher(Portable):
     """The pure functions of books that hold up to `capacity` orders, priced up to `highest_price`."""
 
     def __init__(self, capacity: int, highest_price: int) -> None:

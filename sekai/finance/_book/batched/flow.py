@@ -39,6 +39,8 @@ class Progress(NamedTuple):
 class TensorFlow(Portable):
     """A move is one event, one more fill of a market order, or the refill of an emptied side."""
 
+    varying = ("limits", "orders", "cancel_rate")
+
     def __init__(self, flow: Any, matcher: Matcher) -> None:
         self.matcher = matcher
         self.limits, self.orders = 2 * flow.limit_rate, 2 * flow.limit_rate + 2 * flow.market_rate

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import Portable
 from sekai.finance._book.batched.book import ASK, BID, TRADER, Addition, Book, Matcher
 from sekai.spaces._padding import pad
 
 
-class Trader:
+class Trader(Portable):
     """`touch` is the last bid and ask [N] that a book had together."""
 
     def __init__(self, matcher: Matcher, order_size: int, max_inventory: int, levels: int) -> None:

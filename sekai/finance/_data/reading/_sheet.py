@@ -9,7 +9,7 @@ import pandas as pd
 
 from sekai.utils import _checks
 
-MAX_CELLS = 250_000_000
+MAX_CELLS = _checks.MAX_ELEMENT_SIZE
 
 
 class NoTable(ValueError):

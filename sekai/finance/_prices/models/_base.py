@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import Portable, constant
+from sekai._tensors.portable import DeclaresPurity, Portable, constant
 from sekai._tensors.random import Draws, Noise, generator_noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
@@ -17,7 +17,7 @@ from sekai.finance._part import Part
 from sekai.utils import _checks as check
 
 MAX_ASSETS = 10_000
-MAX_PATH = 250_000_000  # steps times assets
+MAX_PATH = check.MAX_ELEMENT_SIZE  # steps times assets
 _MAX_LOOPED_STEPS = 10**7  # of a model that takes them one by one
 # A simulated price may move a millionfold in one step and no further, which keeps float32 finite
 # and leaves an unlevered long position something.
@@ -57,11 +57,12 @@ class Row(NamedTuple):
     latent: dict[str, Tensor]  # as in `state_spec`, each [N, ...]
 
 
-class TensorModel(MarketModel, Portable):
+class TensorModel(MarketModel, DeclaresPurity, Portable):
     """A model that steps in torch, on the device of its env.
 
     `start`, `step`, `listed` and `latent` are pure. Its memory is a tree of tensors [N, ...] that keep their
     shapes and dtypes. Its constants are tensor attributes, which follow the env to its device.
+    A subclass that reads no outside state says `pure = True`, which lets its env take every fast path.
     """
 
     start_draws = Draws()
@@ -116,7 +117,8 @@ class TensorModel(MarketModel, Portable):
         memory, moves = self.step(
             memory, climb if self.memoryless else self.initial_prices.log() + climb, noise
         )
-        return memory, moves.clamp(-LARGEST_MOVE, LARGEST_MOVE) if self.largest_move > LARGEST_MOVE else moves
+        is_bounded = isinstance(self.largest_move, float) and self.largest_move <= LARGEST_MOVE
+        return memory, moves if is_bounded else moves.clamp(-LARGEST_MOVE, LARGEST_MOVE)
 
     def _run(self, memory: Tree, noise: Noise) -> tuple[Tree, Row]:
         """From row 0, on noise [N, T, count]: the last memory and the rows [N, T, ...] after the first."""

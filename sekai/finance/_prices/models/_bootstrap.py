@@ -21,6 +21,8 @@ class BlockBootstrap(TensorModel):
     Each block starts at a row drawn evenly, and wraps from the last row to the first.
     """
 
+    pure = True
+    varying = ("block_size", "_table")
     step_draws = Draws(uniforms=2)
 
     def __init__(
@@ -47,5 +49,5 @@ class BlockBootstrap(TensorModel):
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         row, place = memory
         digits = (noise.uniforms * _DIGIT).to(torch.int64)
-        row = torch.where(place == 0, digits[:, 0] * _DIGIT + digits[:, 1], row + 1) % len(self._table)
+        row = torch.where(place == 0, digits[:, 0] * _DIGIT + digits[:, 1], row + 1) % self._table.shape[0]
         return (row, (place + 1) % self.block_size), self._table[row]

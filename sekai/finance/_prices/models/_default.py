@@ -17,6 +17,8 @@ _CALM_YEARS, _STRESSED_YEARS = 2.0, 0.5
 class _OneFactorGBM(GBM):
     """GBM of like assets with one pairwise correlation, whose square root takes a sum and no matrix."""
 
+    pure = True
+
     def __init__(self, mu: float, sigma: float, *, corr: float, dt: float, n_assets: int) -> None:
         super().__init__(mu, sigma, dt=dt, n_assets=n_assets)
         vars(self)["corr"] = check.reals("corr", corr)

@@ -22,6 +22,7 @@ from sekai.utils import _checks as check
 class GBM(TensorModel):
     """Exact log-normal steps. `mu` and `sigma` are annual; they and `s0` are one number or one an asset."""
 
+    pure = True
     memoryless = True
 
     def __init__(

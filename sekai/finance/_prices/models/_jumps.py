@@ -33,6 +33,8 @@ class MertonJumpDiffusion(TensorModel):
     ties their diffusions. The state "jumps" counts each asset's jumps in the step into a row.
     """
 
+    pure = True
+
     def __init__(
         self,
         mu: ArrayLike = 0.05,
@@ -72,7 +74,7 @@ class MertonJumpDiffusion(TensorModel):
         return {"jumps": (self.n_assets,)}
 
     def start(self, noise: Noise) -> Tensor:
-        return noise.normals.new_zeros(self.n_assets, noise.normals.shape[0]).T
+        return noise.normals.new_zeros(noise.normals.shape[0], self.n_assets)
 
     def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         count = self._count(noise.uniforms)

@@ -29,6 +29,7 @@ class ListingProcess(Composite):
     or one an asset. A delisting that would leave fewer than `min_listed` assets does not happen.
     """
 
+    pure = True
     lists_assets = True
 
     def __init__(

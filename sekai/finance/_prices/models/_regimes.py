@@ -26,6 +26,9 @@ class RegimeSwitching(Composite):
     that moves the prices from that row to the next.
     """
 
+    pure = True
+    _unused_in_graphs = ("initial",)
+
     def __init__(
         self, regimes: Iterable[MarketModel], transition: ArrayLike, *, initial: ArrayLike | None = None
     ) -> None:

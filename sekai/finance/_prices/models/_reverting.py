@@ -21,6 +21,8 @@ def decayed_time(rate: np.ndarray | float, dt: float) -> np.ndarray:
 class MeanReverting(TensorModel):
     """The log price x follows dx = theta (log(mean) - x) dt + sigma dW, with `theta` and `sigma` annual."""
 
+    pure = True
+
     def __init__(
         self,
         theta: ArrayLike = 5.0,
@@ -65,6 +67,8 @@ class CointegratedPair(TensorModel):
     `theta`, with volatility `spread_sigma`.
     """
 
+    pure = True
+    varying = ("_log_ratio", "_drift", "_scale", "_pull", "_spread_scale")
     n_assets = 2
     step_draws = Draws(normals=2)
 

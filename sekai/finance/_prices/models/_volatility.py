@@ -23,7 +23,7 @@ class _MovingVariance(TensorModel):
         return {"variance": (self.n_assets,)}
 
     def start(self, noise: Noise) -> Tensor:
-        return self._first_variance + noise.normals.new_zeros(self.n_assets, noise.normals.shape[0]).T
+        return self._first_variance + noise.normals.new_zeros(noise.normals.shape[0], self.n_assets)
 
     def latent(self, memory: Tensor) -> dict[str, Tensor]:
         return {"variance": memory}
@@ -35,6 +35,8 @@ class Heston(_MovingVariance):
     `rho` correlates W with the asset's own price shock, and `corr` the price shocks with each other. Each
     next variance is log-normal with the exact mean and variance of that process, so it is never negative.
     """
+
+    pure = True
 
     def __init__(
         self,
@@ -96,6 +98,8 @@ class GARCH(_MovingVariance):
     h is per step, starts at omega / (1 - alpha - beta), and at each row is that of the next return.
     The mean price grows at the annual rate `mu`.
     """
+
+    pure = True
 
     def __init__(
         self,

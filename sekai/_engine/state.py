@@ -1,0 +1,70 @@
+"""The values that the engine passes around: the state of a batch, and what a step shows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai._tensors.kernels import along_envs
+from sekai._tensors.trees import Tree, tree_map
+
+
+class Flags(NamedTuple):
+    """How episodes ended; each [N] bool."""
+
+    terminated: Tensor
+    truncated: Tensor
+    done: Tensor
+
+
+class EnvState(NamedTuple):
+    """Everything that the next steps of N envs depend on, apart from the parameters.
+
+    A backend may reuse the memory of a state that it has stepped, so copy one that you want to keep.
+    """
+
+    # Trees of tensors [N, ...], whose rows a restart replaces.
+    market: Any = None  # None before the first reset
+    wrappers: dict[int, Tree] = {}  # each wrapper's own state, under its key
+    opener: Tree = None  # what outlives an episode, such as the place of a sequential sampler
+    streams: Any = None
+    # What belongs to the batch as a whole.
+    shared: tuple[Tree, ...] = ()  # for each wrapper, such as a normaliser's statistics
+    samples: Any = None  # [1] int64: the random actions drawn since the last seeding
+    invalid: Any = None  # [1] int64: the invalid actions that were replaced and are yet to be reported
+    waiting: Any = None  # the `Flags` of the rows that wait for a restart; None if none can be waiting
+
+
+_PER_ENV = 4  # the leading fields of EnvState that have an env axis
+
+
+def map_rows(function: Callable[..., Any], state: EnvState, *others: EnvState) -> EnvState:
+    """`state` with `function` applied to its tensors [N, ...] and to those of `others`, as by `tree_map`."""
+    rows = tree_map(function, state[:_PER_ENV], *[other[:_PER_ENV] for other in others])
+    return EnvState(*rows, *state[_PER_ENV:])
+
+
+def stored(state: EnvState, before: EnvState) -> EnvState:
+    """Has a compiled graph write `state` in the layout in which the next one reads it."""
+    if not torch.compiler.is_compiling():
+        return state
+    return map_rows(lambda new, old: new if new is old or new.ndim == 1 else along_envs(new), state, before)
+
+
+def without_episodes(state: EnvState) -> EnvState:
+    """What a restart needs of `state`."""
+    return EnvState(None, dict.fromkeys(state.wrappers), *state[2:-1])
+
+
+class Frame(NamedTuple):
+    """What N envs show after a step. A start shows only the first three fields."""
+
+    observation: Tree
+    mask: Tensor | None  # [N, k] bool: the allowed actions
+    info: Any  # tensors by name; None when the env was made with info=False
+    reward: Any = None
+    terminated: Any = None
+    truncated: Any = None
+    done: Any = None
+    episodes: tuple[Any, ...] = ()  # the running totals, from each wrapper that records them for NumPy

@@ -1,0 +1,63 @@
+"""Turning the numbers that parts hold into inputs of a graph, so that a new value needs no new graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sekai._tensors.portable import Hidden, Portable, map_attributes, parts_in
+
+_CHOICES = (bool, int, str, type(None), torch.dtype, torch.device)
+
+
+def as_input(value: Any, varies: bool, device: torch.device | str = "cpu") -> Any:
+    """A varying number as a tensor without axes, and anything else as it is.
+
+    It is as wide as a Python number, and like one it takes the dtype of the tensor that it meets.
+    """
+    if not varies or type(value) not in (int, float):
+        return value
+    return torch.tensor(value, dtype=torch.float64 if type(value) is float else torch.int64, device=device)
+
+
+def with_inputs(parts: Any, device: torch.device) -> Any:
+    """A copy of `parts` in which every varying number is a tensor on `device`."""
+    return map_attributes(lambda value, varies: as_input(value, varies, device), parts)
+
+
+def outline(parts: Any) -> Any:
+    """A copy of `parts` with only tensors, varying numbers, sizes and choices; all else is hidden.
+
+    A graph that is traced from it depends on nothing but its inputs and what `structure` describes.
+    """
+
+    def kept(value: Any, varies: bool) -> Any:
+        if isinstance(value, Tensor) or value is None:
+            return value
+        shapes_the_graph = isinstance(value, (*_CHOICES, frozenset)) and not varies
+        return value if shapes_the_graph or (varies and type(value) in (int, float)) else Hidden()
+
+    return map_attributes(kept, parts)
+
+
+def structure(parts: Any) -> str | None:
+    """Text that is equal for parts that give the same graphs. None if one of them is a user's."""
+    if not all(part.pure and part._is_built_in() for part in parts_in(parts)):
+        return None
+
+    def described(value: Any, varies: bool) -> str:
+        if isinstance(value, Tensor):
+            return f"{value.dtype}{list(value.shape[1:] if varies else value.shape)}"
+        if varies:
+            return type(value).__name__
+        return repr(sorted(value) if isinstance(value, frozenset) else value)
+
+    return _spelled(map_attributes(described, outline(parts)))
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, Portable):
+        return f"{type(value).__module__}.{type(value).__qualname__}{_spelled(vars(value))}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_spelled(item)}" for key, item in value.items()) + "}"
+    return f"({', '.join(map(_spelled, value))})" if isinstance(value, tuple) else value

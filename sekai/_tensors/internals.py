@@ -1,0 +1,90 @@
+"""Every use of a private name of torch or TensorDict.
+
+Such a name may go in any release. What needs a missing one raises `Unavailable`, and the engine then warns
+and takes a slower way to the same results.
+"""
+
+import functools
+import pkgutil
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+
+class Unavailable(Exception):
+    """A fast way cannot be taken here. The message says why."""
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """A RuntimeWarning that this process gives only the first time."""
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def find(path: str) -> Any:
+    """The object at "module:name"."""
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        raise Unavailable(f"torch {torch.__version__} has no {path.replace(':', '.')}") from None
+
+
+def _find_or(path: str, default: Any) -> Any:
+    try:
+        return find(path)
+    except Unavailable:
+        return default
+
+
+_DISPATCH_MODE = "torch.utils._python_dispatch:TorchDispatchMode"
+DispatchMode: Any = _find_or(_DISPATCH_MODE, object)
+active_dispatch_modes: Callable[[], int] = _find_or("torch._C:_len_torch_dispatch_stack", int)
+
+
+def require_tracing() -> None:
+    """Raise `Unavailable` unless a `DispatchMode` can record operators."""
+    find(_DISPATCH_MODE)
+    find("torch:ops.aten.add.Tensor._schema")
+
+
+def schema(operator: Any) -> Any:
+    """The names and defaults of an operator's arguments, and whether it writes to one."""
+    return operator._schema
+
+
+def require_compiler(device: torch.device) -> None:
+    """Raise `Unavailable` unless inductor has the tools to build kernels for `device`."""
+    if device.type == "cpu":
+        try:
+            find("torch._inductor.cpp_builder:get_cpp_compiler")()
+        except RuntimeError:
+            raise Unavailable("compile=True needs a C++ compiler and none was found") from None
+        return
+    try:
+        # Triton builds its driver with a C compiler when it is first asked for a target.
+        pkgutil.resolve_name("triton.runtime:driver").active.get_current_target()
+    except Exception as error:
+        raise Unavailable(f"compile=True on a GPU needs Triton and a C compiler ({error})") from None
+
+
+# The loop that stays one loop in a graph. Without it a loop is unrolled, and takes longer to compile.
+graph_scan: Any = _find_or("torch._higher_order_ops.scan:scan", None)
+
+
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """Copy each source into its target, with one launch for each dtype."""
+    for dtype in dict.fromkeys(target.dtype for target in targets):
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
+        if len(pairs) > 1 and hasattr(torch, "_foreach_copy_"):
+            torch._foreach_copy_([target for target, _ in pairs], [source for _, source in pairs])
+        else:
+            for target, source in pairs:
+                target.copy_(source)
+
+
+# Takes (entries, batch_size, device). The checked constructor costs more than a small compiled step.
+new_tensordict: Callable[..., TensorDict] = getattr(TensorDict, "_new_unsafe", TensorDict)
