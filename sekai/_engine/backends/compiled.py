@@ -40,7 +40,10 @@ class Compiled(Backend):
             if first_leaf(trees).shape[0] != self.num_envs:
                 return eager(*trees)
             return self._call(
-                lambda *given: _distinct(graph(*_distinct(arranged(given, with_exact_strides)))), *trees
+                lambda *given: _distinct(
+                    graph(*_distinct(arranged(given, with_exact_strides, _exactly_contiguous)))
+                ),
+                *trees,
             )
 
         return run
@@ -60,6 +63,10 @@ def _own_entry(function: Program) -> Program:
 def _rebuilt(tree: Tree) -> Tree:
     """A graph of torch 2.11 cannot return a NamedTuple that `_replace` made."""
     return tree_map(lambda leaf: leaf, tree)
+
+
+def _exactly_contiguous(tensor: Tensor) -> Tensor:
+    return tensor.reshape(-1).view(tensor.shape) if 1 in tensor.shape[1:] else tensor.contiguous()
 
 
 def _distinct(tree: Tree) -> Tree:

@@ -137,10 +137,10 @@ class Trace(internals.DispatchMode):
         if name in rules.MOVES:
             return self._moved(func, args)
         result = results[0]
-        table, rows = (*args.positional, None)[:2]
-        if name == "index" and not self._varies(table) and len(rows) == 1 == rows[0].numel():
+        if name == "index" and _picks_one_row(args.operands[1]) and not self._varies(args.operands[0]):
+            table, (row,) = args.operands
             listed = self.source.constant(table.numpy().reshape(len(table), -1).tolist())
-            return [self._unpacked(f"{listed}[{self.number(rows[0])}]", result)]
+            return [self._unpacked(f"{listed}[{self.number(row)}]", result)]
         if (template := rules.number_template(name, args, result)) is not None:
             operands = [
                 self._numbers(x) if isinstance(x, Tensor) else rules.literal(x) for x in args.operands
@@ -250,6 +250,10 @@ class Trace(internals.DispatchMode):
     def _variable(self) -> str:
         self._count += 1
         return f"v{self._count}"
+
+
+def _picks_one_row(indices: list[Any]) -> bool:
+    return len(indices) == 1 and indices[0].numel() == 1 and indices[0].dtype == torch.int64
 
 
 class Replay(Backend):
