@@ -1,6 +1,5 @@
 """What the single, vector and tensor envs of a market share: parameters as attributes, and helpers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from torch import Tensor
 from sekai._tensors.trees import Tree, tree_map
 from sekai.dynamics import Dynamics
 from sekai.finance._part import as_floats
-
-ARRAYS = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
+from sekai.spaces._parts import map_space
 
 
 class Front:
@@ -84,17 +82,6 @@ class Front:
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
         else:
             object.__setattr__(self, name, value)
-
-
-def map_space(function: Callable[..., Any], space: gym.Space, *trees: Tree) -> Tree:
-    """`function(part, *leaves)` for each array in `space`, nested as it is. A ragged part gives None."""
-    if isinstance(space, ARRAYS):
-        return function(space, *trees)
-    if isinstance(space, gym.Dict):
-        return {key: map_space(function, part, *[tree[key] for tree in trees]) for key, part in space.items()}
-    if isinstance(space, gym.Tuple):
-        return tuple(map_space(function, *branches) for branches in zip(space, *trees, strict=True))
-    return None
 
 
 def dtypes_of(space: gym.Space) -> Tree:

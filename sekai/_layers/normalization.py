@@ -10,9 +10,9 @@ from torch import Tensor
 
 from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
-from sekai._layers.parts import Path, map_parts, part_at, parts_of, with_part
 from sekai._tensors.trees import per_env
 from sekai.spaces import Box, MaskedBox
+from sekai.spaces._parts import Path, map_parts, part_at, parts_of, with_part
 from sekai.utils import _checks as check
 from sekai.utils._moments import Moments, deviation, merged, moments_of, standardized
 

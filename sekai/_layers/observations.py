@@ -10,17 +10,11 @@ from torch import Tensor
 
 from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
-from sekai._layers.parts import (
-    map_parts,
-    part_at,
-    parts_of,
-    require_arrays,
-    with_entry,
-    with_part,
-)
 from sekai._tensors.layout import join
 from sekai._tensors.trees import Tree, first_leaf, tree_map
+from sekai._tensors.windows import slide
 from sekai.spaces import Box, Tuple, space_utils
+from sekai.spaces._parts import map_parts, part_at, parts_of, require_arrays, with_entry, with_part
 from sekai.utils import _checks as check
 from sekai.utils.masking import action_mask_space
 
@@ -66,11 +60,7 @@ class FrameStack(Layer):
         return tree_map(padded, frame.observation), None, frame
 
     def step(self, own: Tree, shared: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
-        return (
-            tree_map(lambda old, new: join([old[:, 1:], new[:, None]]), own, frame.observation),
-            None,
-            frame,
-        )
+        return tree_map(slide, own, frame.observation), None, frame
 
     def view(self, own: Tree, shared: None, frame: Frame) -> Frame:
         return frame._replace(observation=own)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from sekai._layers.normalization import Normalizer, Statistics
-from sekai._layers.parts import Path, part_at, with_part
 from sekai._layers.settings import Setting
 from sekai._tensors.trees import tree_map
+from sekai.spaces._parts import Path, part_at, with_part
 from sekai.utils import _checks as check
 from sekai.utils._moments import Moments, RunningMeanStd
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sekai._engine.backends.eager import fall_back, fallbacks, without_gradients
 from sekai._engine.backends.replay import TooLong, Trace
-from sekai._engine.front import dtypes_of, map_space, to_numpy
+from sekai._engine.front import dtypes_of, to_numpy
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, Frame, map_rows, without_episodes
 from sekai._engine.world import Runner, World
@@ -19,6 +19,7 @@ from sekai._tensors.trees import Tree, tree_map
 from sekai.core import ResetResult, StepResult
 from sekai.dynamics import Dynamics, Noise
 from sekai.errors import ResetRequired
+from sekai.spaces._parts import map_space
 
 UNROLLED = 40  # a tensor of more elements is quicker as an array
 _LONGEST = {"start": 400, "step": 5000}  # in operators; a longer start takes more time to trace than it saves

@@ -10,7 +10,6 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._layers.parts import parts_of
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree, put_rows, tree_map
 from sekai.core import Env
@@ -20,6 +19,7 @@ from sekai.dynamics import Opener, Outcome
 from sekai.dynamics._restart import Restart
 from sekai.errors import SpaceMismatch
 from sekai.spaces import Dict, MaskedBox
+from sekai.spaces._parts import parts_of
 from sekai.tensor._market import DynamicsTensorEnv
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart

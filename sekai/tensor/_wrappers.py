@@ -14,11 +14,7 @@ from sekai._layers.episodes import Limit, Record
 from sekai._layers.normalization import ScaleObservation, ScaleReward
 from sekai._layers.observations import Flatten, FrameStack, ShowMask, TimeAware
 from sekai._layers.settings import FrameStackSettings, MaskSettings, TimeAwareSettings
-from sekai._layers.statistics import (
-    HoldsObservationStatistics,
-    HoldsReturnStatistics,
-    HoldsStatistics,
-)
+from sekai._layers.statistics import HoldsObservationStatistics, HoldsReturnStatistics, HoldsStatistics
 from sekai._tensors.trees import Tree
 from sekai.core._wrapper import step_limit
 from sekai.tensor._env import TensorEnv

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from sekai._layers.episodes import is_cut_short
+from sekai._tensors.trees import tree_map
 from sekai.core import VecResetResult, VecStepResult
 from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_nested_action
 from sekai.utils import _checks
 from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
 from sekai.vector._infos import Autoreset, Info, LazyInfos
-from sekai.vector._rows import copy_batch, is_batch, map_arrays, select_rows
+from sekai.vector._rows import copy_batch, is_batch, select_rows
 
 
 class NativeVecEnv(VecEnv):
@@ -126,7 +127,7 @@ class NativeVecEnv(VecEnv):
         if self._final_masks:
             self._final_masks = {}
         if self._held is not None and self.frozen.all():
-            observations, terminated, truncated = map_arrays(np.array, self._held)
+            observations, terminated, truncated = tree_map(np.array, self._held)
             return VecStepResult(observations, np.zeros(n), terminated, truncated, LazyInfos(n, {}))
 
         rewards, terminated, truncated, columns = self._advance(actions)
@@ -143,7 +144,7 @@ class NativeVecEnv(VecEnv):
                 restart = self._autoreset(done, observations)
                 observations = self._observations()
             else:
-                self.frozen, self._held = done, map_arrays(np.array, (observations, terminated, truncated))
+                self.frozen, self._held = done, tree_map(np.array, (observations, terminated, truncated))
         infos = LazyInfos(n, columns, restart=restart, blank=blank)
         return VecStepResult(observations, rewards, terminated, truncated, infos)
 
@@ -172,7 +173,7 @@ class NativeVecEnv(VecEnv):
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, Info]:
         """`_step`, undone in the `paused` rows of every attribute that has one row per sub-env."""
         names = [name for name, value in vars(self).items() if is_batch(value, self.num_envs)]
-        saved = {name: map_arrays(lambda a: copy.deepcopy(a[paused]), vars(self)[name]) for name in names}
+        saved = {name: tree_map(lambda a: copy.deepcopy(a[paused]), vars(self)[name]) for name in names}
 
         def put_back(array: np.ndarray, rows: np.ndarray) -> None:
             if array.flags.writeable:
@@ -181,7 +182,7 @@ class NativeVecEnv(VecEnv):
         shown = self._peek(paused)
         stepped = self._step(actions)
         for name in names:
-            map_arrays(put_back, vars(self)[name], saved[name])
+            tree_map(put_back, vars(self)[name], saved[name])
         if self._peek(paused) != shown:
             raise ValueError(
                 f"{type(self).__name__} keeps state outside its arrays of {self.num_envs} rows, so it cannot "
@@ -193,7 +194,7 @@ class NativeVecEnv(VecEnv):
         """What `rows` show, as bytes, under the same noise at every call."""
         rng, self.rng = self.rng, np.random.default_rng(0)
         try:
-            return map_arrays(lambda array: array[rows].tobytes(), self._observations())
+            return tree_map(lambda array: array[rows].tobytes(), self._observations())
         finally:
             self.rng = rng
 

@@ -1,18 +1,10 @@
 """Batches: arrays with one row per sub-env, or dicts and tuples of them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-
-def map_arrays(function: Callable[..., Any], batch: Any, *others: Any) -> Any:
-    """Apply `function` to each array of `batch`, with the matching arrays of `others`."""
-    if isinstance(batch, dict):
-        return {key: map_arrays(function, part, *(o[key] for o in others)) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(map_arrays(function, *parts) for parts in zip(batch, *others, strict=True))
-    return function(batch, *others)
+from sekai._tensors.trees import tree_map
 
 
 def is_batch(value: Any, n: int) -> bool:
@@ -52,4 +44,4 @@ def row_of(batch: Any, index: int) -> Any:
 
 def select_rows(mask: np.ndarray, chosen: Any, other: Any) -> Any:
     """A new batch with the rows of `chosen` where `mask` `(n,)` is set, and of `other` elsewhere."""
-    return map_arrays(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+    return tree_map(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)

@@ -10,22 +10,22 @@ import numpy as np
 import torch
 
 from sekai._engine.batch import Batch
-from sekai._engine.front import ARRAYS, to_numpy
+from sekai._engine.front import to_numpy
 from sekai._engine.layer import Layer
 from sekai._engine.programs import Settings
 from sekai._engine.world import World
-from sekai._layers.parts import part_at, parts_of, with_part
 from sekai._tensors.portable import is_built_in
-from sekai._tensors.trees import put_rows
+from sekai._tensors.trees import put_rows, tree_map
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
 from sekai.errors import ResetRequired
 from sekai.single import DynamicsEnv
 from sekai.single._runner import SingleRunner, SingleWorld, plain
 from sekai.spaces import space_utils
+from sekai.spaces._parts import ARRAYS, part_at, parts_of, with_part
 from sekai.utils.masking import action_mask_space, flatten_action_mask, get_action_mask
 from sekai.vector import DynamicsVecEnv, VecWrapper
 from sekai.vector._base import Options, Seeds
-from sekai.vector._rows import map_arrays, row_of, select_rows
+from sekai.vector._rows import row_of, select_rows
 from sekai.wrappers._actions import MapsActions
 from sekai.wrappers._relay import Relay, Shown, as_tensors
 
@@ -194,7 +194,7 @@ class LayeredVecWrapper(_Layered, VecWrapper):
             self._resting = self._rows_at_rest(result)
             is_ragged = not all(isinstance(part, ARRAYS) for _, part in parts_of(self.observation_space))
             if not is_ragged and any(layer.store and layer.space is not None for layer in runner.layers):
-                self._repeated = map_arrays(np.array, result.observations)
+                self._repeated = tree_map(np.array, result.observations)
             for recorder, (total, length, _, _) in zip(recorders, episodes, strict=True):
                 recorder._finish_rows(
                     result, total.numpy(), length.numpy(), done if held is None else done & ~held

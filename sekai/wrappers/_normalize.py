@@ -6,11 +6,7 @@ from typing import Any
 import torch
 
 from sekai._layers.normalization import ScaleObservation, ScaleReward
-from sekai._layers.statistics import (
-    HoldsObservationStatistics,
-    HoldsReturnStatistics,
-    HoldsStatistics,
-)
+from sekai._layers.statistics import HoldsObservationStatistics, HoldsReturnStatistics, HoldsStatistics
 from sekai.wrappers._layered import CPU, LayeredVecWrapper, LayeredWrapper
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from sekai._layers.parts import map_parts, part_at, parts_of, with_part
 from sekai.core import ObservationWrapper
 from sekai.spaces import MaskedBox, space_utils
+from sekai.spaces._parts import map_parts, part_at, parts_of, with_part
 from sekai.utils import _checks as check
 from sekai.vector import VecObservationWrapper
 

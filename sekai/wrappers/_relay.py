@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._engine.front import map_space
 from sekai._tensors.trees import Tree, tree_map
 from sekai.dynamics import Dynamics, Noise, Opener, Outcome, Restart
+from sekai.spaces._parts import map_space
 
 
 class Shown(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sekai._tensors.trees import tree_map
 from sekai.core import VecStepResult
 from sekai.spaces.space_utils import concatenate, iterate
 from sekai.vector._infos import Info, LazyInfos, stack_infos
-from sekai.vector._rows import map_arrays, row_of, select_rows
+from sekai.vector._rows import row_of, select_rows
 
 _RESTART_KEYS = ("final_observation", "final_info", "reset_info")
 
@@ -32,7 +33,7 @@ def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[InfoRows]:
     ]
     if isinstance(infos, LazyInfos):
         rows = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
-        parts.append(InfoRows(rows, map_arrays(lambda column: column[rows], infos._columns)))
+        parts.append(InfoRows(rows, tree_map(lambda column: column[rows], infos._columns)))
     return [part for part in parts if len(part.rows)]
 
 
@@ -69,8 +70,8 @@ def before_restart(space: Any, result: VecStepResult) -> Any:
     finals = final_observations(infos, done)
     if not space.is_np_flattenable:
         return concatenate(space, [finals.get(i, row) for i, row in enumerate(iterate(space, observations))])
-    merged = map_arrays(np.array, observations)
-    map_arrays(
+    merged = tree_map(np.array, observations)
+    tree_map(
         lambda batch, rows: batch.__setitem__(list(finals), rows), merged, concatenate(space, finals.values())
     )
     return merged

@@ -11,6 +11,7 @@ from sekai._tensors.layout import join
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
+from sekai._tensors.windows import slide
 from sekai.finance._prices.models._base import LARGEST_MOVE, TensorModel
 
 
@@ -106,8 +107,8 @@ class ModelFeed(Feed):
             seen = torch.where(self._listing(state.memory) * self._listing(memory) > 0, moves, math.nan)
         series = self._side_by_side(self.model.latent(memory), 1, moves) if self.exogenous else None
         if state.series is not None and series is not None:
-            series = _shifted(state.series, series)
-        return Path(_shifted(state.window, seen), state.climb + moves, memory, series), expm1(moves)
+            series = slide(state.series, series)
+        return Path(slide(state.window, seen), state.climb + moves, memory, series), expm1(moves)
 
     def window(self, state: Path, assets: Tensor | None = None) -> Tensor:
         return state.window if assets is None else state.window.gather(2, _every_row(assets, self.lookback))
@@ -131,10 +132,6 @@ class ModelFeed(Feed):
         """The series that were asked for, flattened after `leading` axes and joined there."""
         parts = [latent[name].to(like.dtype)[..., None].flatten(leading) for name in self.exogenous]
         return join(parts, leading) if parts else None
-
-
-def _shifted(window: Tensor, row: Tensor) -> Tensor:
-    return join([window[:, 1:], row[:, None]])
 
 
 def _every_row(assets: Tensor, lookback: int) -> Tensor:

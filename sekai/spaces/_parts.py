@@ -5,9 +5,11 @@ from typing import Any
 
 from gymnasium import spaces as gym
 
-from sekai._engine.front import ARRAYS
-from sekai.spaces import Dict, MaskedBox, Tuple
+from sekai._tensors.trees import Tree
+from sekai.spaces._composite import Dict, Tuple
+from sekai.spaces._masked_box import MaskedBox
 
+ARRAYS = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
 Path = tuple[str | int, ...]
 
 
@@ -27,6 +29,17 @@ def map_parts(function: Callable[[Any], gym.Space], space: gym.Space, *, sets: b
     if isinstance(space, gym.Dict) and not (sets and isinstance(space, MaskedBox)):
         return Dict({key: map_parts(function, part, sets=sets) for key, part in space.items()})
     return function(space)
+
+
+def map_space(function: Callable[..., Any], space: gym.Space, *trees: Tree) -> Tree:
+    """`function(part, *leaves)` for each array in `space`, nested as it is. A ragged part gives None."""
+    if isinstance(space, ARRAYS):
+        return function(space, *trees)
+    if isinstance(space, gym.Dict):
+        return {key: map_space(function, part, *[tree[key] for tree in trees]) for key, part in space.items()}
+    if isinstance(space, gym.Tuple):
+        return tuple(map_space(function, *branches) for branches in zip(space, *trees, strict=True))
+    return None
 
 
 def require_arrays(wrapper: str, space: gym.Space) -> None:
