@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import difflib
+import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -124,6 +125,7 @@ def make_vec(
     wrappers: Iterable[Callable[[Any], Any]] = (),
     autoreset: bool | None = None,
     max_episode_steps: int | None = None,
+    compile: bool | None = None,
     **env_kwargs: Any,
 ) -> Any:
     """`num_envs` envs stepped as one NumPy batch.
@@ -133,8 +135,11 @@ def make_vec(
     which are called on each single env.
 
     `vector_kwargs` go to the vector env and `env_kwargs` to the market. `autoreset` (on by default) and
-    `max_episode_steps` take precedence over the same keys in `vector_kwargs`.
+    `max_episode_steps` take precedence over the same keys in `vector_kwargs`. `compile=True` builds the
+    step of a native batch as `make_tensor` does; an env with a parameter of that name is given it instead.
     """
+    if compile is not None and "compile" in inspect.signature(_load(spec(id).entry_point)).parameters:
+        env_kwargs, compile = env_kwargs | {"compile": compile}, None
     options = _checked_keywords("vector_kwargs", vector_kwargs)
     limit = options.pop("max_episode_steps", None)
     limit = limit if max_episode_steps is None else max_episode_steps
@@ -146,6 +151,11 @@ def make_vec(
     )
     if autoreset is not None:
         options["autoreset"] = _checks.flag("autoreset", autoreset)
+    if compile is not None and _checks.flag("compile", compile):
+        if mode != "native":
+            reason = obstacle_to_native(chosen, listed) or f"vectorization_mode is {mode!r}"
+            raise ValueError(f"compile=True needs a native batch, but {reason}")
+        options["compile"] = True
     if mode == "native":
         if chosen.max_episode_steps is not None:
             options["max_episode_steps"] = chosen.max_episode_steps
@@ -178,7 +188,7 @@ def make_tensor(
 ) -> Any:
     """`num_envs` envs stepped as one batch of tensors on `device`, with TensorDict results.
 
-    `compile` runs the step through `torch.compile`, and `info=False` skips computing the info. With
+    `compile` builds the step into machine code, and `info=False` skips computing the info. With
     `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
     env, so that several processes can hold slices of one batch. `differentiable` keeps the graph from
     actions to rewards. An env that exists only in NumPy is lifted by `sekai.tensor.from_numpy`.

@@ -21,6 +21,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """The tests neither read nor fill the user's cache of builds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEKAI_CACHE_DIR", str(tmp_path_factory.mktemp("builds")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_silent_fallback():
     """A test that expects a fallback checks `fallbacks` and clears it. Any other must take the fast way."""

@@ -93,9 +93,12 @@ class Actions(Portable):
         return action.to(low.device, dtype)
 
     def valid(self, action: Tensor) -> Tensor:
+        """Bool, for each entry of `action`."""
+        return action.abs() < math.inf if self.continuous else (action >= self.low) & (action <= self.high)
+
+    def valid_rows(self, action: Tensor) -> Tensor:
         """[N] bool."""
-        valid = action.abs() < math.inf if self.continuous else (action >= self.low) & (action <= self.high)
-        return valid.flatten(1).all(1) if valid.ndim > 1 else valid
+        return self.valid(action).flatten(1).all(1) if action.ndim > 1 else self.valid(action)
 
     def nearest(self, value: float) -> Tensor:
         """The valid action whose entries are all nearest `value`; a wrapper may have changed the space."""
@@ -112,7 +115,7 @@ class Actions(Portable):
             least, most = torch.aminmax(action)
             if self._always_valid[0] <= int(least) and int(most) <= self._always_valid[1]:
                 return
-        culprits = (~self.valid(action)).nonzero()
+        culprits = (~self.valid_rows(action)).nonzero()
         if len(culprits):
             raise InvalidAction(action, self.space, f"the action of sub-env {int(culprits[0])} {self.fault}")
 

@@ -12,7 +12,7 @@ from sekai._engine import restart
 from sekai._engine.actions import Actions
 from sekai._engine.front import dtypes_of
 from sekai._engine.programs import Programs, Settings
-from sekai._engine.state import EnvState, Flags, Frame, without_episodes
+from sekai._engine.state import EnvState, Flags, Frame, with_info_keys, without_episodes
 from sekai._engine.streams import Seed, interrupted, reseeded, unseeded_streams
 from sekai._engine.world import Runner, World
 from sekai._tensors.random import derive
@@ -34,7 +34,7 @@ class Batch(Runner):
 
     @property
     def programs(self) -> Programs:
-        """For the world's present parameters."""
+        """The functions that step and restart this batch, for the world's present parameters."""
         if self._version != self.world.version:
             dtypes = dtypes_of(self.observation_space) if self._for_numpy else None
             self._built = Programs(self.world, self.layers, self.settings, self.actions, dtypes)
@@ -64,23 +64,24 @@ class Batch(Runner):
             self._check_before(programs, state, action)
         clock = None if world.clock is None or paused is not None else world.clock + 1
         on_the_clock = clock is not None and not world.dynamics.ends_early
-        # On an accelerator, restarting every row is quicker than asking which have finished, unless a
+        # On an accelerator, restarting every row is quicker than counting the finished ones, unless a
         # restart has a lookback to simulate.
-        asks = programs.watch is None or (
+        counts_finished = programs.watch is None or (
             restarts and not on_the_clock and any(world.dynamics.start_draws) and world.device.type != "meta"
         )
-        first = finished = None
+        first = None
+        finished = None  # how many rows did; None while the host does not know
         if paused is not None or state.waiting is not None:
             flags = self.waiting_flags()
             held = flags.done if paused is None else flags.done | paused
             state, frame, status = programs.step_others(state._replace(waiting=None), action, held, flags)
-        elif restarts and not asks and not on_the_clock and programs.step_and_restart:
+        elif restarts and not counts_finished and not on_the_clock and programs.step_and_restart:
             state, frame, first = programs.step_and_restart(state, action)
             clock, finished = None, 0
         else:
             state, frame, status = programs.step(state, action)
 
-        if asks:
+        if counts_finished:
             finished = self._read_status(status, action)
         elif on_the_clock:
             finished = world.num_envs if programs.horizon and clock >= programs.horizon else 0  # type: ignore[operator]
@@ -243,9 +244,8 @@ class Batch(Runner):
         state, first = (self._with(options, restart.restart_rows) or programs.restart_rows)(state, rows)
         for part in self.world.dynamics._host_parts:
             part.restart(mask)
-        return state, put_rows(
-            rows, first, Frame(around.observation, around.mask, around.info if with_info else None)
-        )
+        around = Frame(around.observation, around.mask, around.info if with_info else None)
+        return state, put_rows(rows, first, with_info_keys(around, first))
 
     def _with(self, options: restart.Options, function: Any) -> Any:
         """`function` with `options`, if there are any. They are Python objects, so it runs eagerly."""

@@ -12,7 +12,7 @@ from sekai._engine.actions import Actions, InvalidWatch
 from sekai._engine.backends import Job, choose
 from sekai._engine.layer import Layer
 from sekai._engine.stack import Stack
-from sekai._engine.state import EnvState, Flags, Frame, map_rows
+from sekai._engine.state import EnvState, Flags, Frame, map_rows, with_info_keys
 from sekai._engine.world import World
 from sekai._tensors.trees import Tree, select_rows
 
@@ -48,7 +48,9 @@ class Programs:
 
         guard = actions if backend.checks_actions or not world.reads_are_free else None
         in_pieces = dynamics._in_pieces(partial(pick, Job.PIECE))
-        self.stack = stack = Stack(in_pieces, layers, device, world.dtype, settings.info, guard, shown_dtypes)
+        self.stack = stack = Stack(
+            in_pieces, layers, device, world.dtype, settings.info, guard, shown_dtypes, self.watch is not None
+        )
         self.eager = pick(Job.RARE, ()).prepare
 
         step = backend.prepare(Stack.step, stack)
@@ -79,7 +81,7 @@ def _step_others(
     after, frame, status = step(~held, state, action)
     after = map_rows(lambda new, old: select_rows(held, old, new), after, state)
     resting = Frame(*view(after)[:3], torch.zeros_like(frame.reward), *flags, frame.episodes)
-    frame = select_rows(held, resting, frame)
+    frame = select_rows(held, with_info_keys(resting, frame), frame)
     return after, frame, torch.cat([frame.done.sum(0, keepdim=True), status[1:]])
 
 

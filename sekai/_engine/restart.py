@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sekai._engine.stack import Stack
-from sekai._engine.state import EnvState, Frame, map_rows, stored, without_episodes
+from sekai._engine.state import EnvState, Frame, map_rows, stored, with_info_keys, without_episodes
 from sekai._engine.streams import next_episode
 from sekai._tensors.trees import select_rows, tree_map
 from sekai.dynamics import Opener, Restart
@@ -48,6 +48,5 @@ def restart_where(
     """Restart every row, and keep the result in `mask` [N]. The other rows go on showing `around`."""
     rows = torch.arange(mask.shape[0], device=mask.device)
     fresh, frame = start(stack, opener, without_episodes(state), rows, mask, options)
-    return map_rows(lambda new, old: select_rows(mask, new, old), fresh, state), select_rows(
-        mask, frame, around
-    )
+    state = map_rows(lambda new, old: select_rows(mask, new, old), fresh, state)
+    return state, select_rows(mask, frame, with_info_keys(around, frame))

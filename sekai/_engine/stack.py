@@ -23,6 +23,7 @@ class Stack(Portable):
         info: whether frames hold the market's info.
         actions: if given, `step` replaces an invalid action with a harmless one, and counts it.
         shown_dtypes: if given, the dtype in which each part of an observation is handed out.
+        reports_later: whether such a step stands, and the count is kept in the state for the host to find.
     """
 
     def __init__(
@@ -34,9 +35,10 @@ class Stack(Portable):
         info: bool = True,
         actions: Actions | None = None,
         shown_dtypes: Tree = None,
+        reports_later: bool = False,
     ) -> None:
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
-        self.actions, self.shown_dtypes = actions, shown_dtypes
+        self.actions, self.shown_dtypes, self.reports_later = actions, shown_dtypes, reports_later
         self.start_noise = KeyedNoise(dynamics.start_draws).to(device, dtype)
         self.step_noise = KeyedNoise(dynamics.step_draws).to(device, dtype)
 
@@ -68,16 +70,23 @@ class Stack(Portable):
         The last result is int64 [2 + faults], so that one read tells how many rows finished, how many
         actions were invalid, and in how many rows each of the market's faults arose.
         """
+        invalid = state.invalid
+        if self.actions is not None:
+            # Where the host drops such a step, any stand-in will do, and entry by entry is the quickest.
+            valid = (
+                per_env(self.actions.valid_rows(action), action)
+                if self.reports_later
+                else self.actions.valid(action)
+            )
+            action, invalid = torch.where(valid, action, self.actions.idle), _count(~valid.flatten())
+            if self.reports_later:
+                state = state._replace(invalid=state.invalid + invalid)
         if isinstance(action, Tensor) and action.shape[1:].numel() > 1:
             action = env_innermost(action)
-        if self.actions is not None:
-            valid = self.actions.valid(action)
-            action = torch.where(per_env(valid, action), action, self.actions.idle)
-            state = state._replace(invalid=state.invalid + _count(~valid))
         noise = self.step_noise(state.streams.key, state.market.elapsed, self.dtype)
         after, frame, outcome = self.advance(state, action, noise, counted)
         done, faults = frame.terminated | frame.truncated, [_count(f & counted) for f in outcome.faults]
-        status = torch.cat([_count(done), state.invalid, *faults])
+        status = torch.cat([_count(done), invalid, *faults])
         return stored(after, state), self.copied(frame)._replace(done=done), status
 
     def view(self, state: EnvState) -> Frame:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.kernels import along_envs
-from sekai._tensors.trees import Tree, tree_map
+from sekai._tensors.trees import Tree, first_leaf, tree_map
 
 
 class Flags(NamedTuple):
@@ -68,3 +68,15 @@ class Frame(NamedTuple):
     truncated: Any = None
     done: Any = None
     episodes: tuple[Any, ...] = ()  # the running totals, from each wrapper that records them for NumPy
+
+
+def with_info_keys(frame: Frame, like: Frame) -> Frame:
+    """`frame` with the info keys of `like`, as a market may have others for a start than for a step.
+
+    A key that `frame` lacks is zero.
+    """
+    if frame.info is None or frame.info.keys() == like.info.keys():
+        return frame
+    count = first_leaf(frame).shape[0]
+    blank = tree_map(lambda leaf: leaf.new_zeros(count, *leaf.shape[1:]), like.info)
+    return frame._replace(info={key: frame.info.get(key, zeros) for key, zeros in blank.items()})

@@ -91,9 +91,9 @@ class Runner:
         self.world.wrappers_made += 1
         return outer
 
-    def set_limit(self, layer: Layer, horizon: int) -> None:
+    def set_limit(self, layer: Any, limit: int) -> None:
         """Have `layer` end episodes on another step, under whichever wrappers it runs."""
-        layer.horizon = horizon
+        layer.max_episode_steps = limit
         self.world.version += 1
 
     @property
@@ -109,7 +109,7 @@ class Runner:
 
     @property
     def observation_space(self) -> Any:
-        """Of the outermost wrapper that changes it, or else of the market."""
+        """The space of the outermost wrapper that changes the observation, or else the market's."""
         return self.world.dynamics.observation_space if self._space is None else self._space
 
     @property
@@ -130,7 +130,7 @@ class Runner:
 
     @property
     def own_state(self) -> Any:
-        """Of the outermost wrapper; None before its first reset."""
+        """The state of the outermost wrapper; None before its first reset."""
         return self.world.state.wrappers.get(max(self._keys))
 
     @own_state.setter
@@ -147,7 +147,7 @@ class Runner:
         return self.state
 
     def commit(self, state: EnvState, clock: int | None = None) -> None:
-        """Make `state` the current one. Nothing else writes it, so a failed step changes nothing."""
+        """Make `state` the current one. A step does so last of all, so one that fails changes nothing."""
         world = self.world
         if state.market is None:  # no wrapper has a state yet
             state = state._replace(wrappers={})

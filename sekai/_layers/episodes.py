@@ -22,9 +22,20 @@ class Limit(Counter):
     """Truncates an episode on its step number `horizon`, unless that step terminates it."""
 
     varying = ("horizon",)
+    _unused_in_graphs = ("_asked",)
 
     def __init__(self, max_episode_steps: int) -> None:
-        self.horizon = check.count("max_episode_steps", max_episode_steps, at_most=NO_LIMIT)
+        self.max_episode_steps = max_episode_steps
+
+    @property
+    def max_episode_steps(self) -> int:
+        """As it was given. `horizon` is the same, unless that would not fit in a tensor."""
+        return self._asked
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int) -> None:
+        self._asked = check.count("max_episode_steps", limit)
+        self.horizon = min(self._asked, NO_LIMIT)
 
     def step(self, own: Tensor, shared: None, frame: Frame, counted: Tensor) -> tuple[Tensor, None, Frame]:
         cut = is_cut_short(own + 1, self.horizon, frame.terminated)

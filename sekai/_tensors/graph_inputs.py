@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import Hidden, Portable, map_attributes, parts_in
 
+_NUMBERS = {int: torch.int64, float: torch.float64}
 _CHOICES = (bool, int, str, type(None), torch.dtype, torch.device)
 
 
@@ -15,9 +16,9 @@ def as_input(value: Any, varies: bool, device: torch.device | str = "cpu") -> An
 
     It is as wide as a Python number, and like one it takes the dtype of the tensor that it meets.
     """
-    if not varies or type(value) not in (int, float):
+    if not varies or type(value) not in _NUMBERS:
         return value
-    return torch.tensor(value, dtype=torch.float64 if type(value) is float else torch.int64, device=device)
+    return torch.tensor(value, dtype=_NUMBERS[type(value)], device=device)
 
 
 def with_inputs(parts: Any, device: torch.device) -> Any:
@@ -35,14 +36,58 @@ def outline(parts: Any) -> Any:
         if isinstance(value, Tensor) or value is None:
             return value
         shapes_the_graph = isinstance(value, (*_CHOICES, frozenset)) and not varies
-        return value if shapes_the_graph or (varies and type(value) in (int, float)) else Hidden()
+        return value if shapes_the_graph or (varies and type(value) in _NUMBERS) else Hidden()
 
     return map_attributes(kept, parts)
 
 
+class Constants:
+    """The tensors and varying numbers of `parts`, packed into few tensors, as each input costs time.
+
+    `flat` has one vector for each dtype, and `tables` has the tensors whose length varies; `packed` has
+    both. `structure` is that of the parts.
+    """
+
+    def __init__(self, parts: Any) -> None:
+        self.structure = structure(parts)
+        self._parts = parts if self.structure is None else outline(parts)
+        pieces: dict[torch.dtype, list[Tensor]] = {}
+        self.tables: list[Tensor] = []
+
+        def note(value: Any, varies: bool) -> None:
+            if varies and isinstance(value, Tensor):
+                self.tables.append(value.contiguous())
+            elif isinstance(tensor := as_input(value, varies), Tensor):
+                pieces.setdefault(tensor.dtype, []).append(tensor.detach().reshape(-1))
+
+        map_attributes(note, self._parts)
+        self.flat = [torch.cat(alike) for alike in pieces.values()]
+        self.packed = self.flat + self.tables
+
+    def unpacked(self, packed: list[Tensor]) -> Any:
+        """The parts, holding the values in `packed`, which is like the attribute of that name."""
+        vectors = {vector.dtype: vector for vector in packed[: len(self.flat)]}
+        tables, used = iter(packed[len(self.flat) :]), dict.fromkeys(vectors, 0)
+
+        def view(value: Any, varies: bool) -> Any:
+            if varies and isinstance(value, Tensor):
+                return next(tables)
+            if isinstance(value, Tensor):
+                dtype, shape = value.dtype, value.shape
+            elif varies and type(value) in _NUMBERS:
+                dtype, shape = _NUMBERS[type(value)], torch.Size()
+            else:
+                return value
+            start, used[dtype] = used[dtype], used[dtype] + shape.numel()
+            # A copy, as a loop in a graph refuses inputs that share memory. The compiler drops it.
+            return vectors[dtype][start : used[dtype]].reshape(shape).clone()
+
+        return map_attributes(view, self._parts)
+
+
 def structure(parts: Any) -> str | None:
     """Text that is equal for parts that give the same graphs. None if one of them is a user's."""
-    if not all(part.pure and part._is_built_in() for part in parts_in(parts)):
+    if not all(part.pure is True and part._is_built_in() for part in parts_in(parts)):
         return None
 
     def described(value: Any, varies: bool) -> str:

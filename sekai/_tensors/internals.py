@@ -4,10 +4,13 @@ Such a name may go in any release. What needs a missing one raises `Unavailable`
 and takes a slower way to the same results.
 """
 
+import ctypes
 import functools
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,10 +22,21 @@ class Unavailable(Exception):
     """A fast way cannot be taken here. The message says why."""
 
 
+def first_line(error: Exception) -> str:
+    """The start of an error's message; torch's run to pages."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 @functools.cache
 def warn_once(message: str) -> None:
     """A RuntimeWarning that this process gives only the first time."""
     warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+@functools.cache
+def say_once(message: str) -> None:
+    """A line on stderr that this process prints only the first time."""
+    print(message, file=sys.stderr, flush=True)
 
 
 def find(path: str) -> Any:
@@ -69,6 +83,50 @@ def require_compiler(device: torch.device) -> None:
         pkgutil.resolve_name("triton.runtime:driver").active.get_current_target()
     except Exception as error:
         raise Unavailable(f"compile=True on a GPU needs Triton and a C compiler ({error})") from None
+
+
+def build_package(program: Any, path: Path) -> None:
+    """Compile an exported program into the file `path`."""
+    build = find("torch._inductor:aoti_compile_and_package")
+    settings = {"cpp.dynamic_threads": True}  # the number of threads is chosen at each call
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore", FutureWarning)  # torch's, about its own code
+            build(program, package_path=str(path), inductor_configs=settings)
+    except Exception as error:
+        raise Unavailable(f"torch cannot build this market ({first_line(error)})") from error
+
+
+def load_package(path: Path) -> Callable[[list[Tensor]], list[Tensor]]:
+    """The function in a built package. torch's public loader takes seconds to import, and flattens trees."""
+    try:
+        return find("torch._C._aoti:AOTIModelPackageLoader")(str(path), "model", False, 1, -1).boxed_run
+    except (TypeError, AttributeError, RuntimeError) as error:
+        raise Unavailable(f"torch cannot load a built market ({first_line(error)})") from error
+
+
+def on_one_thread(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`run`, with OpenMP held to the calling thread. `torch.set_num_threads` is far too slow for that."""
+    set_threads = getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", None)
+    if set_threads is None:
+        return run
+
+    def alone(inputs: Any) -> Any:
+        threads = torch.get_num_threads()
+        if threads == 1:
+            return run(inputs)
+        try:
+            set_threads(1)
+            return run(inputs)
+        finally:
+            set_threads(threads)
+
+    return alone
 
 
 # The loop that stays one loop in a graph. Without it a loop is unrolled, and takes longer to compile.

@@ -24,6 +24,26 @@ def expm1(x: Tensor) -> Tensor:
     return torch.where(x.abs() < limit, series, torch.exp(x) - 1)
 
 
+def cos_of_turns(turns: Tensor) -> Tensor:
+    """cos(2 pi turns), for `turns` in [0, 1]. On so short a range a series is far quicker than torch's."""
+    if not _compiling_for_cpu(turns):
+        return torch.cos(2 * math.pi * turns)
+    angle = 2 * math.pi * ((turns - 0.5).abs() - 0.25)  # within pi / 2, and its sine is the answer
+    square, terms = angle * angle, 6 if turns.dtype == torch.float32 else 11
+    factors = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(terms))]
+    series = square * factors[0] + factors[1]
+    for factor in factors[2:]:
+        series = series * square + factor
+    return angle * series
+
+
+def written_as_bytes(tensor: Tensor) -> Tensor:
+    """A result of a CPU graph. torch stores bools one by one, but bytes with vector instructions."""
+    if tensor.dtype != torch.bool:
+        return tensor
+    return _stored(torch.where(tensor, 1.0, 0.0).to(torch.uint8)).view(torch.bool)
+
+
 def along_envs(tensor: Tensor) -> Tensor:
     """`tensor` [N, ...], stored with the env axis innermost, so that what reads it vectorises over envs."""
     if not torch.compiler.is_compiling():
@@ -31,12 +51,30 @@ def along_envs(tensor: Tensor) -> Tensor:
     return _stored(env_innermost(tensor))
 
 
-def with_flags(values: Tensor, flags: Tensor) -> Tensor:
-    """[N, ..., 2]: `values` [N, ..., 1] beside `flags` as 1 and 0. Compiled, it is one pass, not two."""
+def stored_flags(flags: Tensor) -> Tensor:
+    """`flags` [N, ...] that much else reads. Compiled, they are kept as floats, which load in vectors."""
+    return along_envs(torch.where(flags, 1.0, 0.0)) > 0 if _compiling_for_cpu(flags) else flags
+
+
+def with_true_column(flags: Tensor) -> Tensor:
+    """[N, k + 1] bool from `flags` [N, k]."""
+    if not _compiling_for_cpu(flags):
+        return join([flags, torch.ones_like(flags[:, :1])])
+    numbers = torch.where(flags, 1.0, 0.0)
+    return join([numbers, torch.ones_like(numbers[:, :1])]) > 0
+
+
+def defined_and_flagged(values: Tensor, shown: Tensor) -> Tensor:
+    """[N, ..., 2] from `values` [N, ..., 1]: (value, 1) where it is `shown` and no NaN, and else (0, 0).
+
+    Compiled, it is one pass. A NaN is unequal to itself, and that test, unlike `isnan`, is vector code.
+    """
     if not _compiling_for_cpu(values):
-        return join([values, flags], values.ndim - 1)
-    is_first = torch.arange(2, device=values.device) == 0
-    return along_envs(torch.where(is_first, values, torch.where(flags, 1.0, 0.0)))
+        defined = (values == values) & shown
+        return join([torch.where(defined, values, 0.0), defined], values.ndim - 1)
+    is_value = torch.arange(2, dtype=torch.int32, device=values.device) == 0
+    values = values.expand(*values.shape[:-1], 2)
+    return along_envs(torch.where((values == values) & shown, torch.where(is_value, values, 1.0), 0.0))
 
 
 def _stored(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The objects that pure functions belong to, such as a market, a model or a cost, and their constants."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -70,9 +71,10 @@ class DeclaresPurity:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls.pure = vars(cls).get("pure", False)
-        if not isinstance(cls.pure, bool | property):
-            raise TypeError(f"{cls.__name__}.pure must be True or False, got {cls.pure!r:.80}")
+        cls.pure = declared = vars(cls).get("pure", False)
+        means_something_else = callable(declared) or "pure" in inspect.get_annotations(cls)
+        if not (isinstance(declared, bool | property) or means_something_else):
+            raise TypeError(f"{cls.__name__}.pure must be True or False, got {declared!r:.80}")
 
 
 def parts_in(value: Any) -> Iterator[Portable]:
@@ -87,7 +89,7 @@ def parts_in(value: Any) -> Iterator[Portable]:
 
 def is_pure(value: Any) -> bool:
     """Whether every part in `value` has declared itself pure."""
-    return all(part.pure for part in parts_in(value))
+    return all(part.pure is True for part in parts_in(value))
 
 
 def map_attributes(function: Callable[[Any, bool], Any], value: Any, varies: bool = False) -> Any:
@@ -96,7 +98,7 @@ def map_attributes(function: Callable[[Any, bool], Any], value: Any, varies: boo
     An impure part is left as it is.
     """
     if isinstance(value, Portable):
-        if not value.pure:
+        if value.pure is not True:
             return value
         mapped = copy.copy(value)
         for name, item in vars(value).items():

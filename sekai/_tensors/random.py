@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.kernels import cos_of_turns
 from sekai._tensors.portable import Portable
 
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -84,34 +85,33 @@ class KeyedNoise(Portable):
     """Makes the noise of one `Draws` from keys."""
 
     def __init__(self, draws: Draws) -> None:
-        places = torch.arange(1, 1 + sum(draws), device="cpu")[:, None] * _STRIDE
-        self.uniform_places, self.normal_places = (part.clone() for part in places.split(list(draws)))
+        self.draws = draws
+        self.places = torch.arange(1, 1 + sum(draws), device="cpu")[:, None] * _STRIDE
 
     def __call__(self, key: Tensor, step: Tensor | None, dtype: torch.dtype) -> Noise:
         """Noise for the step numbered `step` [N] of the episodes `key` [N], or for their start if None."""
         if step is not None:
             key = key + (step + 1) * _STEP_STRIDE
-        nothing = key.new_empty((0, key.shape[0]), dtype=dtype)
-        uniforms = _uniforms(_mix(key + self.uniform_places), dtype) if len(self.uniform_places) else nothing
-        normals = _normals(_mix(key + self.normal_places), dtype) if len(self.normal_places) else nothing
+        uniforms = normals = key.new_empty((0, key.shape[0]), dtype=dtype)
+        count = self.draws.uniforms
+        if sum(self.draws):
+            low, high = _halves(_mix(key + self.places), count)
+            low = low.to(dtype) * 2.0**-BITS
+        if count:
+            uniforms = low[:count].clamp(max=1 - 2.0**-24)  # rounding to float32 could otherwise reach 1
+        if self.draws.normals:  # Box-Muller
+            radius = torch.sqrt(-2 * torch.log(high.to(dtype) * 2.0**-BITS + 2.0 ** -(BITS + 1)))
+            normals = radius * cos_of_turns(low[count:] if count else low)
         return Noise(uniforms.T, normals.T, key)
 
 
-def _fraction(bits: Tensor, dtype: torch.dtype) -> Tensor:
-    bits = bits & (2**BITS - 1)
-    # Compiled code has vector instructions to convert int32, but none for int64.
-    return (bits.to(torch.int32) if torch.compiler.is_compiling() else bits).to(dtype) * 2.0**-BITS
-
-
-def _uniforms(bits: Tensor, dtype: torch.dtype) -> Tensor:
-    # Rounding to float32 could otherwise reach 1.
-    return _fraction(bits, dtype).clamp(max=1 - 2.0**-24)
-
-
-def _normals(bits: Tensor, dtype: torch.dtype) -> Tensor:
-    """Box-Muller on the two halves of each hash."""
-    radius = torch.sqrt(-2 * torch.log(_fraction(bits >> 32, dtype) + 2.0 ** -(BITS + 1)))
-    return radius * torch.cos(2 * math.pi * _fraction(bits, dtype))
+def _halves(bits: Tensor, skip: int) -> tuple[Tensor, Tensor]:
+    """`BITS` bits from the low half of each hash [k, N], and from the high half of those after `skip`."""
+    low, high = bits & (2**BITS - 1), ((bits[skip:] if skip else bits) >> 32) & (2**BITS - 1)
+    if not torch.compiler.is_compiling():
+        return low, high
+    # Compiled code has vector instructions to convert int32 to floats, but none for int64.
+    return low.to(torch.int32), high.to(torch.int32)
 
 
 def generator_noise(rng: np.random.Generator, draws: Draws, *leading: int) -> Noise:

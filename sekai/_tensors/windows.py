@@ -2,43 +2,43 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
+from sekai._tensors.kernels import along_envs
 from sekai._tensors.layout import join
 
-
-class Slide(NamedTuple):
-    """One call of `slide`."""
-
-    window: Tensor
-    row: Tensor
-    result: Tensor
-
-
-_watchers: list[list[Slide]] = []
+Slide = Callable[[Tensor, Tensor], Tensor]
+_stand_ins: list[Slide] = []
 
 
 def slide(window: Tensor, row: Tensor) -> Tensor:
     """`window` [N, L, ...] without its oldest row, and with `row` [N, ...] as its newest."""
-    result = join([window[:, 1:], row[:, None]])
-    for seen in _watchers:
-        seen.append(Slide(window, row, result))
-    return result
+    return _stand_ins[-1](window, row) if _stand_ins else slid_copy(window, row)
+
+
+def slid_copy(window: Tensor, row: Tensor) -> Tensor:
+    """What `slide` returns, as a new tensor."""
+    return join([window[:, 1:], row[:, None]])
 
 
 @contextlib.contextmanager
-def watching_slides() -> Iterator[list[Slide]]:
-    """A list that gains each call of `slide` meanwhile."""
-    seen: list[Slide] = []
-    _watchers.append(seen)
+def sliding_with(stand_in: Slide) -> Iterator[None]:
+    """Meanwhile `slide` calls `stand_in`, through which a backend learns which tensors are windows."""
+    _stand_ins.append(stand_in)
     try:
-        yield seen
+        yield
     finally:
-        _watchers[:] = [other for other in _watchers if other is not seen]
+        _stand_ins.remove(stand_in)
+
+
+def with_last_row(window: Tensor, row: Tensor) -> Tensor:
+    """`window` [N, L, ...] with `row` as its newest. Unlike a `cat`, this fuses into whatever reads it."""
+    length = window.shape[1]
+    is_last = torch.arange(length, dtype=torch.int32, device=window.device) == length - 1
+    return torch.where(is_last.reshape(length, *[1] * (window.ndim - 2)), along_envs(row)[:, None], window)
 
 
 class SlidingBuffer:
@@ -48,25 +48,31 @@ class SlidingBuffer:
     """
 
     def __init__(self, like: Tensor) -> None:
-        count, self._length, *rest = like.shape
-        with torch.inference_mode(False):  # later calls write to it, in whichever mode
-            rows = like.new_empty(2 * self._length + 1, *rest, count).movedim(-1, 0)
-        self._views = functools.lru_cache(maxsize=1024)(functools.partial(_views, rows, self._length))
+        self._shape, self._dtype, self._length = like.shape, like.dtype, like.shape[1]
         self._position, self._given, self._next = 0, None, None
+        self._allocate()
 
-    def advance(self, window: Tensor) -> Any:
+    def advance(self, window: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(`window` in the buffer, the place [N, ...] for the new row, the window once that is written)."""
         if window is self._next and self._position < self._length:
             position = self._position + 1
         elif window is self._given:  # the last step was not kept
             position = self._position
         else:
-            position, front = 0, self._views(0)[0]
-            overlaps = window is not self._next and window.untyped_storage() is front.untyped_storage()
-            front.copy_(window.clone() if overlaps else window)
+            if window is not self._next and window.untyped_storage() is self._storage:
+                self._allocate()  # it is some other view of these rows, which must stay as they are
+            position = 0
+            self._views(0)[0].copy_(window)
         views = self._views(position)
-        self._position, self._given, self._next = position, window, views[2]
+        self._position, self._given, self._next = position, window, views[2]  # type: ignore[assignment]
         return views
+
+    def _allocate(self) -> None:
+        count, length, *rest = self._shape
+        with torch.inference_mode(False):  # later calls write to it, in whichever mode
+            rows = torch.empty(2 * length + 1, *rest, count, dtype=self._dtype, device="cpu").movedim(-1, 0)
+        self._storage = rows.untyped_storage()
+        self._views = functools.lru_cache(maxsize=1024)(functools.partial(_views, rows, length))
 
 
 def _views(rows: Tensor, length: int, position: int) -> tuple[Tensor, Tensor, Tensor]:

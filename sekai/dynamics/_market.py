@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.kernels import along_envs, with_flags
+from sekai._tensors.kernels import defined_and_flagged, stored_flags, with_true_column
 from sekai._tensors.layout import columns, join
 from sekai._tensors.portable import constant, is_number
 from sekai._tensors.random import Noise
@@ -172,7 +172,7 @@ class Market(Allocation):
 
     def mask(self, state: Holdings) -> Tensor:
         occupied = self._occupied(state)
-        return occupied if self.allow_short else join([occupied, torch.ones_like(occupied[:, :1])])
+        return occupied if self.allow_short else with_true_column(occupied)
 
     def observe(self, state: Holdings) -> dict[str, Any]:
         occupied, account = self._occupied(state), state.account
@@ -209,12 +209,12 @@ class Market(Allocation):
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
         returns = returns.to(self._shown_dtype or returns.dtype)
-        shown = along_envs(torch.where(occupied, 1.0, 0.0).to(returns.dtype))[:, :, None, None] > 0
+        shown = stored_flags(occupied)[:, :, None, None]
+        if self.data is None:
+            return defined_and_flagged(returns, shown)
         # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
         defined = (returns == returns) & shown
         returns = torch.where(defined, returns, 0.0)
-        if self.data is None:
-            return with_flags(returns, defined)
         parts = [returns, defined.to(returns.dtype)]
         if self.features:
             features = widened(self.feed.recent(state.feed, "features", assets).transpose(1, 2))

@@ -35,10 +35,11 @@ class SingleWorld(World):
 
 
 class SingleRunner(Runner):
-    """In its state, a tensor with an env axis is *plain*: a list of its numbers, or an array if it is large.
-    The wrappers' shared state is arrays.
+    """Starts and steps one env, in Python numbers where it can, as those are far quicker than tensors.
 
-    `waiting` is None during an episode, and afterwards tells whether the market ended it or a time limit did.
+    Its `EnvState` therefore holds *plain* values: in place of a tensor with an env axis, a list of its
+    numbers, or an array if it is large. The wrappers' shared state is arrays. `waiting` is None during an
+    episode; afterwards it is True if the market ended it, and False if a time limit did.
     """
 
     world: SingleWorld
@@ -166,10 +167,9 @@ class SingleRunner(Runner):
             after, frame, ending = trace.record(
                 _start if name == "start" else _step, self._stack(), state, given, noise
             )
-        except TooLong:
-            return None
         except Unavailable as reason:
-            fall_back(reason)
+            if name == "step" or not isinstance(reason, TooLong):  # a long start is not meant to be traced
+                fall_back(reason)
             return None
         self._kept(after)
         spelled = map_rows(trace.plain, after)._replace(

@@ -112,11 +112,11 @@ class TimeLimit(Wrapper):
     @property
     def max_episode_steps(self) -> int:
         """The limit. A new one applies to running episodes too."""
-        return self._layer.horizon
+        return self._layer.max_episode_steps
 
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int) -> None:
-        self._batch.set_limit(self._layer, Limit(limit).horizon)
+        self._batch.set_limit(self._layer, limit)
 
 
 class RecordEpisodeStatistics(Wrapper):

@@ -8,7 +8,7 @@ import torch
 from sekai._engine.batch import Batch
 from sekai._engine.front import Front, to_numpy
 from sekai._engine.programs import Settings
-from sekai._engine.state import Frame
+from sekai._engine.state import Flags, Frame
 from sekai._engine.world import World
 from sekai._layers.episodes import NO_LIMIT, Limit
 from sekai._tensors.trees import tree_map
@@ -17,14 +17,21 @@ from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
 from sekai.vector._base import Options, Seeds, checked_seeds, options_per_env
 from sekai.vector._infos import Autoreset, LazyInfos
-from sekai.vector._native import NativeVecEnv
+from sekai.vector._market_hooks import HOOKS, MarketHooks
 
 
-class DynamicsVecEnv(Front, NativeVecEnv):
+class DynamicsVecEnv(Front, MarketHooks):
     """Any market as a `VecEnv`. A seed gives the same episodes as it does on the tensor front."""
 
-    # The engine steps and restarts the rows, so the hooks of a NativeVecEnv have nothing to do.
-    _reset_envs = _step = _observe = _clear_counts = lambda *_: None  # type: ignore[assignment]
+    _steps_by_hooks = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass that overrides a hook is stepped as any `NativeVecEnv` is, which calls it."""
+        super().__init_subclass__(**kwargs)
+        overriders = set(cls.__mro__) - set(DynamicsVecEnv.__mro__)
+        if any(HOOKS & vars(overrider).keys() for overrider in overriders):
+            cls._steps_by_hooks = True
+            cls.elapsed_steps = cls.frozen = None  # type: ignore[assignment, method-assign]
 
     def __init__(
         self,
@@ -33,10 +40,12 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         *,
         autoreset: bool = True,
         max_episode_steps: int | None = None,
+        compile: bool = False,
     ) -> None:
         count = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
         world = World(dynamics, count, torch.device("cpu"), torch.float64, shown_dtype=torch.float32)
-        self._runner = Batch(world, Settings(), for_numpy=True).under(Limit(NO_LIMIT))
+        batch = Batch(world, Settings(compile=check.flag("compile", compile)), for_numpy=True)
+        self._runner = batch.under(Limit(NO_LIMIT))
         spaces = (dynamics.observation_space, dynamics.action_space)
         super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
 
@@ -55,15 +64,24 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         self._runner.own_state = torch.from_numpy(np.zeros(self.num_envs, np.int64) + steps)
 
     @property
-    def frozen(self) -> np.ndarray:  # type: ignore[override]
+    def frozen(self) -> np.ndarray:
         """Bool (n,): the sub-envs that have finished, and wait for a reset."""
         return self._runner.waiting_flags().done.numpy().copy()
 
+    @frozen.setter
+    def frozen(self, rows: np.ndarray) -> None:
+        done = torch.from_numpy(np.zeros(self.num_envs, bool) | rows)
+        terminated = self._runner.waiting_flags().terminated & done
+        waiting = Flags(terminated, done & ~terminated, done) if done.any() else None
+        self._runner.commit(self._runner.state._replace(waiting=waiting))
+
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
+        if self._steps_by_hooks:
+            return super().reset(seed=seed, options=options)
         return self._reset_under(self._runner, seed, options)
 
     def step(self, actions: Any) -> VecStepResult:
-        return self._step_under(self._runner, actions)[0]
+        return super().step(actions) if self._steps_by_hooks else self._step_under(self._runner, actions)[0]
 
     def _reset_under(self, batch: Batch, seed: Seeds, options: Options) -> VecResetResult:
         """`reset`, under the wrappers that `batch` runs."""
@@ -87,9 +105,7 @@ class DynamicsVecEnv(Front, NativeVecEnv):
             actions, None if paused is None else torch.from_numpy(paused), restarts, True
         )
         if paused is not None:
-            # NumPy parts saw the step in every row. The paused ones had just begun, so they begin again.
-            for part in batch.market._host_parts:
-                part.restart(torch.from_numpy(paused))
+            self._begin_host_parts_again(paused)
         done, restart = frame.done.numpy(), None
         if asks_for_masks:
             self._keep_final_masks(np.flatnonzero(done))
@@ -108,11 +124,11 @@ class DynamicsVecEnv(Front, NativeVecEnv):
 
     def _arrays(self, frame: Frame) -> tuple[Any, dict[str, Any]]:
         """The observations and the info of `frame` in NumPy."""
-        info = self.dynamics._label(tree_map(torch.Tensor.numpy, frame.info))
-        return to_numpy(frame.observation), info
+        return to_numpy(frame.observation), self._info(frame)
 
     def _limit_changed(self) -> None:
-        self._runner.set_limit(self._runner.layers[0], min(self._time_limit or NO_LIMIT, NO_LIMIT))
+        if not self._steps_by_hooks:
+            self._runner.set_limit(self._runner.layers[0], self._time_limit or NO_LIMIT)
 
     def _is_shared(self, name: str) -> bool:
         return super()._is_shared(name) or self._shows(name)

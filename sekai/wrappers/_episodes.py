@@ -21,11 +21,11 @@ class TimeLimit(LayeredWrapper):
     @property
     def max_episode_steps(self) -> int:
         """The limit. A new one applies to the running episode too."""
-        return self._layer.horizon
+        return self._layer.max_episode_steps
 
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int) -> None:
-        self._route.runner.set_limit(self._layer, Limit(limit).horizon)
+        self._route.runner.set_limit(self._layer, limit)
 
     @property
     def elapsed_steps(self) -> int:

@@ -71,8 +71,10 @@ class _Layered:
         if below is None or below.market is None:
             if self._route is None or self._route.market is not None:
                 self._route = self._over_a_relay()
-        elif self._route is None or self._route.inner is not below.runner:
-            runner, recorders = below.runner.under(self._layer), below.recorders + (self,) * self._records
+        else:
+            is_joined = self._route is not None and self._route.inner is below.runner
+            runner = self._route.runner if is_joined else below.runner.under(self._layer)
+            recorders = below.recorders + (self,) * self._records
             self._route = _Route(below.runner, runner, below.market, (*maps, *below.action_maps), recorders)
         return self._route
 
@@ -156,7 +158,7 @@ class LayeredWrapper(_Layered, Wrapper):
 
 
 class LayeredVecWrapper(_Layered, VecWrapper):
-    """A vector env under a layer. A finished row takes a step to its final observation, and then starts."""
+    """A vector env under a layer, which sees a finished row's final observation and then its next first."""
 
     _resting: Any = None  # bool (n,): the sub-envs that have finished and were not restarted
     _repeated: Any = None  # the last observations, if some row may have to show them again

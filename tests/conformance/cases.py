@@ -20,6 +20,7 @@ class Variant:
     ends_early: bool = False  # random actions end some episodes before the horizon
     pinned: dict | None = None  # reset options that leave nothing to chance
     on_host: bool = False  # a part runs in NumPy, and so reads from the device
+    other_values: dict = field(default_factory=dict)  # beyond the market's
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Market:
     variants: dict[str, Variant]  # the first is the one that inductor compiles
     change: tuple[str, object]  # a parameter that can be set, and a value that alters rewards
     bad: dict[str, list]  # parameters, and values that are refused
+    other_values: dict  # numbers that differ from those of every variant, and need no other build
     read_only: tuple[str, ...] = ()
     differentiable: bool = False
     one_graph: bool = True  # False for a market that loops on the host, and so may read from the device
@@ -56,6 +58,10 @@ class Case:
 
     def tensor(self, num_envs=N, **kwargs):
         return sekai.make_tensor(self.id, num_envs, **self.variant.kwargs | kwargs)
+
+    @property
+    def other_values(self):
+        return self.market.other_values | self.variant.other_values
 
 
 def history(n_assets, rows=60, volatility=0.02):
@@ -93,6 +99,8 @@ BAD_LEDGER = {
     "reward": ["sharpe"],
     "model": ["gbm"],
 }
+OTHER_LEDGER = {"episode_length": 3, "capital": 3e5}
+OTHER_COST = {"transaction_cost": 0.004}
 WITH_MEMORY = finance.LogReturn() - 0.5 * finance.DrawdownPenalty() + 1e-4 * finance.DifferentialSharpe(0.3)
 THIN_FLOW = finance.ZeroIntelligenceFlow(limit_rate=1, market_rate=1, cancel_rate=0.02)
 SMALL_BOOK = {"warmup": 0.25, "max_inventory": 2, "levels": 2, "max_trades": 3}
@@ -101,19 +109,36 @@ CHURNING = finance.ListingProcess(finance.GBM(n_assets=5), listing_rate=60, deli
 MARKETS = {
     "Trading-v0": Market(
         {
-            "levered": Variant(WINDOW | {"positions": (-20, 0, 20), "sigma": 0.8}, ends_early=True),
-            "simulated": Variant(WINDOW),
-            "history": Variant(WINDOW | {"prices": history(1)[:, 0]}, pinned=START),
+            "levered": Variant(
+                WINDOW | {"positions": (-20, 0, 20), "sigma": 0.8},
+                ends_early=True,
+                other_values=OTHER_COST | {"positions": (-15, 1, 30), "sigma": 0.6, "mu": -0.2, "dt": 0.01},
+            ),
+            "simulated": Variant(WINDOW, other_values={"sigma": 0.4, "s0": 7.0}),
+            "history": Variant(
+                WINDOW | {"prices": history(1)[:, 0]},
+                pinned=START,
+                other_values={"prices": history(1, 41)[:, 0]},
+            ),
         },
         change=("reward", finance.MeanVariance(30.0)),
         bad=BAD_LEDGER | {"positions": [(), (0, np.nan)], "s0": [0.0], "mu": [np.nan]},
+        other_values=OTHER_LEDGER,
         read_only=("episode_length", "lookback", "model"),
     ),
     "Portfolio-v0": Market(
         {
-            "simulated": Variant(WINDOW | {"n_assets": 3}),
-            "history": Variant(WINDOW | {"prices": history(3)}, pinned=START),
-            "heston": Variant(WINDOW | {"model": finance.Heston(n_assets=2), "reward": WITH_MEMORY}),
+            "simulated": Variant(
+                WINDOW | {"n_assets": 3},
+                other_values=OTHER_COST | {"mu": [0.1, 0.0, -0.3], "sigma": 0.5, "corr": 0.6},
+            ),
+            "history": Variant(
+                WINDOW | {"prices": history(3)}, pinned=START, other_values={"prices": history(3, 90)}
+            ),
+            "heston": Variant(
+                WINDOW | {"model": finance.Heston(n_assets=2), "reward": WITH_MEMORY},
+                other_values={"model": finance.Heston(n_assets=2, mu=0.3)},
+            ),
             "host": Variant(WINDOW | {"model": RandomWalk()}, on_host=True),
             "squeezed": Variant(
                 WINDOW | {"prices": history(2, volatility=1.2), "allow_short": True},
@@ -123,6 +148,7 @@ MARKETS = {
         },
         change=("reward", finance.MeanVariance(30.0)),
         bad=BAD_LEDGER | {"n_assets": [0], "allow_short": ["no"], "corr": [2.0, -0.9]},
+        other_values=OTHER_LEDGER,
         read_only=("episode_length", "lookback", "model"),
         differentiable=True,
     ),
@@ -146,6 +172,7 @@ MARKETS = {
         change=("reward", finance.MeanVariance(30.0)),
         bad={name: values for name, values in BAD_LEDGER.items() if name != "sigma"}
         | {"max_assets": [0], "max_leverage": [0.0], "borrow_rate": [-0.1], "delisting_return": [-2, [0, 0]]},
+        other_values=OTHER_LEDGER | {"cash_rate": 0.04},
         read_only=("episode_length", "lookback", "model", "max_assets"),
         differentiable=True,
     ),
@@ -167,6 +194,8 @@ MARKETS = {
             "order_size": [0, 1000],
             "max_offset": [0.0],
         },
+        other_values={"n_steps": 3, "sigma": 1.5, "s0": 80.0, "fill_decay": 1.1, "max_inventory": 4}
+        | {"fill_intensity": 2.5, "total_time": 0.7, "risk_aversion": 0.3, "max_offset": 2.0},
     ),
     "OptimalExecution-v0": Market(
         {"simulated": Variant({"n_steps": HORIZON}, ends_early=True)},
@@ -181,6 +210,8 @@ MARKETS = {
             "fixed_cost": [-0.1],
             "risk_aversion": [-1e-6],
         },
+        other_values={"n_steps": 3, "sigma": 0.5, "s0": 80.0, "initial_inventory": 4e5, "total_time": 2.0}
+        | {"temporary_impact": 4e-6, "permanent_impact": 1e-7, "fixed_cost": 0.01, "risk_aversion": 3e-6},
         differentiable=True,
     ),
     "LimitOrderBook-v0": Market(
@@ -201,6 +232,7 @@ MARKETS = {
             "warmup": [np.nan],
             "capacity": [10],
         },
+        other_values={"inventory_penalty": 0.3},
         read_only=("levels", "session_length"),
         one_graph=False,
         quick=False,
@@ -209,6 +241,7 @@ MARKETS = {
         {"simulated": Variant({"n_steps": HORIZON})},
         change=("cost", 0.5),
         bad={"n_steps": [0, 2.5], "persistence": [1.0], "cost": [-0.1, np.nan]},
+        other_values={},  # it declares no number as varying
         read_only=("n_steps",),
         differentiable=True,
     ),

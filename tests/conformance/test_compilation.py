@@ -12,10 +12,10 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
     assert not graphs, "compilation is lazy"
     actions = random_actions(env)
     rollout(env, actions[:1])
-    assert not case.market.one_graph or len(graphs) == 1
-    built = len(graphs)
+    assert graphs or not case.on_device
 
     results = eventful_run(env)
+    built = len(graphs)
     copies = arrays(results)
     assert_same(results, eventful_run(eager), tolerance)
 
@@ -28,6 +28,11 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
     env.step(env.sample_action())
 
     assert_same(results, copies)
+    if case.on_device:
+        assert built <= 2, "the step, and the restart of some rows"
+        for num_envs, run in ((37, eventful_run), (1, rollout)):
+            other = case.other_values | {"num_envs": num_envs, "dtype": dtype}
+            assert_same(run(case.tensor(compile=True, **other)), run(case.tensor(**other)), tolerance)
     assert len(graphs) == built
 
 

@@ -70,6 +70,13 @@ def test_a_books_moves_are_captured_for_the_whole_batch_whatever_comes_first(rep
     assert replays
 
 
+@cases_where(lambda case: case.variant.on_host)
+def test_a_step_that_the_host_checks_is_not_taken_in_place(case, replays):
+    env = as_on_accelerator(case.tensor(compile=True))
+    assert_same(eventful_run(env), eventful_run(case.tensor()), 1e-5)
+    assert not replays
+
+
 def test_evaluate_puts_back_a_state_that_was_stepped_in_place(replays):
     env, twin = (as_on_accelerator(PANEL.tensor(compile=True)) for _ in range(2))
     actions = random_actions(env)

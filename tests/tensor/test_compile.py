@@ -22,11 +22,10 @@ def graphs(monkeypatch):
     return record_graphs(monkeypatch)
 
 
-@pytest.mark.slow
-def test_more_envs_than_torch_caches_graphs_for(graphs):
+def test_one_build_serves_many_envs(graphs):
     for s0 in range(50, 59):
         assert_same(rollout(execution(compile=True, s0=s0)), rollout(execution(s0=s0)), 1e-6)
-    assert len(graphs) == 9
+    assert len(graphs) == 2, "the step, and the restart of some rows"
 
 
 @pytest.mark.parametrize("kwargs", [{"num_envs": 1}, {"num_envs": 2}, {"autoreset": False}], ids=str)
@@ -92,3 +91,13 @@ def test_compiled_kernels_take_statistics_and_masks_of_any_layout():
         env.obs_rms["returns"].mean = torch.arange(6.0).reshape(2, 3).T
         results.append([env.step(torch.ones(4, 3)), env.reset(mask=(torch.arange(8) < 3)[::2])])
     assert_same(*results, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["sigma", "mu", "dt"])
+def test_torch_compile_takes_any_number_of_new_values_without_a_new_graph(graphs, name):
+    env = sekai.make_tensor("Trading-v0", 4, lookback=2, compile=True, differentiable=True)
+    for value in range(1, 12):
+        env.set_attr(name, value / 100)
+        expected = rollout(sekai.make_tensor("Trading-v0", 4, lookback=2, **{name: value / 100}))
+        assert_same(rollout(env), expected, 1e-5)
+    assert len(graphs) == 1

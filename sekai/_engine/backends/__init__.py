@@ -3,6 +3,7 @@
 import enum
 from typing import Any
 
+from sekai._engine.backends.ahead_of_time import AheadOfTime
 from sekai._engine.backends.compiled import Compiled
 from sekai._engine.backends.cuda_graph import CudaGraphs
 from sekai._engine.backends.eager import Backend
@@ -25,7 +26,12 @@ class Job(enum.Enum):
 # By (device, compile, pure), the backend of each job. Whatever is not listed runs in eager torch.
 _TABLE: dict[tuple[str, bool, bool], dict[Job, type[Backend]]] = {
     ("cpu", False, True): {Job.STEP: Replay, Job.VIEW: Replay, Job.PIECE: Replay},
-    ("cpu", True, True): {Job.STEP: Compiled, Job.START: Replay, Job.PIECE: Compiled},
+    ("cpu", True, True): {
+        Job.STEP: AheadOfTime,
+        Job.START: Replay,
+        Job.RESTART: AheadOfTime,
+        Job.PIECE: Compiled,
+    },
     ("cpu", True, False): {Job.STEP: Compiled, Job.PIECE: Compiled},
     ("cuda", True, True): {Job.STEP: CudaGraphs, Job.RESTART: CudaGraphs, Job.PIECE: CudaGraphs},
     ("cuda", True, False): {Job.STEP: Compiled, Job.RESTART: Compiled, Job.PIECE: Compiled},
@@ -35,6 +41,8 @@ _TABLE: dict[tuple[str, bool, bool], dict[Job, type[Backend]]] = {
 def choose(world: World, job: Job, parts: Any, *, compile: bool, differentiable: bool) -> Backend:
     """The backend for a function of `parts`. Only torch's own backends keep gradients."""
     pure = is_pure(parts) and not differentiable
+    if world.opener.on_host and not world.on_cpu and job is not Job.PIECE:
+        pure = False  # the host checks such a step and may drop it, so it must not be taken in place
     chosen = _TABLE.get((world.device.type, compile, pure), {}).get(job, Backend)
     opens = job in (Job.START, Job.RESTART)
     runs_on_host = world.dynamics.on_host or (opens and world.opener.on_host)

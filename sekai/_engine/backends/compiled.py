@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sekai._engine.backends.eager import Backend, BuiltOnFirstCall, Program, arranged
-from sekai._tensors.graph_inputs import structure, with_inputs
+from sekai._tensors.graph_inputs import outline, structure, with_inputs
 from sekai._tensors.internals import require_compiler
 from sekai._tensors.layout import with_exact_strides
 from sekai._tensors.source import Source
@@ -33,7 +33,8 @@ class Compiled(Backend):
         shape = structure(parts)
         graph = self._graphs.get((function, shape)) or compile_whole(_own_entry(function))
         if shape is not None:
-            self._graphs[function, shape] = graph
+            # torch would compile again for a new value of any number that the parts still show it.
+            self._graphs[function, shape], parts = graph, outline(parts)
         graph = partial(graph, *with_inputs(parts, self.device))
 
         def run(*trees: Tree) -> Tree:

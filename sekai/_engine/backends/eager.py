@@ -74,7 +74,9 @@ def fall_back(reason: Unavailable) -> None:
     warn_once(f"{reason}, so sekai takes a slower way to the same results")
 
 
-def arranged(trees: tuple[Tree, ...], inner: Any = laid_out, plain: Any = Tensor.contiguous) -> Any:
+def arranged(
+    trees: tuple[Tree, ...], inner: Any = laid_out, plain: Any = Tensor.contiguous, shared: Any = None
+) -> Any:
     """The arguments of a program in the layout that every backend computes on.
 
     The rounding of a sum depends on the layout, and so does a compiled graph. Tensors in a tree get `inner`,
@@ -83,7 +85,7 @@ def arranged(trees: tuple[Tree, ...], inner: Any = laid_out, plain: Any = Tensor
 
     def arrange(tree: Tree) -> Tree:
         if isinstance(tree, EnvState):
-            whole = tree_map(plain, (tree.shared, tree.samples, tree.invalid))
+            whole = tree_map(shared or plain, (tree.shared, tree.samples, tree.invalid))
             return map_rows(inner, tree)._replace(shared=whole[0], samples=whole[1], invalid=whole[2])
         if isinstance(tree, Tensor):
             return plain(tree)

@@ -28,7 +28,7 @@ _VARIABLE = re.compile(r"\bv\d+")
 _MOST_ELEMENTS = 2**20
 
 
-class TooLong(Exception):
+class TooLong(Unavailable):
     """The function has more operators than are worth tracing."""
 
 
@@ -122,7 +122,7 @@ class Trace(internals.DispatchMode):
         if internals.schema(func).is_mutable or not isinstance(results[0], Tensor):
             raise Unavailable(f"a part that is declared pure writes to a tensor or reads its value ({name})")
         if self._budget < 0:
-            raise TooLong
+            raise TooLong("this market has too many operators to be traced")
         if not any(tensor.numel() for tensor in results):
             return result
         name, args = rules.canonical(func, args, kwargs)
@@ -270,7 +270,8 @@ class Replay(Backend):
 
         def run(*trees: Tree) -> Tree:
             is_watched = torch.compiler.is_compiling() or internals.active_dispatch_modes()
-            return (eager if is_watched or first_leaf(trees).shape[0] != count else replay)(*trees)
+            some_rows = any(type(tree) is Tensor and len(tree) != count for tree in trees)
+            return (eager if is_watched or some_rows or first_leaf(trees).shape[0] != count else replay)(*trees)
 
         return run
 
@@ -285,8 +286,5 @@ def _traced(function: Program, eager: Program, draws: int, *example: Tree) -> Pr
     for (expression, leaf), form in zip(trace.source.leaves(trees, "trees"), forms, strict=True):
         inputs[id(leaf)] = expression
         trace.input(leaf, (form if leaf.ndim > 1 else "{}").format(expression) + ".numpy()")
-    try:
-        result = trace.record(function, *trees)
-    except TooLong:
-        return eager
+    result = trace.record(function, *trees)
     return trace.function("*trees", trace.source.tree(result, lambda x: inputs.get(id(x)) or trace.tensor(x)))

@@ -19,6 +19,7 @@ class MarketFront(Front):
 
     def __init_subclass__(cls) -> None:
         """Give each public class the full signature, for `help` and for editors."""
+        super().__init_subclass__()
         if not is_built_in(cls):
             if "__init__" in vars(cls):  # a user's constructor has its own
                 cls.__signature__ = None  # type: ignore[attr-defined]

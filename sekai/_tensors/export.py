@@ -1,0 +1,70 @@
+"""Exporting a function of tensors as one graph that serves any number of rows."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai._tensors.internals import Unavailable, first_line
+from sekai._tensors.kernels import written_as_bytes
+
+# A graph is traced at sizes of its own, so that it does not depend on which batch first asked for it. They
+# differ, so that torch takes no two of them to be equal.
+_TRACED_SIZES = {"envs": 1021, "some": 251, "table": 509}
+_MOST_NUMBERS = 2**24  # in one tensor that is traced with
+
+Flat = Callable[[list[Tensor]], list[Tensor]]
+
+
+class Input(NamedTuple):
+    """One input of a graph."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]  # after the first axis, if that has any length
+    rows: str | None  # what a first axis of any length runs over: "envs", "some" of them, or a "table"
+    env_innermost: bool = False
+
+    def example(self, shrink: int) -> Tensor:
+        """A tensor to trace with, which has `shrink` times fewer rows than usual."""
+        if self.rows is None:
+            return torch.empty(self.shape, dtype=self.dtype, device="cpu")
+        count = 2 + list(_TRACED_SIZES).index(self.rows) + _TRACED_SIZES[self.rows] // shrink
+        if self.env_innermost:
+            return torch.empty(*self.shape, count, dtype=self.dtype, device="cpu").movedim(-1, 0).detach()
+        return torch.empty(count, *self.shape, dtype=self.dtype, device="cpu")
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, function: Flat) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        return [written_as_bytes(tensor) for tensor in self.function(inputs)]
+
+
+def exported(function: Flat, inputs: Sequence[Input]) -> Any:
+    """The graph of `function`."""
+    widest = max(math.prod(one.shape) for one in inputs if one.rows is not None)
+    shrink = 1 + widest * _TRACED_SIZES["envs"] // _MOST_NUMBERS
+    dynamic = [None if one.rows is None else {0: torch.export.Dim.DYNAMIC} for one in inputs]
+    try:
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            examples = [one.example(shrink) for one in inputs]
+            return torch.export.export(
+                _Module(function), (examples,), dynamic_shapes=(dynamic,), strict=False
+            )
+    except Exception as error:
+        raise Unavailable(f"torch cannot export this market ({first_line(error)})") from error
+
+
+def graph_text(program: Any) -> str:
+    """The operators of an exported graph, and a digest of the constants in it."""
+    digest = hashlib.sha256()
+    for tensor in (*program.constants.values(), *program.state_dict.values()):
+        digest.update(f"{tensor.dtype}{tensor.shape}".encode() + tensor.detach().numpy().tobytes())
+    graphs = [one.code for one in program.graph_module.modules() if isinstance(one, torch.fx.GraphModule)]
+    return "\n".join([*graphs, digest.hexdigest()])
