@@ -123,7 +123,8 @@ class Batch(Runner):
             streams = streams if mask is None else select_rows(mask, streams, state.streams)
             state = state._replace(streams=streams, samples=torch.zeros_like(state.samples))
         if mask is None or (world.reads_are_free and mask.all()):
-            state, frame = self._started(state, options)
+            start = self.programs.start if mask is None else self.programs.restart_all
+            state, frame = self._started(state, self._with(options, restart.start) or start)
             self.commit(state, 0)
             return frame
         around, waiting = (
@@ -214,10 +215,9 @@ class Batch(Runner):
             self.world.dynamics._raise_for(faults)
         return finished
 
-    def _started(self, state: EnvState, options: restart.Options = None) -> tuple[EnvState, Frame]:
+    def _started(self, state: EnvState, start: Any) -> tuple[EnvState, Frame]:
         """New episodes in every row, which need no merging with the old ones."""
         programs = self.programs
-        start = self._with(options, restart.start) or programs.start
         started = start(without_episodes(state), programs.indices, programs.everyone)
         for part in self.world.dynamics._host_parts:
             part.restart(None)
@@ -238,7 +238,7 @@ class Batch(Runner):
             restart_where = self._with(options, restart.restart_where) or programs.restart_where
             return restart_where(state, mask, Frame(*around[:3]))
         if everyone:
-            return self._started(state)
+            return self._started(state, programs.restart_all)
         rows = mask.nonzero()[:, 0]
         options = options and [options[row] for row in rows.tolist()]
         state, first = (self._with(options, restart.restart_rows) or programs.restart_rows)(state, rows)

@@ -16,6 +16,10 @@ from sekai._engine.state import EnvState, Flags, Frame, map_rows, with_info_keys
 from sekai._engine.world import World
 from sekai._tensors.trees import Tree, select_rows
 
+# Random numbers in the start of a whole batch. With fewer, a start takes too little of an episode's time
+# to repay a build of its own.
+_MANY_DRAWS = 2**18
+
 
 class Settings(NamedTuple):
     """How a batch is run. `make_tensor` describes the first three."""
@@ -59,6 +63,9 @@ class Programs:
         self.step_others = backend.join(partial(_step_others, step, self.view))
         self.start = pick(Job.START, (stack, opener)).prepare(restart.start, stack, opener)
         restarting = pick(Job.RESTART, (stack, opener))
+        self.restart_all = self.start
+        if world.num_envs * sum(dynamics.start_draws) >= _MANY_DRAWS:
+            self.restart_all = restarting.prepare(restart.start, stack, opener)
         self.restart_rows = restarting.prepare(restart.restart_rows, stack, opener)
         self.restart_where = restart_where = restarting.prepare(restart.restart_where, stack, opener)
         self.step_and_restart = None

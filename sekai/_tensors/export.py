@@ -54,11 +54,30 @@ def exported(function: Flat, inputs: Sequence[Input]) -> Any:
     try:
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
             examples = [one.example(shrink) for one in inputs]
-            return torch.export.export(
+            program = torch.export.export(
                 _Module(function), (examples,), dynamic_shapes=(dynamic,), strict=False
             )
+            _tell_loops_their_rows(program.graph_module)
+            return program
     except Exception as error:
         raise Unavailable(f"torch cannot export this market ({first_line(error)})") from error
+
+
+def _tell_loops_their_rows(module: torch.fx.GraphModule) -> None:
+    """Pass each `scan` the number of its rows. The compiler needs that to size the loop's outputs."""
+    for node in module.graph.nodes:
+        if node.op != "call_function" or getattr(node.target, "__name__", None) != "scan":
+            continue
+        loop, carry, inputs, extras = node.args
+        body: Any = module.get_submodule(loop.target)
+        with module.graph.inserting_before(node):
+            rows = module.graph.call_function(torch.ops.aten.sym_size.int, (carry[0], 0))
+        with body.graph.inserting_after(body.graph.find_nodes(op="placeholder")[-1]):
+            received = body.graph.placeholder("rows")
+        rows.meta["val"] = received.meta["val"] = carry[0].meta["val"].shape[0]
+        node.args = (loop, carry, inputs, (*extras, rows))
+        body.recompile()
+    module.recompile()
 
 
 def graph_text(program: Any) -> str:

@@ -85,10 +85,20 @@ def require_compiler(device: torch.device) -> None:
         raise Unavailable(f"compile=True on a GPU needs Triton and a C compiler ({error})") from None
 
 
-def build_package(program: Any, path: Path) -> None:
-    """Compile an exported program into the file `path`."""
+# These only shorten a build, by a third in all, so a torch that lacks one does without.
+_QUICK_BUILD = {
+    "cpp.vec_isa_ok": True,  # do not compile a test program for each instruction set that the processor has
+    "aot_inductor.precompile_headers": False,  # that repays only from the third build on
+    "aot_inductor.enable_line_tables": False,
+}
+
+
+def build_package(program: Any, path: Path, threaded: bool) -> None:
+    """Compile an exported program into the file `path`. `threaded` code uses torch's threads."""
     build = find("torch._inductor:aoti_compile_and_package")
-    settings = {"cpp.dynamic_threads": True}  # the number of threads is chosen at each call
+    settings: dict[str, Any] = {"cpp.dynamic_threads": True} if threaded else {"cpp.threads": 1}
+    known = find("torch._inductor:list_options")()
+    settings |= {name: value for name, value in _QUICK_BUILD.items() if name in known}
     try:
         with (
             torch.inference_mode(False),
@@ -118,8 +128,6 @@ def on_one_thread(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def alone(inputs: Any) -> Any:
         threads = torch.get_num_threads()
-        if threads == 1:
-            return run(inputs)
         try:
             set_threads(1)
             return run(inputs)

@@ -105,6 +105,8 @@ class TimeAwareObservation(TimeAwareSettings, Wrapper):
 class TimeLimit(Wrapper):
     """Truncates an episode at its `max_episode_steps`-th step, unless that step terminates it."""
 
+    _layer: Limit
+
     def __init__(self, env: TensorEnv, max_episode_steps: int) -> None:
         super().__init__(env)
         self._add(Limit(max_episode_steps))

@@ -14,6 +14,8 @@ from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper
 class TimeLimit(LayeredWrapper):
     """Truncates an episode at its `max_episode_steps`-th step, unless that step terminates it."""
 
+    _layer: Limit
+
     def __init__(self, env: Env, max_episode_steps: int) -> None:
         super().__init__(env)
         self._use(Limit(max_episode_steps))

@@ -36,7 +36,7 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
     assert len(graphs) == built
 
 
-@cases_where(is_first, quick=lambda case: case.id in ("MarketMaking-v0", "OptimalExecution-v0"))
+@cases_where(is_first, quick=lambda case: case.id == "OptimalExecution-v0")
 def test_inductor(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch, inductor=True), 1e-4)
 

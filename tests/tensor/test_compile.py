@@ -1,16 +1,15 @@
 """What `compile=True` does whatever the market."""
 
-import os
 import pickle
-import subprocess
-import sys
 
+import gymnasium
 import pytest
 import torch
 
 import sekai
+from sekai._tensors import kernels
 from tests.conformance.graphs import record_graphs
-from tests.conformance.helpers import assert_same, assert_same_future, random_actions, rollout
+from tests.conformance.helpers import assert_same, assert_same_future, eventful_run, random_actions, rollout
 
 
 def execution(num_envs=4, **kwargs):
@@ -28,10 +27,13 @@ def test_one_build_serves_many_envs(graphs):
     assert len(graphs) == 2, "the step, and the restart of some rows"
 
 
-@pytest.mark.parametrize("kwargs", [{"num_envs": 1}, {"num_envs": 2}, {"autoreset": False}], ids=str)
-def test_one_graph_serves_tiny_batches_and_waiting_rows(graphs, kwargs):
-    assert_same(rollout(execution(compile=True, **kwargs)), rollout(execution(**kwargs)), 1e-6)
-    assert len(graphs) == 1
+@pytest.mark.parametrize(
+    ("kwargs", "builds"), [({"num_envs": 1}, 1), ({"num_envs": 2}, 2), ({"autoreset": False}, 1)], ids=str
+)
+def test_one_step_graph_serves_tiny_batches_and_waiting_rows(graphs, kwargs, builds):
+    env, eager = (execution(compile=compile, dtype=torch.float64, **kwargs) for compile in (True, False))
+    assert_same(rollout(env), rollout(eager), 1e-12)
+    assert len(graphs) == builds, "the step, and a restart if only some rows ever finish"
 
 
 def test_a_new_parameter_reaches_the_compiled_step(graphs):
@@ -57,30 +59,6 @@ def test_compiled_gradients_equal_eager_ones(graphs):
     assert_same(gradient(compiled), gradient(execution(differentiable=True)), 1e-5)
 
 
-WITHOUT_A_COMPILER = """
-import warnings, torch, sekai
-
-def reward(**kwargs):
-    env = sekai.make_tensor("MarketMaking-v0", 8, **kwargs)
-    env.reset(seed=0)
-    return env.step(env.sample_action())["reward"]
-
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    print(all(torch.equal(reward(compile=True), reward()) for _ in range(2)))
-print(sum("C++ compiler" in str(warning.message) for warning in caught))
-"""
-
-
-@pytest.mark.slow
-def test_without_a_compiler_it_warns_once_and_runs_eager(tmp_path):
-    environment = os.environ | {"CXX": str(tmp_path / "missing"), "PATH": str(tmp_path)}
-    run = subprocess.run(
-        [sys.executable, "-c", WITHOUT_A_COMPILER], env=environment, capture_output=True, text=True
-    )
-    assert run.stdout.split() == ["True", "1"], run.stderr
-
-
 @pytest.mark.slow
 def test_compiled_kernels_take_statistics_and_masks_of_any_layout():
     results = []
@@ -101,3 +79,52 @@ def test_torch_compile_takes_any_number_of_new_values_without_a_new_graph(graphs
         expected = rollout(sekai.make_tensor("Trading-v0", 4, lookback=2, **{name: value / 100}))
         assert_same(rollout(env), expected, 1e-5)
     assert len(graphs) == 1
+
+
+def test_make_vec_compiles_too_and_its_bridges_with_it(graphs):
+    kwargs = {"num_envs": 3, "lookback": 2, "episode_length": 4}
+    plain = sekai.make_vec("Portfolio-v0", **kwargs)
+    assert_same(rollout(sekai.make_vec("Portfolio-v0", compile=True, **kwargs)), rollout(plain), 1e-12)
+    assert len(graphs) == 1
+    bridged = gymnasium.make_vec("sekai/Portfolio-v0", compile=True, **kwargs | {"lookback": 3})
+    bridged.reset(seed=0)
+    bridged.step(random_actions(plain)[0])
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "cause"),
+    [
+        ({"compile": True, "vectorization_mode": "sync"}, "native batch.*'sync'"),
+        ({"compile": True, "wrappers": [sekai.FlattenObservation]}, "native batch.*wrappers"),
+        ({"compile": "yes"}, "compile"),
+    ],
+)
+def test_make_vec_says_why_it_cannot_compile(kwargs, cause):
+    with pytest.raises(ValueError, match=cause):
+        sekai.make_vec("Trading-v0", 2, **kwargs)
+
+
+def test_an_env_with_its_own_compile_parameter_is_still_given_it(monkeypatch):
+    given = []
+    monkeypatch.setattr(sekai.registry, "_specs", dict(sekai.registry._specs))
+    sekai.register("own/Jit-v0", lambda compile=True: given.append(compile) or sekai.make("Trading-v0"))
+    sekai.make_vec("own/Jit-v0", 2, compile=False)
+    assert given == [False, False]
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 5e-7), (torch.float64, 1e-15)])
+def test_the_compiled_cosine_is_as_exact_as_torchs(dtype, error, monkeypatch):
+    turns = torch.linspace(0, 1, 10_001, dtype=dtype)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    assert (kernels.cos_of_turns(turns) - torch.cos(2 * torch.pi * turns.double())).abs().max() < error
+
+
+@pytest.mark.slow
+def test_a_model_with_memory_restarts_any_number_of_rows_in_one_build(monkeypatch):
+    graphs = record_graphs(monkeypatch, inductor=True)
+    kwargs = {"model": sekai.finance.GARCH(), "lookback": 3, "episode_length": 4, "info": False}
+    for num_envs in (6, 35):
+        env, eager = (sekai.make_tensor("Trading-v0", num_envs, compile=c, **kwargs) for c in (True, False))
+        assert_same(eventful_run(env), eventful_run(eager), 1e-4)
+    assert len(graphs) == 2

@@ -271,7 +271,9 @@ class Replay(Backend):
         def run(*trees: Tree) -> Tree:
             is_watched = torch.compiler.is_compiling() or internals.active_dispatch_modes()
             some_rows = any(type(tree) is Tensor and len(tree) != count for tree in trees)
-            return (eager if is_watched or some_rows or first_leaf(trees).shape[0] != count else replay)(*trees)
+            return (eager if is_watched or some_rows or first_leaf(trees).shape[0] != count else replay)(
+                *trees
+            )
 
         return run
 

@@ -1,0 +1,195 @@
+"""The cache of built steps, and what happens when nothing can be built."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import sekai
+from sekai._engine.backends.eager import fallbacks
+from sekai._tensors import builds, internals
+from tests.conformance.graphs import record_graphs
+from tests.conformance.helpers import assert_same, eventful_run, rollout
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEKAI_CACHE_DIR", str(tmp_path / "builds"))
+    return tmp_path / "builds"
+
+
+def fetch(key, content):
+    """What the cache has for `key`, where a build would write `content`."""
+    with builds.cached(key, lambda path: path.write_bytes(content)) as path:
+        return path.read_bytes()
+
+
+def test_an_entry_is_built_once_in_a_folder_that_only_its_owner_can_write_to(folder):
+    assert [fetch("a", b"first"), fetch("a", b"second"), fetch("b", b"third")] == [
+        b"first",
+        b"first",
+        b"third",
+    ]
+    assert len(list(folder.iterdir())) == 2
+    assert os.name != "posix" or folder.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("damaged", [b"", b"fir", b"fjrst"])
+def test_a_damaged_entry_is_rebuilt(folder, damaged):
+    fetch("a", b"first")
+    next(folder.iterdir()).write_bytes(damaged)
+    assert fetch("a", b"again") == fetch("a", b"later") == b"again"
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_an_entry_under_another_keys_name_is_rebuilt(folder):
+    fetch("a", b"first")
+    (entry,) = folder.iterdir()
+    entry.rename(folder / f"b{entry.name[1:]}")
+    assert fetch("b", b"own") == b"own"
+
+
+def test_a_build_that_fails_leaves_nothing(folder):
+    def build(path):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), builds.cached("a", build):
+        pass
+    assert fetch("a", b"whole") == b"whole"
+
+
+def test_several_may_build_one_entry_at_once(folder):
+    all_building = threading.Barrier(4, timeout=30)
+
+    def one(number):
+        def build(path):
+            all_building.wait()
+            path.write_bytes(bytes([number % 2]) * 100_000)
+
+        with builds.cached("a", build) as path:
+            return path.read_bytes()
+
+    wanted = [bytes([number % 2]) * 100_000 for number in range(4)]
+    assert list(ThreadPoolExecutor(4).map(one, range(4))) == wanted
+    assert fetch("a", b"again") in wanted
+
+
+def test_a_folder_that_cannot_be_written_costs_only_a_warning(folder):
+    folder.write_text("a file in its place")
+    with pytest.warns(RuntimeWarning, match="SEKAI_CACHE_DIR"):
+        assert fetch("a", b"first") == b"first"
+
+
+def dealer(num_envs=4, **kwargs):
+    return sekai.make_tensor("MarketMaking-v0", num_envs, n_steps=4, **kwargs)
+
+
+def test_a_warm_start_neither_traces_nor_builds(monkeypatch):
+    graphs = record_graphs(monkeypatch)
+    rollout(dealer(compile=True))
+    builds._loaded.clear()
+    monkeypatch.setattr(torch.export, "export", lambda *_, **__: pytest.fail("it traced"))
+    assert_same(rollout(dealer(9, compile=True, sigma=0.5)), rollout(dealer(9, sigma=0.5)), 1e-5)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("change", ["torch", "processor", "threads", "choice", "dtype"])
+def test_a_build_is_not_used_for_what_it_was_not_made_for(monkeypatch, change):
+    graphs = record_graphs(monkeypatch)
+    monkeypatch.setattr(builds, "_toolchain", builds._toolchain.__wrapped__)
+    rollout(dealer(compile=True))
+    if change == "torch":
+        monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.99.0"))
+    elif change == "processor":
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "another")
+    elif change == "threads":
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+        monkeypatch.setattr(internals, "on_one_thread", lambda run: run)
+    kwargs = {"choice": {"fill_rule": "linear"}, "dtype": {"dtype": torch.float64}}.get(change, {})
+    assert_same(rollout(dealer(compile=True, **kwargs)), rollout(dealer(**kwargs)), 1e-5)
+    assert len(graphs) == 2
+
+
+SCALE = {"number": 2.0, "tensor": torch.tensor(1.0)}
+
+
+class Scaled(sekai.tensor.RewardWrapper):
+    pure = True
+
+    def reward(self, reward):
+        return reward * SCALE["number"] * SCALE["tensor"]
+
+
+def test_a_users_part_is_known_by_its_graph_and_not_by_its_source(monkeypatch):
+    graphs = record_graphs(monkeypatch)
+    for change, built in [({}, 1), ({}, 1), ({"number": 3.0}, 2), ({"tensor": torch.tensor(5.0)}, 3)]:
+        for name, value in change.items():
+            monkeypatch.setitem(SCALE, name, value)
+        assert_same(rollout(Scaled(dealer(compile=True))), rollout(Scaled(dealer())), 1e-5)
+        assert len(graphs) == built
+
+
+def test_a_build_is_announced_once(monkeypatch, capsys):
+    record_graphs(monkeypatch)
+    internals.say_once.cache_clear()
+    eventful_run(dealer(6, compile=True))
+    printed = capsys.readouterr()
+    assert not printed.out and printed.err.count("compiling") == 1 and str(builds.folder()) in printed.err
+
+
+@pytest.mark.parametrize("missing", ["aoti_compile_and_package", "list_options"])
+def test_a_torch_that_cannot_build_warns_and_gives_the_same_results(folder, monkeypatch, missing):
+    monkeypatch.setattr(builds, "_loaded", {})
+    monkeypatch.delattr(f"torch._inductor.{missing}")
+    with pytest.warns(RuntimeWarning, match=missing) as caught:
+        results = eventful_run(dealer(6, compile=True))
+    assert_same(results, eventful_run(dealer(6)))
+    assert len(caught) == 1 and fallbacks.total() == 2  # the step, and the restart of some rows
+    fallbacks.clear()
+
+
+def in_a_new_process(code, **variables):
+    return subprocess.Popen(
+        [sys.executable, "-c", code],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+AGAINST_EAGER = """
+import sys, warnings, torch, sekai
+
+def rewards(num_envs, **kwargs):
+    env = sekai.make_tensor("OptimalExecution-v0", num_envs, **kwargs)
+    env.reset(seed=0)
+    return torch.stack([env.step(torch.full((num_envs, 1), 0.1))["reward"] for _ in range(3)])
+
+torch.set_num_threads(2)
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always", RuntimeWarning)
+    print(all(torch.allclose(rewards(n, compile=True), rewards(n), atol=1e-3) for n in (8, 100_000)))
+print(sum("C++ compiler" in str(warning.message) for warning in caught), torch.get_num_threads())
+print("torch._inductor.compile_fx" in sys.modules)
+"""
+
+
+@pytest.mark.slow
+def test_without_a_compiler_it_warns_once_and_runs_all_the_same(folder, tmp_path):
+    out, errors = in_a_new_process(AGAINST_EAGER, CXX=str(tmp_path / "no"), PATH=str(tmp_path)).communicate()
+    assert out.split()[:2] == ["True", "1"], errors
+
+
+@pytest.mark.slow
+def test_processes_build_at_once_and_a_later_one_needs_no_compiler(folder, tmp_path):
+    for process in [in_a_new_process(AGAINST_EAGER) for _ in range(2)]:
+        out, errors = process.communicate()
+        assert out.split() == ["True", "0", "2", "True"] and "compiling" in errors, errors
+    out, errors = in_a_new_process(AGAINST_EAGER, CXX=str(tmp_path / "no"), PATH=str(tmp_path)).communicate()
+    assert out.split() == ["True", "0", "2", "False"] and "compiling" not in errors, errors
