@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.timing import BASELINES, BOOK, FRONTS, MOST_BOOKS, measure
+from benchmarks.timing import BASELINES, BOOK, COMPILED_FRONTS, FRONTS, MOST_BOOKS, measure
 
 HERE = Path(__file__).parent
 
@@ -17,7 +17,9 @@ def plan(market: str, args: argparse.Namespace) -> dict[int, list[str]]:
     """The fronts to time at each batch size."""
     fronts: dict[int, list[str]] = {}
     for front in dict.fromkeys(args.fronts):
-        sizes = {"make": [1], "compiled": args.compiled_sizes or args.sizes}.get(front, args.sizes)
+        sizes = [1] if front == "make" else args.sizes
+        if front in COMPILED_FRONTS and args.compiled_sizes:
+            sizes = args.compiled_sizes
         for n in {min(n, MOST_BOOKS) if market == BOOK else n for n in sizes}:
             fronts.setdefault(n, []).append(front)
     return dict(sorted(fronts.items()))
@@ -55,7 +57,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--markets", nargs="+", choices=list(BASELINES), default=list(BASELINES))
     add("--fronts", nargs="+", choices=FRONTS, default=FRONTS)
     add("--sizes", nargs="+", type=int, default=[64, 1024, 16384], help=f"at most {MOST_BOOKS} for the book")
-    add("--compiled-sizes", nargs="+", type=int, default=[], help="each costs a compile (default: --sizes)")
+    add("--compiled-sizes", nargs="+", type=int, default=[], help="of the compiled fronts (default: --sizes)")
     add("--device", default="cpu", help="of the tensor fronts")
     add("--seconds", type=float, default=1.5, help="the least time spent on each front at each size")
     add("--results", type=Path, default=HERE / "results.json", help="a run is merged into this file")

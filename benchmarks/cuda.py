@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from benchmarks.timing import BASELINES, BOOK, player, timed_rounds
+from benchmarks.timing import BASELINES, BOOK, Player, timed_rounds
 
 SIZES = (4096, 65_536, 1_048_576)
 MOST_BOOKS = 65_536
@@ -16,14 +16,13 @@ MOST_BOOKS = 65_536
 
 def build(market: str, n: int, device: str) -> None:
     """Play one episode, which leaves its compiled kernels in torch's cache on disk."""
-    player(market, "compiled", n, device)()
+    Player(market, "compiled", n, device).rate()
 
 
 def rate(market: str, n: int, device: str, seconds: float) -> float:
     """The median env steps a second over whole episodes, restarts included."""
-    play = player(market, "compiled", n, device)
-    play()
-    return statistics.median(timed_rounds({market: play}, seconds)[market])
+    player = Player(market, "compiled", n, device)
+    return statistics.median(timed_rounds({market: player}, seconds)[market])
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -15,10 +15,13 @@ from benchmarks.timing import BOOK, FRONTS
 LABELS = {
     "numpy": "NumPy by hand",
     "compiled": "tensor, compiled",
+    "all_cores": "the same on all cores",
+    "make_vec_compiled": "make_vec, compiled",
     "eager": "tensor, eager",
     "make_vec": "make_vec",
     "make": "make",
 }
+COLORS = ("0.3", "C0", "C9", "C4", "C1", "C2", "C3")
 
 
 def machine(device: str) -> dict[str, Any]:
@@ -29,7 +32,6 @@ def machine(device: str) -> dict[str, Any]:
     return {
         "cpu": next(names, platform.processor()),
         "cores": os.cpu_count(),
-        "torch threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if device.startswith("cuda") else device,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
@@ -59,14 +61,14 @@ def crossover(own: dict[int, float], numpy: dict[int, float]) -> str:
 
 
 def table(results: dict[str, Any]) -> str:
-    """Env steps a second, with multiples of the baseline, and then where the baseline wins."""
+    """The baseline's env steps a second, each front's as a multiple, and then where the baseline wins."""
     lines = [", ".join(f"{name}: {value}" for name, value in results["machine"].items()), ""]
     lines += [f"| Market | Envs | {' | '.join(LABELS.values())} |", "|---|" + "--:|" * (len(LABELS) + 1)]
     verdicts = ["", "| Market | Front | NumPy wins |", "|---|---|---|"]
     for market, rows in results["markets"].items():
         numpy, own = rates(rows, "numpy"), {front: rates(rows, front) for front in FRONTS}
         for n, base in numpy.items():
-            cells = [f"{one[n]:,.0f} ({one[n] / base:.2f}×)" if n in one else "" for one in own.values()]
+            cells = [f"{one[n] / base:.2f}×" if n in one else "" for one in own.values()]
             lines.append(f"| {market} | {n:,} | {base:,.0f} | {' | '.join(cells)} |")
         verdicts += [
             f"| {market} | {LABELS[front]} | {crossover(one, numpy)} |"
@@ -85,13 +87,13 @@ def plot(results: dict[str, Any], path: Path) -> None:
     figure = Figure((max(3.6 * wide, 8), 3 * high + 0.6), layout="constrained")
     for index, (market, rows) in enumerate(markets.items()):
         axes = figure.add_subplot(high, wide, index + 1)
-        for (front, label), color in zip(LABELS.items(), ("0.3", "C0", "C1", "C2", "C3"), strict=True):
+        for (front, label), color in zip(LABELS.items(), COLORS, strict=True):
             if one := rates(rows, front):
                 style = "o--" if front == "numpy" else "o-"
                 (lines[label],) = axes.loglog(list(one), list(one.values()), style, color=color, markersize=4)
         axes.set_title(market + " (by hand: one book)" * (market == BOOK), fontsize=10)
         axes.grid(alpha=0.25)
         axes.set(xlabel="envs", ylabel="" if index % wide else "env steps a second")
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), frameon=False)
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)

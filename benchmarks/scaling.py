@@ -1,4 +1,4 @@
-"""What a collector, wrappers, scattered ends and size cost on the CPU, in one line each."""
+"""What a collector, wrappers, scattered ends, a large universe and size cost on the CPU, in one line each."""
 
 import argparse
 import os
@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 import sekai
-from benchmarks.timing import BASELINES, BOOK, MOST_BOOKS, actions
+from benchmarks.timing import BASELINES, BOOK, MOST_BOOKS, actions, threads
 from sekai.tensor import NormalizeObservation, NormalizeReward, TensorEnv
 
 PORTFOLIO, SELLER, TRADER = "Portfolio-v0", "OptimalExecution-v0", "Trading-v0"
@@ -51,12 +52,12 @@ def compare(rounds: int, base: Stretch, *others: Stretch) -> tuple[list[float], 
     return np.median(times, 0).tolist(), np.median(times[:, :1] / times, 0).tolist()
 
 
-def collecting(env: TensorEnv, action: torch.Tensor, steps: int, **options: bool) -> Stretch:
+def collecting(env: TensorEnv, policy: Any, steps: int, **options: bool) -> Stretch:
     from torchrl.collectors import Collector
 
     options |= {"track_traj_ids": False, "auto_register_policy_transforms": False}
     bridge, frames = sekai.compat.to_torchrl(env), ROLLOUT * env.num_envs
-    batches = iter(Collector(bridge, lambda td: td.set("action", action), frames_per_batch=frames, **options))
+    batches = iter(Collector(bridge, policy, frames_per_batch=frames, **options))
 
     def play() -> float:
         began, taken = time.perf_counter(), 0
@@ -67,14 +68,49 @@ def collecting(env: TensorEnv, action: torch.Tensor, steps: int, **options: bool
     return play
 
 
+def small_actor(env: TensorEnv) -> Any:
+    """A policy for Portfolio-v0 with one hidden layer of 64 units."""
+    from tensordict.nn import TensorDictModule
+
+    inputs, outputs = np.prod(env.observation_space["returns"].shape), env.action_space.shape[0]
+    layers = nn.Flatten(-2), nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, outputs), nn.Sigmoid()
+    return TensorDictModule(nn.Sequential(*layers), in_keys=["returns"], out_keys=["action"])
+
+
 def collector(args: argparse.Namespace) -> str:
     env = make(PORTFOLIO, args)
     moves, same = episode(PORTFOLIO, env.num_envs), {"return_same_td": True}
-    kinds = {"default": {}, "return_same_td": same, "with compact_obs too": same | {"compact_obs": True}}
-    others = [collecting(make(PORTFOLIO, args), moves[0], len(moves), **kind) for kind in kinds.values()]
+
+    def constant(td: Any) -> Any:
+        return td.set("action", moves[0])
+
+    kinds = {
+        "default": (constant, {}),
+        "return_same_td": (constant, same),
+        "with compact_obs too": (constant, same | {"compact_obs": True}),
+        "default with a small actor": (small_actor(env), {}),
+    }
+    others = [
+        collecting(make(PORTFOLIO, args), policy, len(moves), **kind) for policy, kind in kinds.values()
+    ]
     seconds, shares = compare(args.rounds, stepping(env, moves[:1] * len(moves)), *others)
     parts = ", ".join(f"{name} {share:.0%}" for name, share in zip(kinds, shares[1:], strict=True))
     return f"{parts} of the bare {env.num_envs / seconds[0]:,.0f} env steps a second (track_traj_ids=False)"
+
+
+def universe(args: argparse.Namespace) -> str:
+    """Market-v0 on a history in which each of 500 assets is listed for 300 of 2,500 rows."""
+    rng, n = np.random.default_rng(0), args.envs or 1024
+    prices = 100 * np.exp(rng.normal(0, 0.01, (2500, 500)).cumsum(0))
+    age = np.arange(2500)[:, None] - np.linspace(-290, 2490, 500)
+    prices[(age < 0) | (age >= 300)] = np.nan
+    eager, compiled = (
+        sekai.make_tensor("Market-v0", n, data=prices, max_assets=64, compile=compile, info=False)
+        for compile in (False, not args.eager)
+    )
+    moves = [torch.as_tensor(rng.random((n, 65), np.float32))] * 50
+    seconds, shares = compare(args.rounds, stepping(eager, moves), stepping(compiled, moves))
+    return f"compiled {n / seconds[1]:,.0f} env steps a second at {n:,} envs, {shares[1]:.2f}× eager"
 
 
 def wrappers(args: argparse.Namespace) -> str:
@@ -127,7 +163,8 @@ def flat(args: argparse.Namespace) -> str:
 def in_subprocess(function: Callable[..., float], *arguments: Any, **variables: str) -> float:
     """`function(*arguments)` in a new interpreter, with more environment `variables`."""
     code = f"from benchmarks import scaling; print(scaling.{function.__name__}(*{arguments!r}))"
-    root, environment = Path(__file__).parents[1], os.environ | variables
+    root = Path(__file__).parents[1]
+    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())} | variables
     return float(subprocess.check_output([sys.executable, "-c", code], cwd=root, env=environment).split()[-1])
 
 
@@ -165,28 +202,30 @@ def start(args: argparse.Namespace) -> str:
         n = args.envs or (MOST_BOOKS if market == BOOK else ENVS)
         with tempfile.TemporaryDirectory() as cache:
             # Inductor keeps its precompiled headers under TMPDIR, wherever its cache is.
-            fresh = {"TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
+            fresh = dict.fromkeys(("SEKAI_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
             cold, warm = (in_subprocess(first_step, market, n, not args.eager, **fresh) for _ in range(2))
         parts.append(f"{market} {cold:.1f} s cold, {warm:.1f} s warm")
     return "; ".join(parts)
 
 
 def main(argv: list[str] | None = None) -> None:
-    measures = {one.__name__: one for one in (collector, wrappers, scattered, flat, memory, start)}
+    measures = {one.__name__: one for one in (collector, wrappers, scattered, universe, flat, memory, start)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", help=f"any of {', '.join(measures)} (default: all)")
-    add("--envs", type=int, help=f"default: {ENVS}; memory takes 1, 2 and 4 times this, or times 25000")
+    add("--envs", type=int, help=f"default: {ENVS}; 1024 for universe; 1, 2 and 4 times 25000 for memory")
     add("--rounds", type=int, default=5, help="timed, after one that warms up")
+    add("--threads", type=int, default=1, help="of torch")
     add("--eager", action="store_true", help="do not compile")
     add("--markets", nargs="+", choices=list(BASELINES), default=[PORTFOLIO, "Market-v0"], help="for start")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.names if name not in measures]:
         parser.error(f"unknown name {unknown[0]!r}; choose from {', '.join(measures)}")
-    if args.rounds < 1 or (args.envs is not None and args.envs < 1):
-        parser.error("--envs and --rounds must be at least 1")
+    if min(args.rounds, args.threads) < 1 or (args.envs is not None and args.envs < 1):
+        parser.error("--envs, --rounds and --threads must be at least 1")
     for name in args.names or measures:
-        print(f"{name}: {measures[name](args)}", flush=True)
+        with threads(args.threads):
+            print(f"{name}: {measures[name](args)}", flush=True)
 
 
 if __name__ == "__main__":

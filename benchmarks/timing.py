@@ -1,8 +1,10 @@
 """Whole episodes of each front and of its baseline, timed in alternating rounds."""
 
+import contextlib
+import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,8 @@ from benchmarks.plain_book import PlainBook
 BOOK = "LimitOrderBook-v0"
 MOST_BOOKS = 1024
 ROUNDS = 3
-FRONTS = ("compiled", "eager", "make_vec", "make")
+COMPILED_FRONTS = ("compiled", "all_cores", "make_vec_compiled")
+FRONTS = (*COMPILED_FRONTS, "eager", "make_vec", "make")
 BASELINES: dict[str, type[by_hand.ByHand]] = {
     "Trading-v0": by_hand.Trading,
     "Portfolio-v0": by_hand.Portfolio,
@@ -40,64 +43,78 @@ def actions(market: str, n: int) -> list[np.ndarray]:
     return [cycle[step % 8] for step in range(BASELINES[market].horizon)]
 
 
-def player(market: str, front: str, n: int, device: str) -> Callable[[], int]:
-    """A function that plays one episode, with its restart, and returns the env steps that it took."""
-    n = 1 if (market, front) == (BOOK, "numpy") else n
-    moves: list[Any] = actions(market, n)
-    if front == "numpy":
-        env = BASELINES[market](n)
-    elif front == "make":
-        env, moves = sekai.make(market), [move[0] for move in moves]
-    elif front == "make_vec":
-        env = sekai.make_vec(market, n)
-    else:
-        env = sekai.make_tensor(market, n, device=device, compile=front == "compiled", info=False)
-        moves = [torch.as_tensor(move, device=device) for move in moves]
-    if front != "numpy":
-        env.reset(seed=0)
-    waits = front in ("compiled", "eager") and env.device.type == "cuda"
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Meanwhile torch has `count` threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
-    def play() -> int:
-        for move in moves:
-            env.step(move)
+
+class Player:
+    """Plays whole episodes of one front, restarts included. Only "all_cores" has several threads."""
+
+    def __init__(self, market: str, front: str, n: int, device: str) -> None:
+        self.n = n = 1 if (market, front) == (BOOK, "numpy") else n
+        self.front, self.device = front, "cpu"
+        self.threads = (os.cpu_count() or 1) if front == "all_cores" else 1
+        self.moves: list[Any] = actions(market, n)
+        if front == "numpy":
+            self.env = BASELINES[market](n)
+            return
         if front == "make":
-            env.reset()
-        if waits:
-            torch.cuda.synchronize(device)
-        return n * len(moves)
+            self.env, self.moves = sekai.make(market), [move[0] for move in self.moves]
+        elif front in ("make_vec", "make_vec_compiled"):
+            self.env = sekai.make_vec(market, n, compile=front in COMPILED_FRONTS)
+        else:
+            self.env = sekai.make_tensor(market, n, device=device, compile=front != "eager", info=False)
+            self.device, self.moves = device, [torch.as_tensor(move, device=device) for move in self.moves]
+        self.env.reset(seed=0)
 
-    return play
+    def rate(self, seconds: float = 0.0) -> float:
+        """Env steps a second, over at least one episode and at least `seconds`."""
+        # CPU time leaves out what other programs take, but only one CPU thread can be timed with it.
+        clock = time.process_time if (self.threads, self.device) == (1, "cpu") else time.perf_counter
+        with threads(self.threads):
+            began, episodes = clock(), 0
+            while not episodes or clock() - began < seconds:
+                self._play()
+                episodes += 1
+            return episodes * self.n * len(self.moves) / (clock() - began)
+
+    def _play(self) -> None:
+        for move in self.moves:
+            self.env.step(move)
+        if self.front == "make":
+            self.env.reset()
+        if self.device.startswith("cuda"):
+            torch.cuda.synchronize(self.device)
 
 
-def timed_rounds(players: dict[str, Callable[[], int]], seconds: float) -> dict[str, list[float]]:
+def timed_rounds(players: dict[str, Player], seconds: float) -> dict[str, list[float]]:
     """Each player's env steps a second in each of the alternating rounds, which share `seconds`."""
     rates: dict[str, list[float]] = {front: [] for front in players}
+    for player in players.values():
+        player.rate()  # this one builds and warms up
     for _ in range(ROUNDS):
-        for front, play in players.items():
-            began = time.perf_counter()
-            steps = play()
-            while (spent := time.perf_counter() - began) < seconds / ROUNDS:
-                steps += play()
-            rates[front].append(steps / spent)
+        for front, player in players.items():
+            rates[front].append(player.rate(seconds / ROUNDS))
     return rates
 
 
 def measure(market: str, fronts: list[str], n: int, device: str, seconds: float) -> list[dict[str, Any]]:
     """The median env steps a second of the baseline and of each of `fronts`, at `n` envs."""
-    players, first = {}, {}
-    for front in ("numpy", *fronts):
-        began = time.perf_counter()
-        players[front] = player(market, front, n, device)
-        players[front]()
-        first[front] = time.perf_counter() - began
+    players = {front: Player(market, front, n, device) for front in ("numpy", *fronts)}
     return [
         {
             "front": front,
             "envs": n,
-            "rate": statistics.median(rounds),
-            "rounds": rounds,
+            "rate": statistics.median(rates),
+            "rounds": rates,
             "least_seconds": seconds,
-            "first_episode_seconds": first[front],
         }
-        for front, rounds in timed_rounds(players, seconds).items()
+        for front, rates in timed_rounds(players, seconds).items()
     ]

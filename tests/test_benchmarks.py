@@ -3,12 +3,13 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 import sekai
 from benchmarks import scaling
 from benchmarks.__main__ import main
 from benchmarks.report import crossover, machine
-from benchmarks.timing import BASELINES, BOOK, actions
+from benchmarks.timing import BASELINES, BOOK, Player, actions
 
 
 def returns(market, moves):
@@ -115,3 +116,19 @@ def test_the_crossover_is_interpolated_on_log_axes():
     assert crossover({100: 3.0, 10_000: 4.0}, numpy) == "at no size measured"
     assert crossover({100: 1.0, 10_000: 1.0}, numpy) == "at every size measured"
     assert crossover({100: 3.0, 10_000: 1.0}, numpy) == "at 10,000 envs"
+
+
+@pytest.mark.parametrize(("name", "figures"), [("collector", 5), ("universe", 3)])
+def test_toy_runs_of_a_collector_and_of_a_large_universe_report_their_figures(capsys, name, figures):
+    scaling.main([name, "--envs", "2", "--eager", "--rounds", "1"])
+    found = re.findall(r"\d[\d,.]*", capsys.readouterr().out)
+    assert len(found) == figures and all(float(one.replace(",", "")) > 0 for one in found[-2:])
+
+
+def test_only_the_front_on_all_cores_gets_more_than_one_thread(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    seen = []
+    monkeypatch.setattr(Player, "_play", lambda self: seen.append(torch.get_num_threads()))
+    for front in ("numpy", "compiled", "all_cores"):
+        Player("OptimalExecution-v0", front, 2, "cpu").rate()
+    assert seen == [1, 1, 3] and torch.get_num_threads() == 1
