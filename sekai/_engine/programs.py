@@ -16,10 +16,6 @@ from sekai._engine.state import EnvState, Flags, Frame, map_rows, with_info_keys
 from sekai._engine.world import World
 from sekai._tensors.trees import Tree, select_rows
 
-# Random numbers in the start of a whole batch. With fewer, a start takes too little of an episode's time
-# to repay a build of its own.
-_MANY_DRAWS = 2**18
-
 
 class Settings(NamedTuple):
     """How a batch is run. `make_tensor` describes the first three."""
@@ -64,7 +60,7 @@ class Programs:
         self.start = pick(Job.START, (stack, opener)).prepare(restart.start, stack, opener)
         restarting = pick(Job.RESTART, (stack, opener))
         self.restart_all = self.start
-        if world.num_envs * sum(dynamics.start_draws) >= _MANY_DRAWS:
+        if any(dynamics.start_draws) or dynamics._short_episodes:  # any other start would not repay a build
             self.restart_all = restarting.prepare(restart.start, stack, opener)
         self.restart_rows = restarting.prepare(restart.restart_rows, stack, opener)
         self.restart_where = restart_where = restarting.prepare(restart.restart_where, stack, opener)

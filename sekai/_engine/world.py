@@ -142,6 +142,9 @@ class Runner:
 
     def running_state(self) -> EnvState:
         """`state`, or ResetRequired if there is no episode yet."""
+        state = self.world.state
+        if state.market is not None and not (self.layers or state.wrappers or state.shared):
+            return state  # nothing to pick out, and this is called on every step
         if not self.started:
             raise ResetRequired("No episode is running: call reset() first, without a mask")
         return self.state
@@ -151,7 +154,7 @@ class Runner:
         world = self.world
         if state.market is None:  # no wrapper has a state yet
             state = state._replace(wrappers={})
-        elif not world.state.wrappers.keys() <= state.wrappers.keys():
+        elif world.state.wrappers and not world.state.wrappers.keys() <= state.wrappers.keys():
             state = state._replace(wrappers=world.state.wrappers | state.wrappers)
         try:
             self._write(state, clock)

@@ -154,3 +154,7 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
 
 # Takes (entries, batch_size, device). The checked constructor costs more than a small compiled step.
 new_tensordict: Callable[..., TensorDict] = getattr(TensorDict, "_new_unsafe", TensorDict)
+# The same for entries among which there is no dict.
+new_flat_tensordict = (
+    TensorDict if new_tensordict is TensorDict else functools.partial(new_tensordict, nested=False)
+)

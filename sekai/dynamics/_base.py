@@ -97,6 +97,7 @@ class Dynamics(DeclaresPurity, Portable):
     exposed: ClassVar[tuple[str, ...]] = ()  # derived attributes that the fronts show beside the parameters
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
+    _short_episodes: ClassVar[bool] = False  # whether they usually last a few dozen steps, so starts add up
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
     on_host: ClassVar[bool] = False  # `start` or `step` reads values, and so is neither traced nor compiled
     _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # the NumPy objects that `step` calls

@@ -50,6 +50,7 @@ class OptimalExecution(Dynamics):
     step_draws = Draws(normals=1)
     exposed = ("dt",)
     pure = True
+    _short_episodes = True
     varying = (
         *("initial_inventory", "s0", "sigma", "total_time", "n_steps", "permanent_impact"),
         *("temporary_impact", "fixed_cost", "risk_aversion"),

@@ -12,7 +12,7 @@ from sekai._engine.actions import Actions
 from sekai._engine.batch import Batch
 from sekai._engine.state import Frame
 from sekai._engine.streams import Seed
-from sekai._tensors.internals import new_tensordict
+from sekai._tensors.internals import new_flat_tensordict, new_tensordict
 from sekai._tensors.trees import tree_map
 from sekai.core._env import AnyEnv
 from sekai.tensor import _snapshot
@@ -92,6 +92,8 @@ class TensorEnv(AnyEnv):
         }
         if frame.info is not None:
             entries["info"] = frame.info
+        elif type(frame.observation) is Tensor:
+            return new_flat_tensordict(entries, self._batch_size, batch.world.device)
         return new_tensordict(entries, self._batch_size, batch.world.device)
 
     def observe(self) -> TensorDict:

@@ -29,14 +29,14 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
 
     assert_same(results, copies)
     if case.on_device:
-        assert built <= 2, "the step, and the restart of some rows"
+        assert built <= 3, "the step, the start, and the restart of some rows"
         for num_envs, run in ((37, eventful_run), (1, rollout)):
             other = case.other_values | {"num_envs": num_envs, "dtype": dtype}
             assert_same(run(case.tensor(compile=True, **other)), run(case.tensor(**other)), tolerance)
     assert len(graphs) == built
 
 
-@cases_where(is_first, quick=lambda case: case.id == "OptimalExecution-v0")
+@cases_where(is_first, quick=lambda case: case.id == "MarketMaking-v0")
 def test_inductor(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch, inductor=True), 1e-4)
 

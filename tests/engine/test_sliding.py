@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import sekai
-from sekai._engine import programs
 from sekai._tensors.windows import SlidingBuffer
 from tests.conformance.graphs import record_graphs
 from tests.conformance.helpers import arrays, assert_same, leaves, play, random_actions, rollout
@@ -60,7 +59,7 @@ def test_long_episodes_with_refused_steps_and_scribbles_equal_eager_ones(graphs)
         for tensor in leaves(result).values():
             tensor.fill_(1)
     assert_same(results, expected, 1e-5)
-    assert len(graphs) == 1
+    assert len(graphs) == 2, "the step and the start"
 
 
 def test_snapshots_copies_and_evaluations_keep_their_own_window(graphs):
@@ -88,11 +87,16 @@ def test_an_env_and_its_wrapper_can_be_stepped_in_turn(graphs):
     assert_same(*results, 1e-4)
 
 
-def test_a_start_is_built_only_for_a_large_batch_and_not_for_the_first_episode(graphs, monkeypatch):
-    actions = random_actions(portfolio(), 41)
-    rollout(portfolio(compile=True), actions)
-    monkeypatch.setattr(programs, "_MANY_DRAWS", 5 * 3 * 2)
-    env = portfolio(compile=True)
+@pytest.mark.parametrize(("market", "builds"), [("OptimalExecution-v0", 2), ("MarketMaking-v0", 1)])
+def test_a_cheap_start_is_built_only_for_a_market_with_short_episodes(graphs, market, builds):
+    env, eager = (sekai.make_tensor(market, 3, n_steps=4, compile=c) for c in (True, False))
+    actions = 0.1 * random_actions(env, 5)
+    assert_same(rollout(env, actions), rollout(eager, actions), 1e-4)
+    assert len(graphs) == builds
+
+
+def test_a_start_that_simulates_is_built_when_the_first_episode_ends(graphs):
+    env, actions = portfolio(compile=True), random_actions(portfolio(), 41)
     rollout(env, actions[:19])
     assert len(graphs) == 1
     assert_same(rollout(env, actions), rollout(portfolio(), actions), 1e-5)

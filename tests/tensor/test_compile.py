@@ -24,16 +24,16 @@ def graphs(monkeypatch):
 def test_one_build_serves_many_envs(graphs):
     for s0 in range(50, 59):
         assert_same(rollout(execution(compile=True, s0=s0)), rollout(execution(s0=s0)), 1e-6)
-    assert len(graphs) == 2, "the step, and the restart of some rows"
+    assert len(graphs) == 3, "the step, the start, and the restart of some rows"
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "builds"), [({"num_envs": 1}, 1), ({"num_envs": 2}, 2), ({"autoreset": False}, 1)], ids=str
+    ("kwargs", "builds"), [({"num_envs": 1}, 2), ({"num_envs": 2}, 3), ({"autoreset": False}, 1)], ids=str
 )
 def test_one_step_graph_serves_tiny_batches_and_waiting_rows(graphs, kwargs, builds):
     env, eager = (execution(compile=compile, dtype=torch.float64, **kwargs) for compile in (True, False))
     assert_same(rollout(env), rollout(eager), 1e-12)
-    assert len(graphs) == builds, "the step, and a restart if only some rows ever finish"
+    assert len(graphs) == builds, "the step, a start if all rows finish together, and a restart if some do"
 
 
 def test_a_new_parameter_reaches_the_compiled_step(graphs):
@@ -47,7 +47,7 @@ def test_a_compiled_env_pickles_and_stays_compiled(graphs):
     env = execution(compile=True)
     rollout(env)
     assert_same_future(pickle.loads(pickle.dumps(env)), env)
-    assert len(graphs) == 2
+    assert len(graphs) == 3
 
 
 def test_compiled_gradients_equal_eager_ones(graphs):
@@ -85,11 +85,11 @@ def test_make_vec_compiles_too_and_its_bridges_with_it(graphs):
     kwargs = {"num_envs": 3, "lookback": 2, "episode_length": 4}
     plain = sekai.make_vec("Portfolio-v0", **kwargs)
     assert_same(rollout(sekai.make_vec("Portfolio-v0", compile=True, **kwargs)), rollout(plain), 1e-12)
-    assert len(graphs) == 1
+    assert len(graphs) == 2, "the step and the start"
     bridged = gymnasium.make_vec("sekai/Portfolio-v0", compile=True, **kwargs | {"lookback": 3})
     bridged.reset(seed=0)
     bridged.step(random_actions(plain)[0])
-    assert len(graphs) == 2
+    assert len(graphs) == 3
 
 
 @pytest.mark.parametrize(
@@ -127,4 +127,4 @@ def test_a_model_with_memory_restarts_any_number_of_rows_in_one_build(monkeypatc
     for num_envs in (6, 35):
         env, eager = (sekai.make_tensor("Trading-v0", num_envs, compile=c, **kwargs) for c in (True, False))
         assert_same(eventful_run(env), eventful_run(eager), 1e-4)
-    assert len(graphs) == 2
+    assert len(graphs) == 3, "the step, the start, and the restart of some rows"

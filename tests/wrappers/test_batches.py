@@ -142,7 +142,7 @@ def test_a_stack_of_wrappers_is_one_graph(inductor, monkeypatch):
     for one in (env, eager):
         one.set_attr("update_running_mean", False)
     assert_same(rollout(env), rollout(eager), 1e-3)
-    assert len(graphs) == 2, "the step, and the restart of some rows"
+    assert len(graphs) == 3, "the step, the start, and the restart of some rows"
 
 
 def test_wrappers_read_nothing_from_the_device():
