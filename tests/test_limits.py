@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -235,3 +236,23 @@ def test_every_limit_is_documented():
 
 if __name__ == "__main__":
     main()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sekai.make_tensor("Portfolio-v0", 10**6, n_assets=10_000),
+        lambda: sekai.make_vec("Portfolio-v0", 10**6, n_assets=10_000),
+        lambda: sekai.make_vec("Portfolio-v0", 10**5, n_assets=10_000, vectorization_mode="sync"),
+        lambda: sekai.make_tensor("Market-v0", 1000, max_assets=10_000, lookback=5000),
+    ],
+)
+def test_a_batch_is_refused_before_its_market_builds_anything_large(make):
+    sekai.make("Portfolio-v0")  # for its imports
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="num_envs x .* beyond the limit"):
+            make()
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()

@@ -1,5 +1,7 @@
 """What the single, vector and tensor envs of a market share: parameters as attributes, and helpers."""
 
+import difflib
+import json
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,13 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._tensors.portable import is_built_in
 from sekai._tensors.trees import Tree, tree_map
+from sekai.core._assignments import declared_names
 from sekai.dynamics import Dynamics
 from sekai.finance._part import as_floats
 from sekai.spaces._parts import map_space
+from sekai.utils._warnings import warn
 
 
 class Front:
@@ -80,8 +85,22 @@ class Front:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.__dict__ and self._shows(name):
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
-        else:
-            object.__setattr__(self, name, value)
+            return
+        kind = type(self)
+        if name[:1] != "_" and is_built_in(kind) and name not in declared_names(kind):
+            self._warn_of_unknown(name)
+        object.__setattr__(self, name, value)
+
+    def _warn_of_unknown(self, name: str) -> None:
+        if name not in vars(self) and not self._shows(name):
+            close = difflib.get_close_matches(name, self.dynamics.parameters, 1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            warn(f"{type(self).__name__} has no parameter {name!r}, so setting it changes nothing{hint}")
+
+    @property
+    def _column_names(self) -> str:
+        """What the columns of an observation stand for, as JSON, which a batch of envs hands on whole."""
+        return json.dumps(self.dynamics._column_names())
 
 
 def dtypes_of(space: gym.Space) -> Tree:
@@ -91,6 +110,16 @@ def dtypes_of(space: gym.Space) -> Tree:
 
 def to_numpy(observation: Tree) -> Any:
     """The tensors as arrays, in C order unless they are large, as transposing those is slow."""
-    return tree_map(
-        lambda x: x.numpy() if x.numel() > 2**14 else np.asarray(x.numpy(), order="C"), observation
-    )
+    return _as_array(observation) if type(observation) is Tensor else tree_map(_as_array, observation)
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    array = tensor.numpy()
+    if array.size > 2**14 or array.flags.c_contiguous:
+        return array
+    if array.ndim == 2 and array.shape[1] <= 4:  # NumPy is slow to copy rows that are this short
+        rows = np.empty(array.shape, array.dtype)
+        for column in range(array.shape[1]):
+            rows[:, column] = array[:, column]
+        return rows
+    return np.asarray(array, order="C")

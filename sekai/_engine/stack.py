@@ -39,8 +39,8 @@ class Stack(Portable):
     ) -> None:
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
         self.actions, self.shown_dtypes, self.reports_later = actions, shown_dtypes, reports_later
-        self.start_noise = KeyedNoise(dynamics.start_draws).to(device, dtype)
-        self.step_noise = KeyedNoise(dynamics.step_draws).to(device, dtype)
+        self.start_noise = KeyedNoise(dynamics.start_draws, dynamics._integer_uniforms).to(device, dtype)
+        self.step_noise = KeyedNoise(dynamics.step_draws, dynamics._integer_uniforms).to(device, dtype)
 
     def begin(self, state: EnvState, opening: Tree, noise: Noise, counted: Tensor) -> tuple[EnvState, Frame]:
         """The first state and frame of new episodes, on the given noise."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from sekai._tensors.kernels import along_envs
+from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, first_leaf, tree_map
 
 
@@ -47,7 +47,7 @@ def map_rows(function: Callable[..., Any], state: EnvState, *others: EnvState) -
 
 def stored(state: EnvState, before: EnvState) -> EnvState:
     """Has a compiled graph write `state` in the layout in which the next one reads it."""
-    if not torch.compiler.is_compiling():
+    if not is_traced():
         return state
     return map_rows(lambda new, old: new if new is old or new.ndim == 1 else along_envs(new), state, before)
 

@@ -8,6 +8,7 @@ import torch
 
 from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState
+from sekai._tensors.trees import tree_map
 from sekai.dynamics import Dynamics
 from sekai.errors import ResetRequired
 
@@ -35,6 +36,11 @@ class World:
         self.version = 0  # goes up with every change that the functions built so far do not know of
         self.wrappers_made = 0
         self.on_cpu = device.type == "cpu"
+        dynamics._warn_of_ignored()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A window may be a view of a buffer that later steps write to, and that a pipe would share."""
+        return vars(self) | {"state": tree_map(_with_own_memory, self.state)}
 
     @property
     def reads_are_free(self) -> bool:
@@ -44,6 +50,7 @@ class World:
     def adopt(self, dynamics: Dynamics, changed: str, state: EnvState) -> EnvState:
         """Run `dynamics`, which differs in the parameter `changed`. Returns `state` for it to continue."""
         bound = self._bound(dynamics)
+        dynamics._warn_of_ignored(changed)
         if changed in dynamics.opener_parameters:
             self.opener = bound.opener(self.num_envs, self.device)
             state = state._replace(opener=self.opener._first_memory())
@@ -65,6 +72,11 @@ class World:
         bound.assign(_shown_dtype=self._shown_dtype)
         vars(bound).pop("parameters", None)  # the original's, cached
         return bound
+
+
+def _with_own_memory(leaf: Any) -> Any:
+    is_view = isinstance(leaf, torch.Tensor) and leaf.untyped_storage().nbytes() > leaf.nbytes
+    return leaf.clone() if is_view and not leaf.requires_grad else leaf
 
 
 class Runner:
@@ -143,8 +155,9 @@ class Runner:
     def running_state(self) -> EnvState:
         """`state`, or ResetRequired if there is no episode yet."""
         state = self.world.state
-        if state.market is not None and not (self.layers or state.wrappers or state.shared):
-            return state  # nothing to pick out, and this is called on every step
+        fits = state.wrappers.keys() == self._keys.keys() and len(state.shared) == len(self.layers)
+        if fits and state.market is not None and not self._has_stores:
+            return state  # there is nothing to pick out, and this is called on every step
         if not self.started:
             raise ResetRequired("No episode is running: call reset() first, without a mask")
         return self.state

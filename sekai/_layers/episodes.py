@@ -45,7 +45,7 @@ class Limit(Counter):
 class Totals(NamedTuple):
     """Of each env's episode so far; each [N]."""
 
-    episode_return: Tensor
+    episode_return: Tensor  # float64, or a long episode would lose its small rewards
     episode_length: Tensor
 
 
@@ -68,7 +68,7 @@ class Totalling(Layer):
 
     def start(self, shared: Any, frame: Frame, counted: Tensor) -> tuple[Totals, Any, Frame]:
         length = torch.zeros_like(counted, dtype=torch.int64)
-        return Totals(length.to(self._dtype), length), shared, frame
+        return Totals(length.double(), length), shared, frame
 
     def step(self, own: Totals, shared: Any, frame: Frame, counted: Tensor) -> tuple[Totals, Any, Frame]:
         own = Totals(own.episode_return + frame.reward.detach(), own.episode_length + 1)
@@ -93,14 +93,14 @@ class Record(Totalling):
         number = shared.episodes + ended.cumsum(0)
         kept = ended & (number > number[-1] - self.deque_size)
         place = torch.where(kept, (number - 1) % self.deque_size, self.deque_size)
-        returns = shared.returns.scatter(0, place, torch.where(kept, own.episode_return, 0.0))
+        returns = shared.returns.scatter(0, place, torch.where(kept, own.episode_return.to(self._dtype), 0.0))
         lengths = shared.lengths.scatter(0, place, torch.where(kept, own.episode_length, 0))
         return own, Finished(returns, lengths, number[-1].clone()), frame
 
     def view(self, own: Totals, shared: Finished, frame: Frame) -> Frame:
         running = own.episode_length < 0
         episode = {
-            "episode_return": own.episode_return,
+            "episode_return": own.episode_return.to(self._dtype),
             "episode_length": own.episode_length,
             "terminated": running if frame.terminated is None else frame.terminated,
             "truncated": running if frame.truncated is None else frame.truncated,

@@ -1,5 +1,6 @@
 """How a normalising wrapper holds its statistics, shows them and saves them, on any front."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from sekai._tensors.trees import tree_map
 from sekai.spaces._parts import Path, part_at, with_part
 from sekai.utils import _checks as check
 from sekai.utils._moments import Moments, RunningMeanStd
+from sekai.utils._warnings import warn
 
 FORMAT = 1
 
@@ -84,12 +86,17 @@ class HoldsStatistics:
             "format": FORMAT,
             self._statistics_name: saved,
             "update_running_mean": self.update_running_mean,
+            **({"columns": columns} if (columns := self._columns()) else {}),
         }
+
+    def _columns(self) -> dict[str, list[str]]:
+        """The names of what the statistics describe, such as the market's features."""
+        return {}
 
     def load_statistics(self, state: Mapping[str, Any]) -> None:
         """Restore what `statistics` returned, or raise a ValueError and change nothing."""
         name = self._statistics_name
-        state = state.get("statistics", state) if isinstance(state, Mapping) else state
+        state = _within_snapshot(state, name)
         if not isinstance(state, Mapping) or not {"format", name, "update_running_mean"} <= set(state):
             raise ValueError(f"these are not the saved statistics of {type(self).__name__}: {state!r:.80}")
         if state["format"] != FORMAT:
@@ -98,6 +105,7 @@ class HoldsStatistics:
             )
         saved = self._by_layer(state[name], f"the saved {name}")
         moments = tuple(holder._read(one) for holder, one in zip(self._store.each(), saved, strict=True))
+        _warn_of_other_columns(state.get("columns"), self._columns())
         self.update_running_mean = state["update_running_mean"]
         self._store.value = Statistics(moments, self._store.learning)
         self._store.settle()
@@ -118,9 +126,34 @@ class HoldsStatistics:
             raise ValueError(f"{name} must have the parts {paths}") from None
 
 
+def _within_snapshot(state: Any, name: str) -> Any:
+    """If `state` is a snapshot, the statistics of its outermost normaliser that has `name`."""
+    if not isinstance(state, Mapping):
+        return state
+    inner = state.get("inner_statistics")
+    held = [state.get("statistics"), *(inner if isinstance(inner, list) else ())]
+    return next((one for one in held if isinstance(one, Mapping) and name in one), state)
+
+
+def _warn_of_other_columns(saved: Any, own: dict[str, list[str]]) -> None:
+    for kind, names in own.items():
+        if isinstance(saved, Mapping) and saved.get(kind, names) != names:
+            warn(
+                f"these statistics describe the {kind} {saved[kind]!r:.200}, and are applied by position to "
+                f"the {kind} {names!r:.200}"
+            )
+
+
 class HoldsObservationStatistics(HoldsStatistics):
     _statistics_name = "obs_rms"
     clip = Setting()
+    unwrapped: Any
+
+    def _columns(self) -> dict[str, list[str]]:
+        if not self.unwrapped.has_attr("_column_names"):
+            return {}
+        names = self.unwrapped.get_attr("_column_names")
+        return json.loads(names[0] if isinstance(names, list) else names)
 
     @property
     def obs_rms(self) -> Any:

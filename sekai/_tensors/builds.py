@@ -31,9 +31,22 @@ def built(function: Flat, inputs: list[Input], description: str | None, threaded
         internals.build_package(program or exported(function, inputs), path, threaded)
 
     if key not in _loaded:
-        with cached(key, build) as path:
-            _loaded[key] = internals.load_package(path)
+        _loaded[key] = _load(key, build)
     return _loaded[key]
+
+
+def _load(key: str, build: Callable[[Path], None]) -> Flat:
+    """A whole file may still not load, as after a change of the system's libraries. It is then built anew."""
+    with cached(key, build) as path:
+        try:
+            return internals.load_package(path)
+        except internals.Unavailable:
+            if path.parent != folder():  # it has only just been built
+                raise
+            with contextlib.suppress(OSError):
+                path.unlink()
+    with cached(key, build) as path:
+        return internals.load_package(path)
 
 
 def folder() -> Path:
@@ -51,7 +64,8 @@ def _toolchain() -> str:
     source = hashlib.sha256()  # it covers the version, and an edited checkout too
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(path.read_bytes())
-    features = sorted(name for name, present in torch.cpu.get_capabilities().items() if present is True)
+    capabilities = internals.find("torch.cpu:get_capabilities")()
+    features = sorted(name for name, present in capabilities.items() if present is True)
     processor = platform.machine(), torch.backends.cpu.get_cpu_capability(), features
     return f"{source.hexdigest()} {torch.__version__} {platform.system()} {processor}"
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sekai._tensors.internals import Unavailable, first_line
 from sekai._tensors.kernels import written_as_bytes
+from sekai._tensors.tracing import exporting
 
 # A graph is traced at sizes of its own, so that it does not depend on which batch first asked for it. They
 # differ, so that torch takes no two of them to be equal.
@@ -52,15 +53,20 @@ def exported(function: Flat, inputs: Sequence[Input]) -> Any:
     shrink = 1 + widest * _TRACED_SIZES["envs"] // _MOST_NUMBERS
     dynamic = [None if one.rows is None else {0: torch.export.Dim.DYNAMIC} for one in inputs]
     try:
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False), exporting():
             examples = [one.example(shrink) for one in inputs]
             program = torch.export.export(
                 _Module(function), (examples,), dynamic_shapes=(dynamic,), strict=False
             )
             _tell_loops_their_rows(program.graph_module)
-            return program
     except Exception as error:
         raise Unavailable(f"torch cannot export this market ({first_line(error)})") from error
+    # torch takes any size to be at least 2. A narrower range is one side of a branch on that size.
+    if any(sizes.lower > 2 or sizes.upper < 2**40 for sizes in program.range_constraints.values()):
+        raise Unavailable("a pure part branches on the number of rows, which one build cannot follow")
+    if any(torch.Tag.nondeterministic_seeded in getattr(n.target, "tags", ()) for n in program.graph.nodes):
+        raise Unavailable("a part that says pure = True draws from torch's generator")
+    return program
 
 
 def _tell_loops_their_rows(module: torch.fx.GraphModule) -> None:
@@ -84,6 +90,7 @@ def graph_text(program: Any) -> str:
     """The operators of an exported graph, and a digest of the constants in it."""
     digest = hashlib.sha256()
     for tensor in (*program.constants.values(), *program.state_dict.values()):
-        digest.update(f"{tensor.dtype}{tensor.shape}".encode() + tensor.detach().numpy().tobytes())
+        content = tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
+        digest.update(f"{tensor.dtype}{tensor.shape}".encode() + content)
     graphs = [one.code for one in program.graph_module.modules() if isinstance(one, torch.fx.GraphModule)]
     return "\n".join([*graphs, digest.hexdigest()])

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._tensors.internals import Unavailable
 from sekai._tensors.portable import Hidden, Portable, map_attributes, parts_in
 
 _NUMBERS = {int: torch.int64, float: torch.float64}
@@ -18,6 +19,8 @@ def as_input(value: Any, varies: bool, device: torch.device | str = "cpu") -> An
     """
     if not varies or type(value) not in _NUMBERS:
         return value
+    if type(value) is int and abs(value) >= 2**63:
+        raise Unavailable(f"a compiled step cannot hold the whole number {value:.3g}")
     return torch.tensor(value, dtype=_NUMBERS[type(value)], device=device)
 
 

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.layout import env_innermost, join
+from sekai._tensors.tracing import is_traced
 
 
 def _compiling_for_cpu(tensor: Tensor) -> bool:
-    return torch.compiler.is_compiling() and tensor.is_cpu
+    return is_traced() and tensor.is_cpu
 
 
 def expm1(x: Tensor) -> Tensor:
@@ -37,6 +38,11 @@ def cos_of_turns(turns: Tensor) -> Tensor:
     return angle * series
 
 
+def as_numbers(flags: Tensor, dtype: torch.dtype) -> Tensor:
+    """1 where `flags` is set and 0 elsewhere. Compiled, a plain conversion of bools is no vector code."""
+    return (torch.where(flags, 1.0, 0.0) if is_traced() else flags).to(dtype)
+
+
 def written_as_bytes(tensor: Tensor) -> Tensor:
     """A result of a CPU graph. torch stores bools one by one, but bytes with vector instructions."""
     if tensor.dtype != torch.bool:
@@ -46,7 +52,7 @@ def written_as_bytes(tensor: Tensor) -> Tensor:
 
 def along_envs(tensor: Tensor) -> Tensor:
     """`tensor` [N, ...], stored with the env axis innermost, so that what reads it vectorises over envs."""
-    if not torch.compiler.is_compiling():
+    if not is_traced():
         return tensor
     return _stored(env_innermost(tensor))
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sekai._tensors.kernels import cos_of_turns
 from sekai._tensors.portable import Portable
+from sekai._tensors.tracing import is_traced
 
 _GOLDEN = 0x9E3779B97F4A7C15
 BITS = 31
@@ -81,11 +82,23 @@ def integer_pairs(key: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
     return (bits & (2**BITS - 1)).to(torch.int32), ((bits >> 32) & (2**BITS - 1)).to(torch.int32)
 
 
-class KeyedNoise(Portable):
-    """Makes the noise of one `Draws` from keys."""
+def as_integers(uniforms: Tensor) -> Tensor:
+    """Uniforms, or the integers that they stand for, as int32 draws of `BITS` bits."""
+    return (uniforms * 2.0**BITS).to(torch.int32) if uniforms.is_floating_point() else uniforms
 
-    def __init__(self, draws: Draws) -> None:
-        self.draws = draws
+
+def as_fractions(uniforms: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same as numbers in [0, 1). Without the bound, rounding to float32 could reach 1."""
+    if uniforms.is_floating_point():
+        return uniforms
+    return (uniforms.to(dtype) * 2.0**-BITS).clamp(max=1 - 2.0**-24)
+
+
+class KeyedNoise(Portable):
+    """Makes the noise of one `Draws` from keys. With `integer_uniforms`, those are int32 of `BITS` bits."""
+
+    def __init__(self, draws: Draws, integer_uniforms: bool = False) -> None:
+        self.draws, self.integer_uniforms = draws, integer_uniforms
         self.places = torch.arange(1, 1 + sum(draws), device="cpu")[:, None] * _STRIDE
 
     def __call__(self, key: Tensor, step: Tensor | None, dtype: torch.dtype) -> Noise:
@@ -96,19 +109,20 @@ class KeyedNoise(Portable):
         count = self.draws.uniforms
         if sum(self.draws):
             low, high = _halves(_mix(key + self.places), count)
-            low = low.to(dtype) * 2.0**-BITS
         if count:
-            uniforms = low[:count].clamp(max=1 - 2.0**-24)  # rounding to float32 could otherwise reach 1
+            uniforms = (
+                low[:count].to(torch.int32) if self.integer_uniforms else as_fractions(low[:count], dtype)
+            )
         if self.draws.normals:  # Box-Muller
             radius = torch.sqrt(-2 * torch.log(high.to(dtype) * 2.0**-BITS + 2.0 ** -(BITS + 1)))
-            normals = radius * cos_of_turns(low[count:] if count else low)
+            normals = radius * cos_of_turns((low[count:] if count else low).to(dtype) * 2.0**-BITS)
         return Noise(uniforms.T, normals.T, key)
 
 
 def _halves(bits: Tensor, skip: int) -> tuple[Tensor, Tensor]:
     """`BITS` bits from the low half of each hash [k, N], and from the high half of those after `skip`."""
     low, high = bits & (2**BITS - 1), ((bits[skip:] if skip else bits) >> 32) & (2**BITS - 1)
-    if not torch.compiler.is_compiling():
+    if not is_traced():
         return low, high
     # Compiled code has vector instructions to convert int32 to floats, but none for int64.
     return low.to(torch.int32), high.to(torch.int32)

@@ -6,6 +6,7 @@ import torch
 
 from sekai._tensors.internals import graph_scan
 from sekai._tensors.layout import env_innermost
+from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
 
 Step = Callable[[Tree, Tree], tuple[Tree, Tree]]
@@ -16,7 +17,7 @@ def scan(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
 
     Returns the last carry and the outputs [N, T, ...].
     """
-    if torch.compiler.is_compiling():
+    if is_traced():
         return _in_graph(step, carry, inputs)
     return _looped(step, carry, inputs)
 

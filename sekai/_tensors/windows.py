@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 
 import torch
@@ -11,12 +12,14 @@ from sekai._tensors.kernels import along_envs
 from sekai._tensors.layout import join
 
 Slide = Callable[[Tensor, Tensor], Tensor]
-_stand_ins: list[Slide] = []
+_this_thread = threading.local()
 
 
 def slide(window: Tensor, row: Tensor) -> Tensor:
     """`window` [N, L, ...] without its oldest row, and with `row` [N, ...] as its newest."""
-    return _stand_ins[-1](window, row) if _stand_ins else slid_copy(window, row)
+    if torch.compiler.is_dynamo_compiling():
+        return slid_copy(window, row)
+    return getattr(_this_thread, "slide", slid_copy)(window, row)
 
 
 def slid_copy(window: Tensor, row: Tensor) -> Tensor:
@@ -27,11 +30,11 @@ def slid_copy(window: Tensor, row: Tensor) -> Tensor:
 @contextlib.contextmanager
 def sliding_with(stand_in: Slide) -> Iterator[None]:
     """Meanwhile `slide` calls `stand_in`, through which a backend learns which tensors are windows."""
-    _stand_ins.append(stand_in)
+    before, _this_thread.slide = getattr(_this_thread, "slide", slid_copy), stand_in
     try:
         yield
     finally:
-        _stand_ins.remove(stand_in)
+        _this_thread.slide = before
 
 
 def with_last_row(window: Tensor, row: Tensor) -> Tensor:

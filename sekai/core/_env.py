@@ -39,6 +39,9 @@ class AnyEnv:
         """Set the attribute on the outermost layer that has it, or on this one if none does."""
         setattr(self, name, value)
 
+    def _warn_of_unknown(self, name: str) -> None:
+        """Say that setting `name` changes nothing. Only a market can be certain of that."""
+
     def close(self) -> None:
         """Release whatever the env holds."""
 

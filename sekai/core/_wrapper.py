@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sekai.core._assignments import PassesAssignments
 from sekai.core._env import Env, owns
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._results import ResetResult, StepResult
@@ -24,7 +25,7 @@ class FromInner:
         return self if wrapper is None else self._read(wrapper)
 
 
-class WrapsEnv:
+class WrapsEnv(PassesAssignments):
     """What a wrapper does with the attributes of the single or tensor env in `env`."""
 
     env: Any
@@ -44,10 +45,19 @@ class WrapsEnv:
         return getattr(self, name) if owns(self, name) else self.env.get_attr(name)
 
     def set_attr(self, name: str, value: Any) -> None:
-        if not owns(self, name) and self.env.has_attr(name):
+        if (name in self._passed_on or not owns(self, name)) and self.env.has_attr(name):
             self.env.set_attr(name, value)
         else:
             setattr(self, name, value)
+
+    def _inner_has(self, name: str) -> bool:
+        return self.env.has_attr(name)
+
+    def _get_inner(self, name: str) -> Any:
+        return self.env.get_attr(name)
+
+    def _set_inner(self, name: str, value: Any) -> None:
+        self.env.set_attr(name, value)
 
     def close(self) -> None:
         self.env.close()
@@ -64,7 +74,8 @@ def step_limit(env: Any, given: int | None) -> int | None:
 class Wrapper(WrapsEnv, Env):
     """An env around `env`, whose spaces, `spec`, `metadata` and `rng` it passes on.
 
-    Other attributes are not forwarded: reach them with `get_attr` or `unwrapped`.
+    Other attributes are not forwarded: reach them with `get_attr`, `set_attr` or `unwrapped`. On the
+    built-in wrappers, an assignment goes to the env inside that has the name.
     """
 
     env: Env

@@ -1,5 +1,7 @@
 """What the markets that hold weights share: a price feed, an account, and a step in ledger order."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from sekai._tensors.kernels import along_envs
 from sekai._tensors.layout import join
-from sekai._tensors.portable import filled
+from sekai._tensors.portable import filled, is_built_in
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
 from sekai.dynamics._base import Dynamics, Opener, Outcome
@@ -21,10 +23,18 @@ from sekai.finance._account._rewards import LogReturn, RewardFunction, StepOutco
 from sekai.finance._account._terms import CostTerms, RewardTerms
 from sekai.finance._data._market_data import MarketData, as_market_data
 from sekai.finance._prices._feeds import Feed, ModelFeed
-from sekai.finance._prices._samplers import FixedStart, SequentialStart, as_sampler, checked_offset
+from sekai.finance._prices._samplers import (
+    FixedStart,
+    RandomStart,
+    SequentialStart,
+    as_sampler,
+    checked_offset,
+)
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
 from sekai.finance._prices.models._base import MarketModel, check_path, checked_model, stays_on_device
 from sekai.utils import _checks as check
+from sekai.utils._fingerprint import fingerprint
+from sekai.utils._planned import check_planned_batch
 
 MAX_LOOKBACK = 10**6
 MAX_WINDOW = 10**8  # numbers in the lookback of one env
@@ -70,9 +80,13 @@ class Allocation(Dynamics):
     _costs: ClassVar[CostTerms]
     _rewards: ClassVar[RewardTerms]
     _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
+    _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
+    _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
+    _as_given: ClassVar[list[tuple[str, Any]]] = []  # arguments before they were put in the assets' order
     read_only: ClassVar[tuple[str, ...]] = ("prices", "data", "model", "episode_length", "lookback")
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
+    _widened_since_format_1 = ("account/equity", "feed/climb")
     varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt")
     _unused_in_graphs: ClassVar[tuple[str, ...]] = (
         *Dynamics._unused_in_graphs,
@@ -111,23 +125,28 @@ class Allocation(Dynamics):
         self.assign(
             episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
             lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
-            cost_model=as_cost_model(self.transaction_cost),
             reward=LogReturn() if self.reward is None else checked_reward(self.reward),
             sampler=as_sampler(self.sampler),
             capital=check.real("capital", self.capital, above=0),
         )
-        if self.cost_model is not self.transaction_cost:
-            self.assign(transaction_cost=vars(self.cost_model)["rate"])
+        source = self.model if self.data is None else self.data
+        n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
+        check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
+        if self.data is None:  # the envs of a batch share a history
+            check_planned_batch("lookback x assets", self.lookback, n_assets)
+
+        given = self.transaction_cost
+        self._note_as_given("transaction_cost", given)
+        model = as_cost_model(given, self._asset_names(n_assets))
+        self.assign(
+            cost_model=model, transaction_cost=model if isinstance(given, CostModel) else vars(model)["rate"]
+        )
         periods = None if self.data is None else self.data.periods_per_year
         usual = 1 / (periods or 252) if self.model is None else self.model.dt
         dt = check.real("dt", usual if self.dt is None else self.dt, above=0)
         costs = CostTerms(self.cost_model)
         if "volatility" in costs.requires and self.lookback < 2:
             raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
-
-        source = self.model if self.data is None else self.data
-        n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
-        check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
 
         default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
         if self.data is None:
@@ -139,7 +158,38 @@ class Allocation(Dynamics):
         costs.check(feed.n_assets, frozenset(name for name in tables if np.isnan(tables[name]).any()))
         self.assign(feed=feed, dt=dt, horizon=self.episode_length)
         self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
+        self.assign(_integer_uniforms=feed.integer_uniforms and is_built_in(type(self)))
         self._assign_terms(costs, RewardTerms(self.reward))
+
+    def _asset_names(self, n_assets: int) -> Sequence[str]:
+        """What values that are given by name are matched to."""
+        if self.data is not None:
+            return self.data.assets
+        names = self._labels if self.model is None else self.model._assets
+        return names or [f"asset_{place}" for place in range(n_assets)]
+
+    def _note_as_given(self, name: str, given: Any) -> None:
+        self.assign(_as_given=[*self._as_given, (name, given)])
+
+    def _format_1_fingerprints(self) -> dict[str, str]:
+        # Those snapshots know a Series by its values in the order given.
+        return {name: fingerprint(given) for name, given in self._as_given}
+
+    def _ignored(self) -> dict[str, str]:
+        reasons = {}
+        if self.data is not None or self.model is not None:
+            source = "model" if self.data is None else "price history"
+            reasons = dict.fromkeys(self._default_model_takes, f"the prices come from the {source}")
+        if self.model is not None and not math.isclose(self.dt or 0, self.model.dt):
+            reasons["dt"] = (
+                f"the model moves prices by its own dt of {self.model.dt:g}, so this one only scales "
+                "interest and annual figures; give the model the same dt"
+            )
+        if self.data is None and type(self.sampler) is not RandomStart:
+            reasons["sampler"] = "it picks windows of a price history, and this market is simulated"
+        if "equity" not in self._costs.requires:
+            reasons["capital"] = "equity starts at 1, and only a cost that needs it in currency reads capital"
+        return reasons
 
     def _decisions(self, data: MarketData) -> slice:
         """The rows on which some episode can decide."""
@@ -193,9 +243,11 @@ class Allocation(Dynamics):
 
     def carry(self, state: Holdings, changed: str) -> Holdings:
         if changed == "transaction_cost":
-            return state._replace(cost=self._costs.start(torch.zeros_like(state.account.weights)))
+            weights = state.account.weights
+            feed = self.feed.with_window_in(state.feed, self._window_dtype(weights))
+            return state._replace(feed=feed, cost=self._costs.start(torch.zeros_like(weights)))
         if changed == "reward":
-            return state._replace(reward=self._rewards.start(torch.zeros_like(state.account.equity)))
+            return state._replace(reward=self._rewards.start(torch.zeros_like(state.account.weights[:, 0])))
         return state
 
     def check_batch(self, num_envs: int) -> None:
@@ -220,8 +272,14 @@ class Allocation(Dynamics):
     def start(self, noise: Noise, opening: Any) -> Holdings:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
         weights = zero.new_zeros(zero.shape[0], self.feed.n_assets)
-        feed, account = self.feed.start(noise, opening), Account(weights, zero + 1)
+        feed = self.feed.with_window_in(self.feed.start(noise, opening), self._window_dtype(weights))
+        account = Account(weights, zero.double() + 1)
         return Holdings(zero.long(), feed, account, self._costs.start(weights), self._rewards.start(zero))
+
+    def _window_dtype(self, weights: Tensor) -> torch.dtype:
+        """Returns that are only ever shown are kept as they are shown, which halves a NumPy batch's work."""
+        is_only_shown = "volatility" not in self._costs.requires and is_built_in(type(self))
+        return self._shown_dtype if self._shown_dtype and is_only_shown else weights.dtype
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
         return self.hold(state, self.targets(action), *self.feed.step(state.feed, noise))
@@ -230,15 +288,15 @@ class Allocation(Dynamics):
         self, state: Holdings, target: Tensor, feed: Any, returns: Tensor, financing: Tensor | None = None
     ) -> tuple[Holdings, Outcome]:
         """Trade to `target` [N, A] and hold it over `returns`, into the row `feed`."""
-        target, equity = along_envs(target), state.account.equity
+        target, equity = along_envs(target), state.account.shown_equity()
         trades = target - state.account.weights
         inputs = cost_inputs(self.feed, state.feed, self._costs.requires, equity, self.capital)
         cost_memory, cost, cost_faults = self._costs.step(state.cost, trades, inputs)
-        account, growth = settle(equity, target, returns, cost, financing, self.ends_early)
+        account, growth = settle(state.account.equity, target, returns, cost, financing, self.ends_early)
 
         turnover = trades.abs().sum(-1)
         pnl = torch.where(growth.ruined, -equity, equity * growth.simple)
-        outcome = StepOutcome(growth.log, growth.simple, account.equity, turnover, cost, pnl)
+        outcome = StepOutcome(growth.log, growth.simple, account.shown_equity(), turnover, cost, pnl)
         reward_memory, reward, reward_faults = self._rewards.step(state.reward, outcome)
 
         after = Holdings(state.elapsed + 1, feed, account, cost_memory, reward_memory, state.slots)
@@ -253,13 +311,13 @@ class Allocation(Dynamics):
 
     def no_rebalance(self, state: Holdings) -> Rebalance:
         """The details of a start."""
-        zero = torch.zeros_like(state.account.equity)
+        zero = torch.zeros_like(state.account.weights[:, 0])
         return Rebalance(zero, zero, torch.zeros_like(state.account.weights))
 
     def ledger_info(self, state: Holdings, details: Rebalance) -> dict[str, Tensor]:
         """The info keys that all of these markets report."""
         return {
-            "equity": state.account.equity,
+            "equity": state.account.shown_equity(),
             "turnover": details.turnover,
             "cost": details.cost,
             "timestamp": self.feed.row(state.feed, state.elapsed),

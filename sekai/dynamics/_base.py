@@ -19,6 +19,7 @@ from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._host import HostPart
+from sekai.utils._warnings import warn
 
 
 class Outcome(NamedTuple):
@@ -97,6 +98,8 @@ class Dynamics(DeclaresPurity, Portable):
     exposed: ClassVar[tuple[str, ...]] = ()  # derived attributes that the fronts show beside the parameters
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
+    _integer_uniforms: ClassVar[bool] = False  # whether it takes them as `KeyedNoise` draws them, unrounded
+    _widened_since_format_1: ClassVar[tuple[str, ...]] = ()  # the paths in the state that it held in float32
     _short_episodes: ClassVar[bool] = False  # whether they usually last a few dozen steps, so starts add up
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
     on_host: ClassVar[bool] = False  # `start` or `step` reads values, and so is neither traced nor compiled
@@ -190,6 +193,30 @@ class Dynamics(DeclaresPurity, Portable):
         if changed.action_space.shape != self.action_space.shape:
             raise ValueError(f"this {name} would change the shape of an action; make a new env instead")
         return changed
+
+    def _ignored(self) -> dict[str, str]:
+        """The parameters that have no effect beside the others, each with a sentence that says why."""
+        return {}
+
+    def _warn_of_ignored(self, changed: str | None = None) -> None:
+        """Warn if the parameter `changed` has no effect, or else of each such one that has been given."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        for name, reason in self._ignored().items():
+            is_given = fingerprint(getattr(self, name)) != fingerprint(defaults[name])
+            if name == changed or (changed is None and is_given):
+                warn(f"{name} is ignored: {reason}")
+
+    def _column_names(self) -> dict[str, list[str]]:
+        """What the columns of an observation stand for, where that depends on the parameters."""
+        return {}
+
+    def _action_in_order(self, action: Any) -> Any:
+        """A NumPy front's action, by position even if its user gave it by name."""
+        return action
+
+    def _format_1_fingerprints(self) -> dict[str, str]:
+        """Other fingerprints that a snapshot of format 1 may have for the same arguments."""
+        return {}
 
     def _fingerprints(self) -> dict[str, str]:
         """The parameters as a snapshot records them."""

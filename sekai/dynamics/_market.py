@@ -16,10 +16,12 @@ from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalan
 from sekai.dynamics._base import Outcome
 from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
 from sekai.finance._account._slots import OwnSlots, SharedSlots
+from sekai.finance._labels import in_order, labels_of, weights_in_order
 from sekai.finance._prices.models import MarketModel, default_market
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box, Dict, MaskedBox
 from sekai.utils import _checks as check
+from sekai.utils._planned import check_planned_batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,11 @@ class Market(Allocation):
             n if self.max_assets is None else check.count("max_assets", self.max_assets, at_most=MAX_ASSETS)
         )
         assets = tuple(f"asset_{i}" for i in range(n)) if self.data is None else self.data.assets
-        delisting = check.reals("delisting_return", self._by_column(assets), at_least=-1, at_most=1e6)
+        given = self.delisting_return
+        self._note_as_given("delisting_return", given)
+        names = assets if set(assets) <= set(labels_of(given)) else self._asset_names(n)
+        delisting = in_order("delisting_return", given, names)
+        delisting = check.reals("delisting_return", delisting, at_least=-1, at_most=1e6)
         check.per_asset("delisting_return", delisting, n)
         margin_rate = self.cash_rate if self.margin_rate is None else self.margin_rate
         self.assign(
@@ -110,14 +116,23 @@ class Market(Allocation):
     def default_model(self, dt: float) -> MarketModel:
         return default_market(dt=dt)
 
-    def _by_column(self, assets: tuple[str, ...]) -> Any:
-        """`delisting_return`, put in order if it is a dict or Series by asset name."""
-        given = self.delisting_return
-        if not hasattr(given, "keys") or not any(isinstance(key, str) for key in dict(given)):
-            return given
-        if missing := [asset for asset in assets if asset not in given]:
-            raise ValueError(f"delisting_return is given by name, but has no value for {missing[0]!r}")
-        return [given[asset] for asset in assets]
+    def _ignored(self) -> dict[str, str]:
+        reasons = super()._ignored()
+        if not self.allow_short:
+            reasons["borrow_rate"] = "it is paid on short positions, and allow_short is False"
+        if self.max_leverage <= 1:
+            reasons["margin_rate"] = "it is paid on borrowed cash, and max_leverage is at most 1"
+        if self.data is not None:
+            reasons["privileged_state"] = "it shows a model's hidden state, and a price history has none"
+        return reasons
+
+    def _column_names(self) -> dict[str, list[str]]:
+        return {"features": list(self.features), "exogenous": list(self.exogenous)}
+
+    def _action_in_order(self, action: Any) -> Any:
+        if self.max_assets != self.n_assets:  # an entry then stands for a slot, whichever asset is in it
+            return action
+        return weights_in_order(action, self._asset_names(self.n_assets), not self.allow_short)
 
     def _observation_space(self, slots: int) -> Dict:
         lookback, inf = self.lookback, math.inf
@@ -128,6 +143,7 @@ class Market(Allocation):
             2 + len(self.features),
             at_most=MAX_WINDOW,
         )
+        check_planned_batch("the size of an observation", slots, lookback, 2 + len(self.features))
         parts = {
             "assets": MaskedBox(-inf, inf, (lookback, 2 + len(self.features)), max_size=slots),
             "portfolio": Box(-inf, inf, (slots + 1,)),
@@ -179,7 +195,9 @@ class Market(Allocation):
         observation = {
             "assets": {"values": self._asset_windows(state, occupied), "mask": occupied},
             "portfolio": self._portfolio(state),
-            "account": columns(account.equity.clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)),
+            "account": columns(
+                account.shown_equity().clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)
+            ),
         }
         if self.exogenous:
             observation["market"] = self.feed.series(state.feed)

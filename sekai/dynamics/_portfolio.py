@@ -2,17 +2,20 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.finance._account._costs import CostModel
 from sekai.finance._account._ledger import weights_from_exposures, weights_from_scores
+from sekai.finance._labels import aligned, are_named, weights_in_order
 from sekai.finance._prices.models._base import MAX_ASSETS, asset_count
 from sekai.finance._prices.models._gbm import GBM, random_correlation
 from sekai.spaces import Box, Dict
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +31,22 @@ class Portfolio(Allocation):
     corr: Any = None
 
     read_only = (*Allocation.read_only, "n_assets", "allow_short")
+    _default_model_takes = ("mu", "sigma", "corr")
     pure = True
     _unused_in_graphs = (*Allocation._unused_in_graphs, "sigma", "corr")
 
     def __post_init__(self) -> None:
-        self.assign(allow_short=check.flag("allow_short", self.allow_short), mu=check.reals("mu", self.mu))
-        if self.sigma is not None:
-            self.assign(sigma=check.reals("sigma", self.sigma, at_least=0))
-        if self.corr is not None:
-            self.assign(corr=check.reals("corr", self.corr, max_ndim=2))
+        labels, mu, sigma, corr = aligned((), mu=self.mu, sigma=self.sigma, corr=self.corr)
+        self.assign(
+            allow_short=check.flag("allow_short", self.allow_short),
+            mu=check.reals("mu", mu),
+            sigma=None if sigma is None else check.reals("sigma", sigma, at_least=0),
+            corr=None if corr is None else check.reals("corr", corr, max_ndim=2),
+            _labels=labels,
+        )
         n = self._count_assets(self.assign_source(self.prices))
+        if self.n_assets not in (None, n):
+            warn(f"n_assets is ignored: the prices or the model have {n} assets")
         self.assign(n_assets=n)
         self.assign_feed()
         self.assign_exposure(long=1.0, short=float(self.allow_short))
@@ -65,6 +74,25 @@ class Portfolio(Allocation):
             corr = random_correlation(np.random.default_rng(0), n)
         return GBM(self.mu, sigma, corr=corr, dt=dt, n_assets=n)
 
+    def replace(self, name: str, value: Any) -> Self:
+        # The validated parameters are plain arrays, so the copy cannot learn the assets' names from them.
+        if not self._labels or self.data is not None or self.model is not None:
+            return super().replace(name, value)
+        if isinstance(value, CostModel):
+            value = value._for_assets(self._labels)
+        elif self.aliases.get(name, name) in (*self._default_model_takes, "transaction_cost"):
+            value = aligned(self._labels, **{name: value})[1]
+        changed = super().replace(name, value)
+        changed.assign(_labels=self._labels)
+        return changed
+
+    def _column_names(self) -> dict[str, list[str]]:
+        assets = self._asset_names(self.feed.n_assets)
+        return {"assets": list(assets)} if are_named(assets) else {}
+
+    def _action_in_order(self, action: Any) -> Any:
+        return weights_in_order(action, self._asset_names(self.feed.n_assets), not self.allow_short)
+
     def targets(self, action: Tensor) -> Tensor:
         return weights_from_exposures(action) if self.allow_short else weights_from_scores(action)
 
@@ -75,7 +103,7 @@ class Portfolio(Allocation):
         details = self.no_rebalance(state) if details is None else details
         return {
             **self.ledger_info(state, details),
-            "portfolio_value": state.account.equity,
+            "portfolio_value": state.account.shown_equity(),
             "weights": self.with_cash(state.account.weights),
             "asset_returns": details.returns,
         }

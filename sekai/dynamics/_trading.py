@@ -30,6 +30,7 @@ class Trading(Allocation):
     _grid: ClassVar[Tensor]  # [len(positions), 1]
     _bounds: ClassVar[tuple[float, float]]  # of the drifted position
     read_only = (*Allocation.read_only, "positions")
+    _default_model_takes = ("mu", "sigma", "s0")
     pure = True
     varying = (*Allocation.varying, "_bounds")
 
@@ -68,7 +69,8 @@ class Trading(Allocation):
         return self._grid[action]
 
     def observe(self, state: Holdings) -> Tensor:
-        return join([self.feed.window(state.feed)[:, :, 0], state.account.weights.clamp(*self._bounds)])
+        returns = self.feed.window(state.feed)[:, :, 0]
+        return join([returns, state.account.weights.clamp(*self._bounds).to(returns.dtype)])
 
     def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
         details = self.no_rebalance(state) if details is None else details

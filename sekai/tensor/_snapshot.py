@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +12,11 @@ from torch import Tensor
 from sekai._engine.batch import Batch
 from sekai._engine.state import EnvState, map_rows
 from sekai._tensors.trees import Tree, named_leaves, with_leaves
+from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 
-FORMAT = 1
+FORMAT = 2
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
 
 
@@ -36,14 +38,18 @@ def restore(batch: Batch, snapshot: Any) -> None:
     """Continue from `snapshot`, or raise a ValueError and change nothing."""
     if not isinstance(snapshot, Mapping) or "format" not in snapshot:
         raise ValueError("this is not a sekai snapshot: it has no format version")
-    if not isinstance(snapshot["format"], int) or snapshot["format"] != FORMAT:
-        raise ValueError(f"the snapshot has format {snapshot['format']!r}; this sekai reads format {FORMAT}")
+    if not isinstance(snapshot["format"], int) or not 1 <= snapshot["format"] <= FORMAT:
+        raise ValueError(
+            f"the snapshot has format {snapshot['format']!r}; this sekai reads formats 1 to {FORMAT}"
+        )
     if missing := [name for name in _ENTRIES if name not in snapshot]:
         raise ValueError(f"the snapshot is incomplete: it lacks {', '.join(missing)}")
     for name in ("env", "parameters", "tensors", "host"):
         if not isinstance(snapshot[name], Mapping):
             raise ValueError(f"the snapshot is damaged: its {name} is not a dict")
     world = batch.world
+    if snapshot["format"] == 1:
+        snapshot = _from_format_1(snapshot, world.original)
     _require_equal(snapshot["env"], _describe(batch))
     # A snapshot from before a parameter existed ran with that parameter's default.
     own, fields = world.original._fingerprints(), dataclasses.fields(world.original)
@@ -68,6 +74,25 @@ def restore(batch: Batch, snapshot: Any) -> None:
         waiting=saved["waiting"] if anyone_waits else None,
     )
     batch.commit(state, clock)
+
+
+def _from_format_1(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, Any]:
+    """The same snapshot in format 2, which keeps three sums in float64 and corrects some fingerprints."""
+    tensors = {
+        name: leaf.double() if isinstance(leaf, Tensor) and _is_sum(name, market) else leaf
+        for name, leaf in snapshot["tensors"].items()
+    }
+    own, earlier = market._fingerprints(), market._format_1_fingerprints()
+    parameters = {
+        name: own[name] if name in earlier and saved == earlier[name] else saved
+        for name, saved in snapshot["parameters"].items()
+    }
+    return {**snapshot, "tensors": tensors, "parameters": parameters}
+
+
+def _is_sum(name: Any, market: Dynamics) -> bool:
+    in_layer = re.fullmatch(r"rows/layers/\d+/episode_return", str(name))
+    return bool(in_layer) or name in [f"rows/market/{path}" for path in market._widened_since_format_1]
 
 
 def _host_memory(batch: Batch) -> dict[str, Any]:

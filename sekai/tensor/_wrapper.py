@@ -15,6 +15,7 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._layers import ranks
 from sekai._layers.observations import mask_of
+from sekai._layers.statistics import HoldsStatistics
 from sekai._tensors.portable import DeclaresPurity
 from sekai._tensors.trees import Tree
 from sekai.core._kinds import enrol, require_kind
@@ -55,7 +56,12 @@ class Wrapper(WrapsEnv, TensorEnv):
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
-        return {**super().state_dict(), **ranks.saved_baselines(self._batch.layers)}
+        snapshot = {**super().state_dict(), **ranks.saved_baselines(self._batch.layers)}
+        inner, env = [], self.env
+        while isinstance(env, Wrapper):
+            inner += [env.statistics()] if isinstance(env, HoldsStatistics) else []
+            env = env.env
+        return snapshot | {"inner_statistics": inner} if inner else snapshot
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot of an env with the same parameters, on any device."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sekai.core import EnvSpec, VecResetResult, VecStepResult
+from sekai.core._assignments import PassesAssignments
 from sekai.core._env import owns
 from sekai.errors import VecEnvClosed
 from sekai.spaces.space_utils import batch_space
@@ -114,6 +115,9 @@ class VecEnv(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_envs={self.num_envs})"
 
+    def _warn_of_unknown(self, name: str) -> None:  # noqa: B027
+        """Say that setting `name` changes nothing. Only a market can be certain of that."""
+
     def _require_open(self) -> None:
         if self.closed:
             raise VecEnvClosed
@@ -128,6 +132,23 @@ class VecEnv(ABC):
             if isinstance(value, list) and len(value) == self.num_envs:
                 return list(value)
         return [value] * self.num_envs
+
+
+class PassesToSubEnvs(PassesAssignments):
+    """An assignment gives every sub-env of `_assigned_to` the whole value, even if that is a list."""
+
+    @property
+    def _assigned_to(self) -> VecEnv:
+        raise NotImplementedError
+
+    def _inner_has(self, name: str) -> bool:
+        return not self._assigned_to.closed and self._assigned_to.has_attr(name)
+
+    def _get_inner(self, name: str) -> Any:
+        return self._assigned_to.get_attr(name)[0]
+
+    def _set_inner(self, name: str, value: Any) -> None:
+        self._assigned_to.set_attr(name, [value] * self._assigned_to.num_envs)
 
 
 def checked_seeds(seed: Any, n: int) -> int | list[int | None] | None:

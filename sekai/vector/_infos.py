@@ -1,7 +1,7 @@
 """The infos of a batch: a list of dicts to the reader, arrays underneath."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +23,29 @@ class Autoreset(NamedTuple):
 class LazyInfos(Sequence[Info]):
     """A list of `n` dicts, each built from `columns` when it is first read and kept, so that edits last.
 
-    `columns` maps a key to an array of `n` rows, or to a dict of such arrays. Rows set in `blank` are empty.
+    `columns` maps a key to an array of `n` rows, or to a dict of such arrays. It may also be a function that
+    returns them, which is called when they are first needed. Rows set in `blank` are empty.
     """
 
     def __init__(
-        self, n: int, columns: Info, *, restart: Autoreset | None = None, blank: np.ndarray | None = None
+        self,
+        n: int,
+        columns: Info | Callable[[], Info],
+        *,
+        restart: Autoreset | None = None,
+        blank: np.ndarray | None = None,
     ) -> None:
-        self._n, self._columns, self._restart, self._blank = n, columns, restart, blank
+        self._n, self._source, self._restart, self._blank = n, columns, restart, blank
         self._read: dict[int, Info] = {}
+
+    @property
+    def _columns(self) -> Info:
+        if callable(self._source):
+            self._source = self._source()
+        return self._source
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_source": self._columns}
 
     @classmethod
     def from_dicts(cls, infos: Sequence[Info]) -> "LazyInfos":

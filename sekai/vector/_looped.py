@@ -10,7 +10,8 @@ from sekai.core import Env, VecResetResult, VecStepResult
 from sekai.errors import ResetRequired, SpaceMismatch
 from sekai.spaces.space_utils import concatenate
 from sekai.utils import _checks
-from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
+from sekai.utils._warnings import warn
+from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv, checked_seeds, options_per_env
 from sekai.vector._split import make_seed_sequence, split_actions
 
 EnvFn = Callable[[], Env]
@@ -18,7 +19,7 @@ EnvFn = Callable[[], Env]
 MAX_SUB_ENVS = 2**17
 
 
-class LoopedVecEnv(VecEnv):
+class LoopedVecEnv(PassesToSubEnvs, VecEnv):
     """A batch of `SubEnv`s. A subclass builds them, calls `_take_spaces`, and implements `_each`."""
 
     _can_pause = True
@@ -82,6 +83,14 @@ class LoopedVecEnv(VecEnv):
             if not self.closed:
                 self._all("undo", self._assignments)
             raise
+
+    @property
+    def _assigned_to(self) -> VecEnv:
+        return self
+
+    def _warn_of_unknown(self, name: str) -> None:
+        if name not in vars(self) and not self.closed and self.has_attr("_column_names"):
+            warn(f"the markets of this batch have no parameter {name!r}, so setting it changes nothing")
 
     def _all(self, method: str, *arguments: Any) -> list[Any]:
         self._require_open()

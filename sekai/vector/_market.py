@@ -1,5 +1,6 @@
 """Any market as a NumPy batch: the engine on the CPU, in float64, under the contract of a vector env."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sekai._layers.episodes import NO_LIMIT, Limit
 from sekai._tensors.trees import tree_map
 from sekai.core import VecResetResult, VecStepResult
 from sekai.dynamics import Dynamics
+from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
 from sekai.vector._base import Options, Seeds, checked_seeds, options_per_env
 from sekai.vector._infos import Autoreset, LazyInfos
@@ -61,7 +63,7 @@ class DynamicsVecEnv(Front, MarketHooks):
 
     @elapsed_steps.setter
     def elapsed_steps(self, steps: np.ndarray) -> None:
-        self._runner.own_state = torch.from_numpy(np.zeros(self.num_envs, np.int64) + steps)
+        self._runner.own_state = torch.from_numpy(np.broadcast_to(steps, self.num_envs).astype(np.int64))
 
     @property
     def frozen(self) -> np.ndarray:
@@ -115,16 +117,32 @@ class DynamicsVecEnv(Front, MarketHooks):
         if first is not None:
             final, indices = observations, np.flatnonzero(done)
             observations, first_info = self._arrays(first)
-            first_infos = LazyInfos(len(indices), tree_map(lambda column: column[indices], first_info))
+            first_infos = LazyInfos(
+                len(indices), lambda: tree_map(lambda column: column[indices], first_info())
+            )
             restart = Autoreset(done, indices, final, first_infos)
         blank = paused if waiting is None else waiting.done.numpy()
         infos = LazyInfos(self.num_envs, info, restart=restart, blank=blank)
         flags = frame.terminated.numpy(), frame.truncated.numpy()
         return VecStepResult(observations, frame.reward.numpy(), *flags, infos), frame.episodes
 
-    def _arrays(self, frame: Frame) -> tuple[Any, dict[str, Any]]:
-        """The observations and the info of `frame` in NumPy."""
-        return to_numpy(frame.observation), self._info(frame)
+    def _check_actions(self, actions: Any) -> Any:
+        # The usual forms of valid actions are recognised first, as the full check takes a tenth of a step.
+        space = self.action_space
+        if type(actions) is np.ndarray and actions.shape == (self.num_envs, *space.shape):
+            if actions.dtype.kind == "f" and type(space) is Box:
+                if np.count_nonzero(np.isfinite(actions)) == actions.size:
+                    return actions.astype(np.float64)
+            elif actions.dtype == np.int64 and type(space) is Discrete and not space.start:
+                unsigned = actions.view(np.uint64)  # in which a negative index is a huge one
+                if not np.count_nonzero(unsigned >= int(space.n)):
+                    return actions.copy()
+        return super()._check_actions(self.dynamics._action_in_order(actions))
+
+    def _arrays(self, frame: Frame) -> tuple[Any, Callable[[], dict[str, Any]]]:
+        """The observations of `frame` in NumPy, and what makes its info so, which most loops never read."""
+        market, info = self._runner.world.dynamics, frame.info
+        return to_numpy(frame.observation), lambda: market._label(tree_map(torch.Tensor.numpy, info))
 
     def _limit_changed(self) -> None:
         if not self._steps_by_hooks:

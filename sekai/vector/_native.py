@@ -30,6 +30,8 @@ class NativeVecEnv(VecEnv):
 
     _can_pause = True
 
+    rng: np.random.Generator
+
     def __init__(
         self,
         num_envs: int,

@@ -29,6 +29,9 @@ class ProcVecEnv(LoopedVecEnv):
     batch and raises `VecEnvWorkerError`.
     """
 
+    close_timeout: float
+    num_workers: int
+
     def __init__(
         self,
         env_fns: Iterable[EnvFn],

@@ -7,6 +7,7 @@ from typing import Any
 from sekai.core import Env
 from sekai.spaces._space import numbers_in
 from sekai.utils import _checks
+from sekai.utils._planned import planning_batch
 from sekai.vector._looped import EnvFn, LoopedVecEnv, checked_env_fns
 from sekai.vector._sub_env import SubEnv
 
@@ -18,6 +19,8 @@ class SyncVecEnv(LoopedVecEnv):
     `reset`. With `copy=False`, infos, attributes and ragged observations may be the sub-envs' own objects.
     """
 
+    copy: bool
+
     def __init__(self, env_fns: Iterable[EnvFn], *, autoreset: bool = True, copy: bool = True) -> None:
         listed = checked_env_fns(env_fns)
         super().__init__(len(listed), autoreset)
@@ -25,7 +28,8 @@ class SyncVecEnv(LoopedVecEnv):
         self._sub_envs: list[SubEnv] = []
         try:
             for env_fn in listed:
-                self._sub_envs.append(SubEnv(env_fn, autoreset=self.autoreset, copy=self.copy))
+                with planning_batch(self.num_envs, _checks.MAX_LOOPED_ELEMENTS):
+                    self._sub_envs.append(SubEnv(env_fn, autoreset=self.autoreset, copy=self.copy))
                 if len(self._sub_envs) == 1:
                     sizes = self.num_envs, numbers_in(self.envs[0].observation_space)
                     _checks.elements(

@@ -11,7 +11,7 @@ from sekai.core._env import owns
 from sekai.core._kinds import enrol, require_kind
 from sekai.core._wrapper import FromInner
 from sekai.spaces.space_utils import batch_space, concatenate, iterate
-from sekai.vector._base import Options, Seeds, VecEnv
+from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv
 from sekai.vector._infos import Info, LazyInfos
 
 
@@ -31,12 +31,13 @@ class _BatchSpace(FromInner):
         return kept[name][1]
 
 
-class VecWrapper(VecEnv):
+class VecWrapper(PassesToSubEnvs, VecEnv):
     """A vector env around `venv`, whose size, spaces, `spec`, `metadata` and `autoreset` it passes on.
 
     Other attributes are not forwarded: `call`, `get_attr` and `set_attr` look here first and then inwards.
     """
 
+    venv: VecEnv
     num_envs: Any = FromInner("venv")
     observation_space: Any = FromInner("venv")
     action_space: Any = FromInner("venv")
@@ -88,10 +89,16 @@ class VecWrapper(VecEnv):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.venv!r})"
 
+    @property
+    def _assigned_to(self) -> VecEnv:
+        return self.venv
+
     def _defines(self, name: str) -> bool:
         """Whether the attribute is this layer's own, not one that it passes on."""
         passed_on = name not in vars(self) and isinstance(getattr(type(self), name, None), FromInner)
-        return owns(self, name) and (not passed_on or name.startswith("batch_"))
+        return (
+            owns(self, name) and name not in self._passed_on and (not passed_on or name.startswith("batch_"))
+        )
 
 
 class VecObservationWrapper(VecWrapper):

@@ -51,12 +51,15 @@ class EpisodeStats(NamedTuple):
 class _Records:
     """`return_queue` and `length_queue` hold the last episodes, and `episode_count` counts them all."""
 
+    return_queue: deque[float]
+    length_queue: deque[int]
+    episode_count: int
     _records = True
 
     def _totalling(self, deque_size: int) -> Totalling:
         layer = Totalling(deque_size, torch.float64)
-        self.return_queue: deque[float] = deque(maxlen=layer.deque_size)
-        self.length_queue: deque[int] = deque(maxlen=layer.deque_size)
+        self.return_queue = deque(maxlen=layer.deque_size)
+        self.length_queue = deque(maxlen=layer.deque_size)
         self.episode_count = 0
         return layer
 

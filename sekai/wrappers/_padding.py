@@ -14,6 +14,8 @@ from sekai.vector import VecObservationWrapper
 
 class _Pads:
     observation_space: Any
+    max_length: int | None
+    truncate: str
 
     def _plan(self, space: gym.Space, max_length: int | None, truncate: str) -> None:
         self.max_length = None if max_length is None else check.count("max_length", max_length)

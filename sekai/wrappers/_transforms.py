@@ -13,6 +13,7 @@ class Applies:
     """Holds a user's function, on any front."""
 
     observation_space: Any
+    func: Callable[[Any], Any]
 
     def _take(self, func: Callable[[Any], Any], observation_space: Any = None) -> None:
         if not callable(func):

@@ -1,3 +1,4 @@
+import io
 from functools import partial
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import torch
 from tensordict.nn import InteractionType, TensorDictModule
 from torch import nn
-from torchrl.collectors import MultiSyncCollector
+from torchrl.collectors import Collector, MultiSyncCollector
 from torchrl.envs import ActionMask, TransformedEnv, check_env_specs
 from torchrl.modules import MaskedCategorical, ProbabilisticActor
 
@@ -197,3 +198,59 @@ def test_two_workers_see_different_paths():
     paths = batch["next", "assets", "values"].flatten(0, 2).flatten(1)
     assert len(paths.unique(dim=0)) == len(paths)
     assert not batch["action"][~batch["action_mask"]].any()
+
+
+def normalised_trader():
+    market = sekai.make_tensor("Trading-v0", 3, lookback=2, episode_length=5, info=False)
+    return sekai.compat.to_torchrl(sekai.tensor.NormalizeObservation(market))
+
+
+def always_long(td):
+    return td.set("action", torch.full((3,), 2))
+
+
+def collector_of(env):
+    return Collector(env, always_long, frames_per_batch=3 * 7, total_frames=-1)
+
+
+def test_the_state_dict_carries_the_snapshot_through_a_file():
+    env, resumed, file = normalised_trader(), normalised_trader(), io.BytesIO()
+    resumed.load_state_dict(env.state_dict())  # there is nothing to carry before a reset
+    env.set_seed(0)
+    env.rollout(7, always_long, break_when_any_done=False)
+    torch.save(env.state_dict(), file)
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert resumed.tensor_env.obs_rms.count == env.tensor_env.obs_rms.count > 20
+    first, second = (one.step(always_long(one.fake_tensordict()))["next"] for one in (env, resumed))
+    assert (first == second).all()
+
+
+def test_a_run_resumes_with_new_episodes_and_its_statistics_if_the_env_is_loaded_first():
+    env = normalised_trader()
+    env.set_seed(0)
+    collector = collector_of(env)
+    first = next(iter(collector)).clone()
+    checkpoint = {"env": env.state_dict(), "collector": collector.state_dict()}
+    expected = next(iter(collector_of(env)))
+
+    resumed = normalised_trader()
+    resumed.load_state_dict(checkpoint["env"])
+    collector = collector_of(resumed)
+    collector.load_state_dict(checkpoint["collector"], strict=False)
+    batch = next(iter(collector))
+    assert torch.equal(batch["observation"], expected["observation"])
+    assert not torch.equal(batch["next", "reward"], first["next", "reward"])
+
+
+def test_seeding_the_env_before_the_collector_is_made_fixes_the_first_observation_too():
+    def first_observation(before):
+        env = normalised_trader()
+        if before:
+            env.set_seed(0)
+        collector = collector_of(env)
+        if not before:
+            collector.set_seed(0)
+        return next(iter(collector))["observation"][:, 0]
+
+    assert torch.equal(first_observation(before=True), first_observation(before=True))
+    assert not torch.equal(first_observation(before=False), first_observation(before=False))

@@ -7,6 +7,7 @@ An entry stands for a user's program, so it stays as it is once it has a file.
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 import sekai
@@ -96,6 +97,27 @@ ENVS = {
     "bootstrap": lambda: portfolio(finance.BlockBootstrap(prices(2) / 1e4, block_size=3)),
 }
 
+
+def intraday():
+    opens = pd.bdate_range("2023-03-06", periods=5) + pd.Timedelta(hours=10)
+    times = np.concatenate([pd.date_range(start, periods=4, freq="h") for start in opens])
+    return make("Market-v0", data=finance.MarketData(prices(2), timestamps=times), **WINDOW)
+
+
+def narrow():
+    return tensor.RecordEpisodeStatistics(sekai.make_tensor("Market-v0", N, cash_rate=0.03, **WINDOW))
+
+
+def labelled():
+    rates = pd.Series({"B": 0.002, "A": 0.001})
+    return make(
+        "Portfolio-v0", prices=pd.DataFrame(prices(2), columns=["A", "B"]), transaction_cost=rates, **WINDOW
+    )
+
+
+# Envs that a later release corrected, so that their files in format_1/corrected go on with other numbers.
+CORRECTED = {"intraday": intraday, "narrow": narrow, "labelled": labelled}
+
 NORMALIZERS = {"observation": "NormalizeObservation", "reward": "NormalizeReward"}
 NORMALIZED = {"id": "Market-v0", **WINDOW}
 
@@ -109,7 +131,7 @@ def under_way(env):
 
 
 def snapshot_file(name):
-    env = under_way(ENVS[name]())
+    env = under_way((ENVS | CORRECTED)[name]())
     snapshot, observed = env.state_dict(), dict(leaves(env.observe()))
     actions, results = [], []
     for _ in range(HORIZON + 1):

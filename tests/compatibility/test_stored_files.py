@@ -61,6 +61,23 @@ def test_a_stored_snapshot_continues_over_a_restart(path):
     assert_continues(env, file)
 
 
+@pytest.mark.parametrize(
+    ("name", "corrected"),
+    [("intraday", ("dt",)), ("narrow", ()), ("labelled", ("cost", "equity", "value", "reward"))],
+)
+def test_a_snapshot_of_a_market_that_was_corrected_continues_but_for_the_correction(name, corrected):
+    file, env = read(SNAPSHOTS / "format_1" / "corrected" / f"{name}.pt"), stored.CORRECTED[name]()
+    assert file["snapshot"]["format"] == 1
+    env.load_state_dict(file["snapshot"])
+    assert_same(env.observe()["info", "equity"], file["observed"]["info/equity"])
+    results = leaves(torch.stack([env.step(action) for action in file["actions"]]))
+    for key, expected in file["results"].items():
+        if key.endswith(corrected):
+            assert not torch.allclose(results[key], expected, rtol=1e-6, atol=0)
+        else:
+            assert_same(results[key], expected, 1e-5 if name == "narrow" else LIBM)
+
+
 def test_a_truncated_or_foreign_file_leaves_the_env_as_it_was():
     path = SNAPSHOTS / "format_1" / "wrapped.pt"
     file, content, env = read(path), path.read_bytes(), ENVS["wrapped"]()

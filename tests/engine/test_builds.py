@@ -193,3 +193,70 @@ def test_processes_build_at_once_and_a_later_one_needs_no_compiler(folder, tmp_p
         assert out.split() == ["True", "0", "2", "True"] and "compiling" in errors, errors
     out, errors = in_a_new_process(AGAINST_EAGER, CXX=str(tmp_path / "no"), PATH=str(tmp_path)).communicate()
     assert out.split() == ["True", "0", "2", "False"] and "compiling" not in errors, errors
+
+
+def test_an_entry_that_is_whole_but_does_not_load_is_built_again(monkeypatch):
+    graphs = record_graphs(monkeypatch)
+    rollout(dealer(compile=True))
+    builds._loaded.clear()
+    load = internals.load_package
+
+    def refuse_the_first(path):
+        if path.read_text() == "0":
+            raise internals.Unavailable("built against another library")
+        return load(path)
+
+    monkeypatch.setattr(internals, "load_package", refuse_the_first)
+    assert_same(rollout(dealer(compile=True)), rollout(dealer()), 1e-5)
+    assert len(graphs) == 2 and [path.read_text() for path in builds.folder().glob("*.pt2")] == ["1"]
+
+
+def pure_reward(function):
+    return type("Own", (sekai.tensor.RewardWrapper,), {"pure": True, "reward": lambda _, r: function(r)})
+
+
+def test_a_branch_on_the_number_of_rows_is_not_built_into_one_graph(monkeypatch):
+    graphs, wrap = record_graphs(monkeypatch), pure_reward(lambda r: r + 1 if r.shape[0] >= 32 else r)
+    with pytest.warns(RuntimeWarning, match="number of rows"):
+        assert_same(rollout(wrap(dealer(compile=True))), rollout(wrap(dealer())))
+    fallbacks.clear()
+    wrap = pure_reward(lambda r: r + 1 if r.shape[0] > 1 else r)
+    assert_same(rollout(wrap(dealer(1, compile=True))), rollout(wrap(dealer(1))))
+    assert not graphs
+
+
+def test_a_part_that_draws_its_own_noise_is_not_built(monkeypatch):
+    graphs = record_graphs(monkeypatch)
+    with pytest.warns(RuntimeWarning, match="pure"):
+        rollout(pure_reward(torch.randn_like)(dealer(compile=True)))
+    assert not graphs
+    fallbacks.clear()
+
+
+def test_a_constant_of_a_dtype_that_numpy_lacks_is_built(monkeypatch):
+    graphs, half = record_graphs(monkeypatch), torch.tensor([0.5], dtype=torch.bfloat16)
+    wrap = pure_reward(lambda r: r * half)
+    assert_same(rollout(wrap(dealer(compile=True))), rollout(wrap(dealer())), 1e-5)
+    assert len(graphs) == 1
+
+
+def test_threads_may_take_their_first_steps_together(monkeypatch):
+    graphs = record_graphs(monkeypatch)
+
+    def run(compile):
+        return rollout(sekai.make_tensor("Market-v0", 3, lookback=2, compile=compile))
+
+    with ThreadPoolExecutor(3) as pool:
+        *compiled, eager = pool.map(run, [True, True, False])
+    for results in compiled:
+        assert_same(results, eager, 1e-4)
+    assert len(graphs) == 1 and not torch.compiler.is_compiling()
+
+
+def test_the_rate_of_jumps_builds_nothing(monkeypatch):
+    graphs = record_graphs(monkeypatch)
+    for rate in (1, 5, 50):
+        kwargs = {"model": sekai.finance.MertonJumpDiffusion(jump_intensity=rate), "lookback": 2}
+        env, eager = (sekai.make_tensor("Trading-v0", 4, compile=c, **kwargs) for c in (True, False))
+        assert_same(rollout(env), rollout(eager), 1e-5)
+    assert len(graphs) == 1

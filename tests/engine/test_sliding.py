@@ -1,6 +1,7 @@
 """The lookback of a built step, which is written one row at a time."""
 
 import copy
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -101,3 +102,13 @@ def test_a_start_that_simulates_is_built_when_the_first_episode_ends(graphs):
     assert len(graphs) == 1
     assert_same(rollout(env, actions), rollout(portfolio(), actions), 1e-5)
     assert len(graphs) == 2
+
+
+def test_an_env_sent_down_a_pipe_keeps_its_own_window(graphs):
+    env = portfolio(compile=True)
+    actions = random_actions(env, 12)
+    rollout(env, actions[:2])
+    expected = arrays(env.observe())
+    received = ForkingPickler.loads(ForkingPickler.dumps(env))
+    play(env, actions)
+    assert_same(received.observe(), expected)

@@ -3,6 +3,7 @@
 import pickle
 
 import gymnasium
+import numpy as np
 import pytest
 import torch
 
@@ -116,7 +117,7 @@ def test_an_env_with_its_own_compile_parameter_is_still_given_it(monkeypatch):
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 5e-7), (torch.float64, 1e-15)])
 def test_the_compiled_cosine_is_as_exact_as_torchs(dtype, error, monkeypatch):
     turns = torch.linspace(0, 1, 10_001, dtype=dtype)
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    monkeypatch.setattr(kernels, "is_traced", lambda: True)
     assert (kernels.cos_of_turns(turns) - torch.cos(2 * torch.pi * turns.double())).abs().max() < error
 
 
@@ -128,3 +129,11 @@ def test_a_model_with_memory_restarts_any_number_of_rows_in_one_build(monkeypatc
         env, eager = (sekai.make_tensor("Trading-v0", num_envs, compile=c, **kwargs) for c in (True, False))
         assert_same(eventful_run(env), eventful_run(eager), 1e-4)
     assert len(graphs) == 3, "the step, the start, and the restart of some rows"
+
+
+def test_a_count_of_steps_that_is_set_in_floats_stays_whole(graphs):
+    env = sekai.make_vec("MarketMaking-v0", 4, compile=True, max_episode_steps=4)
+    env.reset(seed=0)
+    env.elapsed_steps = np.arange(4.0)
+    assert env.step(np.ones((4, 2))).truncated.tolist() == [False, False, False, True]
+    assert env.elapsed_steps.dtype == np.int64

@@ -13,9 +13,10 @@ from sekai._tensors import internals
 from sekai._tensors.builds import built
 from sekai._tensors.export import Flat, Input
 from sekai._tensors.graph_inputs import Constants
+from sekai._tensors.internals import Unavailable
 from sekai._tensors.layout import laid_out
 from sekai._tensors.source import Source
-from sekai._tensors.trees import Tree
+from sekai._tensors.trees import Tree, leaves
 from sekai._tensors.windows import SlidingBuffer
 
 _MANY_NUMBERS = 2**19  # in a call's results; below that, a second thread costs more than it gains
@@ -31,12 +32,22 @@ class AheadOfTime(Replay):
 
     def _build(self, function: Program, parts: Any, *example: Tree) -> Program:
         flat = Flattened(function, Constants(parts), example, self.num_envs)
+        if flat.description() is None:
+            if self.num_envs == 1:  # a graph cannot tell whether a user's code treats one row differently
+                return super().prepare(function, *parts)
+            _require_unchanged(example, flat.example)
         # Code that can use threads pays for that on every call, so a process that has one gets code without.
         threaded = torch.get_num_threads() > 1
         run = built(flat, flat.inputs(), flat.description(), threaded)
         if threaded and sum(leaf.numel() for leaf in flat.computed.values()) < _MANY_NUMBERS:
             run = internals.on_one_thread(run)
         return _on_trees(flat, run)
+
+
+def _require_unchanged(given: Tree, after_a_call: Tree) -> None:
+    for before, after in zip(leaves(given), leaves(after_a_call), strict=True):
+        if not torch.allclose(before, after, rtol=0, atol=0, equal_nan=True):
+            raise Unavailable("a part that says pure = True writes into its arguments")
 
 
 def _on_trees(flat: Flattened, run: Flat) -> Program:

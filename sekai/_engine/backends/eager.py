@@ -1,6 +1,8 @@
 """The interface of a backend. The base class is the one that always works: torch, operator by operator."""
 
 import collections
+import os
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +20,11 @@ Program = Callable[..., Tree]
 
 # By reason, how often a faster way was given up for a slower one in this process. Tests read it.
 fallbacks: collections.Counter[str] = collections.Counter()
+
+# torch can export only one function at a time. A forked child gets a new lock, as it lacks the holder.
+_building = [threading.RLock()]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _building.insert(0, threading.RLock()))
 
 
 class Backend:
@@ -44,7 +51,14 @@ class Backend:
         """Results of joined programs, as tensors that no later call changes."""
         return tree
 
+    def is_autocast(self) -> bool:
+        """Whether the caller has autocast on, which is meant for a policy and would round prices."""
+        return self.device.type != "meta" and torch.is_autocast_enabled(self.device.type)
+
     def _call(self, function: Program, *trees: Tree) -> Tree:
+        if self.is_autocast():
+            with torch.autocast(self.device.type, enabled=False):
+                return self._call(function, *trees)
         trees = arranged(trees)
         return function(*trees) if self.differentiable else without_gradients(function, *trees)
 
@@ -57,11 +71,12 @@ class BuiltOnFirstCall:
         self._program: Program | None = None
 
     def __call__(self, *trees: Tree) -> Tree:
-        if torch.compiler.is_compiling():  # the caller's own graph takes the function in
+        if torch.compiler.is_dynamo_compiling():  # the caller's own graph takes the function in
             return self._slower(*trees)
         if self._program is None:
             try:
-                self._program = self._build(*trees)
+                with _building[0]:
+                    self._program = self._build(*trees)
             except Unavailable as reason:
                 fall_back(reason)
                 self._program = self._slower

@@ -21,6 +21,7 @@ from sekai._tensors import internals
 from sekai._tensors.internals import Unavailable
 from sekai._tensors.layout import laid_out
 from sekai._tensors.source import Source
+from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, first_leaf, leaves, tree_map
 
 _VARIABLE = re.compile(r"\bv\d+")
@@ -269,7 +270,10 @@ class Replay(Backend):
         count = self.num_envs
 
         def run(*trees: Tree) -> Tree:
-            is_watched = torch.compiler.is_compiling() or internals.active_dispatch_modes()
+            if self.is_autocast():
+                with torch.autocast("cpu", enabled=False):
+                    return run(*trees)
+            is_watched = is_traced() or internals.active_dispatch_modes()
             some_rows = any(type(tree) is Tensor and len(tree) != count for tree in trees)
             return (eager if is_watched or some_rows or first_leaf(trees).shape[0] != count else replay)(
                 *trees

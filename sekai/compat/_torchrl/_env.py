@@ -46,6 +46,7 @@ class TorchRLEnv(EnvBase):
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(device=env.device, batch_size=[env.num_envs])
         self.tensor_env = env
+        self.register_load_state_dict_pre_hook(_allow_no_snapshot)
         n, device = env.num_envs, env.device
         with torch.no_grad():
             frame = batch_of(env).example()[1]
@@ -76,6 +77,15 @@ class TorchRLEnv(EnvBase):
         if torch.empty(0, device=device).device != self.device:
             raise ValueError(f"the env is on {self.device}; give device={str(device)!r} to sekai.make_tensor")
         return self
+
+    def get_extra_state(self) -> dict[str, Any] | None:
+        """What `state_dict` holds: the tensor env's snapshot, or None before its first reset."""
+        return self.tensor_env.state_dict() if self.tensor_env._batch.started else None
+
+    def set_extra_state(self, state: dict[str, Any] | None) -> None:
+        """Continue from what `get_extra_state` returned."""
+        if state is not None:
+            self.tensor_env.load_state_dict(state)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.tensor_env.close()
@@ -146,6 +156,11 @@ class TorchRLEnv(EnvBase):
         if frame.info:
             entries["info"] = frame.info
         return entries
+
+
+def _allow_no_snapshot(env: TorchRLEnv, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A collector's checkpoint has an empty state for its env, which must load and change nothing."""
+    state.setdefault(f"{prefix}_extra_state", None)
 
 
 def _at_root(observation: Any) -> dict[str, Any]:

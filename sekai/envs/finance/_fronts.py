@@ -8,6 +8,8 @@ from sekai._tensors.portable import is_built_in
 from sekai.dynamics import Dynamics
 from sekai.single import DynamicsEnv
 from sekai.tensor import DynamicsTensorEnv
+from sekai.utils import _checks as check
+from sekai.utils._planned import planning_batch
 from sekai.vector import DynamicsVecEnv
 
 
@@ -34,7 +36,9 @@ class _BatchFront(MarketFront):
     def __init__(self, num_envs: int, *history: Any, **keywords: Any) -> None:
         names = inspect.signature(self._front).parameters
         own = {name: keywords.pop(name) for name in names if name in keywords}
-        super().__init__(self._market(*history, **keywords), num_envs, **own)  # type: ignore[call-arg]
+        with planning_batch(check.count("num_envs", num_envs, at_most=check.MAX_ENVS)):
+            market = self._market(*history, **keywords)
+        super().__init__(market, num_envs, **own)  # type: ignore[call-arg]
 
 
 class SingleFront(MarketFront, DynamicsEnv):

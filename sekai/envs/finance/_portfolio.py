@@ -13,7 +13,10 @@ class _Helpers(MarketFront):
 
     def action_to_weights(self, action: Any) -> Any:
         """The target weights (..., n_assets + 1), cash last, of one action or a batch of them."""
-        actions, shape = self._argument("action", action), self.action_space.shape
+        actions, shape = (
+            self._argument("action", self.dynamics._action_in_order(action)),
+            self.action_space.shape,
+        )
         if actions.shape[-1:] != shape:
             raise InvalidAction(
                 action, self.action_space, f"expected shape {shape}, got {tuple(actions.shape)}"

@@ -1,16 +1,17 @@
 """What trading costs, as a fraction of equity."""
 
+import copy
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._tensors.portable import DeclaresPurity, Portable, constant
 from sekai._tensors.trees import Tree
+from sekai.finance._labels import in_order, labels_of, places, unlabelled
 from sekai.finance._part import Part, as_floats, in_kind
 from sekai.utils import _checks as check
 
@@ -41,6 +42,10 @@ class CostModel(Part):
         """
         raise NotImplementedError
 
+    def _for_assets(self, assets: Sequence[str]) -> Self:
+        """This cost, with whatever was given by name in the order of `assets`."""
+        return self
+
     def __add__(self, other: Any) -> "CostModel":
         return CompositeCost([self, other]) if isinstance(other, CostModel) else NotImplemented
 
@@ -62,6 +67,14 @@ class CompositeCost(CostModel):
         return sum(
             model(trades, **{name: inputs.get(name) for name in model.requires}) for model in self.models
         )
+
+    def _for_assets(self, assets: Sequence[str]) -> Self:
+        models = tuple(model._for_assets(assets) for model in self.models)
+        if all(new is old for new, old in zip(models, self.models, strict=True)):
+            return self
+        matched = copy.copy(self)
+        vars(matched)["models"] = models
+        return matched
 
 
 class TensorCost(CostModel, DeclaresPurity, Portable):
@@ -86,16 +99,18 @@ class TensorCost(CostModel, DeclaresPurity, Portable):
         """Raise if this cannot price `n_assets`, when the inputs in `unknown` can be NaN for all of them."""
 
     def __call__(self, trades: Any, **inputs: Any) -> Any:
-        given = as_floats("trades", trades)
+        assets = labels_of(trades)
+        given, matched = as_floats("trades", unlabelled(trades)), self._for_assets(assets)
         shaped = torch.atleast_1d(given)
         rows, clean = shaped.reshape(-1, shaped.shape[-1]), {}
         for name in self.requires:
             values = getattr(self, f"fallback_{name}", None) if inputs.get(name) is None else inputs[name]
             if values is None:
                 raise ValueError(f"{type(self).__name__} needs {name}")
+            values = values if name == "equity" else in_order(name, values, assets)
             clean[name] = _direct_input(name, as_floats(name, values).to(shaped), shaped.shape)
-        self._check(rows.shape[1], frozenset(name for name in clean if clean[name].isnan().any()))
-        moved = self.to(rows.device, rows.dtype)
+        matched._check(rows.shape[1], frozenset(name for name in clean if clean[name].isnan().any()))
+        moved = matched.to(rows.device, rows.dtype)
         cost = moved.step(moved.start(torch.zeros_like(rows)), rows, clean)[1]
         return in_kind(cost.reshape(shaped.shape[:-1]), trades)
 
@@ -110,15 +125,37 @@ class NoCost(TensorCost):
         return None, torch.zeros_like(trades[:, 0])
 
 
-class ProportionalCost(TensorCost):
-    """`rate` for each unit of turnover: one number, or one for each asset."""
+class _AtRates(TensorCost):
+    """A cost whose argument `_argument` is one rate, or one for each asset, by position or by name."""
 
+    _argument: ClassVar[str]
+    _labels: Sequence[str] = ()
+
+    def _take_rates(self, rates: Any) -> None:
+        array = check.reals(self._argument, unlabelled(rates), at_least=0)
+        vars(self)[self._argument] = array if array.ndim else float(array)
+        self._rate, self._by_asset = (None, constant(array)) if array.ndim else (float(array), None)
+        self._labels, self.largest_rate = labels_of(rates), float(array.max())
+
+    def _for_assets(self, assets: Sequence[str]) -> Self:
+        order = places(self._argument, list(self._labels), assets)
+        if order is None or list(assets) == self._labels:
+            return self
+        matched = copy.copy(self)
+        matched._take_rates(dict(zip(assets, vars(self)[self._argument][order], strict=True)))
+        return matched
+
+
+class ProportionalCost(_AtRates):
+    """`rate` for each unit of turnover: one number, or one for each asset. A Series or dict goes by name."""
+
+    rate: Any
+    _argument = "rate"
     pure = True
     varying = ("_rate",)
 
     def __init__(self, rate: ArrayLike) -> None:
-        self.rate, self._rate, self._by_asset = _rates("rate", rate)
-        self.largest_rate = float(np.max(self.rate))
+        self._take_rates(rate)
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
         return None, _at_rate(self._rate, self._by_asset, trades)
@@ -127,12 +164,14 @@ class ProportionalCost(TensorCost):
         check.per_asset("rate", self.rate, n_assets)
 
 
-class SpreadCost(TensorCost):
+class SpreadCost(_AtRates):
     """Half the spread for each unit of turnover: `half_spread` if it is given, else from the data.
 
     `fallback_spread`, a full spread, stands in on a row where no asset has one.
     """
 
+    half_spread: Any
+    _argument = "half_spread"
     pure = True
     varying = ("_rate", "fallback_spread")
 
@@ -141,8 +180,7 @@ class SpreadCost(TensorCost):
         if half_spread is None:
             self.half_spread, self.requires = None, frozenset({"spread"})
         else:
-            self.half_spread, self._rate, self._by_asset = _rates("half_spread", half_spread)
-            self.largest_rate = float(np.max(self.half_spread))
+            self._take_rates(half_spread)
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
         if self.half_spread is not None:
@@ -204,15 +242,16 @@ def cost_terms(model: CostModel) -> tuple[CostModel, ...]:
     return model.models if type(model) is CompositeCost else (model,)
 
 
-def as_cost_model(cost: Any) -> CostModel:
-    """A cost model from one, or from a proportional rate."""
+def as_cost_model(cost: Any, assets: Sequence[str] = ()) -> CostModel:
+    """A cost model for `assets` from one, or from a proportional rate."""
     if isinstance(cost, bool):
         raise ValueError(f"transaction_cost must be a rate or a CostModel, got {cost}")
     if not isinstance(cost, CostModel):
-        return ProportionalCost(check.reals("transaction_cost", cost, at_least=0))
+        rates = in_order("transaction_cost", cost, assets)
+        return ProportionalCost(check.reals("transaction_cost", rates, at_least=0))
     if isinstance(cost.requires, str) or not set(cost.requires) <= set(INPUTS):
         raise ValueError(f"{type(cost).__name__}.requires must be a set among {INPUTS}, got {cost.requires}")
-    return cost
+    return cost._for_assets(assets)
 
 
 def with_row_medians(values: Tensor) -> Tensor:
@@ -240,12 +279,6 @@ def _direct_input(name: str, values: Tensor, shape: torch.Size) -> Tensor:
     if name == "volume":
         values = torch.where(values > 0, values, math.nan)
     return with_row_medians(values.reshape(-1, shape[-1]))
-
-
-def _rates(name: str, rates: ArrayLike) -> tuple[Any, float | None, Tensor | None]:
-    """(as the attribute shows them, the one rate or None, the rates [A] or None)."""
-    array = check.reals(name, rates, at_least=0)
-    return (array, None, constant(array)) if array.ndim else (float(array), float(array), None)
 
 
 def _at_rate(rate: Any, by_asset: Tensor | None, trades: Tensor) -> Tensor:

@@ -15,7 +15,15 @@ class Account(NamedTuple):
     """What N envs own."""
 
     weights: Tensor  # [N, A] fractions of equity; the rest is cash
-    equity: Tensor  # [N], 1 at the start
+    equity: Tensor  # [N] float64, 1 at the start; a minute's interest is below the resolution of float32
+
+    def shown_equity(self) -> Tensor:
+        """[N] in the dtype of the weights, as near as that can hold it. Only a ruined account shows 0."""
+        dtype = self.weights.dtype
+        if dtype == self.equity.dtype:
+            return self.equity
+        limits = torch.finfo(dtype)
+        return torch.where(self.equity > 0, self.equity.to(dtype).clamp(limits.tiny, limits.max), 0.0)
 
 
 class Growth(NamedTuple):
@@ -74,7 +82,8 @@ def settle(
         ruined=ruined,
     )
     drifted = torch.where(left[:, None] <= trace, 0.0, target * (1 + returns) / gross[:, None])
-    return Account(drifted, torch.where(ruined, 0.0, equity * (1 - cost) * gross)), growth
+    grown = equity * (1 - cost.to(equity.dtype)) * (1 + earned.to(equity.dtype))
+    return Account(drifted, torch.where(ruined, 0.0, grown)), growth
 
 
 def weights_from_scores(scores: Tensor) -> Tensor:

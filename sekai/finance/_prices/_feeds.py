@@ -12,7 +12,7 @@ from sekai._tensors.portable import Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
 from sekai._tensors.windows import slide
-from sekai.finance._prices.models._base import LARGEST_MOVE, TensorModel
+from sekai.finance._prices.models._base import LARGEST_MOVE, TensorModel, takes_integers
 
 
 class Feed(Portable):
@@ -27,6 +27,7 @@ class Feed(Portable):
     return_range: tuple[float, float]  # bounds on one step's simple return
     start_draws = Draws()
     step_draws = Draws()
+    integer_uniforms = False
 
     def start(self, noise: Noise, opening: Any) -> Any:
         """The state at the first decision, a whole lookback into the prices."""
@@ -39,6 +40,10 @@ class Feed(Portable):
     def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, A] log returns, oldest first; NaN beside a gap."""
         raise NotImplementedError
+
+    def with_window_in(self, state: Any, dtype: torch.dtype) -> Any:
+        """`state`, which from now on keeps its window in `dtype` if it keeps one at all."""
+        return state
 
     def listed(self, state: Any) -> Tensor:
         """[N, A] bool, at the current row."""
@@ -65,7 +70,7 @@ class Path(NamedTuple):
     """What an env keeps of its simulated prices."""
 
     window: Tensor  # [N, lookback, A] log returns
-    climb: Tensor  # [N, A] log of the price over the initial one
+    climb: Tensor  # [N, A] log of the price over the initial one; float64, or small moves would be lost
     memory: Tree  # the model's
     series: Tensor | None  # [N, lookback, E]
 
@@ -76,7 +81,7 @@ class ModelFeed(Feed):
     def __init__(self, model: TensorModel, lookback: int, exogenous: tuple[str, ...] = ()) -> None:
         self.model, self.n_assets, self.lookback = model, model.n_assets, lookback
         self.exogenous, self.has_gaps = exogenous, model.lists_assets
-        self.step_draws = model.step_draws
+        self.step_draws, self.integer_uniforms = model.step_draws, takes_integers(model)
         self.start_draws = Draws(
             *(
                 first + lookback * each
@@ -98,7 +103,7 @@ class ModelFeed(Feed):
         if rows.listed is not None:
             before = join([self._listing(first)[:, None], rows.listed[:, :-1]])
             window = torch.where(before * rows.listed > 0, moves, math.nan)
-        return Path(window, moves.sum(1), memory, self._side_by_side(rows.latent, 2, moves))
+        return Path(window, moves.sum(1).double(), memory, self._side_by_side(rows.latent, 2, moves))
 
     def step(self, state: Path, noise: Noise) -> tuple[Path, Tensor]:
         memory, moves = self.model._advance(state.memory, state.climb, noise)
@@ -108,16 +113,20 @@ class ModelFeed(Feed):
         series = self._side_by_side(self.model.latent(memory), 1, moves) if self.exogenous else None
         if state.series is not None and series is not None:
             series = slide(state.series, series)
-        return Path(slide(state.window, seen), state.climb + moves, memory, series), expm1(moves)
+        window = slide(state.window, seen.to(state.window.dtype))
+        return Path(window, state.climb + moves, memory, series), expm1(moves)
 
     def window(self, state: Path, assets: Tensor | None = None) -> Tensor:
         return state.window if assets is None else state.window.gather(2, _every_row(assets, self.lookback))
+
+    def with_window_in(self, state: Path, dtype: torch.dtype) -> Path:
+        return state._replace(window=state.window.to(dtype))
 
     def listed(self, state: Path) -> Tensor:
         return self._listing(state.memory) > 0 if self.has_gaps else torch.ones_like(state.climb) > 0
 
     def prices(self, state: Path) -> Tensor:
-        return self.model.initial_prices * state.climb.exp()
+        return self.model.initial_prices * state.climb.to(self.model.initial_prices.dtype).exp()
 
     def series(self, state: Path) -> Any:
         return state.series

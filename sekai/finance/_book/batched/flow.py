@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import Portable, constant
 from sekai._tensors.random import BITS, integer_pairs
+from sekai._tensors.tracing import is_traced
 from sekai.finance._book.batched.book import BACKGROUND, BID, Book, Matcher
 
 SEEDED_LEVELS, SEEDED_ORDERS = 10, 3
@@ -54,7 +55,7 @@ class TensorFlow(Portable):
 
     def tape(self, key: Tensor, numbers: Tensor) -> Events:
         """The events `numbers` [..., N] on the tapes `key` [N]."""
-        if torch.compiler.is_compiling():
+        if is_traced():
             (wait, kind), (side, offset), (size, pick) = (
                 integer_pairs(key, 3 * numbers + k) for k in range(3)
             )
@@ -150,7 +151,7 @@ def _thresholds(log_weights: np.ndarray) -> tuple[int, Tensor]:
 
 def _passed(draws: Tensor, thresholds: Tensor) -> Tensor:
     """How many of `thresholds` each draw reaches."""
-    if len(thresholds) > _SHORT_TABLE or not torch.compiler.is_compiling():
+    if len(thresholds) > _SHORT_TABLE or not is_traced():
         return torch.bucketize(draws, thresholds, right=True)
     total = torch.zeros_like(draws)
     for threshold in thresholds.unbind():

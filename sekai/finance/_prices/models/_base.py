@@ -1,7 +1,7 @@
 """Market models: what any of them offers, and the kind that steps in torch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import DeclaresPurity, Portable, constant
+from sekai._tensors.portable import DeclaresPurity, Portable, constant, is_built_in
 from sekai._tensors.random import Draws, Noise, generator_noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
@@ -39,6 +39,7 @@ class MarketModel(Part):
 
     n_assets: int
     dt: float  # years a step
+    _assets: Sequence[str] = ()  # their names, if an argument had labels
 
     def simulate(self, rng: np.random.Generator, n_steps: int, *, n_paths: int | None = None) -> Simulation:
         """Simulate `n_steps` steps from the initial prices, on draws from `rng`."""
@@ -60,6 +61,7 @@ class Row(NamedTuple):
 class TensorModel(MarketModel, DeclaresPurity, Portable):
     """A model that steps in torch, on the device of its env.
 
+    A subclass sets `n_assets`, `dt`, `step_draws` and `initial_prices`, a float64 tensor [A].
     `start`, `step`, `listed` and `latent` are pure. Its memory is a tree of tensors [N, ...] that keep their
     shapes and dtypes. Its constants are tensor attributes, which follow the env to its device.
     A subclass that reads no outside state says `pure = True`, which lets its env take every fast path.
@@ -72,6 +74,7 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
     # True promises that `step` ignores memory and price, and takes noise with any leading axes.
     memoryless = False
     lists_assets = False  # whether `listed` returns a tensor
+    _integer_uniforms = False  # whether it also takes them unrounded, to make the same choices in any dtype
 
     def start(self, noise: Noise) -> Tree:
         """The memory at row 0. `noise.normals` is [N, k] even for k = 0, in the env's dtype."""
@@ -91,6 +94,7 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
 
     def simulate(self, rng: np.random.Generator, n_steps: int, *, n_paths: int | None = None) -> Simulation:
         check.generator(rng)
+        _check_initial_prices(self)
         n_steps, paths = simulation_size(self, n_steps, n_paths)
         if not self.memoryless:
             check.size("n_steps, for a model with memory,", n_steps, _MAX_LOOPED_STEPS)
@@ -114,6 +118,7 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
 
     def _advance(self, memory: Tree, climb: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         """`step`, from `climb` [N, A], the log of prices over the initial ones, with moves kept finite."""
+        climb = climb.to(noise.normals.dtype)
         memory, moves = self.step(
             memory, climb if self.memoryless else self.initial_prices.log() + climb, noise
         )
@@ -142,13 +147,29 @@ def stays_on_device(model: MarketModel) -> bool:
     return isinstance(model, TensorModel) and model._stays_on_device()
 
 
+def takes_integers(model: Any) -> bool:
+    """Whether `model` may be given its uniforms as integers. A user's subclass could read them itself."""
+    return is_built_in(type(model)) and getattr(model, "_integer_uniforms", False)
+
+
 def checked_model(name: str, model: Any) -> MarketModel:
     """`model`, once it is known to be one, with a valid `n_assets` and `dt`."""
     if not isinstance(model, MarketModel):
         raise ValueError(f"{name} must be a MarketModel, got {model!r:.80}")
     check.count(f"the n_assets of {name}", getattr(model, "n_assets", None), at_most=MAX_ASSETS)
     check.real(f"the dt of {name}", getattr(model, "dt", None), above=0)
+    if stays_on_device(model):
+        _check_initial_prices(model)
     return model
+
+
+def _check_initial_prices(model: Any) -> None:
+    prices = getattr(model, "initial_prices", None)
+    if not isinstance(prices, Tensor) or prices.shape[-1:] not in ((), (1,), (model.n_assets,)):
+        raise ValueError(
+            f"{type(model).__name__} must set initial_prices to a tensor with one price for each of its "
+            f"{model.n_assets} assets, got {prices!r:.80}"
+        )
 
 
 def simulation_size(model: MarketModel, n_steps: int, n_paths: int | None) -> tuple[int, int]:
@@ -224,7 +245,8 @@ class Correlator(Portable):
         if self.factor is None:
             return normals
         if len(self.factor) > _FEW_ASSETS:
-            return normals @ self.factor.T
+            # In float64, as torch may be set to round the factors of a float32 product to a few bits.
+            return (normals.double() @ self.factor.double().T).to(normals.dtype)
         total = normals[..., :1] * self.factor[:, 0]
         for column in range(1, len(self.factor)):
             total = total + normals[..., column : column + 1] * self.factor[:, column]

@@ -1,17 +1,19 @@
 """New paths made of pieces of a history."""
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._tensors.portable import constant
-from sekai._tensors.random import Draws, Noise
+from sekai._tensors.random import BITS, Draws, Noise, as_integers
 from sekai._tensors.trees import Tree
+from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices, per_asset
 from sekai.utils import _checks as check
 
-# A float32 uniform is too coarse to pick evenly from a long history, so two give 20 bits each.
+# One draw is too coarse to pick evenly from a long history, so two give their first 20 bits each.
 _DIGIT = 2**20
 
 
@@ -24,10 +26,13 @@ class BlockBootstrap(TensorModel):
     pure = True
     varying = ("block_size", "_table")
     step_draws = Draws(uniforms=2)
+    _integer_uniforms = True
 
     def __init__(
         self, returns: ArrayLike, *, block_size: int = 20, s0: ArrayLike = 100.0, dt: float = 1 / 252
     ) -> None:
+        if isinstance(returns, pd.DataFrame):  # the index of a Series holds dates, not assets
+            self._assets, returns, s0 = aligned((), returns=returns, s0=s0)
         given = check.reals("returns", returns, max_ndim=2)
         if given.ndim == 0:
             raise ValueError("returns must have shape (T,) or (T, N), got one number")
@@ -48,6 +53,6 @@ class BlockBootstrap(TensorModel):
 
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         row, place = memory
-        digits = (noise.uniforms * _DIGIT).to(torch.int64)
+        digits = (as_integers(noise.uniforms) >> (BITS - 20)).to(torch.int64)
         row = torch.where(place == 0, digits[:, 0] * _DIGIT + digits[:, 1], row + 1) % self._table.shape[0]
         return (row, (place + 1) % self.block_size), self._table[row]

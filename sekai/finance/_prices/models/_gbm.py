@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._tensors.random import LARGEST_NORMAL, Draws, Noise
+from sekai.finance._labels import aligned, unlabelled
 from sekai.finance._prices.models._base import (
     MAX_ASSETS,
     Correlator,
@@ -35,6 +36,7 @@ class GBM(TensorModel):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
+        self._assets, mu, sigma, s0, corr = aligned((), mu=mu, sigma=sigma, s0=s0, corr=corr)
         self.mu = check.moderate("mu", mu)
         self.sigma = check.moderate("sigma", sigma, at_least=0)
         self.s0 = checked_prices("s0", s0)
@@ -66,7 +68,7 @@ def simulate_gbm(
     """Prices from `s0` on: (n_steps + 1,) if every parameter is one number, else (n_steps + 1, n)."""
     prices = GBM(mu, sigma, s0=s0, corr=corr, dt=dt).simulate(rng, n_steps).prices
     given: tuple[Any, ...] = (s0, mu, sigma, corr)
-    return prices if any(map(np.ndim, given)) else prices[:, 0]
+    return prices if any(np.ndim(unlabelled(one)) for one in given) else prices[:, 0]
 
 
 def random_correlation(rng: np.random.Generator, n: int, strength: float = 0.5) -> np.ndarray:

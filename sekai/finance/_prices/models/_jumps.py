@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._tensors.portable import Portable
-from sekai._tensors.random import Draws, Noise
+from sekai._tensors.random import BITS, Draws, Noise, as_integers
+from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import (
     LARGEST_MOVE,
     Correlator,
@@ -17,7 +18,7 @@ from sekai.finance._prices.models._base import (
     checked_prices,
     per_asset,
 )
-from sekai.finance._prices.models._draws import outcome
+from sekai.finance._prices.models._draws import outcome, thresholds
 from sekai.utils import _checks as check
 
 _MAX_JUMPS_A_STEP = 1e6
@@ -34,6 +35,7 @@ class MertonJumpDiffusion(TensorModel):
     """
 
     pure = True
+    _integer_uniforms = True
 
     def __init__(
         self,
@@ -48,6 +50,16 @@ class MertonJumpDiffusion(TensorModel):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
+        self._assets, mu, sigma, jump_intensity, jump_mean, jump_std, s0, corr = aligned(
+            (),
+            mu=mu,
+            sigma=sigma,
+            jump_intensity=jump_intensity,
+            jump_mean=jump_mean,
+            jump_std=jump_std,
+            s0=s0,
+            corr=corr,
+        )
         self.mu = check.moderate("mu", mu)
         self.sigma = check.moderate("sigma", sigma, at_least=0)
         self.dt = check.real("dt", dt, above=0)
@@ -77,7 +89,7 @@ class MertonJumpDiffusion(TensorModel):
         return noise.normals.new_zeros(noise.normals.shape[0], self.n_assets)
 
     def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        count = self._count(noise.uniforms)
+        count = self._count(noise.uniforms, memory.dtype)
         jump = count * self._jump_mean + count.sqrt() * self._jump_std * noise.normals[:, self.n_assets :]
         return count, self._drift + self._scale * self._correlate(noise.normals[:, : self.n_assets]) + jump
 
@@ -98,11 +110,15 @@ class _Poisson(Portable):
         cdf = (torch.xlogy(counts, mean) - torch.lgamma(counts + 1)).softmax(1).cumsum(1)
         cdf = cdf / cdf[:, -1:]
         self.least = least[:, 0]
-        self.cdf = cdf[:, : max(1, int((cdf < 1 - 1e-15).sum(1).max()))].contiguous()
+        # Only a few widths occur, as each is compiled anew. A level of 1 is never passed.
+        needed, width = int((cdf <= 1 - 2.0**-BITS).sum(1).max()), 8
+        while width < needed:
+            width *= 4
+        self.levels = thresholds(np.pad(cdf[:, :needed], ((0, 0), (0, width - needed)), constant_values=1))
 
-    def __call__(self, uniforms: Tensor) -> Tensor:
-        if self.cdf.shape[1] <= _SHORT_TABLE:
-            return self.least + outcome(uniforms[..., None], self.cdf)[..., 0]
-        by_table = uniforms.T.reshape(len(self.cdf), -1).contiguous()
-        found = torch.searchsorted(self.cdf, by_table, right=True)
-        return self.least + found.reshape(uniforms.shape[1], -1).T.to(uniforms.dtype)
+    def __call__(self, uniforms: Tensor, dtype: torch.dtype) -> Tensor:
+        if self.levels.shape[1] <= _SHORT_TABLE:
+            return self.least + outcome(uniforms[..., None], self.levels, dtype)[..., 0]
+        by_table = as_integers(uniforms).T.reshape(len(self.levels), -1).contiguous()
+        found = torch.searchsorted(self.levels, by_table)
+        return self.least + found.reshape(uniforms.shape[1], -1).T.to(dtype)

@@ -7,8 +7,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._tensors.random import Draws, Noise
+from sekai._tensors.random import Draws, Noise, as_fractions
 from sekai._tensors.trees import Tree
+from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model, per_asset
 from sekai.finance._prices.models._composite import Composite
 from sekai.finance._prices.models._draws import reaches, share
@@ -31,6 +32,7 @@ class ListingProcess(Composite):
 
     pure = True
     lists_assets = True
+    _integer_uniforms = True
 
     def __init__(
         self,
@@ -42,6 +44,12 @@ class ListingProcess(Composite):
         min_listed: int = 1,
     ) -> None:
         self.model: Any = checked_model("model", model)
+        self._assets, initial_listed, listing_rate, delisting_rate = aligned(
+            model._assets,
+            initial_listed=initial_listed,
+            listing_rate=listing_rate,
+            delisting_rate=delisting_rate,
+        )
         self.initial_listed = check.reals("initial_listed", initial_listed, at_least=0, at_most=1)
         self.listing_rate = check.reals("listing_rate", listing_rate, at_least=0)
         self.delisting_rate = check.reals("delisting_rate", delisting_rate, at_least=0)
@@ -80,16 +88,16 @@ class ListingProcess(Composite):
 
     def start(self, noise: Noise) -> Tree:
         """The memory is this process's listings [N, A] and the inner model's memory."""
-        inner = self.model.start(share(noise, self.model.start_draws, skip=self.n_assets))
-        uniforms = noise.uniforms[:, : self.n_assets]
+        inner = self.model.start(share(noise, self.model, self.model.start_draws, skip=self.n_assets))
+        uniforms = as_fractions(noise.uniforms[:, : self.n_assets], noise.normals.dtype)
         return self._admit(_score(uniforms, *self._absent_at_first), uniforms, inner), inner
 
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         listed, inner = memory
         inner, moves = self.model.step(
-            inner, log_prices, share(noise, self.model.step_draws, skip=self.n_assets)
+            inner, log_prices, share(noise, self.model, self.model.step_draws, skip=self.n_assets)
         )
-        uniforms = noise.uniforms[:, : self.n_assets]
+        uniforms = as_fractions(noise.uniforms[:, : self.n_assets], noise.normals.dtype)
         joiners = torch.where(uniforms < self._joining, uniforms, _OUTSIDER)
         scores = torch.where(listed > 0, _score(uniforms, *self._leaving), joiners)
         return (self._admit(scores, uniforms, inner), inner), moves

@@ -28,7 +28,7 @@ class Randomized(MarketModel):
         self.factory = factory
         probe = checked_model("factory's result", factory(np.random.default_rng(0)))
         self.n_assets, self.dt = int(probe.n_assets), float(probe.dt)
-        self._state_spec = dict(probe.state_spec())
+        self._state_spec, self._assets = dict(probe.state_spec()), probe._assets
 
     def state_spec(self) -> dict[str, tuple[int, ...]]:
         return dict(self._state_spec)

@@ -9,13 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
 from sekai.finance._prices.models._base import MarketModel, TensorModel, checked_model
 from sekai.finance._prices.models._composite import Composite
-from sekai.finance._prices.models._draws import outcome, share
+from sekai.finance._prices.models._draws import outcome, share, thresholds
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 
 class RegimeSwitching(Composite):
@@ -27,6 +27,7 @@ class RegimeSwitching(Composite):
     """
 
     pure = True
+    _integer_uniforms = True
     _unused_in_graphs = ("initial",)
 
     def __init__(
@@ -34,6 +35,7 @@ class RegimeSwitching(Composite):
     ) -> None:
         self.regimes: tuple[Any, ...] = _checked_regimes(regimes)
         self.n_assets, self.dt = int(self.regimes[0].n_assets), float(self.regimes[0].dt)
+        self._assets = _shared_names(self.regimes)
         count = len(self.regimes)
         self.transition = _probabilities("transition", transition, (count, count))
         self.initial: int | np.ndarray | None
@@ -62,13 +64,13 @@ class RegimeSwitching(Composite):
 
     def start(self, noise: Noise) -> Tree:
         """The memory is the regime, a float [N, 1], and every regime's own memory."""
-        inner = tuple(model.start(share(noise, model.start_draws, skip=1)) for model in self.regimes)
-        return outcome(noise.uniforms[:, :1], self._first_cdf), inner
+        inner = tuple(model.start(share(noise, model, model.start_draws, skip=1)) for model in self.regimes)
+        return outcome(noise.uniforms[:, :1], self._first_cdf, noise.normals.dtype), inner
 
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         regime, inner = memory
         stepped = [
-            model.step(own, log_prices, share(noise, model.step_draws, skip=1))
+            model.step(own, log_prices, share(noise, model, model.step_draws, skip=1))
             for model, own in zip(self.regimes, inner, strict=True)
         ]
         moves, cdf = stepped[0][1], self._next_cdfs[0]
@@ -76,7 +78,7 @@ class RegimeSwitching(Composite):
             current = regime == index
             moves = torch.where(current, stepped[index][1], moves)
             cdf = torch.where(current, self._next_cdfs[index], cdf)
-        return (outcome(noise.uniforms[:, :1], cdf), tuple(own for own, _ in stepped)), moves
+        return (outcome(noise.uniforms[:, :1], cdf, regime.dtype), tuple(own for own, _ in stepped)), moves
 
     def latent(self, memory: Tree) -> dict[str, Tensor]:
         return {"regime": memory[0][:, 0].to(torch.int64)}
@@ -93,6 +95,17 @@ def _checked_regimes(regimes: Any) -> tuple[MarketModel, ...]:
         if not math.isclose(model.dt, models[0].dt):
             raise ValueError(f"regimes must agree on dt, got {models[0].dt} and {model.dt}")
     return _without_listings(models)
+
+
+def _shared_names(regimes: tuple[MarketModel, ...]) -> list[str]:
+    named = [list(model._assets) for model in regimes if model._assets]
+    for other in named[1:]:
+        if other != named[0]:
+            warn(
+                f"the regimes are matched by position, but one has the assets {named[0]!r:.80} and another "
+                f"{other!r:.80}; give their arguments in one order"
+            )
+    return named[0] if named else []
 
 
 def _without_listings(regimes: tuple[MarketModel, ...]) -> tuple[MarketModel, ...]:
@@ -121,7 +134,7 @@ def _probabilities(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.n
 
 def _cdf(probabilities: np.ndarray) -> Tensor:
     totals = probabilities.cumsum()
-    return constant(totals[:-1] / totals[-1])
+    return thresholds(totals[:-1] / totals[-1])
 
 
 def _stationary(transition: np.ndarray) -> np.ndarray:

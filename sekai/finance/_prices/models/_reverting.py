@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sekai._tensors.layout import columns
 from sekai._tensors.random import Draws, Noise
+from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
 from sekai.utils import _checks as check
 
@@ -34,6 +35,9 @@ class MeanReverting(TensorModel):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
+        self._assets, theta, mean, sigma, s0, corr = aligned(
+            (), theta=theta, mean=mean, sigma=sigma, s0=s0, corr=corr
+        )
         self.theta = check.moderate("theta", theta, at_least=0)
         self.mean = checked_prices("mean", mean)
         self.sigma = check.moderate("sigma", sigma, at_least=0)
@@ -82,6 +86,7 @@ class CointegratedPair(TensorModel):
         s0: ArrayLike = (100.0, 100.0),
         dt: float = 1 / 252,
     ) -> None:
+        self._assets, s0 = aligned((), s0=s0)
         self.mu = check.real("mu", mu)
         self.sigma = check.real("sigma", sigma, at_least=0)
         self.theta = check.real("theta", theta, at_least=0)

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._tensors.random import Draws, Noise
+from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
 from sekai.finance._prices.models._reverting import decayed_time
 from sekai.utils import _checks as check
@@ -52,6 +53,9 @@ class Heston(_MovingVariance):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
+        self._assets, mu, kappa, theta, xi, rho, v0, s0, corr = aligned(
+            (), mu=mu, kappa=kappa, theta=theta, xi=xi, rho=rho, v0=v0, s0=s0, corr=corr
+        )
         self.mu = check.moderate("mu", mu)
         self.kappa = check.moderate("kappa", kappa, at_least=0)
         self.theta = check.reals("theta", theta, at_least=0, at_most=_LARGEST)
@@ -113,6 +117,9 @@ class GARCH(_MovingVariance):
         dt: float = 1 / 252,
         n_assets: int | None = None,
     ) -> None:
+        self._assets, omega, alpha, beta, mu, s0, corr = aligned(
+            (), omega=omega, alpha=alpha, beta=beta, mu=mu, s0=s0, corr=corr
+        )
         self.omega = check.reals("omega", omega, above=0, at_most=_LARGEST)
         self.alpha = check.reals("alpha", alpha, at_least=0)
         self.beta = check.reals("beta", beta, at_least=0)

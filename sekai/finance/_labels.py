@@ -1,0 +1,83 @@
+"""Matching values that are given for each asset to the assets, by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+Labels = list[str]  # empty where there are none
+
+
+def labels_of(values: Any) -> Labels:
+    """The keys of a dict, the index of a Series or the columns of a DataFrame. A default index gives none."""
+    if not isinstance(values, Mapping | pd.Series | pd.DataFrame):
+        return []
+    keys = values.keys()
+    if isinstance(keys, pd.RangeIndex) and keys.equals(pd.RangeIndex(len(keys))):
+        return []
+    return [str(key) for key in keys]
+
+
+def unlabelled(values: Any) -> Any:
+    """`values` in a form that NumPy reads, in the order in which they were given."""
+    return list(values.values()) if isinstance(values, Mapping) else values
+
+
+def are_named(assets: Sequence[str]) -> bool:
+    """Whether these are anything but the names that assets get when they are given none."""
+    return any(name != f"asset_{place}" for place, name in enumerate(assets))
+
+
+def places(name: str, labels: Labels, assets: Sequence[str]) -> list[int] | None:
+    """Where each asset is among the `labels` of the argument `name`. None if it is to be read by position."""
+    if not labels or not assets:
+        return None
+    place_of = {label: place for place, label in enumerate(labels)}
+    missing = [asset for asset in assets if asset not in place_of]
+    is_counting = labels == [str(place) for place in range(len(labels))]
+    if len(missing) == len(assets) and (is_counting or not are_named(assets)):
+        return None
+    if missing:
+        raise ValueError(f"{name} is given by name, but has no value for {missing[0]!r}")
+    if len(place_of) < len(labels):
+        repeated = next(label for place, label in enumerate(labels) if place_of[label] != place)
+        raise ValueError(f"{name} is given by name, but has several values for {repeated!r}")
+    return [place_of[asset] for asset in assets]
+
+
+def in_order(name: str, values: Any, assets: Sequence[str]) -> Any:
+    """`values` with one entry, or one column, for each of `assets`. Other names in it are left out."""
+    order = places(name, labels_of(values), assets)
+    if order is None:
+        return unlabelled(values)
+    if isinstance(values, pd.DataFrame):
+        return values.iloc[:, order]
+    listed = list(unlabelled(values))
+    return [listed[place] for place in order]
+
+
+def aligned(assets: Sequence[str], **arguments: Any) -> tuple[Any, ...]:
+    """(the assets' names, then each argument in their order). "corr" is a matrix with labels on both axes.
+
+    Without `assets`, the first argument that has labels names them.
+    """
+    labelled = (labels for labels in map(labels_of, arguments.values()) if labels)
+    names = list(assets) or next(labelled, [])
+    ordered = {name: in_order(name, values, names) for name, values in arguments.items()}
+    if isinstance(ordered.get("corr"), pd.DataFrame):
+        ordered["corr"] = in_order("corr", ordered["corr"].T, names).T
+    return names, *ordered.values()
+
+
+def weights_in_order(action: Any, assets: Sequence[str], with_cash: bool) -> Any:
+    """An action with a number for each of `assets`, and then one for cash under the one other label."""
+    labels = labels_of(action)
+    order = places("the action", labels, assets)
+    if order is None:
+        return action
+    taken = set(order)
+    others = [label for place, label in enumerate(labels) if place not in taken]
+    if len(others) != with_cash:
+        wanted = "the assets and one more entry, for cash" if with_cash else "only the assets"
+        raise ValueError(f"an action that is given by name must have {wanted}, but has {labels!r:.80}")
+    return in_order("the action", action, [*assets, *others])
