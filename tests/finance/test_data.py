@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sekai.finance._data._market_data import MarketData, as_market_data, start_row
 
+pytestmark = pytest.mark.filterwarnings("ignore:there is a gap")  # PRICES has one
+
 PRICES = np.array([[10.0, 20.0], [11.0, np.nan], [12.0, 22.0], [9.0, 24.0]])
 DAYS = ["2020-01-02", "2020-01-03", "2020-01-06", "2020-01-07"]
 DATES = np.array(DAYS, dtype="datetime64[D]")
@@ -224,3 +226,36 @@ def test_a_float_start_is_a_timestamp_among_floats():
 def test_bad_start_is_named(data, when):
     with pytest.raises(ValueError, match="start"):
         start_row(data, when)
+
+
+@pytest.mark.parametrize("names", [["A", "B"], [7203, 6758], [1, 0]])
+def test_a_field_is_matched_to_the_assets_by_name(names):
+    first, second = names
+    data = MarketData(FRAME.fillna(1).set_axis(pd.Index(np.array(names)), axis=1))
+    columns = {"other": [0.0] * 4, second: [2.0] * 4, first: [1.0] * 4}
+    numbers = {name: column[0] for name, column in columns.items()}
+    for given in (columns, pd.DataFrame(columns, FRAME.index), numbers, pd.Series(numbers)):
+        assert data.with_fields(size=given).field("size").tolist() == [[1, 2]] * 4
+        with pytest.raises(ValueError, match=f"'size' has no column for '{first}'"):
+            data.with_fields(size={name: given[name] for name in ("other", second)})
+
+
+def test_ids_match_whether_they_are_floats_or_integers():
+    data = MarketData(np.ones((4, 2)), assets=[11, 12])
+    assert data.with_fields(size=pd.Series({12.0: 2, 11.0: 1})).field("size")[0].tolist() == [1, 2]
+    with pytest.raises(ValueError, match="more than one column for '11'"):
+        data.with_fields(size=pd.DataFrame(np.ones((4, 3)), columns=[11, 12, "11"]))
+
+
+def test_without_names_on_either_side_a_field_goes_by_position():
+    unnamed, named = MarketData(np.ones((4, 2))), MarketData(FRAME.fillna(1))
+    table = pd.DataFrame({"Z": [1.0] * 4, "A": [2.0] * 4})
+    assert unnamed.with_fields(size=table).field("size")[0].tolist() == [1, 2]
+    assert named.with_fields(size=pd.Series([1, 2])).field("size")[0].tolist() == [1, 2]
+    swapped = table.set_axis(["asset_1", "asset_0"], axis=1)
+    assert unnamed.with_fields(size=swapped).field("size")[0].tolist() == [2, 1]
+
+
+def test_a_frames_own_names_reorder_it_and_others_rename_it():
+    assert MarketData(FRAME.fillna(1), assets=["B", "A"]).prices[0].tolist() == [20, 10]
+    assert MarketData(FRAME.fillna(1), assets=["Y", "X"]).prices[0].tolist() == [10, 20]

@@ -1,17 +1,14 @@
 """A price history with its dates, asset names and side data."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data import _long_format, _splits, _tables, _timestamps
+from sekai.finance._data import _frequency, _gaps, _long_format, _splits, _tables, _timestamps
 from sekai.utils import _checks
-
-_YEAR = pd.Timedelta(days=365.25)
 
 
 class MarketData:
@@ -22,12 +19,16 @@ class MarketData:
             A DataFrame or Series also supplies the timestamps and asset names.
         fields: per-asset tables of the prices' shape, such as `"volume"`, by name.
         timestamps: `(T,)` timezone-naive dates or numbers, strictly increasing; `0..T-1` by default.
-        assets: `N` unique names; `asset_0`, `asset_1`, ... by default.
+        assets: `N` unique names; `asset_0`, `asset_1`, ... by default. A DataFrame's own names in
+            another order reorder its columns, and other names replace them.
         exogenous: market-wide series, `(T,)` or `(T, K)`, by name.
         price_field: the field that holds the price, which is read from `fields` without `prices`.
         warmup: leading rows that are only there to be looked back on.
 
     A field or series given as a labelled pandas object is matched by label, with NaN in rows it lacks.
+    A field may also be a dict with a column or a number for each asset, or a Series with a number for each.
+    Gaps in the prices that look like weekends or holidays get a warning, which slices and copies do not
+    repeat.
     """
 
     __slots__ = ("_assets", "_exogenous", "_fields", "_price_field", "_timestamps", "_warmup")
@@ -53,6 +54,8 @@ class MarketData:
             raise ValueError(f"prices must have at least 2 rows and 1 column, got shape {table.shape}")
         self._timestamps = _timestamps_of(prices, timestamps, len(table))
         self._assets = _assets_of(prices, assets, table.shape[1])
+        if assets is not None and _has_columns(prices, self._assets):
+            table = _tables.as_numbers("prices", _tables.align_columns("prices", prices, self._assets))
         self._warmup = _checks.count("warmup", warmup, at_least=0, at_most=len(table) - 1)
         bad = (table <= 0) | np.isinf(table)
         _tables.refuse_cells("prices must be positive and finite", table, bad, self.assets, self.timestamps)
@@ -63,6 +66,7 @@ class MarketData:
             raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
         series = _by_name("exogenous", exogenous)
         self._exogenous = {name: self._read_series(name, series[name]) for name in series}
+        _gaps.warn(table, self._timestamps, self._assets)
 
     @classmethod
     def from_pandas(
@@ -98,7 +102,7 @@ class MarketData:
 
     def _read_field(self, name: str, values: Any) -> np.ndarray:
         what = f"field {name!r}"
-        values = _tables.align_columns(what, _tables.align_rows(what, values, self.timestamps), self.assets)
+        values = _tables.align_field(what, values, self.timestamps, self.assets)
         table = _tables.as_columns(_tables.as_numbers(what, values))
         shape = (self.n_steps, self.n_assets)
         if table.shape != shape:
@@ -167,11 +171,11 @@ class MarketData:
 
     @property
     def periods_per_year(self) -> float | None:
-        """Periods in a 365.25-day year, so about 261 for weekdays; None without dates."""
-        if not self.is_datetime:
-            return None
-        span = pd.Timestamp(self._timestamps[-1]) - pd.Timestamp(self._timestamps[0])
-        return (self.n_steps - 1) / (span / _YEAR)
+        """Rows in a 365.25-day year, so about 261 for weekdays; None without dates.
+
+        Intraday bars with gaps count as bars a day times days a year, so a week and a year of them agree.
+        """
+        return _frequency.periods_per_year(self._timestamps) if self.is_datetime else None
 
     def field(self, name: str) -> np.ndarray:
         """The `(T, N)` table called `name`."""
@@ -246,7 +250,10 @@ class MarketData:
     def with_fields(self, /, **arrays: Any) -> "MarketData":
         """A copy with `(T, N)` fields added or replaced."""
         added = {name: self._read_field(name, values) for name, values in arrays.items()}
-        return self._replace(fields=self._fields | added)
+        changed = self._replace(fields=self._fields | added)
+        if self._price_field in added and not np.array_equal(changed.mask, self.mask):
+            _gaps.warn(changed.prices, self._timestamps, self._assets)
+        return changed
 
     def with_exogenous(self, /, **arrays: Any) -> "MarketData":
         """A copy with market-wide series added or replaced."""
@@ -279,11 +286,11 @@ class MarketData:
         return {name.removeprefix("_"): getattr(self, name) for name in MarketData.__slots__}
 
     def _replace(self, **changes: Any) -> "MarketData":
-        return type(self)(**self._identity() | changes)
+        return _derived(type(self), self._identity() | changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickled arrays are writeable, so they go through the constructor again.
-        return partial(type(self), **self._identity()), ()
+        return _derived, (type(self), self._identity())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MarketData":
         return self
@@ -307,6 +314,16 @@ def start_row(data: MarketData, when: Any) -> int:
     if row == len(data):
         raise ValueError(f"start {when} is after the last row, {data.timestamps[-1]}")
     return row
+
+
+def _derived(kind: type[MarketData], arguments: dict[str, Any]) -> MarketData:
+    """A part or a copy of a history, whose gaps were reported when that was made."""
+    with _gaps.already_reported():
+        return kind(**arguments)
+
+
+def _has_columns(prices: Any, assets: tuple[str, ...]) -> bool:
+    return isinstance(prices, pd.DataFrame) and set(map(str, prices.columns)) == set(assets)
 
 
 def _by_name(what: str, tables: Any) -> dict[str, Any]:
@@ -335,7 +352,7 @@ def _timestamps_of(prices: Any, given: Any, n_rows: int) -> np.ndarray:
 def _assets_of(prices: Any, given: Any, n_columns: int) -> tuple[str, ...]:
     if given is None:
         given = _tables.column_names(prices)
-    names = _tables.as_names([f"asset_{i}" for i in range(n_columns)] if given is None else given)
+    names = _tables.as_names(_tables.default_names(n_columns) if given is None else given)
     if len(names) != n_columns:
         raise ValueError(f"assets has {len(names)} names for {n_columns} columns of prices")
     return names

@@ -1,7 +1,7 @@
 """Arrays, tensors and pandas objects read as validated tables with time on axis 0."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,15 +91,55 @@ def align_rows(name: str, values: Any, timestamps: np.ndarray) -> Any:
     return values.set_axis(index).reindex(wanted)
 
 
+def default_names(n_assets: int) -> tuple[str, ...]:
+    """What assets are called when they were given no names."""
+    return tuple(f"asset_{position}" for position in range(n_assets))
+
+
+def align_field(name: str, values: Any, timestamps: np.ndarray, assets: tuple[str, ...]) -> Any:
+    """`values` with the rows and columns of the prices, wherever it has labels to match.
+
+    A dict holds a column or a number for each asset, and a Series over the assets a number for each.
+    """
+    if isinstance(values, Mapping):
+        if all(np.ndim(value) == 0 for value in values.values()):
+            values = pd.Series(values)
+        else:
+            try:
+                values = pd.DataFrame(dict(values))
+            except ValueError as error:
+                raise ValueError(f"{name} must have columns of one length: {error}") from None
+    if isinstance(values, pd.Series) and _is_over_assets(values, assets):
+        row = as_numbers(name, align_columns(name, values.to_frame().T, assets))
+        return np.broadcast_to(row, (len(timestamps), row.shape[1]))
+    return align_columns(name, align_rows(name, values, timestamps), assets)
+
+
+def _is_over_assets(values: pd.Series, assets: tuple[str, ...]) -> bool:
+    """Whether the index is of assets and not of times."""
+    if len(assets) == 1:
+        return values.index.inferred_type == "string" and assets[0] in values.index
+    return values.index.dtype.kind != "M" and not (
+        _is_unlabelled(values.index) and len(values) != len(assets)
+    )
+
+
 def align_columns(name: str, values: Any, assets: tuple[str, ...]) -> Any:
-    """Put a labelled DataFrame's columns in the order of `assets`."""
+    """Put a labelled DataFrame's columns in the order of `assets`, unless those have no names."""
     if not isinstance(values, pd.DataFrame) or _is_unlabelled(values.columns):
         return values
-    values = values.set_axis(list(map(str, values.columns)), axis=1)
-    absent = [asset for asset in assets if asset not in values.columns]
-    if absent:
+    labels = pd.Index(map(str, values.columns))
+    if not set(assets) <= set(labels):
+        # A column of ids turns into floats as soon as one of them is missing.
+        labels = labels.str.removesuffix(".0")
+        assets = tuple(asset.removesuffix(".0") for asset in assets)
+    if absent := [asset for asset in assets if asset not in labels]:
+        if assets == default_names(len(assets)) and not labels.isin(assets).any():
+            return values
         raise ValueError(f"{name} has no column for {absent[0]!r}")
-    return values[list(assets)]
+    if repeated := sorted(set(labels[labels.duplicated()]) & set(assets)):
+        raise ValueError(f"{name} has more than one column for {repeated[0]!r}")
+    return values.set_axis(labels, axis=1)[list(assets)]
 
 
 def refuse_values(rule: str, table: np.ndarray, bad: np.ndarray) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from sekai.utils import _checks
 
 _DATE_KINDS = ("string", "date", "datetime", "datetime64")
+_YEAR = pd.Timedelta(days=365.25)
 
 
 def as_times(name: str, values: Any) -> np.ndarray:
@@ -61,9 +62,23 @@ def _from_index(name: str, index: pd.Index) -> np.ndarray:
             "convert other formats with pandas.to_datetime"
         )
     if dates.tz is not None:
-        raise ValueError(f"{name} must be timezone-naive, got {dates.tz}; drop it with tz_localize(None)")
+        raise ValueError(
+            f"{name} must be timezone-naive, got {dates.tz}; drop it with tz_localize(None), after "
+            "tz_convert to the exchange's zone if the bars are daily, or they may fall on the day before"
+        )
     stamps = np.array(dates)
     return stamps.astype("datetime64[D]") if dates.is_normalized else stamps
+
+
+def periods_over_span(timestamps: np.ndarray) -> float:
+    """The steps between `(T,)` increasing dates, over their span in years of 365.25 days."""
+    span = pd.Timestamp(timestamps[-1]) - pd.Timestamp(timestamps[0])
+    return (len(timestamps) - 1) / (span / _YEAR)
+
+
+def shown(time: np.generic) -> str:
+    """A timestamp for a message, without trailing zeros."""
+    return str(np.datetime_as_string(time, unit="auto") if isinstance(time, np.datetime64) else time)
 
 
 def is_date(when: Any) -> bool:
