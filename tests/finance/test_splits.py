@@ -95,7 +95,8 @@ def test_bad_input_is_named(call, message):
     ],
 )
 def test_from_long(frame):
-    data = MarketData.from_long(frame, fields=["volume"])
+    with pytest.warns(UserWarning, match="gap in the prices of 'A'"):
+        data = MarketData.from_long(frame, fields=["volume"])
     assert (data.assets, list(map(str, data.timestamps))) == (("A", "B"), sorted(set(LONG["date"])))
     assert_array_equal(data.prices, [[10, 20], [np.nan, 21], [12, 22]])
     assert_array_equal(data.field("volume"), [[1, 4], [np.nan, 5], [3, 6]])

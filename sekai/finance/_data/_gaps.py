@@ -38,7 +38,7 @@ def warn(
     listed = ~np.isnan(prices)
     listings = listed[0] + (listed[1:] > listed[:-1]).sum(axis=0)
     found = []
-    for column in np.flatnonzero(listings > 1):
+    for column in np.flatnonzero(listings > 1).tolist():
         rows = np.flatnonzero(listed[:, column])
         is_gap = np.diff(rows) > 1
         before, after = rows[:-1][is_gap], rows[1:][is_gap]

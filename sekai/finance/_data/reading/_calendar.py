@@ -2,28 +2,23 @@
 
 import datetime
 import re
+import unicodedata
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
+
+import pandas as pd
 
 from sekai.finance._data.reading._vocabulary import plain
 
-_MONTH_NAMES = (
-    "january janvier januar janner enero gennaio janeiro januari",
-    "february fevrier februar febrero febbraio fevereiro februari",
-    "march mars marz mrz marzo marco maart mrt",
-    "april avril abril aprile",
-    "may mai mayo maggio maio mei",
-    "june juin juni junio giugno junho",
-    "july juillet juli julio luglio julho",
-    "august aout agosto augustus",
-    "september septembre septiembre settembre setembro",
-    "october octobre oktober octubre ottobre outubro",
-    "november novembre noviembre novembro",
-    "december decembre dezember diciembre dicembre dezembro",
-)
+_MONTH_NAMES = """january janvier januar janner enero gennaio janeiro januari, february fevrier februar
+    febrero febbraio fevereiro februari, march mars marz mrz marzo marco maart mrt, april avril abril aprile,
+    may mai mayo maggio maio mei, june juin juni junio giugno junho, july juillet juli julio luglio julho,
+    august aout agosto augustus, september septembre septiembre settembre setembro, october octobre oktober
+    octubre ottobre outubro, november novembre noviembre novembro, december decembre dezember diciembre
+    dicembre dezembro"""
 _MONTHS = {
     name[:length]: month
-    for month, names in enumerate(_MONTH_NAMES, 1)
+    for month, names in enumerate(_MONTH_NAMES.split(","), 1)
     for name in names.split()
     for length in range(3, len(name) + 1)
     if name[:length] != "jui"
@@ -33,33 +28,43 @@ _FILLER = re.compile(
 )
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
-_CLOCK_START = re.compile(r"[ Tt_,]+(?=\d\d?:\d\d)|(?<=\d{8})[ T]+(?=\d{4})|(?<=-\d\d-\d\d)(?=Z|[-+]\d\d:)")
-_CLOCK = re.compile(
-    r"(?:(\d\d?(?=:)|\d\d):?(\d\d)(?::?(\d\d)(?:[.,:](\d{1,9}))?)?)? ?(?:([AP])\.?M\.?)?"
-    r" ?([A-Z]{1,4})? ?(?:([-+])(\d\d?):?(\d\d)?)?"
+_ZONE_HOURS |= {"MSK": 3, "HKT": 8, "SGT": 8, "KST": 9, "AEST": 10, "AEDT": 11}
+_ZONES = {name: f"{hours:+03}:00" for name, hours in _ZONE_HOURS.items()} | {"ET": "America/New_York"}
+_CLOCK_START = re.compile(
+    r"(?i)[ T_,]+(?=\d\d?(?:[:H]\d\d|[- ]?[AP]M))|(?<=\d{8})[ T]+(?=\d{4})|(?<=-\d\d-\d\d)(?=Z|[-+]\d\d:)"
 )
-SECOND = 10**9
-
-
-class Day(NamedTuple):
-    year: int
-    month: int
-    day: int
-    is_ordered: bool  # False for 01/02/2024, whose month and day may be the other way round
-    has_century: bool
+_CLOCK = re.compile(
+    r"(?i)(?:(\d\d?(?=:)|\d\d):?(\d\d)(?::?(\d\d)(?:[.,:](\d{1,9}))?)?)? ?(?:([AP])\.?M\.?(?!\w+/))?"
+    r" ?([A-Z]+/[\w/+-]+|[A-Z]{1,4})? ?(?:([-+])(\d\d?):?(\d\d)?(?: [A-Z]+| ?[(\[].*)?)?"
+)
+# The spellings that pandas reads, each with its format. A quarter has none.
+_OTHER_DAYS = {r"[12]\d{3}-?Q[1-4]$": "", r"\d{4}M\d\d$": "%YM%m", r"\d{4}-W\d\d-\d$": "%G-W%V-%u"}
+_OTHER_CLOCKS = {r"\d\d?-[AP]M": "%I-%p", r"\d\d? ?[AP]M": "mixed", r"\d\d?H\d\d": "%HH%M"}
 
 
 def split(text: str) -> tuple[str, str]:
     """The date and the time of day."""
+    text = unicodedata.normalize("NFKC", text)  # for spaces that do not break
+    text = re.sub(r"( \d\d:\d\d:\d\d(?: \S+)?)( \d{4})$", r"\2\1", text)  # Unix writes the year last
     cut = _CLOCK_START.search(text)
     return (text[: cut.start()], text[cut.end() :]) if cut else (text, "")
 
 
+def _respelled(text: str, spellings: dict[str, str], usual: str) -> str:
+    for pattern, form in spellings.items():
+        if found := re.match(pattern, text.upper()):
+            stamp = pd.to_datetime(found[0], format=form, errors="coerce") if form else pd.Period(text)
+            if stamp is not pd.NaT:
+                return (stamp if form else stamp.start_time).strftime(usual) + text[found.end() :]
+    return text
+
+
 @lru_cache(maxsize=4096)
-def day(text: str) -> Day | None:
-    """The parts of a date, which may be out of range, or None if `text` has another shape."""
+def day(text: str) -> tuple[int, int, int, bool, bool] | None:
+    """Year, month, day (unchecked), whether the last two may be swapped, and whether the year is short."""
+    text = _respelled(text, _OTHER_DAYS, "%Y%m%d")
     if re.fullmatch(r"\d{8}", text):
-        return Day(int(text[:4]), int(text[4:6]), int(text[6:]), True, True)
+        return int(text[:4]), int(text[4:6]), int(text[6:]), False, False
     if len(text) > 40 or re.search(r"[:;|\t]", text):
         return None
     numbers = re.findall(r"\d+", text)
@@ -68,39 +73,35 @@ def day(text: str) -> Day | None:
     parts = [int(number) for number in numbers]
     if len(words) == 1 and words[0] in _MONTHS and sizes in ("nY", "nn", "Yn", "Y"):
         year, of_month = (parts + [1])[:2] if sizes[0] == "Y" else parts[::-1]
-        return Day(full_year(year), _MONTHS[words[0]], of_month, True, True)
+        return _full_year(year), _MONTHS[words[0]], of_month, False, False
     if words or "," in text.partition(" ")[2] or re.search(r"\d,", text):
         return None
     if sizes == "Ynn" or re.fullmatch(r"\d{4}[-/]\d\d", text):
-        return Day(parts[0], parts[1], (parts + [1])[2], True, True)
-    if sizes in ("nnY", "nnn"):
-        return Day(full_year(parts[2]), parts[0], parts[1], False, sizes == "nnY")
-    return None
+        return parts[0], parts[1], (parts + [1])[2], False, False
+    is_unordered = sizes in ("nnY", "nnn")
+    return (_full_year(parts[2]), parts[0], parts[1], True, sizes == "nnn") if is_unordered else None
 
 
-def full_year(year: int) -> int:
+def _full_year(year: int) -> int:
     """Two digits mean the latest such year that has begun, as a history is never in the future."""
-    if year >= 100:
-        return year
     latest = (datetime.date.today() + datetime.timedelta(days=1)).year  # other time zones may be a day ahead
-    return latest - (latest - year) % 100
+    return year if year >= 100 else latest - (latest - year) % 100
 
 
-def clock(text: str) -> tuple[int, int | None] | None:
-    """Nanoseconds after midnight and ahead of UTC (None without a zone), or None if `text` is no time."""
-    found = _CLOCK.fullmatch(text.strip().upper())
+def clock(text: str) -> tuple[int, str] | None:
+    """Nanoseconds after midnight and the zone as pandas names it (or ""), or None if `text` is no time."""
+    found = _CLOCK.fullmatch(text.strip()) or _CLOCK.fullmatch(_respelled(text, _OTHER_CLOCKS, "%H:%M"))
     if not found:
         return None
     hours, minutes, seconds = (int(part or 0) for part in found.groups()[:3])
-    fraction, half, zone, sign, zone_hours, zone_minutes = found.groups()[3:]
-    if hours > (12 if half else 24) or minutes > 59 or seconds > 59 or (zone and zone not in _ZONE_HOURS):
+    fraction, half, name, sign, zone_hours, zone_minutes = found.groups("")[3:]
+    zone = name if "/" in name or not name else _ZONES.get(name.upper())
+    if hours > (12 if half else 24) or minutes > 59 or seconds > 59 or zone is None:
         return None
     if half:
-        hours = hours % 12 + 12 * (half == "P")
-    since_midnight = (hours * 3600 + minutes * 60 + seconds) * SECOND + int((fraction or "").ljust(9, "0"))
-    if sign:
-        return since_midnight, int(f"{sign}60") * (int(zone_hours) * 60 + int(zone_minutes or 0)) * SECOND
-    return since_midnight, _ZONE_HOURS[zone] * 3600 * SECOND if zone else None
+        hours = hours % 12 + 12 * (half in "Pp")
+    since_midnight = (hours * 3600 + minutes * 60 + seconds) * 10**9 + int(fraction.ljust(9, "0"))
+    return since_midnight, f"{sign}{zone_hours:0>2}:{zone_minutes:0>2}" if sign else zone
 
 
 def is_written_date(cell: Any) -> bool:

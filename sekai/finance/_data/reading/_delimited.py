@@ -17,25 +17,17 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces are last, as they also occur within cells
 _SAMPLE_CHARACTERS = 100_000
 _FEWEST_LINES = 40
+_AS_WRITTEN = {"header": None, "index_col": False, "skip_blank_lines": False, "keep_default_na": False}
 
 
 def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> Sheet:
     """`opened` gives the path, or the file from its start."""
 
     def parse(**arguments: Any) -> pd.DataFrame:
-        with warnings.catch_warnings():
-            # A column that mixes numbers and text is read cell by cell later.
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            return pd.read_csv(
-                opened(),
-                compression=compression,
-                encoding=options.encoding,
-                header=None,
-                index_col=False,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                **arguments,
-            )
+        # A column that mixes numbers and text is read cell by cell later.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            arguments |= {"compression": compression, "encoding": options.encoding}
+            return pd.read_csv(opened(), **_AS_WRITTEN, **arguments)
 
     as_lines = {"sep": "\x1f", "names": [0], "quoting": csv.QUOTE_NONE, "dtype": object}
     lines = parse(nrows=_header.SAMPLE_ROWS, **as_lines)[0].tolist()
@@ -43,7 +35,7 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
         raise NoTable("it is empty")
     lines = lines[: max(_FEWEST_LINES, _SAMPLE_CHARACTERS // (len(lines[-1]) + 1))]
     separator = _separator(lines)
-    rows = [_cells(line, separator) for line in lines]
+    rows, line_numbers = _records(lines, separator)
     start, labels, tickers = _header.find(rows, options.names)
     sample = rows[start:]
 
@@ -52,7 +44,7 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
     texts = _text_columns(labels, sample, options)
     table = {
         "sep": r"\s+" if separator == " " else separator,
-        "skiprows": start - _line_breaks_in_quotes(lines[:start], separator),
+        "skiprows": start,
         "nrows": _rows_to_read(opened(), max(width - 2, 1)),
         "names": range(width),
         "skipinitialspace": any(' "' in line for line in lines),
@@ -60,9 +52,7 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
         "na_values": _numbers.MISSING,
     }
     if texts:
-        table["na_values"] = {
-            column: [""] if column in texts else _numbers.MISSING for column in range(width)
-        }
+        table["na_values"] = dict.fromkeys(range(width), _numbers.MISSING) | dict.fromkeys(texts, [""])
     cells = parse(**table)
     if any(pd.api.types.infer_dtype(cells[column]) != "string" for column in texts):
         cells = parse(dtype=dict.fromkeys(texts, str), **table)  # slower, so only where it matters
@@ -72,7 +62,7 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
             cells = parse(dtype=object, **table)
         elif (cells.select_dtypes("float") % 1 > 0).any(axis=None):
             decimal = "."
-    cells.index += start + 1
+    cells.index += line_numbers[start]
     return Sheet(cells, labels, tickers, decimal, is_comma_separated=separator == ",")
 
 
@@ -88,12 +78,15 @@ def _rows_to_read(file: Any, assets: int) -> int | None:
     return None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    line = line.strip() if separator == " " else line
+def _records(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """The rows, and the line on which each begins, since a quoted cell may span lines."""
+    ended = ((line.strip() if separator == " " else line) + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True)
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+        found = [([cell.strip() for cell in row], reader.line_num + 1) for row in reader]
     except csv.Error as error:
         raise NoTable(f"it is not a table: {error}") from None
+    return [row for row, _ in found], [1, *(next_line for _, next_line in found)]
 
 
 def _separator(lines: list[str]) -> str:
@@ -101,7 +94,7 @@ def _separator(lines: list[str]) -> str:
     last = [line[:400] for line in lines if line.strip()][-30:]
 
     def score(separator: str) -> int:
-        rows = [row[:12] for line in last if len(row := _cells(line, separator)) > 1]
+        rows = [row[:12] for line in last if len(row := _records([line], separator)[0][0]) > 1]
         dates = sum(any(map(_calendar.is_written_date, row)) for row in rows)
         return 2 * dates + sum(any(map(_numbers.is_number, row)) for row in rows)
 
@@ -111,21 +104,13 @@ def _separator(lines: list[str]) -> str:
     return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
 
 
-def _line_breaks_in_quotes(lines: list[str], separator: str) -> int:
-    """pandas counts the rows to skip in records, and a quoted title may span lines."""
-    return len(lines) - len(list(csv.reader(lines, delimiter=separator)))
-
-
 def _text_columns(labels: list[str], sample: list[list[str]], options: ReadOptions) -> set[int]:
     """The columns that may hold tickers, where NA is not missing and 0700 is not 700."""
     named = _vocabulary.plain(options.asset) if options.asset else None
     texts = set()
     for column, label in enumerate(labels):
-        if _vocabulary.role(label) == "asset" or _vocabulary.plain(label) == named:
+        cells = [row[column] for row in sample[:20] if column < min(len(row), 12)]
+        words = {c[0].isalpha() and not _numbers.is_number(c) for c in cells if not _numbers.is_missing(c)}
+        if words == {True} or _vocabulary.role(label) == "asset" or _vocabulary.plain(label) == named:
             texts.add(column)
-        elif column < 12:
-            cells = [row[column] for row in sample[:20] if column < len(row)]
-            known = [cell for cell in cells if not _numbers.is_missing(cell)]
-            if known and all(cell[0].isalpha() and not _numbers.is_number(cell) for cell in known):
-                texts.add(column)
     return texts

@@ -2,7 +2,6 @@
 
 import re
 from itertools import zip_longest
-from typing import NamedTuple
 
 from sekai.finance._data.reading import _calendar, _numbers
 from sekai.finance._data.reading._sheet import NoTable
@@ -14,32 +13,27 @@ _UNIT = re.compile(rf"[(\[].*[)\]]|{_numbers.CURRENCY}|(?i:[%-]|units?|shares|po
 Row = list[str]
 
 
-class Header(NamedTuple):
-    start: int  # the first row of data
-    labels: Row
-    tickers: Row | None
-
-
-def find(rows: list[Row], names: tuple[str, ...]) -> Header:
-    """`rows` are stripped cells, and may differ in length."""
+def find(rows: list[Row], names: tuple[str, ...]) -> tuple[int, Row, Row | None]:
+    """The first row of data, the labels and any tickers. `rows` are stripped cells, of any length."""
     start, anchor = _first_data_row(rows)
     width = max(map(_length, rows[start : start + 5]))
     if names:
         above = max(map(_length, rows[max(start - 1, 0) : start]), default=0)
         if not width <= len(names) <= max(len(rows[start]), above):
             raise ValueError(f"names= has {len(names)} names, but row {start + 1} has {width} fields")
-        return Header(start, list(names), None)
+        return start, list(names), None
 
     above_rows = [row for row in rows[:start] if any(row)][-8:]
     full_width = max([width, *map(len, above_rows)])
     padded = [row + [""] * (full_width - len(row)) for row in above_rows]
     first = rows[start] + [""] * full_width
-    values = [c for c in range(full_width) if c != (anchor or 0) and not _is_word(first[c])]
+    is_value = [_numbers.is_missing(cell) or _numbers.is_number(cell) for cell in first]
+    values = [column for column in range(full_width) if column != (anchor or 0) and is_value[column]]
     index_names = [""] * full_width  # pandas writes them in a row of their own
     if len(padded) > 1 and values and padded[-1][anchor or 0] and not any(padded[-1][c] for c in values):
         index_names = padded.pop()
     if len(padded) > 1 and (levels := _two_levels(padded[-2], padded[-1], anchor or 0, values)):
-        return Header(start, _overlaid(index_names, levels[0]), levels[1])
+        return start, _overlaid(index_names, levels[0]), levels[1]
 
     candidates = [row for row in padded if _count(row) >= min(2, width - 1) and 2 * _count(row) >= width - 1]
     labels = max(reversed(candidates), key=_likeness_to_names, default=[])
@@ -51,7 +45,7 @@ def find(rows: list[Row], names: tuple[str, ...]) -> Header:
         if width == 2 and not role(labels[0]) and " " in labels[0]:  # a title
             raise _no_header(rows, start)
         labels = ["", *labels]  # R leaves the column of row names out of the header
-    return Header(start, _overlaid(index_names, labels), None)
+    return start, _overlaid(index_names, labels), None
 
 
 def _two_levels(upper: Row, lower: Row, time: int, values: list[int]) -> tuple[Row, Row] | None:
@@ -60,7 +54,7 @@ def _two_levels(upper: Row, lower: Row, time: int, values: list[int]) -> tuple[R
         values = [column for column in values if column]
     spread = list(upper)
     for column in values:
-        if not spread[column] and lower[column] and column - 1 != time and column > 0:  # a merged cell
+        if not spread[column] and lower[column] and column - 1 in values:  # a merged cell
             spread[column] = spread[column - 1]
     used = [column for column in values if spread[column] and lower[column]]
     known = [sum(role(row[column]) in FIELDS for column in used) for row in (spread, lower)]
@@ -89,10 +83,6 @@ def _two_levels(upper: Row, lower: Row, time: int, values: list[int]) -> tuple[R
 
 def _overlaid(top: Row, bottom: Row) -> Row:
     return [first or second for first, second in zip_longest(top, bottom, fillvalue="")]
-
-
-def _is_word(cell: str) -> bool:
-    return not (_numbers.is_missing(cell) or _numbers.is_number(cell))
 
 
 def _first_data_row(rows: list[Row]) -> tuple[int, int | None]:
@@ -126,12 +116,11 @@ def _extended_upward(rows: list[Row], start: int, anchor: int) -> int:
         when = row[anchor] if anchor < len(row) else ""
         others = row[:anchor] + row[anchor + 1 :]
         if _calendar.is_written_date(when) or _calendar.is_numeric_date(when):
-            if row[0].endswith(":"):
-                break
-            start = index
-        elif index and any("." in cell and _numbers.is_number(cell) for cell in others):
-            if len(row) != len(rows[start]) or role(when):
-                break
+            is_data = not row[0].endswith(":")
+        else:
+            has_price = index > 0 and any("." in cell and _numbers.is_number(cell) for cell in others)
+            is_data = has_price and len(row) == len(rows[start]) and not role(when)
+        if is_data:
             start = index
         elif any(row):
             break
@@ -150,9 +139,8 @@ def _likeness_to_names(row: Row) -> tuple[bool, bool, int]:
 
 
 def _no_header(rows: list[Row], start: int) -> ValueError:
-    return ValueError(
-        f"found no header above row {start + 1}, {rows[start]!r:.120}; name the columns with names="
-    )
+    cause = f"found no header above row {start + 1}, {rows[start]!r:.120}"
+    return ValueError(f"{cause}; name the columns with names=")
 
 
 def _count(row: Row) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sekai.finance._data._gaps import some
 from sekai.finance._data.reading import _bars, _columns, _numbers, _vocabulary
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 from sekai.finance._data.reading._vocabulary import PRICES, role
@@ -13,7 +14,7 @@ from sekai.finance._data.reading._vocabulary import PRICES, role
 class Series(NamedTuple):
     name: str
     price: int
-    volume: int | None
+    others: list[int]  # the columns of the asset's fields
 
 
 class Layout(NamedTuple):
@@ -21,7 +22,6 @@ class Layout(NamedTuple):
     asset: int | None  # the column of tickers, which then name the assets
     series: list[Series]
     may_be_bars: bool = False  # the columns are taken for assets only because their names are unknown
-    unread: tuple[str, ...] = ()  # columns that are named like assets, but hold text
 
 
 def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
@@ -40,20 +40,18 @@ def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
 
     roles = {role(sheet.labels[column]) for column in columns}
     values = [column for column in columns if _holds_values(sheet, column)]
-    price, volume = _price(sheet, columns), _volume(sheet, columns)
     is_bars = asset is not None or bool(roles & {"adjusted", "close", "high", "volume"})
-    if price is not None and (is_bars or set(values) <= {price}):
-        return Layout(times, asset, [Series(name, price, volume)])
+    if (price := _prices(sheet, columns)) and (is_bars or set(values) <= set(price)):
+        return Layout(times, asset, [Series(name, price[0], columns)])
     if not values:
         raise NoTable(f"found no prices among the columns {_columns.listed(sheet)}; name them with price=")
-    unread = _unread(sheet, columns) if asset is None else ()
+    texts = [sheet.labels[column] for column in columns if not _columns.holds_numbers(sheet, column)]
+    if asset is None and (unread := [repr(text) for text in texts if not _vocabulary.is_descriptive(text)]):
+        sheet.notes.append(f"left out columns that hold text instead of prices: {some(unread)}")
     if len(values) == 1 and (asset is not None or not role(sheet.labels[values[0]])):
-        return Layout(
-            times, asset, [Series(sheet.labels[values[0]] or name, values[0], volume)], unread=unread
-        )
+        return Layout(times, asset, [Series(sheet.labels[values[0]] or name, values[0], columns)])
     # A few words for fields, such as LOW, OPEN and VOL, are tickers too.
-    words = [sheet.labels[column] for column in columns if role(sheet.labels[column]) in _vocabulary.FIELDS]
-    words = [word for word in words if role(word) != "other"]
+    words = [sheet.labels[c] for c in columns if role(sheet.labels[c]) in set(_vocabulary.FIELDS) - {"other"}]
     is_mostly_words = 2 * len(words) > len(values) and not {"open", "low", ""} >= roles
     if asset is not None or is_mostly_words or any(len(word) > 4 and role(word) != "open" for word in words):
         raise unsure(sheet, "it is not clear which column holds the price")
@@ -61,24 +59,12 @@ def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
     for column in values:
         if not sheet.labels[column]:
             raise ValueError(f"{sheet.title(column)} has no name in the header; name the columns with names=")
-    series = [Series(sheet.labels[column], column, None) for column in values]
-    return Layout(times, None, series, may_be_bars=True, unread=unread)
-
-
-def _unread(sheet: Sheet, columns: list[int]) -> tuple[str, ...]:
-    labels = (sheet.labels[column] for column in columns if not _columns.holds_numbers(sheet, column))
-    return tuple(label for label in labels if label and not _vocabulary.is_descriptive(label))
+    return Layout(times, None, [Series(sheet.labels[c], c, []) for c in values], may_be_bars=True)
 
 
 def unsure(sheet: Sheet, cause: str) -> ValueError:
-    return ValueError(
-        f"{cause}; choose among {_columns.listed(sheet)} with price=, or list there one column for each asset"
-    )
-
-
-def refuse_bars(sheet: Sheet, layout: Layout, prices: np.ndarray) -> None:
-    if layout.may_be_bars and prices.shape[1] <= _bars.MAX_COLUMNS and _bars.behave_like_bars(prices):
-        raise unsure(sheet, "the columns behave like one asset's open, high, low and close")
+    advice = f"choose among {_columns.listed(sheet)} with price=, or list there one column for each asset"
+    return ValueError(f"{cause}; {advice}")
 
 
 def _fit_header(sheet: Sheet) -> None:
@@ -116,13 +102,10 @@ def _split_labels(sheet: Sheet, columns: list[int], options: ReadOptions) -> Non
     if _vocabulary.best(sheet.labels, columns, "adjusted", "close") or set(options.price) & set(sheet.labels):
         return
     unknown = [column for column in columns if not role(sheet.labels[column])]
-    pairs = {
-        column: pair for column in unknown if (pair := _vocabulary.field_and_ticker(sheet.labels[column]))
-    }
+    pairs = {c: pair for c in unknown if (pair := _vocabulary.field_and_ticker(sheet.labels[c]))}
     priced = {ticker for field, ticker in pairs.values() if role(field) in PRICES}
-    if not priced or 2 * len(pairs) <= len(columns):
-        return
-    if len({field for field, _ in pairs.values()}) == 1 and len(pairs) < len(columns):
+    is_by_chance = len({field for field, _ in pairs.values()}) == 1 and len(pairs) < len(columns)
+    if not priced or is_by_chance or 2 * len(pairs) <= len(columns):
         return
     if {_vocabulary.plain(ticker) for ticker in priced} & {"bid", "ask"}:
         raise unsure(sheet, "it has both sides of the quote")
@@ -141,23 +124,17 @@ def _by_ticker(sheet: Sheet, tickers: list[str], columns: list[int], options: Re
     for column in columns:
         if tickers[column]:
             groups.setdefault(tickers[column], []).append(column)
-    fields = {ticker: {role(sheet.labels[column]) for column in group} for ticker, group in groups.items()}
-    if not options.price and any(roles != {""} for roles in fields.values()):
-        groups = {ticker: group for ticker, group in groups.items() if fields[ticker] != {""}}
+    known = {ticker: group for ticker, group in groups.items() if any(role(sheet.labels[c]) for c in group)}
+    groups = known if known and not options.price else groups
     prices = {}
     for ticker, group in groups.items():
-        chosen = (
-            _columns.matching(sheet, options.price[0], group) if options.price else [_price(sheet, group)]
-        )
-        if not chosen or chosen[0] is None:
+        chosen = _columns.matching(sheet, options.price[0], group) if options.price else _prices(sheet, group)
+        if not chosen:
             raise ValueError(f"{ticker!r} has no close; choose among {_columns.listed(sheet)} with price=")
         prices[ticker] = chosen[0]
     if not prices:
         raise unsure(sheet, "the header names no tickers")
-    return [
-        Series(name, prices[name], _volume(sheet, groups[name]))
-        for name in sorted(prices, key=prices.__getitem__)
-    ]
+    return [Series(name, prices[name], groups[name]) for name in sorted(prices, key=prices.__getitem__)]
 
 
 def _chosen(
@@ -167,8 +144,8 @@ def _chosen(
     if len(names) > 1:
         if asset is not None:
             raise ValueError(f"price= must name one column, as {sheet.title(asset)} names the assets")
-        return [Series(sheet.labels[column], column, None) for column in chosen]
-    volume = _volume(sheet, [column for column in columns if column not in chosen])
+        return [Series(sheet.labels[column], column, []) for column in chosen]
+    others = [column for column in columns if column not in chosen]
     label = sheet.labels[chosen[0]]
     fields = _vocabulary.best(sheet.labels, columns, "high", "volume", *PRICES)
     is_field = bool(role(label) or fields)
@@ -178,39 +155,26 @@ def _chosen(
             is_field = _bars.behave_like_bars(np.column_stack(table))
         except ValueError:  # a fault in a column that was not asked for
             is_field = True
-    return [Series(unnamed if is_field else label, column, volume) for column in chosen]
+    return [Series(unnamed if is_field else label, column, others) for column in chosen]
 
 
 def _holds_values(sheet: Sheet, column: int) -> bool:
     label = sheet.labels[column]
     if role(label) in ("volume", "other") or not _columns.holds_numbers(sheet, column):
         return False
-    if role(label) in _vocabulary.TIMES and len(label) > 4:
+    if (role(label) in _vocabulary.TIMES and len(label) > 4) or _columns.holds_stamps(sheet, column):
         return False
     if _vocabulary.plain(label) in ("", "unnamed0", "index"):  # row numbers that pandas or R wrote
-        cells = [str(cell).removesuffix(".0") for cell in _columns.sample(sheet, column)]
-        return bool(cells) and not (column == 0 and all(map(str.isdecimal, cells)))
+        cells = _columns.sample(sheet, column)
+        return bool(cells) and not (column == 0 and all(map(_columns.is_whole, cells)))
     return True
 
 
-def _price(sheet: Sheet, columns: list[int]) -> int | None:
-    """The best kind of price that has values."""
+def _prices(sheet: Sheet, columns: list[int]) -> list[int]:
+    """The best kind of price that has values, if there is any."""
     found = _vocabulary.best(sheet.labels, columns, *PRICES)
-    best = next(
-        (column for column in found[:-1] if _columns.sample(sheet, column)), found[-1] if found else None
-    )
-    for column in found:
-        is_twin = best is not None and column != best and sheet.labels[column] == sheet.labels[best]
-        if is_twin and not sheet.cells[column].equals(sheet.cells[best]):
+    best = [column for column in found[:-1] if _columns.sample(sheet, column)][:1] or found[-1:]
+    for column in (column for column in found if sheet.labels[column] == sheet.labels[best[0]]):
+        if not sheet.cells[column].equals(sheet.cells[best[0]]):
             raise ValueError(f"{sheet.title(column)} is repeated; tell the columns apart with names=")
     return best
-
-
-def _volume(sheet: Sheet, columns: list[int]) -> int | None:
-    """The best kind of volume that is not all zero, as a currency's is beside its count of ticks."""
-    found = _vocabulary.best(sheet.labels, columns, "volume")
-    found = found or [column for column in columns if sheet.labels[column].lower().startswith("volume")]
-    found = [column for column in found if _columns.sample(sheet, column)]
-    if len(found) > 1:
-        found = [column for column in found if not sheet.cells[column].dropna().isin([0, "0"]).all()] or found
-    return found[0] if found else None

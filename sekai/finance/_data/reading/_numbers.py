@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -54,12 +54,8 @@ def _marks(number: re.Match[str]) -> list[str]:
 
 def decimal_mark(cells: Iterable[Any]) -> str | None:
     """The decimal mark that the text among `cells` shows, or None if every number allows both."""
-    votes: Counter[str] = Counter()
-    for cell in cells:
-        if isinstance(cell, str) and (number := _match(cell)) and len(marks := _marks(number)) == 1:
-            votes[marks[0]] += 1
-            if votes.total() == _ENOUGH_VOTES:
-                break
+    allowed = (_marks(number) for cell in cells if isinstance(cell, str) and (number := _match(cell)))
+    votes = Counter(islice((marks[0] for marks in allowed if len(marks) == 1), _ENOUGH_VOTES))
     return max(votes, key=votes.__getitem__, default=None)
 
 
@@ -92,13 +88,10 @@ def read(sheet: Sheet, column: int) -> np.ndarray:
 
 
 def _plain(cell: Any, decimal: str | None) -> str | float:
-    if isinstance(cell, float):
-        return cell
-    text = str(cell)
-    if is_missing(text):
+    if is_missing(text := str(cell)):
         return np.nan
-    if text.strip().lower().lstrip("+-") in ("inf", "infinity"):
-        return float(text)
+    if isinstance(cell, float) or text.strip().lower().lstrip("+-") in ("inf", "infinity"):
+        return float(cell)
     number = _match(text)
     marks = _marks(number) if number else []
     if not number or not marks or ("(" in number["before"] + number["sign"]) != bool(number["end"]):

@@ -1,11 +1,14 @@
-"""Prices put on a grid of times by assets, and grids joined on time."""
+"""Grids of times by assets: joined on time, trimmed, and searched for jumps."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from sekai.finance._data._gaps import some
+from sekai.finance._data._timestamps import shown
 from sekai.finance._data.reading import _sheet
-from sekai.finance._data.reading._quotes import PriceRows
+
+_JUMP = 50  # a hundredfold, with room for the price's own move
 
 
 class Panel(NamedTuple):
@@ -14,50 +17,6 @@ class Panel(NamedTuple):
     assets: list[str]
     prices: np.ndarray  # (T, N)
     volumes: np.ndarray | None
-
-
-def build(quotes: PriceRows, title: str) -> Panel:
-    """Rows that repeat each other count once, and rows that contradict each other are refused."""
-    assets = list(dict.fromkeys(quotes.assets))
-    _sheet.refuse_beyond_limit(len(quotes.times), len(assets))
-    prices = _grid(quotes, assets, quotes.prices, "price")
-    volumes = None if quotes.volumes is None else _grid(quotes, assets, quotes.volumes, "volume")
-    return Panel(title, quotes.times, assets, prices, volumes)
-
-
-def _grid(quotes: PriceRows, assets: list[str], values: np.ndarray, field: str) -> np.ndarray:
-    shape = (len(quotes.times), len(assets))
-    if quotes.columns is None and values.shape == shape:
-        return values if (np.diff(quotes.rows) > 0).all() else values[np.argsort(quotes.rows)]
-    position = {name: index for index, name in enumerate(assets)}
-    columns = (
-        [[position[name] for name in quotes.assets]] if quotes.columns is None else quotes.columns[:, None]
-    )
-    known = ~np.isnan(values)
-    places = quotes.rows[:, None] * len(assets) + columns
-    grid = np.full(shape[0] * shape[1], np.nan)
-    if known.all():
-        grid[places] = values
-    else:
-        grid[places[known]] = values[known]
-    overwritten = known & (grid[places] != values)
-    if overwritten.any():
-        row, series = np.argwhere(overwritten)[0]
-        other = np.argwhere(known & (places == places[row, series]) & (values != values[row, series]))[0, 0]
-        if other == row:
-            raise ValueError(
-                f"two columns share the name {quotes.assets[series]!r} but differ in row "
-                f"{quotes.sheet.cells.index[row]}; tell them apart with names="
-            )
-        when, which = divmod(places[row, series], len(assets))
-        advice = "; if a column tells assets apart, name it with asset=" if quotes.columns is None else ""
-        raise quotes.sheet.fault(
-            getattr(quotes.layout.series[series], field),
-            row,
-            f"but row {quotes.sheet.cells.index[other]} is a conflicting duplicate "
-            f"for {assets[which]!r} at {shown(quotes.times[when])}{advice}",
-        )
-    return grid.reshape(shape)
 
 
 def join(panels: list[Panel]) -> Panel:
@@ -78,33 +37,37 @@ def join(panels: list[Panel]) -> Panel:
         for grid, values in ((prices, panel.prices), (volumes, panel.volumes)):
             if grid is None or values is None:
                 continue
-            conflicts = np.abs(grid[block] - values) > 0
-            if conflicts.any():
+            if (conflicts := np.abs(grid[block] - values) > 0).any():
                 row, column = np.argwhere(conflicts)[0]
-                raise ValueError(
-                    f"{panel.title}: {panel.assets[column]!r} at {shown(panel.times[row])} is a conflicting "
-                    "duplicate of a row in an earlier table"
-                )
+                what = f"{panel.assets[column]!r} at {shown(panel.times[row])}"
+                raise ValueError(f"{panel.title}: {what} is a conflicting duplicate of an earlier table's")
             grid[block] = np.fmax(grid[block], values)
     return Panel("the source", times, assets, prices, volumes)
 
 
-def trim(panel: Panel) -> Panel:
+def trim(panel: Panel, notes: list[str]) -> Panel:
     """Without assets that have no price, and with whole days for times that all fall on midnight."""
     if len(panel.times) < 2:
         raise ValueError(f"{panel.title}: a history needs at least 2 rows with prices, but it has 1")
     if panel.times.dtype.kind == "M":
         days = panel.times.astype("datetime64[D]")
         panel = panel._replace(times=days if (days == panel.times).all() else panel.times)
-    kept = ~np.isnan(panel.prices).all(axis=0)
-    if kept.all():
+    if (kept := ~np.isnan(panel.prices).all(axis=0)).all():
         return panel
-    return panel._replace(
-        assets=[name for name, keep in zip(panel.assets, kept, strict=True) if keep],
-        prices=panel.prices[:, kept],
-        volumes=None if panel.volumes is None else panel.volumes[:, kept],
-    )
+    assets = np.array(panel.assets, object)
+    notes.append(f"left out assets that have no price at all: {some(sorted(map(repr, assets[~kept])))}")
+    volumes = None if panel.volumes is None else panel.volumes[:, kept]
+    return panel._replace(assets=list(assets[kept]), prices=panel.prices[:, kept], volumes=volumes)
 
 
-def shown(time: np.generic) -> str:
-    return str(np.datetime_as_string(time, unit="auto") if isinstance(time, np.datetime64) else time)
+def about_jumps(panel: Panel) -> list[str]:
+    """One message, or none."""
+    jumps = []
+    for column in np.flatnonzero(np.nanmax(panel.prices, axis=0) / _JUMP >= np.nanmin(panel.prices, axis=0)):
+        rows = np.flatnonzero(~np.isnan(panel.prices[:, column]))
+        known = panel.prices[rows, column]
+        for at in np.flatnonzero((known[1:] / _JUMP >= known[:-1]) | (known[:-1] / _JUMP >= known[1:]))[:1]:
+            when = shown(panel.times[rows[at + 1]])
+            jumps.append(f"{panel.assets[column]!r} ({known[at]:g} to {known[at + 1]:g} at {when})")
+    message = f"there is a jump of about a hundredfold or more in {some(jumps)}; look for a change of unit"
+    return [message] if jumps else []

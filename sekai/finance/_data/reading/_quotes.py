@@ -1,81 +1,85 @@
-"""The checked times, tickers, prices and volumes in a sheet's rows."""
+"""The checked times, tickers, prices and volumes in a sheet's rows, put on a grid of times by assets."""
 
 import unicodedata
-from collections import Counter
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data.reading import _calendar, _layouts, _numbers, _times, _vocabulary
-from sekai.finance._data.reading._layouts import Layout
+from sekai.finance._data._timestamps import shown
+from sekai.finance._data.reading import _bars, _calendar, _numbers, _sheet, _times, _vocabulary, _volumes
+from sekai.finance._data.reading._layouts import Layout, unsure
+from sekai.finance._data.reading._panels import Panel
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 
-
-class PriceRows(NamedTuple):
-    """Row `i` of `sheet` is at `times[rows[i]]`; with a column of tickers, it is `assets[columns[i]]`."""
-
-    sheet: Sheet
-    layout: Layout
-    times: np.ndarray  # sorted and distinct
-    assets: list[str]
-    rows: np.ndarray
-    columns: np.ndarray | None
-    prices: np.ndarray  # (sheet's rows, series)
-    volumes: np.ndarray | None
+_NOT_A_PRICE = (
+    "but a price must be positive and finite, and a return is no price. price= chooses another column, "
+    "nonpositive='abs' drops a minus sign, and nonpositive='missing' takes what is not positive for a gap"
+)
 
 
-def collect(sheet: Sheet, layout: Layout, options: ReadOptions) -> PriceRows:
+def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> Panel:
+    """Rows that repeat each other count once, and rows that contradict each other are refused."""
     steps = np.arange(len(sheet.cells))
-    times = _times.read(sheet, layout.times, options.dayfirst) if layout.times else None
-    times = times or _times.Times(steps, steps, None)
-    undated = pd.isna(times.local)[times.codes]
-    if undated.any():
+    times = _times.read(sheet, layout.times, options.dayfirst) if layout.times else _times.Times(steps, steps)
+    if (undated := pd.isna(times.local)[times.codes]).any():
         _refuse_undated_prices(sheet, layout, undated)
-        sheet, times = (
-            replace(sheet, cells=sheet.cells[~undated]),
-            times._replace(codes=times.codes[~undated]),
-        )
-
-    price_columns = [series.price for series in layout.series]
-    prices = _table(sheet, price_columns)
-    _layouts.refuse_bars(sheet, layout, prices)
-    advice = "but a price must be positive and finite (price= chooses another column)"
-    _refuse(sheet, price_columns, (prices <= 0) | (prices == np.inf), advice)
-    priced = ~np.isnan(prices).all(axis=1)
-    if not priced.any():
-        raise NoTable(f"{sheet.title(price_columns[0])} has no prices")
-
-    volumes = None
-    volume_columns = [series.volume for series in layout.series]
-    if any(column is not None for column in volume_columns):
-        volumes = _table(sheet, volume_columns)
-        _refuse(sheet, volume_columns, (volumes < 0) | (volumes == np.inf), "which cannot be a volume")
+        sheet.cells, times = sheet.cells[~undated], times._replace(codes=times.codes[~undated])
+    prices, priced = _prices(sheet, layout, options)
     if not priced.all():
-        sheet, times = replace(sheet, cells=sheet.cells[priced]), times._replace(codes=times.codes[priced])
-        prices, volumes = prices[priced], None if volumes is None else volumes[priced]
-
-    assets, columns = [series.name for series in layout.series], None
+        sheet.cells, prices = sheet.cells[priced], prices[priced]
+        times = times._replace(codes=times.codes[priced])
+    columns, assets = pd.factorize(np.array([series.name for series in layout.series], object))
+    owners = np.zeros(len(prices), int)  # each row's position among the tickers
     if layout.asset is not None:
-        assets, columns = _tickers(sheet, layout.asset)
-    axis, rows = _axis(times, columns) if layout.times else (steps[: len(prices)],) * 2
-    return PriceRows(sheet, layout, axis, assets, rows, columns, prices, volumes)
+        assets, owners = _tickers(sheet, layout.asset)
+    axis, rows = _times.axis(sheet, times, owners) if layout.times else (steps[: len(prices)],) * 2
+    _sheet.refuse_beyond_limit(len(axis), len(assets))
+
+    def grid(values: np.ndarray, kind: str) -> np.ndarray:
+        if layout.asset is None and values.shape == (len(axis), len(assets)):
+            return values if (np.diff(rows) > 0).all() else values[np.argsort(rows)]
+        places, known = (rows * len(assets) + owners)[:, None] + columns, ~np.isnan(values)
+        cells = np.full(len(axis) * len(assets), np.nan)
+        cells[places[known]] = values[known]
+        if not (overwritten := known & (cells[places] != values)).any():
+            return cells.reshape(len(axis), len(assets))
+        row, series = np.argwhere(overwritten)[0]
+        other = np.argwhere(known & (places == places[row, series]) & (values != values[row, series]))[0, 0]
+        name, line = assets[owners[row] + columns[series]], sheet.cells.index[other]
+        if other == row:
+            raise ValueError(f"two columns share the name {name!r} but differ in row {line}; give names=")
+        what = f"but row {line} is a duplicate with another {kind} for {name!r} at {shown(axis[rows[row]])}"
+        advice = "; if a column tells assets apart, name it with asset=" if layout.asset is None else ""
+        raise sheet.fault(layout.series[series].price, row, what + advice)
+
+    keys = np.stack([rows, owners])
+    volumes = [_volumes.read(sheet, one, prices[:, at], keys) for at, one in enumerate(layout.series)]
+    panel = Panel(title, axis, list(assets), grid(prices, "price"), None)
+    has_volumes = any(not np.isnan(found).all() for found in volumes)
+    return panel._replace(volumes=grid(np.array(volumes).T, "volume")) if has_volumes else panel
 
 
-def _table(sheet: Sheet, columns: list[int] | list[int | None]) -> np.ndarray:
-    if all(column is not None and sheet.is_numeric[column] for column in columns):
-        return sheet.cells[columns].to_numpy(np.float64, na_value=np.nan)
-    table = np.empty((len(sheet.cells), len(columns)), order="F")
-    for position, column in enumerate(columns):
-        table[:, position] = np.nan if column is None else _numbers.read(sheet, column)
-    return table
-
-
-def _refuse(sheet: Sheet, columns: list[int] | list[int | None], bad: np.ndarray, what: str) -> None:
-    if bad.any():
-        row, position = np.unravel_index(bad.argmax(), bad.shape)
-        raise sheet.fault(columns[position] or 0, int(row), what)
+def _prices(sheet: Sheet, layout: Layout, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    """`(rows, series)`, positive or NaN, and the rows that have a price or a mark in place of one."""
+    columns = [series.price for series in layout.series]
+    if all(sheet.is_numeric[column] for column in columns):
+        prices = sheet.cells[columns].to_numpy(np.float64, na_value=np.nan)
+    else:
+        prices = np.array([_numbers.read(sheet, column) for column in columns]).T
+    if layout.may_be_bars and len(columns) <= _bars.MAX_COLUMNS and _bars.behave_like_bars(prices):
+        raise unsure(sheet, "the columns behave like one asset's open, high, low and close")
+    priced = ~np.isnan(prices).all(axis=1)
+    if options.nonpositive != "raise":
+        prices = np.abs(prices) if options.nonpositive == "abs" else prices
+        prices = np.where(prices > 0, prices, np.nan)
+    sheet.refuse(columns, (prices <= 0) | (prices == np.inf), _NOT_A_PRICE)
+    if np.isnan(prices).all():
+        raise NoTable(f"{sheet.title(columns[0])} has no prices")
+    for column, values in zip(columns, prices.T, strict=True):
+        # An index of total returns is a price, and far above any return in percent.
+        if not options.price and _vocabulary.RETURNS.search(sheet.labels[column]) and (values < 10).any():
+            sheet.notes.append(f"{sheet.title(column)} seems to hold returns; confirm prices with price=")
+    return prices, priced
 
 
 def _refuse_undated_prices(sheet: Sheet, layout: Layout, undated: np.ndarray) -> None:
@@ -103,37 +107,17 @@ def _refuse_undated_prices(sheet: Sheet, layout: Layout, undated: np.ndarray) ->
             raise sheet.fault(time, position, "which is not a date or time (see time= and dayfirst=)")
 
 
-def _tickers(sheet: Sheet, column: int) -> tuple[list[str], np.ndarray]:
+def _tickers(sheet: Sheet, column: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted names, each as it is most often spelled, and every row's position among them."""
     codes, distinct = pd.factorize(sheet.cells[column], use_na_sentinel=False)
-    names = ["" if pd.isna(cell) else _name(cell) for cell in distinct]
-    if "" in names:
-        raise sheet.fault(column, int((codes == names.index("")).argmax()), "where a ticker is needed")
-    uses: Counter[str] = Counter()
-    for name, count in zip(names, np.bincount(codes), strict=True):
-        uses[name] += count
-    spelling = {name.casefold(): name for name, _ in reversed(uses.most_common())}
-    assets = sorted(spelling.values())
-    position = {name.casefold(): index for index, name in enumerate(assets)}
-    return assets, np.array([position[name.casefold()] for name in names])[codes]
+    names = pd.Series(["" if pd.isna(cell) else _name(cell) for cell in distinct], dtype=object)
+    sheet.refuse([column], (names == "").to_numpy()[codes], "where a ticker is needed")
+    uses = pd.Series(np.bincount(codes)).groupby(names).transform("sum")
+    usual = uses.groupby(names.str.casefold()).transform("idxmax")
+    assets, positions = np.unique(names[usual].to_numpy(), return_inverse=True)
+    return assets, positions[codes]
 
 
 def _name(cell: object) -> str:
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     return unicodedata.normalize("NFKC", text).replace("\0", "").strip()
-
-
-def _axis(times: _times.Times, columns: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Times with a zone become local dates if no asset has two on one day, and otherwise UTC."""
-    stamps = times.local
-    if times.utc is not None:
-        days = stamps.astype("datetime64[D]")
-        rows = pd.DataFrame({"day": days[times.codes], "at": stamps[times.codes]})
-        rows["asset"] = 0 if columns is None else columns
-        is_daily = not rows.drop_duplicates().duplicated(["day", "asset"]).any()
-        stamps = days if is_daily and len(np.unique(rows["day"])) > 1 else times.utc
-        stamps = days if (times.local[times.codes] == days[times.codes]).all() else stamps
-    used = np.zeros(len(stamps), bool)
-    used[times.codes] = True
-    axis = np.unique(stamps[used])
-    return axis, np.searchsorted(axis, stamps)[times.codes]

@@ -1,12 +1,15 @@
 """The way from a source to a `MarketData`."""
 
+import codecs
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._data.reading import _cautions, _layouts, _panels, _quotes, _sources
+from sekai.finance._data.reading import _layouts, _panels, _quotes, _sources
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions
+from sekai.utils import _checks
 
 
 def read_prices(
@@ -19,6 +22,7 @@ def read_prices(
     dayfirst: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
+    nonpositive: str = "raise",
 ) -> MarketData:
     """Read a history of prices, and of volumes where there are any.
 
@@ -37,8 +41,27 @@ def read_prices(
         dayfirst: whether 01/02/2024 is in February.
         decimal: the decimal mark, `"."` or `","`.
         encoding: of text files.
+        nonpositive: a zero or negative price is an error (`"raise"`) or no price (`"missing"`). With `"abs"`
+            a minus sign is dropped, and zero is no price.
     """
-    options = ReadOptions.checked(price, time, asset, names, dayfirst, decimal, encoding)
+    if not isinstance(asset, str | None):
+        raise ValueError(f"asset must be the name of a column, got {asset!r}")
+    if len(times := _checks.names("time", time)) > 2:
+        raise ValueError(f"time must name one column, or a date and a time of day, got {time!r}")
+    try:
+        codecs.lookup(encoding)
+    except (LookupError, TypeError):
+        raise ValueError(f"encoding= must name an encoding such as 'cp1252', got {encoding!r}") from None
+    options = ReadOptions(
+        _checks.names("price", price),
+        times,
+        asset,
+        _checks.names("names", names),
+        None if dayfirst is None else _checks.flag("dayfirst", dayfirst),
+        None if decimal is None else _checks.choice("decimal", decimal, (".", ",")),
+        encoding,
+        _checks.choice("nonpositive", nonpositive, ("raise", "abs", "missing")),
+    )
     panels = []
     notes: list[str] = []
     for part in _sources.parts(source, options):
@@ -47,19 +70,23 @@ def read_prices(
             layout = _layouts.find(sheet, options, part.name)
             if part.needs_times and not layout.times:
                 raise NoTable("found no column of dates to join on; name it with time=")
-            panels.append(_panels.build(_quotes.collect(sheet, layout, options), part.title))
-            notes.extend(_cautions.about_text(part.title, layout.unread))
+            panels.append(_quotes.collect(sheet, layout, options, part.title))
+            notes.extend(f"{part.title}: {note}" for note in sheet.notes)
+        except UnicodeError as error:
+            advice = "give its encoding=, like 'cp1252' or 'utf-16'"
+            raise ValueError(f"{part.title} is not {encoding} text ({error}); {advice}") from error
         except ValueError as error:
             if not (isinstance(error, NoTable) and part.may_be_stray):
-                raise _sources.explained(error, part.title, options) from error
+                raise ValueError(f"{part.title}: {str(error).strip()}") from error
             if part.warn_if_stray:
                 notes.append(f"left out {part.title}: {error}")
     if not panels:
         raise ValueError("; ".join([f"found no table of dated prices in {source}", *notes[:3]]))
 
-    joined = _panels.join(panels)
-    panel = _panels.trim(joined)
-    for note in [*notes, *_cautions.about(panel, joined.assets)]:
+    panel = _panels.trim(_panels.join(panels), notes)
+    for note in [*notes, *_panels.about_jumps(panel)]:
         warnings.warn(note, stacklevel=2)
+    _gaps.warn(panel.prices, panel.times, panel.assets, of_any_length=True)
     fields = {} if panel.volumes is None else {"volume": panel.volumes}
-    return MarketData(panel.prices, fields=fields, timestamps=panel.times, assets=panel.assets)
+    with _gaps.already_reported():
+        return MarketData(panel.prices, fields=fields, timestamps=panel.times, assets=panel.assets)

@@ -1,10 +1,10 @@
 """What the steps of reading share: the options, a table as it was found, and the limit on size."""
 
-import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from sekai.utils import _checks
@@ -16,8 +16,7 @@ class NoTable(ValueError):
     """Nothing that looks like prices, as in a page of notes."""
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(NamedTuple):
     price: tuple[str, ...]
     time: tuple[str, ...]
     asset: str | None
@@ -25,28 +24,7 @@ class ReadOptions:
     dayfirst: bool | None
     decimal: str | None
     encoding: str
-
-    @classmethod
-    def checked(
-        cls, price: Any, time: Any, asset: Any, names: Any, dayfirst: Any, decimal: Any, encoding: Any
-    ) -> "ReadOptions":
-        if not isinstance(asset, str | None):
-            raise ValueError(f"asset must be the name of a column, got {asset!r}")
-        if len(times := _checks.names("time", time)) > 2:
-            raise ValueError(f"time must name one column, or a date and a time of day, got {time!r}")
-        try:
-            codecs.lookup(encoding)
-        except (LookupError, TypeError):
-            raise ValueError(f"encoding= must name an encoding such as 'cp1252', got {encoding!r}") from None
-        return cls(
-            _checks.names("price", price),
-            times,
-            asset,
-            _checks.names("names", names),
-            None if dayfirst is None else _checks.flag("dayfirst", dayfirst),
-            None if decimal is None else _checks.choice("decimal", decimal, (".", ",")),
-            encoding,
-        )
+    nonpositive: str
 
 
 @dataclass
@@ -58,11 +36,17 @@ class Sheet:
     tickers: list[str] | None  # one for each column, under a two-level header
     decimal: str | None  # None while nothing has settled it
     is_comma_separated: bool = False
+    notes: list[str] = field(default_factory=list)  # to warn of
 
     @cached_property
     def is_numeric(self) -> list[bool]:
         """For each column, whether it is numbers already."""
         return [dtype.kind in "iuf" for dtype in self.cells.dtypes]
+
+    @cached_property
+    def largest(self) -> dict[int, float]:
+        """For each numeric column, its largest value in the first rows."""
+        return self.cells.head(100).select_dtypes(["integer", "floating"]).astype(float).max().to_dict()
 
     def title(self, column: int) -> str:
         ticker = self.tickers[column] if self.tickers else ""
@@ -74,6 +58,12 @@ class Sheet:
         cell = self.cells[column].iloc[row]
         shown = "nothing" if pd.isna(cell) else f"{str(cell)!r:.60}"
         return ValueError(f"{self.title(column)} has {shown} in row {self.cells.index[row]}, {what}")
+
+    def refuse(self, columns: list[int], bad: np.ndarray, what: str) -> None:
+        """Raise for the first `bad` cell of `(rows, columns)`, if there is one."""
+        if bad.any():
+            row, position = divmod(int(bad.argmax()), len(columns))
+            raise self.fault(columns[position], row, what)
 
 
 def refuse_beyond_limit(rows: int, assets: int) -> None:

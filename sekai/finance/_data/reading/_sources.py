@@ -7,7 +7,7 @@ import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,50 +37,36 @@ class SheetSource(NamedTuple):
 
 
 def parts(source: Any, options: ReadOptions) -> Iterator[SheetSource]:
-    if isinstance(source, list | tuple):
-        if not source:
-            raise ValueError("source is an empty list")
-        for position, item in enumerate(source):
-            for part in _tables(item, options, f"asset_{position}"):
-                yield part._replace(needs_times=part.needs_times or len(source) > 1)
-    else:
-        yield from _tables(source, options, "asset_0")
+    items = source if isinstance(source, list | tuple) else [source]
+    if not items:
+        raise ValueError("source is an empty list")
+    for position, item in enumerate(items):
+        for part in _tables(item, options, f"asset_{position}"):
+            yield part._replace(needs_times=part.needs_times or len(items) > 1)
 
 
-def explained(error: Exception, title: str, options: ReadOptions) -> ValueError:
-    if isinstance(error, UnicodeError):
-        return ValueError(
-            f"{title} is not {options.encoding} text ({error}); give its encoding=, like 'cp1252' or 'utf-16'"
-        )
-    return ValueError(f"{title}: {str(error).strip()}")
-
-
-def _tables(source: Any, options: ReadOptions, unnamed: str) -> Iterator[SheetSource]:
+def _tables(source: Any, options: ReadOptions, unnamed: str) -> Iterable[SheetSource]:
     if isinstance(source, pd.DataFrame | pd.Series):
-        yield SheetSource(partial(_frames.from_frame, source, options), "the DataFrame", unnamed)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if path.is_dir():
-            yield from _folder(path, options)
-        else:
-            yield from _file(lambda: path, path.suffix.lower(), "infer", str(path), _stem(path), options)
-    elif hasattr(source, "read"):
-        yield from _open_file(source, options, unnamed)
-    else:
+        return [SheetSource(partial(_frames.from_frame, source, options), "the DataFrame", unnamed)]
+    if hasattr(source, "read") and not isinstance(source, os.PathLike):
+        return _open_file(source, options, unnamed)
+    if not isinstance(source, str | os.PathLike):
         raise ValueError(f"source must be a path, a file, a DataFrame or a list of them, got {source!r:.80}")
+    if (path := Path(source).expanduser()).is_dir():
+        return _folder(path, options)
+    return _file(lambda: path, path.suffix.lower(), "infer", str(path), _stem(path), options)
 
 
 def _folder(folder: Path, options: ReadOptions) -> Iterator[SheetSource]:
     for path in sorted(folder.iterdir(), key=lambda path: (_stem(path), path.name)):
         suffix = path.suffix.lower()
-        is_table = suffix in _TABLES
-        if is_table and path.is_file() and not path.name.startswith((".", "~$")):
+        if suffix in _TABLES and path.is_file() and not path.name.startswith((".", "~$")):
             for part in _tables(path, options, ""):
                 warn = not part.may_be_stray and suffix != ".txt"
                 yield part._replace(needs_times=True, may_be_stray=True, warn_if_stray=warn)
 
 
-def _open_file(file: Any, options: ReadOptions, unnamed: str) -> Iterator[SheetSource]:
+def _open_file(file: Any, options: ReadOptions, unnamed: str) -> Iterable[SheetSource]:
     path = getattr(file, "name", None)
     title, name = (path, _stem(Path(path))) if isinstance(path, str) else ("the file", unnamed)
     try:
@@ -96,7 +82,7 @@ def _open_file(file: Any, options: ReadOptions, unnamed: str) -> Iterator[SheetS
 
 def _file(
     opened: Callable[[], Any], suffix: str, compression: str, title: str, name: str, options: ReadOptions
-) -> Iterator[SheetSource]:
+) -> Iterable[SheetSource]:
     def load() -> Sheet:
         if suffix in _PARQUET:
             require("pyarrow", "files")
@@ -106,10 +92,7 @@ def _file(
         except _DAMAGED as error:
             raise ValueError(f"it cannot be decompressed: {error}") from error
 
-    if suffix in _EXCEL:
-        yield from _workbook(opened(), title, name, options)
-    else:
-        yield SheetSource(load, title, name)
+    return _workbook(opened(), title, name, options) if suffix in _EXCEL else [SheetSource(load, title, name)]
 
 
 def _workbook(file: Any, title: str, name: str, options: ReadOptions) -> Iterator[SheetSource]:

@@ -1,5 +1,7 @@
 """A column of times."""
 
+import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +11,13 @@ from sekai.finance._data.reading import _calendar, _vocabulary
 from sekai.finance._data.reading._sheet import Sheet
 
 _COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"), (1e8, "s"))
+_EPOCH_UNITS, _EPOCH_SIZES = ("s", "ms", "us", "ns"), (-1, 1e11, 1e14, 1e17, np.inf)
+_GROUPED = re.compile(r"^\d{1,3}(?:[,.'\s]\d{3}){2,}$")  # an epoch that a spreadsheet has formatted
+_ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|nan"
 _SERIAL_DAYS = (3_000, 80_000)  # a spreadsheet's count of days, from 1908 to 2119
+_FIRST_MIDNIGHT = pd.Timedelta(hours=11)  # in UTC: New Zealand's, in its summer
+
+Refuse = Callable[[np.ndarray, str], None]  # raises for the first text that a mask marks
 
 
 class Times(NamedTuple):
@@ -18,7 +25,8 @@ class Times(NamedTuple):
 
     codes: np.ndarray
     local: np.ndarray
-    utc: np.ndarray | None  # where the times have a zone
+    utc: np.ndarray | None = None  # where the times have a zone
+    are_numbers: bool = False
 
 
 def read(sheet: Sheet, columns: list[int], dayfirst: bool | None) -> Times:
@@ -35,32 +43,55 @@ def read(sheet: Sheet, columns: list[int], dayfirst: bool | None) -> Times:
         utc = None if distinct.tz is None else distinct.tz_convert(None).to_numpy()
         return Times(codes, distinct.tz_localize(None).to_numpy(), utc)
 
-    names_dates = _vocabulary.role(sheet.labels[columns[0]]) == "date"
-    if distinct.dtype.kind in "iuf":
-        return Times(codes, _from_numbers(pd.Series(distinct), names_dates), None)
+    head = pd.Series([str(cell).strip() for cell in distinct[:50]], dtype=object)
+    if _as_numbers(head).count() > head.map(_calendar.is_written_date).sum():
+        return Times(codes, from_numbers(pd.Series(distinct), sheet.labels[columns[0]]), are_numbers=True)
     texts = pd.Series([str(cell).strip() for cell in distinct.to_numpy(object)], dtype=object)
-    head = texts.head(50)
-    if pd.to_numeric(head, errors="coerce").count() > head.map(_calendar.is_written_date).sum():
-        numbers = pd.to_numeric(texts, errors="coerce", dtype_backend="numpy_nullable")
-        return Times(codes, _from_numbers(numbers, names_dates), None)
-    if _are_iso(texts):
+    if texts.astype("string").str.fullmatch(_ISO).all():
         stamps = pd.to_datetime(texts, format="ISO8601", errors="coerce")
         if stamps.count() == distinct.notna().sum():
-            return Times(codes, stamps.to_numpy(), None)
-    try:
-        return Times(codes, *_from_texts(texts, dayfirst))
-    except _Doubt as doubt:
-        raise sheet.fault(columns[0], int((codes == doubt.position).argmax()), doubt.what) from None
+            return Times(codes, stamps.to_numpy())
+    found = _from_texts(texts, dayfirst, lambda bad, what: sheet.refuse(columns[:1], bad[codes], what))
+    return Times(codes, *found)
 
 
-class _Doubt(Exception):
-    def __init__(self, position: int, what: str) -> None:
-        self.position, self.what = position, what
+def axis(sheet: Sheet, times: Times, assets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted times, and each row's position among them. `assets` numbers each row's asset.
+
+    Times with a zone become local dates if no asset has two on one day, and otherwise UTC.
+    """
+    codes, stamps = times.codes, times.local
+    # An epoch keeps its time, unless it marks the start of a day that UTC calls the day before.
+    is_epoch = times.are_numbers and stamps.dtype.kind == "M"
+    if times.utc is not None or (is_epoch and _may_be_midnight(pd.Series(stamps)).mean() > 0.1):
+        local, utc = stamps[codes], (stamps if times.utc is None else times.utc)[codes]
+        days = local.astype("M8[D]")
+        rows = pd.DataFrame({"day": days, "at": local, "asset": assets}).drop_duplicates()
+        earlier = days < days.max()  # the last row may be live
+        if (local == days).all() or (earlier.any() and not rows.duplicated(["day", "asset"]).any()):
+            moved = _fell_a_day_early(sheet, pd.DataFrame({"local": local, "utc": utc}), assets, is_epoch)
+            local = days + moved.astype("m8[D]") if moved.any() or not is_epoch else local
+        elif np.unique(days[earlier]).size < 2 or (local != days)[earlier].any():
+            local = utc
+        codes, stamps = pd.factorize(local)
+    found = np.unique(stamps[np.bincount(codes, minlength=len(stamps)) > 0])
+    return found, np.searchsorted(found, stamps)[codes]
 
 
-def _are_iso(texts: pd.Series) -> bool:
-    pattern = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|nan"
-    return bool(texts.astype("string").str.fullmatch(pattern).all())
+def _may_be_midnight(at: pd.Series) -> pd.Series:
+    return (at == at.dt.floor("30min")) & (at - at.dt.normalize() >= _FIRST_MIDNIGHT)
+
+
+def _fell_a_day_early(sheet: Sheet, at: pd.DataFrame, assets: np.ndarray, is_epoch: bool) -> np.ndarray:
+    """Which daily bars are at an eastern midnight, in UTC or west of it: they have Sundays, no Fridays."""
+    late, day = (at.local <= at.utc) & at.apply(_may_be_midnight).any(axis=1), at.local.dt.day_of_week
+    weekends, fridays = ((late & on).groupby(assets).transform("sum") for on in (day > 4, day == 4))
+    advice = "to choose the dates, give a DataFrame whose times are in the exchange's zone"
+    if (moved := late & (weekends > 4 * fridays)).any():
+        sheet.notes.append(f"moved daily bars such as {at.local[moved].iloc[0]} to the next day; {advice}")
+    if not is_epoch and (unsure := late & ~moved & (at.local == at.utc) & (fridays <= 4 * weekends)).any():
+        sheet.notes.append(f"daily bars such as {at.utc[unsure].iloc[0]} UTC may be the next day's; {advice}")
+    return moved.to_numpy()
 
 
 def _texts(cells: pd.Series) -> pd.Series:
@@ -79,27 +110,30 @@ def _clock_texts(cells: pd.Series) -> pd.Series:
     return texts.mask(bare, padded.str[:2] + ":" + padded.str[2:4] + ":" + padded.str[4:])
 
 
-def _from_numbers(numbers: pd.Series, names_dates: bool) -> np.ndarray:
+def _as_numbers(cells: pd.Series) -> pd.Series:
+    texts = cells.astype(str).str.replace(_GROUPED, lambda found: re.sub(r"\D", "", found[0]), regex=True)
+    return pd.to_numeric(texts, errors="coerce", dtype_backend="numpy_nullable")
+
+
+def from_numbers(numbers: pd.Series, label: str) -> np.ndarray:
     """Dates such as 20240328, epochs or spreadsheet days. Other numbers count steps, and stay numbers."""
+    numbers = numbers if numbers.dtype.kind in "iuf" else _as_numbers(numbers)
     known = numbers[np.isfinite(numbers.to_numpy(np.float64, na_value=np.nan))]
     if known.empty:
         return np.full(len(numbers), np.nan)
     typical, whole = float(known.median()), bool((known % 1 == 0).all())
     known = known.astype(np.int64 if whole and known.abs().max() < 2**63 else np.float64)
-    digits = len(str(int(typical)))
-    stamps = None
+    digits, stamps = len(str(int(typical))), None
+    names_dates = _vocabulary.role(label) == "date" or _vocabulary.NAMES_DATES.search(label)
     if whole and digits in _COMPACT and "18" <= str(typical)[:2] <= "20" and (digits >= 8 or names_dates):
-        stamps = pd.to_datetime(known.astype(str), format=_COMPACT[digits], errors="coerce")
-        stamps = stamps.where(known.between(10 ** (digits - 1), 10**digits))
-        if digits > 8 and stamps.count() < 0.9 * len(known):
-            stamps = None
-    if stamps is None and typical >= _EPOCH_UNITS[-1][0]:
+        dates = pd.to_datetime(known.astype(str), format=_COMPACT[digits], errors="coerce")
+        dates = dates.where(known.between(10 ** (digits - 1), 10**digits))
+        stamps = dates if digits <= 8 or dates.count() >= 0.9 * len(known) else None
+    if stamps is None and typical >= 1e8:
         # Unit by unit, since an exchange may change its unit within one history.
-        sizes = np.digitize(known.abs(), [least for least, _ in _EPOCH_UNITS[:-1]])
-        stamps = pd.concat(
-            pd.to_datetime(group, unit=_EPOCH_UNITS[size][1], errors="coerce")
-            for size, group in known.groupby(sizes)
-        )
+        units = known.groupby(pd.cut(known.abs(), _EPOCH_SIZES, labels=_EPOCH_UNITS), observed=True)
+        stamps = pd.concat(pd.to_datetime(group, unit=unit, errors="coerce") for unit, group in units)
+        stamps = stamps.where(stamps < "2200")  # such as the sum in a row of totals
     if stamps is None and names_dates and known.between(*_SERIAL_DAYS).all():
         stamps = pd.to_datetime(known, unit="D", origin="1899-12-30").dt.round("s")
     if stamps is None and names_dates and typical >= 100_000:  # such as 240328, in an unknown order
@@ -107,31 +141,38 @@ def _from_numbers(numbers: pd.Series, names_dates: bool) -> np.ndarray:
     return (known if stamps is None else stamps).reindex(numbers.index).to_numpy()
 
 
-def _from_texts(texts: pd.Series, dayfirst: bool | None) -> tuple[np.ndarray, np.ndarray | None]:
+def _from_texts(
+    texts: pd.Series, dayfirst: bool | None, refuse: Refuse
+) -> tuple[np.ndarray, np.ndarray | None]:
     halves = np.array([_calendar.split(text) for text in texts], object)
-    day_of, day_texts = pd.factorize(halves[:, 0])
-    clock_of, clock_texts = pd.factorize(halves[:, 1])
-    try:
-        days = _days(day_texts, dayfirst)
-    except _Doubt as doubt:
-        raise _Doubt(int((day_of == doubt.position).argmax()), doubt.what) from None
-    clocks = [_calendar.clock(text) or (None, None) for text in clock_texts]
-    since_midnight, offsets = np.array(clocks, "timedelta64[ns]")[clock_of].T
-    local = days[day_of] + since_midnight.astype("timedelta64[us]")
-    if (since_midnight[~np.isnat(local)].astype(np.int64) % 1000).any():
-        local = days[day_of] + since_midnight
-    if np.isnat(offsets[~np.isnat(local)]).all():
+    (day_of, day_texts), (clock_of, clock_texts) = map(pd.factorize, halves.T)
+    days = _days(day_texts, dayfirst, lambda bad, what: refuse(bad[day_of], what))[day_of]
+    clocks, zones = np.array([_calendar.clock(text) or (None, "") for text in clock_texts], object).T
+    since_midnight, zones = clocks.astype("m8[ns]")[clock_of], zones[clock_of]
+    local = days + since_midnight.astype("m8[us]")
+    known = ~np.isnat(local)
+    if (since_midnight[known].astype(np.int64) % 1000).any():
+        local = days + since_midnight
+    if not (zoned := known & (zones != "")).any():
         return local, None
-    zoneless = np.isnat(offsets) & ~np.isnat(local)
-    if zoneless.any() and since_midnight[~np.isnat(local)].astype(np.int64).any():
-        raise _Doubt(int(zoneless.argmax()), "which lacks the UTC offset that other rows have")
-    return local, local - np.where(zoneless, np.timedelta64(0), offsets).astype("timedelta64[s]")
+    # Plain dates may come before a live row that has a time and a zone.
+    timed = known & (local != days)
+    refuse(known & ~zoned & (timed | (timed & (days < days[known].max())).any()), "which lacks a UTC offset")
+    utc = local.copy()
+    for zone in set(zones[zoned]):
+        rows = zoned & (zones == zone)
+        try:
+            utc[rows] = pd.DatetimeIndex(local[rows]).tz_localize(zone, "NaT", "NaT").tz_convert(None)
+        except (KeyError, ValueError):
+            refuse(rows, "whose time zone is unknown")
+    refuse(known & np.isnat(utc), "which a change of the clocks skips or repeats; give UTC offsets")
+    return local, utc
 
 
-def _days(texts: np.ndarray, dayfirst: bool | None) -> np.ndarray:
-    parts = np.array([_calendar.day(text) or (0, 0, 0, True, True) for text in texts], np.int64)
+def _days(texts: np.ndarray, dayfirst: bool | None, refuse: Refuse) -> np.ndarray:
+    parts = np.array([_calendar.day(text) or (0, 0, 0, False, False) for text in texts], np.int64)
     year, first, second = parts[:, :3].T
-    unordered, short = parts[:, 3] == 0, parts[:, 4] == 0
+    unordered, short = parts[:, 3:].T == 1
     month_first = _dates(year, first, second)
     day_first = np.where(unordered, _dates(year, second, first), month_first)
     if dayfirst is not None or not unordered.any():
@@ -142,14 +183,14 @@ def _days(texts: np.ndarray, dayfirst: bool | None) -> np.ndarray:
     only_month_first = np.isnat(day_first) & ~np.isnat(month_first)
     if only_day_first.any() and only_month_first.any():
         odd = min(only_day_first, only_month_first, key=np.sum)
-        raise _Doubt(int(odd.argmax()), f"but other rows order day and month the other way; {advice}")
-    differ = (day_first != month_first) & ~np.isnat(day_first)
-    if differ.any() and not (only_day_first | only_month_first).any():
-        raise _Doubt(int(differ.argmax()), f"which is ambiguous: the day or the month may be first; {advice}")
+        refuse(odd, f"but other rows order day and month the other way; {advice}")
+    if not (only_day_first | only_month_first).any():
+        differ = (day_first != month_first) & ~np.isnat(day_first)
+        refuse(differ, f"which is ambiguous: the day or the month may be first; {advice}")
     days = day_first if only_day_first.any() else month_first
     year_first = _dates(first + 2000, second, year % 100)[short]
     if short.any() and np.ptp(year_first) < np.ptp(days[short]):
-        raise _Doubt(int(short.argmax()), "which may begin with the year; if it does not, give dayfirst=")
+        refuse(short, "which may begin with the year; if it does not, give dayfirst=")
     return days
 
 

@@ -9,12 +9,13 @@ from functools import lru_cache
 _WORDS = {
     "adjusted": """adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjustedcloseprice
         adjustedclosingprice adjprice adjustedprice adjclosingprice adjlast clotureajustee coursajuste
-        cierreajustado fechamentoajustado adjschluss bereinigterschlusskurs chiusuraaggiustata 調整後終値""",
+        cierreajustado fechamentoajustado adjschluss bereinigterschlusskurs chiusuraaggiustata 調整後終値
+        adjcp adjustedlast priceadj priceadjusted splitadjustedclose adjustmentclose""",
     "close": """close closelast closeprice closingprice closing pxlast lastprice dernier cloture schluss
         schlusskurs zuletzt letzter ultimo cierre fechamento chiusura slot slotkoers laatste zamkniecie
-        ostatnio kapanis stangning закрытие 收盘 收盘价 收盤價 終値 종가""",
+        ostatnio kapanis stangning закрытие 收盘 收盘价 收盤價 終値 종가 closepx clspric prccd dlyclose""",
     "price": """price last settle settlement settlementprice mid midprice nav prc value rate kurs preis prix
-        cours precio preco prezzo koers cena цена""",
+        cours precio preco prezzo koers cena цена dlyprc ltp lasttradedprice""",
     "open": """open openprice openingprice pxopen ouv ouverture eroffnung eroffnungskurs erster apertura
         abertura otwarcie откр 开盘 开盘价 始値 시가""",
     "high": """high highprice pxhigh plushaut hoch tageshoch maximo maxima massimo hoog najwyzszy макс 最高
@@ -23,21 +24,25 @@ _WORDS = {
         저가""",
     "quote": "bid ask bidprice askprice",
     "volume": """volume vol realvolume pxvolume volumen volumi wolumen stucke sharestraded totaltradedquantity
-        basevolume volumefrom объем 成交量 出来高 거래량 tickvolume tickvol""",
+        basevolume volumefrom объем 成交量 出来高 거래량 totaltradequantity tradedquantity tottrdqty
+        ttltradgvol noofshares sharevolume tradingvolume cshtrd dlyvol tickvolume tickvol adjvolume""",
     "date": """date tradedate tradingdate pricedate datetime timestamp opentime timeopen dates datum fecha
         data tarih дата 日期 交易日期 日付 날짜 일자 gmttime localtime observationdate datadate asofdate
         dtyyyymmdd unix unixtime unixtimestamp epoch closetime""",
-    "clock": "time timeofday heure uhrzeit zeit hora ora tijd czas время 时间 時刻",
+    "clock": "time timeofday hour heure uhrzeit zeit hora ora tijd czas время 时间 時刻",
     "asset": """ticker symbol tic tickers symbols tickersymbol sym asset instrument security pair tscode code
         stockcode isin permno secid symbole simbolo тикер 代码 股票代码 コード stock coin name""",
     "other": """spread dividends dividend stocksplits splits capitalgains change changepercent pctchange
-        variation openint openinterest marketcap turnover""",
+        variation openint openinterest marketcap turnover totalvolume quotevolume dollarvolume""",
 }
 _DESCRIPTIVE = """name company currency ccy exchange market venue sector industry country region description
     note notes comment comments remark remarks source type category class status unit units weekday day
     dayofweek month quarter timezone cusip sedol figi"""
 _BRACKETS = re.compile(r"(?<=\S)\s*[(\[].*[)\]]\s*$|^\d+[a-z]?\.\s+")
 _ADJUSTED = re.compile(r"[(\[]\s*adj(?:\.|usted)?\s*[)\]]", re.IGNORECASE)
+VOLUME = re.compile(r"(?:split)?adj\w*vol|voladj|volume(?!.*(?:weight|price|avg|average|change|ratio))")
+RETURNS = re.compile(r"(?i)(?<![a-z])(?:log|dly)?(?:ret[sx]?|pct|chg)(?![a-z])|return|rendite|rendement")
+NAMES_DATES = re.compile(r"(?i)date|datum|month|yyyy|dt$")
 _INITIALS = {"o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "t": "timestamp"}
 PRICES = ("adjusted", "close", "price")
 FIELDS = (*PRICES, "open", "high", "low", "quote", "volume", "other")
@@ -68,10 +73,16 @@ def role(label: str) -> str:
     return meaning(label)[0]
 
 
+def is_adjusted(label: str) -> bool:
+    return role(label) == "adjusted" or "adj" in plain(label).replace("unadj", "")
+
+
 def is_descriptive(label: str) -> bool:
     """Whether text is to be expected under `label`."""
     words = {plain(label), *map(plain, re.split(r"[ _]", label))}
-    return role(label) in ("asset", "other", *TIMES) or not words.isdisjoint(_DESCRIPTIVE.split())
+    return (
+        role(label) in ("asset", "other", *TIMES) or not words.isdisjoint(_DESCRIPTIVE.split()) or not label
+    )
 
 
 def best(labels: list[str], columns: Iterable[int], *roles: str) -> list[int]:

@@ -1,0 +1,86 @@
+"""Volume in units that go with the price, so that their product is the value traded."""
+
+import re
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+
+from sekai.finance._data.reading import _columns, _numbers
+from sekai.finance._data.reading._layouts import Series
+from sekai.finance._data.reading._sheet import Sheet
+from sekai.finance._data.reading._vocabulary import VOLUME, best, is_adjusted, plain, role
+
+_NO_VOLUME = (-1, -9, -99, -999, -9999, -99999)
+_SPLIT = np.log(1.2)  # five for four is the smallest usual split, and few dividends are as large
+_CURRENCIES = rf"{_numbers.CURRENCY}|busd|usdc|dollars?|euros?|currency|ccy|quote|value|to$"
+_IN_CURRENCY = re.compile(rf"(?i)(?:^|[^a-z]|vol(?:ume)?)(?:{_CURRENCIES})(?![a-z])")
+
+
+def read(sheet: Sheet, series: Series, prices: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`(rows,)` for these `prices`, NaN if unknown. `keys` `(2, rows)` number each row's time and asset."""
+    if not (found := _candidates(sheet, series)):
+        return np.broadcast_to(np.nan, len(prices))
+    # A pair's two volumes may be named after either side, but one is the other times the price.
+    units = [one for one, other in permutations(found, 2) if _is_worth(sheet, one, prices, other)]
+    column = units[0] if units and not is_adjusted(sheet.labels[found[0]]) else found[0]
+    volumes = np.where(np.isin(written := _numbers.read(sheet, column), _NO_VOLUME), np.nan, written)
+    sheet.refuse([column], (volumes < 0) | (volumes == np.inf), "which cannot be a volume")
+    if not units and _names_currency(sheet, column):
+        return volumes / prices
+    for cap in _columns.matching(sheet, "market cap", series.others):
+        caps = _numbers_or_nan(sheet, cap)  # small ones may be in millions
+        if np.mean((np.maximum(volumes, 1e7) < caps) & (caps < volumes * prices)) > 0.5:
+            sheet.notes.append("took the volume for currency, since as units it would exceed the market cap")
+            return volumes / prices
+    is_raw = is_adjusted(sheet.labels[series.price]) and not is_adjusted(sheet.labels[column])
+    if is_raw and (closes := best(sheet.labels, series.others, "close", "price")):
+        factors = _numbers_or_nan(sheet, closes[0]) / prices
+        if (has_split := _has_split(factors, keys)).any():
+            sheet.notes.append(f"scaled {sheet.title(column)} for a split in {sheet.title(closes[0])}")
+            return np.where(has_split, volumes * factors, volumes)
+    return volumes
+
+
+def _candidates(sheet: Sheet, series: Series) -> list[int]:
+    """The best first. One is all zero where a currency has only a count of ticks."""
+    labels, wants_adjusted = sheet.labels, is_adjusted(sheet.labels[series.price])
+    found = best(labels, series.others, "volume")
+    found += [c for c in series.others if not role(labels[c]) and VOLUME.match(plain(labels[c]))]
+    found = [column for column in found if column != series.price and _columns.sample(sheet, column)]
+    if not wants_adjusted and best(labels, series.others, "adjusted"):
+        found = [column for column in found if not is_adjusted(labels[column])]
+
+    def faults(column: int) -> tuple[bool, ...]:
+        is_zero = not (_numbers_or_nan(sheet, column) > 0).any()
+        return is_zero, _names_currency(sheet, column), is_adjusted(labels[column]) != wants_adjusted
+
+    return sorted(found, key=faults) if len(found) > 1 else found
+
+
+def _numbers_or_nan(sheet: Sheet, column: int) -> np.ndarray:
+    """The positive numbers of a column that is only compared with, so that a fault in it is no error."""
+    try:
+        return np.where((values := _numbers.read(sheet, column)) > 0, values, np.nan)
+    except ValueError:
+        return np.full(len(sheet.cells), np.nan)
+
+
+def _is_worth(sheet: Sheet, units: int, prices: np.ndarray, value: int) -> bool:
+    shares = pd.Series(_numbers_or_nan(sheet, units) / _numbers_or_nan(sheet, value)).dropna()
+    misses = (shares * prices[shares.index] - 1).abs()
+    return bool(misses.median() < min(0.05, (shares - 1).abs().median() / 2))
+
+
+def _names_currency(sheet: Sheet, column: int) -> bool:
+    cells = "".join(map(str, _columns.sample(sheet, column)))
+    return bool(_IN_CURRENCY.search(sheet.labels[column]) or re.search(_numbers.CURRENCY, cells))
+
+
+def _has_split(factors: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each row, whether its asset's factor ever jumps."""
+    order = np.lexsort(keys)
+    order = order[~np.isnan(factors[order])]
+    assets = keys[1, order]
+    jumps = (np.abs(np.diff(np.log(factors[order]))) > _SPLIT) & (np.diff(assets) == 0)
+    return np.isin(keys[1], assets[1:][jumps])
