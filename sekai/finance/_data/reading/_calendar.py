@@ -45,7 +45,8 @@ _OTHER_CLOCKS = {r"\d\d?-[AP]M": "%I-%p", r"\d\d? ?[AP]M": "mixed", r"\d\d?H\d\d
 def split(text: str) -> tuple[str, str]:
     """The date and the time of day."""
     text = unicodedata.normalize("NFKC", text)  # for spaces that do not break
-    text = re.sub(r"( \d\d:\d\d:\d\d(?: \S+)?)( \d{4})$", r"\2\1", text)  # Unix writes the year last
+    if text[-5:-4] == " ":  # Unix writes the year last
+        text = re.sub(r"( \d\d:\d\d:\d\d(?: \S+)?)( \d{4})$", r"\2\1", text)
     cut = _CLOCK_START.search(text)
     return (text[: cut.start()], text[cut.end() :]) if cut else (text, "")
 
