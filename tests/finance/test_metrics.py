@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sekai.finance import metrics as m
@@ -117,3 +118,49 @@ def test_bad_series_is_refused(name, bad):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+CASH = (1 + 0.03 / 252) ** np.arange(400)
+NARROW = CASH.astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    "returns",
+    [
+        m.returns_from_equity(NARROW),
+        m.returns_from_equity(NARROW.tolist()),
+        m.returns_from_equity(torch.tensor(1e8 * NARROW)),
+        NARROW[1:] / NARROW[:-1] - 1,
+        torch.tensor(np.diff(NARROW) / NARROW[:-1]),
+        pd.Series(NARROW).pct_change().dropna(),
+    ],
+)
+def test_the_rounding_of_float32_cash_is_no_risk(returns):
+    summary = m.performance_summary(returns)
+    assert (m.sharpe_ratio(returns), summary.sharpe_ratio, summary.annualized_volatility) == (0, 0, 0)
+    assert summary.total_return == pytest.approx(CASH[-1] - 1, rel=1e-4)
+    assert m.sortino_ratio(returns, target=0.03 / 252) == math.inf
+    assert m.sortino_ratio(returns, target=0.04 / 252) == pytest.approx(-(252**0.5))
+
+
+def test_small_risk_in_float32_is_still_risk():
+    usual = m.sharpe_ratio(RETURNS[:, 0])
+    assert m.sharpe_ratio((1e-8 * RETURNS[:, 0]).astype(np.float32)) == pytest.approx(usual, rel=1e-5)
+    risky = 1e-4 * RETURNS[:, 0] + 1e-4  # always a gain
+    table = pd.DataFrame({"cash": NARROW[:51], "risky": m.equity_curve(risky).astype(np.float32)})
+    assert m.sharpe_ratio(m.returns_from_equity(table)) == pytest.approx([0, m.sharpe_ratio(risky)], rel=0.02)
+
+
+def test_rounding_is_no_loss():
+    returns = [0.01, (0.3 - 0.1 - 0.2), 0.01]
+    assert returns[1] < 0 and (m.calmar_ratio(returns), m.hit_rate(returns)) == (math.inf, 1)
+    profits = np.diff((1000 + 0.1 * np.arange(50)).astype(np.float32))
+    assert m.pnl_summary(profits, scale=1005).sharpe_ratio == 0
+
+
+def test_turnover_and_costs_are_matched_by_name():
+    returns = pd.DataFrame(RETURNS, columns=list("abc"))
+    summary = m.performance_summary(returns, costs=returns.abs()[list("cab")])
+    assert_allclose(summary.total_cost, np.abs(RETURNS).sum(0))
+    with pytest.raises(ValueError, match="turnover has no column for 'c'"):
+        m.performance_summary(returns, turnover=returns.rename(columns={"c": "d"}))

@@ -112,3 +112,37 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             play(RecordPerformance(account, **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "rate"),
+    [
+        ({}, 0.05),
+        ({"periods_per_year": 12}, 0.05 * 12 / 252),
+        ({"risk_free": 0.0}, 0),
+        ({"risk_free": 0.02}, 0.02),
+    ],
+)
+def test_ratios_are_above_the_cash_rate(options, rate):
+    prices = np.exp(np.random.default_rng(0).normal(0, 0.02, 42).cumsum())
+    market = sekai.make("Market-v0", data=prices, lookback=1, episode_length=40, cash_rate=0.05)
+    infos = play(RecordPerformance(market, **options), lambda: np.array([0.05, 0.95]))
+    equity, summary = np.array([info["equity"] for info in infos]), infos[-1]["performance"]
+    periods = options.get("periods_per_year", 252)
+    excess = equity[1:] / equity[:-1] - 1 - rate / periods
+    annual = excess.mean() * periods**0.5
+    assert summary.sharpe_ratio == pytest.approx(annual / excess.std(ddof=1))
+    assert summary.sortino_ratio == pytest.approx(annual / np.mean(excess.clip(max=0) ** 2) ** 0.5)
+    gain = equity[-1] ** (periods / 40) - (1 + rate / periods) ** periods
+    assert summary.calmar_ratio == pytest.approx(gain / (1 - equity / np.maximum.accumulate(equity)).max())
+
+
+def test_an_account_that_never_falls_can_still_trail_the_rate():
+    env = RecordPerformance(Scripted(*({"equity": 1.0} for _ in range(3))), risk_free=0.02)
+    assert play(env)[-1]["performance"].calmar_ratio == -np.inf
+
+
+@pytest.mark.parametrize("key", ["equity", "wealth"])
+def test_a_steady_account_in_float32_has_no_sharpe_ratio(key):
+    env = RecordPerformance(Scripted(*({key: np.float32(1.0001**step)} for step in range(50))))
+    assert play(env)[-1]["performance"].sharpe_ratio == 0

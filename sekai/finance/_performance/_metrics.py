@@ -6,12 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sekai.finance._data._tables import as_numbers, refuse_values
+from sekai.finance._performance._rounding import (
+    FLOAT32_ROUNDING,
+    ROUNDING,
+    came_from_float32,
+    has_float32_dtype,
+    steadied,
+)
 from sekai.utils import _checks
 
 Metric: TypeAlias = Any  # a float for one series, and an (N,) array for N columns
-
-# A spread this small, relative to the totals that the values are differences of, is rounding error.
-_ROUNDING = 64 * np.finfo(np.float64).eps
 
 
 def total_return(returns: Any) -> Metric:
@@ -26,7 +30,7 @@ def annualized_return(returns: Any, periods_per_year: float = 252) -> Metric:
 
 def annualized_volatility(returns: Any, periods_per_year: float = 252) -> Metric:
     """The standard deviation (`ddof=1`) times the root of `periods_per_year`; 0 for one period."""
-    spread = deviation(as_finite("returns", returns), 1)
+    spread = deviation(as_returns(returns), 1)
     return per_column(spread * math.sqrt(checked_periods(periods_per_year)))
 
 
@@ -35,7 +39,7 @@ def sharpe_ratio(returns: Any, periods_per_year: float = 252, risk_free: float =
 
     `risk_free` is an annual rate.
     """
-    returns, periods = as_finite("returns", returns), checked_periods(periods_per_year)
+    returns, periods = as_returns(returns), checked_periods(periods_per_year)
     excess = returns.mean(axis=0) - _checks.real("risk_free", risk_free) / periods
     return ratio(excess * math.sqrt(periods), deviation(returns, 1), at_zero=0)
 
@@ -45,15 +49,19 @@ def sortino_ratio(returns: Any, periods_per_year: float = 252, target: float = 0
 
     `target` is a return per period. The ratio is infinite if no period falls short of it.
     """
-    excess = as_finite("returns", returns) - _checks.real("target", target)
-    shortfall = np.sqrt(np.square(np.where(excess < -_ROUNDING, excess, 0)).mean(axis=0))
+    returns, target = as_returns(returns), _checks.real("target", target)
+    excess = returns - target
+    # A steady rate that was read from float32 equity misses the same rate in float64 by a trace.
+    is_steady_rate = (returns == returns[0]).all(axis=0) & (returns[0] * target > 0)
+    falls_short = excess < -np.where(is_steady_rate, FLOAT32_ROUNDING, ROUNDING)
+    shortfall = np.sqrt(np.square(np.where(falls_short, excess, 0)).mean(axis=0))
     reward = excess.mean(axis=0) * math.sqrt(checked_periods(periods_per_year))
     return ratio(reward, shortfall, at_zero=math.inf)
 
 
 def calmar_ratio(returns: Any, periods_per_year: float = 252) -> Metric:
     """The annualised return over the maximum drawdown; infinite if there is no drawdown."""
-    return ratio(annualized_return(returns, periods_per_year), max_drawdown(returns), at_zero=math.inf)
+    return over_drawdown(annualized_return(returns, periods_per_year), max_drawdown(returns))
 
 
 def max_drawdown(returns: Any) -> Metric:
@@ -63,19 +71,18 @@ def max_drawdown(returns: Any) -> Metric:
 
 def value_at_risk(returns: Any, level: float = 0.95) -> Metric:
     """Minus the interpolated `1 - level` quantile of the returns, so a loss is positive."""
-    return per_column(0 - _cutoff(as_finite("returns", returns), level))
+    return per_column(0 - _cutoff(as_returns(returns), level))
 
 
 def conditional_value_at_risk(returns: Any, level: float = 0.95) -> Metric:
     """The mean loss over the periods that lose the value at risk or more."""
-    returns = as_finite("returns", returns)
+    returns = as_returns(returns)
     return per_column(0 - returns.mean(axis=0, where=returns <= _cutoff(returns, level)))
 
 
 def hit_rate(returns: Any) -> Metric:
     """The share of gains among the returns that are not zero; 0 if all are."""
-    returns = as_finite("returns", returns)
-    return ratio((returns > 0).sum(axis=0), (returns != 0).sum(axis=0), at_zero=0)
+    return share_of_gains(as_returns(returns), 1)
 
 
 def equity_curve(returns: Any, initial: float = 1.0) -> np.ndarray:
@@ -90,15 +97,24 @@ def drawdown_series(returns: Any) -> np.ndarray:
 
 
 def returns_from_equity(equity: Any) -> np.ndarray:
-    """The `T - 1` simple returns of `T` rows of equity. A wipe-out is -1, and the periods after it are 0."""
-    equity = as_finite("equity", equity)
+    """The `T - 1` simple returns of `T` rows of equity. A wipe-out is -1, and the periods after it are 0.
+
+    Float32 equity that grows at one rate, apart from its rounding, gives that rate in every period.
+    """
+    given, equity = equity, as_finite("equity", equity)
     if len(equity) < 2:
         raise ValueError("equity must have at least 2 rows, got 1")
     refuse_values("equity must not be negative", equity, equity < 0)
     refuse_values("equity must start above 0", equity[:1], equity[:1] == 0)
     wiped_out = np.logical_or.accumulate(equity == 0, axis=0)
     refuse_values("equity must stay at 0 after a wipe-out", equity, wiped_out & (equity > 0))
-    return np.diff(equity, axis=0) / np.where(wiped_out, 1, equity)[:-1]
+    returns = np.diff(equity, axis=0) / np.where(wiped_out, 1, equity)[:-1]
+    return steadied(returns, has_float32_dtype(given) | came_from_float32(equity), 1)
+
+
+def as_returns(returns: Any) -> np.ndarray:
+    """A float64 table of finite returns, without the jitter that float32 gives to a steady rate."""
+    return steadied(as_finite("returns", returns), has_float32_dtype(returns), 1)
 
 
 def as_finite(name: str, values: Any) -> np.ndarray:
@@ -121,11 +137,22 @@ def ratio(top: Any, bottom: Any, *, at_zero: float) -> Metric:
     return per_column(np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), at_zero))
 
 
+def over_drawdown(gain: Any, drawdown: Any) -> Metric:
+    """`gain / drawdown`; infinite where the drawdown is none, or only rounding."""
+    return ratio(gain, np.where(drawdown > ROUNDING, drawdown, 0), at_zero=math.inf)
+
+
+def share_of_gains(values: np.ndarray, scale: float) -> Metric:
+    """Among the values that are more than the rounding of numbers as large as `scale`."""
+    rounding = ROUNDING * scale
+    return ratio((values > rounding).sum(axis=0), (np.abs(values) > rounding).sum(axis=0), at_zero=0)
+
+
 def deviation(values: np.ndarray, scale: float) -> np.ndarray:
     """The sample standard deviation, or 0 where it is only the rounding of numbers as large as `scale`."""
     # Without the shift, the rounding of a long column's mean would count as spread.
     spread = (values - values[0]).std(axis=0, ddof=min(1, len(values) - 1))
-    return np.where(spread > _ROUNDING * np.maximum(scale, np.abs(values).max(axis=0)), spread, 0.0)
+    return np.where(spread > ROUNDING * np.maximum(scale, np.abs(values).max(axis=0)), spread, 0.0)
 
 
 def fall_from_peak(increments: np.ndarray) -> np.ndarray:
@@ -135,7 +162,7 @@ def fall_from_peak(increments: np.ndarray) -> np.ndarray:
 
 
 def _compoundable(returns: Any) -> np.ndarray:
-    returns = as_finite("returns", returns)
+    returns = as_returns(returns)
     refuse_values("returns must be at least -1 to be compounded", returns, returns < -1)
     return returns
 

@@ -9,13 +9,22 @@ import numpy as np
 from sekai.core import Env, ResetResult, StepResult, Wrapper
 from sekai.errors import ResetRequired
 from sekai.finance._performance._metrics import checked_periods, returns_from_equity
+from sekai.finance._performance._rounding import came_from_float32, steadied
 from sekai.finance._performance._summaries import (
     PerformanceSummary,
     PnLSummary,
-    performance_summary,
+    cash_rate_of,
     pnl_summary,
+    summary_above,
 )
 from sekai.utils import _checks
+
+
+class _NotGiven(float):
+    """The default of `risk_free`: 0.0 in the signature, and yet not the 0.0 that a caller asks for."""
+
+
+_NOT_GIVEN = _NotGiven(0.0)
 
 
 @dataclass
@@ -26,6 +35,7 @@ class _Episode:
     dt: Any = None  # of the first step, as the last one may be cut short
     turnover: list[float | None] = field(default_factory=list)
     costs: list[float | None] = field(default_factory=list)
+    cash_rates: list[float] = field(default_factory=list)  # annual; it can be set within an episode
 
 
 class RecordPerformance(Wrapper):
@@ -40,7 +50,8 @@ class RecordPerformance(Wrapper):
             an env that reports `"wealth"` and no `"equity"` gets one too.
         turnover_key, cost_key: each step's turnover and cost. None leaves one out, as does an env that
             lacks the default key.
-        risk_free: the annual rate in a `PerformanceSummary`'s Sharpe ratio.
+        risk_free: the annual rate that the Sharpe, Sortino and Calmar ratios of a `PerformanceSummary` are
+            above. Left out or None, it is the market's `cash_rate`, or 0 if there is none.
         deque_size: how many episodes `summaries` keeps.
     """
 
@@ -53,7 +64,7 @@ class RecordPerformance(Wrapper):
         pnl_key: str | None = None,
         turnover_key: str | None = "turnover",
         cost_key: str | None = "cost",
-        risk_free: float = 0.0,
+        risk_free: float | None = _NOT_GIVEN,
         deque_size: int = 100,
     ) -> None:
         super().__init__(env)
@@ -64,7 +75,8 @@ class RecordPerformance(Wrapper):
                 raise ValueError(f"{name}_key must be the name of an info entry, got {key!r}")
         self._equity_key, self._pnl_key = equity_key, pnl_key
         self._turnover_key, self._cost_key = turnover_key, cost_key
-        self._risk_free = _checks.real("risk_free", risk_free)
+        is_given = not isinstance(risk_free, _NotGiven | None)
+        self._risk_free = _checks.real("risk_free", risk_free) if is_given else None
         self.summaries: deque[PerformanceSummary | PnLSummary] = deque(
             maxlen=_checks.count("deque_size", deque_size, at_most=_checks.MAX_STEPS)
         )
@@ -103,6 +115,7 @@ class RecordPerformance(Wrapper):
         if episode.compounds:
             episode.turnover.append(_read_optional(info, self._turnover_key, "turnover"))
             episode.costs.append(_read_optional(info, self._cost_key, "cost"))
+            episode.cash_rates.append(cash_rate_of(self))
         if terminated or truncated:
             self._episode = None
             self.summaries.append(self._summarize(episode))
@@ -115,11 +128,20 @@ class RecordPerformance(Wrapper):
             periods = 252 if episode.dt is None else 1 / _checks.real("info['dt']", episode.dt, above=0)
         values = np.array(episode.values)
         if not episode.compounds:
-            return pnl_summary(np.diff(values), periods, scale=np.abs(values).max())
-        return performance_summary(
+            scale = np.abs(values).max()
+            return pnl_summary(
+                steadied(np.diff(values), came_from_float32(values), scale), periods, scale=scale
+            )
+        risk_free = self._risk_free
+        if risk_free is None:
+            # Interest accrues by the env's `dt`, whatever length of year the summary was told to assume.
+            risk_free = float(np.mean(episode.cash_rates)) * (
+                float(episode.dt) * periods if episode.dt else 1
+            )
+        return summary_above(
+            risk_free,
             returns_from_equity(np.maximum(values, 0)),  # an account that ends in debt has lost everything
             periods,
-            risk_free=self._risk_free,
             turnover=_filled(episode.turnover),
             costs=_filled(episode.costs),
         )
