@@ -210,22 +210,46 @@ class ReturnAverages(NamedTuple):
     second: Tensor
 
 
+class WarmingAverages(NamedTuple):
+    """The memory of a `DifferentialSharpe` with a warm-up."""
+
+    averages: ReturnAverages
+    steps: Tensor  # [N] int64, in this episode
+
+
 class DifferentialSharpe(TensorReward):
     """The step's effect on a Sharpe ratio of moving averages with weight `eta` (Moody and Saffell, 1998).
 
     It is 0 while the variance is, and limited to ±100, as the first estimates of the variance are tiny.
+    A policy can exploit that: after a tiny loss, any large return pays +100, even a large loss. The first
+    `warmup` steps of an episode pay 0 and only feed the averages. That removes the spikes at the start, but
+    not those of a policy that holds next to nothing until the warm-up is over.
     """
 
     pure = True
     varying = ("eta",)
+    warmup = 0  # for a subclass whose constructor sets only `eta`
 
-    def __init__(self, eta: float = 0.01) -> None:
+    def __init__(self, eta: float = 0.01, *, warmup: int = 0) -> None:
         self.eta = check.real("eta", eta, above=0, at_most=1)
+        self.warmup = check.count("warmup", warmup, at_least=0, at_most=check.MAX_STEPS)
 
-    def start(self, zeros: Tensor) -> ReturnAverages:
-        return ReturnAverages(zeros, zeros)
+    def start(self, zeros: Tensor) -> ReturnAverages | WarmingAverages:
+        averages = ReturnAverages(zeros, zeros)
+        # Without a warm-up there is no counter, which is the state that stored snapshots hold.
+        return WarmingAverages(averages, zeros.long()) if self.warmup else averages
 
-    def step(self, memory: ReturnAverages, outcome: StepOutcome) -> tuple[ReturnAverages, Tensor]:
+    def step(
+        self, memory: ReturnAverages | WarmingAverages, outcome: StepOutcome
+    ) -> tuple[ReturnAverages | WarmingAverages, Tensor]:
+        if not isinstance(memory, WarmingAverages):
+            return self._averaged(memory, outcome)
+        averages, reward = self._averaged(memory.averages, outcome)
+        return WarmingAverages(averages, memory.steps + 1), torch.where(
+            memory.steps >= self.warmup, reward, 0.0
+        )
+
+    def _averaged(self, memory: ReturnAverages, outcome: StepOutcome) -> tuple[ReturnAverages, Tensor]:
         first, second = memory
         to_first = outcome.simple_return - first
         to_second = outcome.simple_return * outcome.simple_return - second
