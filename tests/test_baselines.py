@@ -1,5 +1,6 @@
 import runpy
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -198,3 +199,30 @@ def test_an_observation_wrapper_changes_no_action(name):
         action = policy(env, observation)
         env.action_space.seed(0)
         np.testing.assert_array_equal(action, policy(env.unwrapped, None))
+
+
+def test_a_tilt_says_what_it_follows():
+    prices = np.exp(np.random.default_rng(0).normal(0, 0.05, (20, 3)).cumsum(0))
+    signal = np.tile([0.3, -0.2, 0.1], (20, 1))
+    data = sekai.finance.MarketData(prices, fields={"momentum": signal, "value": -signal})
+    plain, featured = (
+        sekai.make("Market-v0", data=data, features=names, sampler=0, **SHORT)
+        for names in ([], ["value", "momentum"])
+    )
+    plain.reset(), featured.reset()
+
+    def follows(policy, env, trend):
+        scores = np.exp(3 * trend)
+        return policy(env, None) == pytest.approx([*scores / scores.sum(), 0], abs=1e-6)
+
+    with warnings.catch_warnings(action="error"):
+        assert follows(baselines.momentum_tilt, plain, np.log(prices[5] / prices[0]))
+        assert follows(baselines.return_tilt, featured, np.log(prices[5] / prices[0]))
+        assert follows(baselines.feature_tilt("momentum"), featured, signal[0])
+        assert follows(baselines.feature_tilt("value"), featured, -signal[0])
+    with pytest.warns(UserWarning, match="feature_tilt.*return_tilt"):
+        assert follows(baselines.momentum_tilt, featured, signal[0])
+    with pytest.raises(ValueError, match="needs the feature 'value'"):
+        baselines.feature_tilt("value")(plain, None)
+    with pytest.raises(ValueError, match="feature must be the name"):
+        baselines.feature_tilt(2)

@@ -8,11 +8,13 @@ from sekai.baselines._allocation import (
     always_short,
     buy_and_hold,
     equal_weight,
+    feature_tilt,
     flat,
     inverse_volatility,
     momentum,
     momentum_tilt,
     regime_oracle,
+    return_tilt,
 )
 from sekai.baselines._baseline import Baseline as _Baseline
 from sekai.baselines._baseline import Random as _Random
@@ -36,6 +38,7 @@ __all__ = [
     "avellaneda_stoikov",
     "buy_and_hold",
     "equal_weight",
+    "feature_tilt",
     "fixed_quotes",
     "flat",
     "for_env",
@@ -48,6 +51,7 @@ __all__ = [
     "optimal",
     "random",
     "regime_oracle",
+    "return_tilt",
     "sell_at_once",
     "twap",
 ]

@@ -1,11 +1,12 @@
 """Baselines for the markets that hold weights: Trading-v0, Portfolio-v0 and Market-v0."""
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sekai.baselines._baseline import baseline
+from sekai.baselines._baseline import Baseline, baseline
 from sekai.dynamics._allocation import Holdings
 from sekai.dynamics._market import Market
 from sekai.dynamics._portfolio import Portfolio
@@ -130,19 +131,50 @@ def inverse_volatility(market: Any, state: Holdings) -> Tensor:
     return _action(market, _invested(market, scores))
 
 
-@baseline(Portfolio, Market)
-def momentum_tilt(market: Any, state: Holdings) -> Tensor:
-    """Weigh each asset by exp(3 x): x is its "momentum" feature, or else its log return over the lookback."""
-    windows, features = _windows(market, state), getattr(market, "features", ())
+def _tilted(market: Any, state: Holdings, feature: str | None) -> Tensor:
+    """Weights in proportion to exp(3 x), for the latest `feature` or else the lookback's log return."""
+    windows, tradable = _windows(market, state), _tradable(market, state)
     trend = (
-        windows[:, :, -1, 2 + features.index("momentum")]
-        if "momentum" in features
-        else windows[..., 0].sum(-1)
+        windows[..., 0].sum(-1) if feature is None else windows[:, :, -1, 2 + market.features.index(feature)]
     )
-    tradable = _tradable(market, state)
     trend = torch.where(tradable > 0, trend, torch.finfo(trend.dtype).min)
     scores = (_TILT * (trend - trend.amax(-1, keepdim=True))).exp() * tradable
     return _action(market, _invested(market, scores))
+
+
+@baseline(Portfolio, Market)
+def return_tilt(market: Any, state: Holdings) -> Tensor:
+    """Weigh each asset by exp(3 x), where x is its log return over the lookback."""
+    return _tilted(market, state, None)
+
+
+def feature_tilt(feature: str) -> Baseline:
+    """A baseline that weighs each asset by exp(3 x), where x is the latest value of its `feature`."""
+    if not isinstance(feature, str):
+        raise ValueError(f"feature must be the name of one of the market's features, got {feature!r:.80}")
+
+    def needs_feature(market: Any) -> None:
+        if feature not in (shown := list(getattr(market, "features", ()))):
+            raise ValueError(f"feature_tilt needs the feature {feature!r}, but the market has {shown}")
+
+    def tilt(market: Any, state: Holdings) -> Tensor:
+        return _tilted(market, state, feature)
+
+    tilt.__name__ = f"tilt_to_{feature}"
+    return Baseline(tilt, (Portfolio, Market), needs_feature)
+
+
+@baseline(Portfolio, Market)
+def momentum_tilt(market: Any, state: Holdings) -> Tensor:
+    """`return_tilt`; or, with a warning, `feature_tilt("momentum")` if the market has such a feature."""
+    if "momentum" not in getattr(market, "features", ()):
+        return _tilted(market, state, None)
+    warnings.warn(
+        'momentum_tilt follows the feature named "momentum" here, not the return over the lookback; say '
+        'which you mean with baselines.feature_tilt("momentum") or baselines.return_tilt',
+        stacklevel=3,
+    )
+    return _tilted(market, state, "momentum")
 
 
 @baseline(Portfolio, Market, requires=_needs_regime)
