@@ -20,13 +20,6 @@ from sekai.finance._performance._summaries import (
 from sekai.utils import _checks
 
 
-class _NotGiven(float):
-    """The default of `risk_free`: 0.0 in the signature, and yet not the 0.0 that a caller asks for."""
-
-
-_NOT_GIVEN = _NotGiven(0.0)
-
-
 @dataclass
 class _Episode:
     key: str
@@ -51,7 +44,7 @@ class RecordPerformance(Wrapper):
         turnover_key, cost_key: each step's turnover and cost. None leaves one out, as does an env that
             lacks the default key.
         risk_free: the annual rate that the Sharpe, Sortino and Calmar ratios of a `PerformanceSummary` are
-            above. Left out or None, it is the market's `cash_rate`, or 0 if there is none.
+            above. By default the market's `cash_rate`, or 0 if there is none.
         deque_size: how many episodes `summaries` keeps.
     """
 
@@ -64,7 +57,7 @@ class RecordPerformance(Wrapper):
         pnl_key: str | None = None,
         turnover_key: str | None = "turnover",
         cost_key: str | None = "cost",
-        risk_free: float | None = _NOT_GIVEN,
+        risk_free: float | None = None,
         deque_size: int = 100,
     ) -> None:
         super().__init__(env)
@@ -75,8 +68,7 @@ class RecordPerformance(Wrapper):
                 raise ValueError(f"{name}_key must be the name of an info entry, got {key!r}")
         self._equity_key, self._pnl_key = equity_key, pnl_key
         self._turnover_key, self._cost_key = turnover_key, cost_key
-        is_given = not isinstance(risk_free, _NotGiven | None)
-        self._risk_free = _checks.real("risk_free", risk_free) if is_given else None
+        self._risk_free = None if risk_free is None else _checks.real("risk_free", risk_free)
         self.summaries: deque[PerformanceSummary | PnLSummary] = deque(
             maxlen=_checks.count("deque_size", deque_size, at_most=_checks.MAX_STEPS)
         )
