@@ -13,7 +13,9 @@ from torch import Tensor
 from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
-from sekai.dynamics._restart import Restart
+from sekai.dynamics._episode_windows import EpisodeWindows, checked_windows
+from sekai.dynamics._opener import Opener
+from sekai.dynamics._windows import window_opener
 from sekai.spaces import Space
 from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
@@ -30,48 +32,6 @@ class Outcome(NamedTuple):
     truncated: Tensor  # [N] bool
     details: Any = None  # whatever `Dynamics.info` needs beyond the new state
     faults: tuple[Tensor, ...] = ()  # [N] bool for each of `Dynamics.faults`
-
-
-class Opener(DeclaresPurity, Portable):
-    """The impure side of beginning episodes: reset options, samplers and host-side simulation.
-
-    An env keeps one. A subclass is called outside any compiled graph, unless it says `pure = True`.
-    """
-
-    pure = True
-    option_names: tuple[str, ...] = ()
-    on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
-    _shown: Mapping[str, Any] = {}  # working copies of parameters, which the front shows in their place
-
-    def read_options(self, options: Mapping[str, Any]) -> Any:
-        """Validate one env's reset options, changing nothing. The result comes back in `Restart.options`."""
-        if unknown := [name for name in options if name not in self.option_names]:
-            known = ", ".join(map(repr, self.option_names)) or "none"
-            raise ValueError(f"unknown reset option {unknown[0]!r}; this env takes {known}")
-        return None
-
-    def open(self, restart: Restart) -> Tree:
-        """Tensors [M, ...] for `Dynamics.start`."""
-        return None
-
-    def _first_memory(self) -> dict[str, Tensor] | None:
-        """Tensors [N] by name that outlive an episode. They are part of the env's state."""
-        return None
-
-    def _open(self, restart: Restart, memory: Tree) -> tuple[Tree, Tree]:
-        """`open`, and the next memory of the restarted rows."""
-        return self.open(restart), memory
-
-    def _for_rehearsal(self) -> "Opener":
-        """What opens an episode of an env that is no part of the batch. It is called on a new opener."""
-        return self
-
-    def state_dict(self) -> dict[str, Any]:
-        """The memory that outlives an episode."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -161,7 +121,27 @@ class Dynamics(DeclaresPurity, Portable):
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         """A new opener for a batch, or for the single front if `num_envs` is None."""
-        return Opener()
+        windows = checked_windows(self)
+        if windows is None:
+            return Opener()
+        return window_opener(
+            windows._calendar, windows.starts, windows.episode_length, windows.sampler, num_envs, device
+        )
+
+    def episode_windows(self) -> EpisodeWindows | None:
+        """The windows of the history that this market plays on; None for a simulated market.
+
+        With them, `start` gets each episode's first row as `opening`, int64 [M], and a reset takes the option
+        "start". `evaluate` allows for the rows that episodes share, and `backtest` can run the market.
+        """
+        return None
+
+    def weights_by_asset(self, state: Any, action: Tensor | None) -> Tensor | None:
+        """For `backtest`: [N, A] fractions of equity, in the order of the data's columns, or None.
+
+        They are those that `action` trades to, before prices move, or those that are held if it is None.
+        """
+        return None
 
     def _in_pieces(self, backend_for: Callable[[Any], Any]) -> Self:
         """For a market that is `on_host`: a copy that runs its pure parts on `backend_for(part)`."""
@@ -192,6 +172,14 @@ class Dynamics(DeclaresPurity, Portable):
             changed.assign(read_only=self.read_only)
         if changed.action_space.shape != self.action_space.shape:
             raise ValueError(f"this {name} would change the shape of an action; make a new env instead")
+        before, after = checked_windows(self), checked_windows(changed)
+        if before is not None or after is not None:
+            # Running episodes would read past the end of their windows.
+            if before is None or after is None or not after._has_the_rows_of(before):
+                raise ValueError(f"this {name} would change the episodes' windows; make a new env instead")
+            samples_anew = name == "sampler" or fingerprint(after.sampler) != fingerprint(before.sampler)
+            if samples_anew and name not in changed.opener_parameters:
+                changed.assign(opener_parameters=(*changed.opener_parameters, name))
         return changed
 
     def _ignored(self) -> dict[str, str]:

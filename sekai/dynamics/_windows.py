@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import filled
 from sekai._tensors.trees import Tree
-from sekai.dynamics._base import Opener
+from sekai.dynamics._opener import Opener
 from sekai.dynamics._restart import Restart
 from sekai.finance._data._market_data import MarketData, start_row
 from sekai.finance._prices._samplers import (
