@@ -15,7 +15,8 @@ from sekai._tensors.portable import filled, is_built_in
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
 from sekai.dynamics._base import Dynamics, Opener, Outcome
-from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions, window_opener
+from sekai.dynamics._episode_windows import EpisodeWindows
+from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions
 from sekai.finance._account._cost_inputs import cost_inputs, field_tables
 from sekai.finance._account._costs import CostModel, as_cost_model
 from sekai.finance._account._ledger import Account, settle
@@ -266,8 +267,15 @@ class Allocation(Dynamics):
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if self.data is None:
             return SimulationOpener(self.feed if isinstance(self.feed, HostModelFeed) else None)
-        starts = first_decisions(self.data, self.lookback, self.episode_length)
-        return window_opener(self.data, starts, self.episode_length, self.sampler, num_envs, device)
+        return super().opener(num_envs, device)
+
+    def episode_windows(self) -> EpisodeWindows | None:
+        if self.data is None:
+            return None
+        return EpisodeWindows(self.data, self.episode_length, lookback=self.lookback, sampler=self.sampler)
+
+    def weights_by_asset(self, state: Holdings, action: Tensor | None) -> Tensor:
+        return state.account.weights if action is None else self.targets(action)
 
     def start(self, noise: Noise, opening: Any) -> Holdings:
         zero = noise.normals.new_zeros(noise.normals.shape[0])

@@ -182,6 +182,11 @@ class Market(Allocation):
         weights = weights_from_scores(join([wanted, action[:, slots:]]))
         return weights if is_number(self.max_leverage, 1) else self.max_leverage * weights
 
+    def weights_by_asset(self, state: Holdings, action: Tensor | None) -> Tensor:
+        if action is None:
+            return super().weights_by_asset(state, None)
+        return self.seating.by_asset(state.slots, self.slot_targets(state, action))
+
     def slot_assets(self, state: Holdings) -> Tensor:
         """[N, S] each slot's asset, or -1."""
         return self.seating.assets(state.slots, self.feed.listed(state.feed))
