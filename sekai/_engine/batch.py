@@ -1,7 +1,6 @@
 """Stepping a batch: telling which rows have finished, and choosing how to restart them."""
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +14,11 @@ from sekai._engine.programs import Programs, Settings
 from sekai._engine.state import EnvState, Flags, Frame, with_info_keys, without_episodes
 from sekai._engine.streams import Seed, interrupted, reseeded, unseeded_streams
 from sekai._engine.world import Runner, World
+from sekai._tensors.portable import parts_in
 from sekai._tensors.random import derive
 from sekai._tensors.trees import Tree, put_rows, select_rows, tree_map
 from sekai.dynamics import Dynamics
+from sekai.utils._rewind import rewinder
 
 
 class Batch(Runner):
@@ -177,20 +178,35 @@ class Batch(Runner):
             state._replace(streams=streams, samples=torch.zeros_like(state.samples)), self.world.clock
         )
 
+    def market_info(self) -> dict[str, Any]:
+        """The market's info for the current state, even with info=False: that of a moment without trading."""
+        return tree_map(torch.clone, self.market.info(self.running_state().market, None))
+
+    def weights_by_asset(self, action: Tree = None) -> Tensor | None:
+        """[N, A] the weights that the agent's `action` would trade to, or without one those that are held."""
+        if action is not None:
+            action = self.programs.stack.market_action(action)
+        return self.market.weights_by_asset(self.running_state().market, action)
+
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Afterwards the state is as it is now, whatever is played meanwhile."""
-        world, opener = self.world, self.world.opener
+        """Afterwards the state is as it is now, and so is what impure parts keep on themselves."""
+        world = self.world
         whole, own, clock = tree_map(torch.clone, world.state), tree_map(torch.clone, self.state), world.clock
+        parts = parts_in((world.dynamics, world.opener, self.layers))
+        rewind = rewinder(
+            roots=[part for part in parts if part.pure is not True],
+            # A user's wrapper leads back here, to built programs and to the state, which is restored below.
+            is_beyond=lambda value: isinstance(value, Runner) and value.world is world,
+        )
         try:
-            if not opener.pure:  # it may keep memory on itself
-                world.opener, world.version = copy.copy(opener), world.version + 1
             yield
         finally:
-            self.commit(own)
-            world.state, world.clock = whole, clock
-            if not opener.pure:
-                world.opener, world.version = opener, world.version + 1
+            try:
+                rewind()  # it may call a user's `load_state_dict`
+            finally:
+                self.commit(own)
+                world.state, world.clock = whole, clock
 
     def _refuse_without_gradients(self, dynamics: Dynamics) -> None:
         if self.settings.differentiable and dynamics._host_parts:

@@ -1,27 +1,22 @@
 """One pass of a policy over a whole history."""
 
 import csv
+import math
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from sekai import plots, registry
-from sekai._engine.batch import Batch
-from sekai.dynamics._allocation import Allocation
-from sekai.dynamics._market import Market
-from sekai.dynamics._portfolio import Portfolio
-from sekai.dynamics._trading import Trading
+from sekai import plots
+from sekai.evaluation._inside import frozen
 from sekai.evaluation._policies import Policy, acting
 from sekai.evaluation._rounds import TensorRounds
-from sekai.finance import MarketData, performance_summary
-from sekai.finance._data._market_data import as_market_data
+from sekai.evaluation._whole_history import asset_names, whole_history
 from sekai.finance._performance._metrics import checked_periods
+from sekai.finance._performance._summaries import cash_rate_of, summary_above
 from sekai.plots._backtest import WEIGHT_PREFIX
 from sekai.utils import _checks as check
 
@@ -48,16 +43,28 @@ class Backtest:
             Nothing is traded on the last row, whose weights are those left by the last price move.
         summary: the `PerformanceSummary` of the returns.
         wiped_out: whether the pass ended because all equity was lost.
+        market: the id of the market that it ran on.
+        risk_free: the annual rate that the summary's Sharpe, Sortino and Calmar ratios are above.
     """
 
-    def __init__(self, frame: pd.DataFrame, periods_per_year: float, wiped_out: bool) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        periods_per_year: float,
+        wiped_out: bool,
+        *,
+        market: str | None = None,
+        risk_free: float = 0.0,
+    ) -> None:
         self.frame, self.periods_per_year, self.wiped_out = frame, periods_per_year, wiped_out
-        returns, decided = frame["return"].to_numpy()[1:], frame.iloc[:-1]
-        self.summary = performance_summary(
-            returns,
+        self.market, self.risk_free = market, risk_free
+        turnover, costs = (frame[name].to_numpy()[:-1] for name in ("turnover", "cost"))
+        self.summary = summary_above(
+            risk_free,
+            frame["return"].to_numpy()[1:],
             periods_per_year,
-            turnover=decided["turnover"].to_numpy(),
-            costs=decided["cost"].to_numpy(),
+            turnover=None if np.isnan(turnover).all() else turnover,
+            costs=None if np.isnan(costs).all() else costs,
         )
 
     @property
@@ -93,8 +100,11 @@ class Backtest:
             "mean turnover": f"{summary.mean_turnover:.2%}",
             "total cost": f"{summary.total_cost:.2%}",
         }
-        lines = [f"Backtest from {first} to {last}, {summary.n_periods:,} periods"]
-        lines += [f"  {name:<18}{value:>12}" for name, value in rows.items()]
+        on = "" if self.market is None else f", on {self.market}"
+        lines = [f"Backtest from {first} to {last}, {summary.n_periods:,} periods{on}"]
+        lines += [f"  {name:<18}{value:>12}" for name, value in rows.items() if value != "nan%"]
+        if self.risk_free:
+            lines.append(f"The Sharpe ratio is of returns above {self.risk_free:.2%} a year.")
         if self.wiped_out:
             lines.append(f"The account was wiped out at {last}, which ended the pass.")
         return "\n".join(lines)
@@ -108,6 +118,7 @@ def backtest(
     wrappers: Iterable[Callable[[Any], Any]] = (),
     periods_per_year: float | None = None,
     progress: bool = False,
+    risk_free: float | None = None,
     **env_kwargs: Any,
 ) -> Backtest:
     """Run `policy` from the first possible decision in `data` to its last row.
@@ -117,77 +128,77 @@ def backtest(
             of one.
         data: a `MarketData`, a DataFrame or an array of prices.
         market: an id. By default Market-v0 if the data has gaps or a keyword needs it, Trading-v0 for one
-            asset, and otherwise Portfolio-v0.
+            asset, and otherwise Portfolio-v0. A market of your own must declare its `episode_windows`.
         wrappers: functions that each wrap the tensor env, innermost first. Normalisers are frozen.
-        periods_per_year: for the summary. By default the data's own, or 252 without dates.
+        periods_per_year: for the summary. By default one over the market's `dt`, which is the data's own
+            unless it is given, or 252 without dates.
+        risk_free: the annual rate that the summary's ratios are above. By default the market's `cash_rate`.
         env_kwargs: the market's parameters.
     """
     if not callable(policy):
         raise ValueError(f"policy must be a function, a module or an actor, got {policy!r:.80}")
     if fixed := [name for name in _FIXED if name in env_kwargs]:
         raise ValueError(f"backtest makes one pass over all of data, so it does not take {fixed[0]}")
-    data, progress = as_market_data(data), check.flag("progress", progress)
-    periods = checked_periods(
-        (data.periods_per_year or 252) if periods_per_year is None else periods_per_year
-    )
-    market = _default_market(data, env_kwargs) if market is None else market
+    progress = check.flag("progress", progress)
+    periods = None if periods_per_year is None else checked_periods(periods_per_year)
+    risk_free = None if risk_free is None else check.real("risk_free", risk_free)
 
-    def make(steps: int) -> Any:
-        kwargs = {"data": data, "episode_length": steps, "sampler": 0, **env_kwargs}
-        return registry.make_tensor(market, 1, dtype=torch.float64, **kwargs)
-
-    # The lookback may come from the id's registration, so a one-step env is asked for it.
-    probe = getattr(make(1), "dynamics", None)
-    if not isinstance(probe, Allocation):
-        raise ValueError(f"market must be one that trades a price history, got {market!r}")
-    first = max(probe.lookback, data.warmup)
-    steps = len(data) - 1 - first
-    env = make(steps)
+    market, env, windows = whole_history(market, data, env_kwargs)
     for wrap in wrappers:
         env = wrap(env)
-    rounds = TensorRounds(env, 1, 0)
-    with rounds.borrowed(), acting(policy, env) as act:
-        table, wiped_out = _play(rounds, act, steps, progress)
-    index = pd.Index(data.timestamps[first : first + len(table)], name="date" if data.is_datetime else "step")
-    columns = [*_LEDGER, *(WEIGHT_PREFIX + asset for asset in data.assets)]
-    return Backtest(pd.DataFrame(table, index, columns), periods, wiped_out)
+    rounds, first, calendar = TensorRounds(env, 1, 0), windows.starts[0], windows._calendar
+    with frozen(env), acting(policy, env) as act:
+        table, wiped_out = _play(rounds, act, first, windows.episode_length, progress)
+
+    own_periods = calendar.periods_per_year or 252
+    if (dt := rounds.batch.market_info().get("dt")) is not None and not math.isclose(
+        dt.item() * own_periods, 1
+    ):
+        own_periods = 1 / dt.item()
+    periods = periods or checked_periods(own_periods)
+    if risk_free is None:
+        # Interest accrues by the market's own clock, whatever length of year the summary was told to assume.
+        risk_free = cash_rate_of(env) * (periods / own_periods)
+    times = calendar.timestamps[first : first + len(table)]
+    index = pd.Index(times, name="date" if calendar.is_datetime else "step")
+    assets = asset_names(windows, table.shape[1] - len(_LEDGER))
+    frame = pd.DataFrame(table, index, [*_LEDGER, *(WEIGHT_PREFIX + asset for asset in assets)])
+    return Backtest(frame, periods, wiped_out, market=market, risk_free=risk_free)
 
 
-def _default_market(data: MarketData, keywords: Iterable[str]) -> str:
-    trading, portfolio, market = (set(one.__dataclass_fields__) for one in (Trading, Portfolio, Market))
-    given = set(keywords)
-    if not data.mask.all() or given & (market - portfolio - trading):
-        return "Market-v0"
-    return "Trading-v0" if data.n_assets == 1 and not given & (portfolio - trading) else "Portfolio-v0"
-
-
-def _play(rounds: TensorRounds, policy: Policy, steps: int, progress: bool) -> tuple[np.ndarray, bool]:
-    """The rows of the frame, and whether the account was wiped out."""
+def _play(
+    rounds: TensorRounds, policy: Policy, first: int, steps: int, progress: bool
+) -> tuple[np.ndarray, bool]:
+    """The rows of the frame, from row `first` of the history, and whether the account was wiped out."""
     env, batch, ledger = rounds.env, rounds.batch, len(_LEDGER)
-    observation = env.reset(0)["observation"]
-    table = np.zeros((steps + 1, ledger + env.unwrapped.dynamics.feed.n_assets))
+    observation = env.reset(0, {"start": first})["observation"]
+    initial, held = _initial_equity(batch.market, batch.market_info()), batch.weights_by_asset()
+    table = np.zeros((steps + 1, ledger + (0 if held is None else held.shape[1])))
     table[0, 0] = 1.0
+
+    def note_weights(row: int, action: Any) -> None:
+        if held is not None and (weights := batch.weights_by_asset(action)) is not None:
+            table[row, ledger:] = weights[0].cpu().numpy()
+
     with tqdm(total=steps, desc="backtest", unit="step", disable=not progress, leave=False) as bar:
         for row in range(steps):
             action = batch.actions.read(policy(env, observation))
             batch.actions.refuse_invalid(action)
-            table[row, ledger:] = _chosen_weights(batch, action)[0].cpu().numpy()
+            note_weights(row, action)
             frame, _ = batch.step(action)
-            table[row, 2:ledger] = frame.info["turnover"].item(), frame.info["cost"].item()
-            equity = batch.state.market.account.equity.item()
+            table[row, 2:ledger] = [float(frame.info.get(key, math.nan)) for key in ("turnover", "cost")]
+            equity = max(frame.info["equity"].item() / initial, 0.0)  # an account in debt has lost everything
             table[row + 1, :2] = equity, equity / table[row, 0] - 1
             bar.update()
-            if frame.done.item():
+            if frame.done.item() or equity == 0:
                 break
             observation = rounds.observation(frame)
-    table[row + 1, ledger:] = batch.state.market.account.weights[0].cpu().numpy()
-    return table[: row + 2], bool(frame.terminated.item())
+    note_weights(row + 1, None)
+    return table[: row + 2], equity == 0
 
 
-def _chosen_weights(batch: Batch, action: Tensor) -> Tensor:
-    """[1, A] by asset, before prices move. The infos only hold them afterwards, and by slot."""
-    market: Any = batch.market
-    state, action = batch.state.market, batch.programs.stack.market_action(action)
-    if isinstance(market, Market):
-        return market.seating.by_asset(state.slots, market.slot_targets(state, action))
-    return market.targets(action)
+def _initial_equity(market: Any, info: dict[str, Any]) -> float:
+    name = type(market).__name__
+    if "equity" not in info:
+        raise ValueError(f'backtest follows info["equity"], but the info of {name} has only {list(info)}')
+    return check.real(f"the first equity of {name}", info["equity"].item(), above=0, at_most=None)

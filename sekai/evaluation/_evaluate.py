@@ -1,6 +1,7 @@
 """Comparing policies on the same paths."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,30 +9,18 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from sekai._tensors.portable import is_built_in
-from sekai._tensors.random import derive, integers, seed_keys
 from sekai.baselines import for_env
-from sekai.dynamics._allocation import Allocation
-from sekai.dynamics._windows import first_decisions
-from sekai.evaluation._intervals import independent_episodes, overlapping_windows
+from sekai.evaluation._conditions import conditions_of, shared_optimum
+from sekai.evaluation._inside import frozen
+from sekai.evaluation._paths import evidence_of, first_rows
 from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
-from sekai.evaluation._rounds import ROUNDS, Rounds, layers_of
-from sekai.finance._prices._samplers import RandomStart, checked_offset
+from sekai.evaluation._rounds import ROUNDS
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 
 MAX_EPISODES = 10**7
 _LARGEST_BATCH = 16_384
-# Under these wrappers, an episode is still worth what the market says that it is.
-_KEEP_THE_OPTIMUM = (
-    "Observation",
-    "NormalizeReward",
-    "RecordEpisodeStatistics",
-    "RecordPerformance",
-    "ClipAction",
-    "RescaleAction",
-)
 
 
 def evaluate(
@@ -43,6 +32,7 @@ def evaluate(
     baseline: str | None = None,
     confidence: float = 0.95,
     progress: bool = True,
+    risk_free: float | None = None,
 ) -> Evaluation:
     """Play every policy once on each of the same `episodes` paths, and compare their returns.
 
@@ -54,9 +44,11 @@ def evaluate(
         baseline: the name of the policy that differences are taken from; the first by default.
         confidence: of the intervals.
         progress: show a bar on stderr.
+        risk_free: the annual rate that Sharpe ratios are above. By default the market's `cash_rate`, or 0.
     """
     episodes, seed = check.count("episodes", episodes, at_most=MAX_EPISODES), check.seed(seed)
     confidence = check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
+    risk_free = None if risk_free is None else check.real("risk_free", risk_free)
     if isinstance(env, str):
         env = make_tensor(env, min(episodes, _LARGEST_BATCH), info=False)
     if getattr(type(env), "_kind", None) not in ROUNDS:
@@ -64,88 +56,44 @@ def evaluate(
     named = named_policies(for_env(env) if policies is None else policies)
     baseline = next(iter(named)) if baseline is None else check.choice("baseline", baseline, named)
 
-    rounds = ROUNDS[env._kind](env, episodes, seed)
-    market = _market_of(rounds)
-    starts = _starts(market, rounds)
-    firsts = range(0, episodes, rounds.width)
-    limit = _step_limit(rounds, market)
-    totals = {}
+    rounds, conditions = ROUNDS[env._kind](env, episodes, seed), conditions_of(env)
+    if undeclared := next(filter(None, (one.undeclared for one in conditions)), None):
+        warnings.warn(
+            f"{undeclared} looks like a history, but the market declares no windows of it. Episodes are "
+            "taken to be independent, so the intervals are too narrow if they share rows. Have its method "
+            "episode_windows() return sekai.dynamics.EpisodeWindows(...), or None if it is simulated.",
+            stacklevel=2,
+        )
+    starts = first_rows(conditions, episodes, rounds.width, seed)
+    scales = np.resize([one.reward_scale for one in conditions], episodes)
+    rates = np.resize([one.cash_rate if risk_free is None else risk_free for one in conditions], episodes)
+
+    firsts, limits = range(0, episodes, rounds.width), [one.step_limit or 0 for one in conditions]
     bar = tqdm(
-        total=limit and limit * len(firsts) * len(named),
+        total=max(limits) * len(firsts) * len(named) if all(limits) else None,
         unit="step",
         disable=not check.flag("progress", progress),
         leave=False,
     )
-    with bar, rounds.borrowed():
+    totals = {}
+    with bar:
         for name, policy in named.items():
             bar.set_description(name)
             tallies = []
-            for first in firsts:
-                rows = None if starts is None else starts[first : first + rounds.width].tolist()
-                with acting(policy, env) as act, _seeded(seed + first, env):
-                    tallies.append(rounds.play(act, first, rows, bar.update).totals)
-            totals[name] = {
+            # Borrowed anew for each policy, so that none meets what the one before left in a part's memory.
+            with rounds.borrowed(), frozen(env):
+                for first in firsts:
+                    rows = None if starts is None else starts[first : first + rounds.width].tolist()
+                    with acting(policy, env) as act, _seeded(seed + first, env):
+                        tallies.append(rounds.play(act, first, rows, bar.update).totals)
+            own = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }
-            totals[name]["return"] *= rounds.reward_scales()
+            totals[name] = own | {"return": own["return"] * scales, "risk_free": rates}
 
-    evidence = (
-        independent_episodes(episodes)
-        if starts is None
-        else overlapping_windows(starts[:episodes], limit or 1)
-    )
-    optimum = _optimum(rounds, market, limit)
-    return Evaluation(
-        totals, baseline, evidence, confidence, optimum, None if starts is None else starts[:episodes]
-    )
-
-
-def _market_of(rounds: Rounds) -> Any:
-    """The dynamics behind the env, if it has any."""
-    inner = rounds.env.unwrapped
-    if rounds.market is None and inner._kind == "vec" and inner.has_attr("dynamics"):
-        return inner.get_attr("dynamics")[0]
-    return rounds.market
-
-
-def _step_limit(rounds: Rounds, market: Any) -> int | None:
-    limits = [
-        getattr(market, "horizon", None),
-        *(getattr(one, "max_episode_steps", None) for one in rounds.layers),
-    ]
-    if rounds.env._kind == "vec" and rounds.env.has_attr("max_episode_steps"):
-        limits += rounds.env.get_attr("max_episode_steps")
-    return min(filter(None, limits), default=None)
-
-
-def _starts(market: Any, rounds: Rounds) -> np.ndarray | None:
-    """On a history, each path's first decision row, for whole rounds, from one new sampler."""
-    if not isinstance(market, Allocation) or market.data is None:
-        return None
-    rows = first_decisions(market.data, market.lookback, market.episode_length)
-    if type(market.sampler) is RandomStart:
-        # The windows that a seeded reset of a tensor env picks.
-        streams = derive(seed_keys([rounds.seed]), torch.arange(rounds.episodes, device="cpu"))
-        offsets = integers(derive(streams, 0), len(rows)).numpy()
-    else:
-        sampler, rng = market.sampler.spawn(), np.random.default_rng(rounds.seed)
-        draws = (sampler.sample(rng, len(rows), market.episode_length) for _ in range(rounds.episodes))
-        offsets = np.array([checked_offset(sampler, offset, len(rows)) for offset in draws])
-    return rows.start + np.pad(offsets, (0, -rounds.episodes % rounds.width))
-
-
-def _optimum(rounds: Rounds, market: Any, limit: int | None) -> float | None:
-    wrappers = [type(layer) for layer in rounds.layers[:-1]]
-    wrappers += [
-        type(layer) for env in getattr(rounds.env.unwrapped, "envs", ())[:1] for layer in layers_of(env)[:-1]
-    ]
-    kept = all(is_built_in(one) and one.__name__.endswith(_KEEP_THE_OPTIMUM) for one in wrappers)
-    if not (kept and hasattr(market, "optimal_value") and limit == market.horizon):
-        return None
-    try:
-        return float(market.optimal_value())
-    except ValueError:  # too large to solve
-        return None
+    starts = None if starts is None else starts[:episodes]
+    evidence = evidence_of(conditions, episodes, starts)
+    return Evaluation(totals, baseline, evidence, confidence, shared_optimum(conditions), starts)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from sekai._tensors.trees import tree_map
+from sekai.evaluation._labels import by_name
 from sekai.utils._acting import takes_env, without_exploring
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 
@@ -46,9 +47,10 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
     """`policy` in one calling convention. Meanwhile a module is in eval mode and does not explore."""
     with without_exploring(policy):
         if isinstance(policy, nn.Module):
-            yield _Module(policy)
+            act: Policy = _Module(policy)
         else:
-            yield policy if takes_env(policy) else lambda _, observation: policy(observation)
+            act = policy if takes_env(policy) else lambda _, observation: policy(observation)
+        yield lambda env, observation: by_name(env, act(env, observation))
 
 
 class _Module:

@@ -24,7 +24,8 @@ class Evaluation:
         episodes: how many paths every policy played.
         independent_episodes: how many independent ones they are worth; fewer where windows overlap.
         optimum: the best possible mean return, where it is known.
-        starts: on a history, the row of each path's first decision.
+        starts: on a history, the row of each path's first decision; -1 for a sub-env that is simulated.
+        risk_free: the annual rate that the Sharpe ratios are above; the mean over paths if sub-envs differ.
     """
 
     def __init__(
@@ -39,6 +40,8 @@ class Evaluation:
         self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
         self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
         self.episodes, self.independent_episodes = len(self.returns), evidence.independent
+        rates = np.atleast_1d(totals[baseline].get("risk_free", 0.0))
+        self.risk_free = float(rates[0] if (rates == rates[0]).all() else rates.mean())
         self._rows = {
             name: self._row(one, totals[baseline]["return"], evidence) for name, one in totals.items()
         }
@@ -71,7 +74,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """The same, and the settings, for JSON: a number that is not finite becomes None."""
-        names = ("episodes", "independent_episodes", "confidence", "baseline", "optimum")
+        names = ("episodes", "independent_episodes", "confidence", "baseline", "optimum", "risk_free")
         policies = {
             name: {key: value if math.isfinite(value) else None for key, value in row.items()}
             for name, row in self._rows.items()
@@ -111,6 +114,8 @@ class Evaluation:
         ]
         if self.optimum is not None:
             lines.append(f"Regret is the shortfall from the exact optimum, {self.optimum:.3f}.")
+        if self.risk_free and "sharpe" in frame:
+            lines.append(f"Sharpe ratios are of returns above {self.risk_free:.2%} a year.")
         if self.starts is not None:
             lines.append(
                 f"The windows share one history, worth {self.independent_episodes:.1f} independent "

@@ -4,12 +4,18 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from sekai.finance._performance._rounding import FLOAT32_ROUNDING, ROUNDING
+
 
 class Tally:
-    """Each episode's return and length and, if the info has "equity" or "wealth", its risk; each [N]."""
+    """Each episode's return and length and, if the info has "equity" or "wealth", its risk; each [N].
+
+    The totals are float64, apart from "is_float32": whether every level of the equity fitted that format.
+    """
 
     def __init__(self, info: Mapping[str, Any], like: Tensor) -> None:
         zero = torch.zeros_like(like, dtype=torch.float64)
@@ -20,6 +26,7 @@ class Tally:
             self.totals |= dict.fromkeys(("change", "square", "max_drawdown"), zero)
             if self.key == "equity" and "dt" in info:
                 self.totals["dt"] = _floats(info["dt"], zero)
+                self.totals["is_float32"] = torch.ones_like(zero, dtype=torch.bool)
 
     def add(self, reward: Tensor, info: Mapping[str, Any], alive: Tensor) -> None:
         """One step, which counts in the episodes that were `alive` [N] before it."""
@@ -30,7 +37,13 @@ class Tally:
             self.peak = torch.maximum(self.peak, level)
             change, drawdown = level - self.level, self.peak - level
             if self.key == "equity":
-                change, drawdown = change / self.level, drawdown / self.peak
+                # Equity can round to 0 while its episode goes on.
+                change, drawdown = (
+                    torch.where(self.level == 0, 0.0, change / self.level),
+                    drawdown / self.peak,
+                )
+            if "is_float32" in totals:  # told by the values, as an env may have widened them on the way
+                totals["is_float32"] = totals["is_float32"] & (level.float() == level)
             gains |= {"change": change, "square": change * change}
             self.level, totals["max_drawdown"] = level, torch.maximum(totals["max_drawdown"], drawdown)
         for name, gain in gains.items():
@@ -38,15 +51,23 @@ class Tally:
 
 
 def risk_measures(totals: Mapping[str, Any]) -> dict[str, float]:
-    """From a `Tally`'s totals as arrays. Volatility and the Sharpe ratio are annual, over all steps."""
+    """From a `Tally`'s totals as arrays, and each path's annual "risk_free".
+
+    Volatility and the Sharpe ratio are annual, over all steps, and of the returns above that rate.
+    """
     measures = {}
     if "dt" in totals:
-        steps, years = totals["length"].sum(), float(totals["dt"][0])
-        mean = totals["change"].sum() / steps
-        variance = max(totals["square"].sum() / steps - mean**2, 0.0) * steps / max(steps - 1, 1)
-        is_risky = variance > 1e-12 * mean**2 and variance > 0
-        measures["volatility"] = math.sqrt(variance / years)
-        measures["sharpe"] = mean / math.sqrt(variance * years) if is_risky else 0.0
+        lengths, change, square = totals["length"], totals["change"], totals["square"]
+        steps, rate = lengths.sum(), totals.get("risk_free", 0.0) * totals["dt"]
+        years = (lengths * totals["dt"]).sum() / steps  # of one step
+        mean = (change - lengths * rate).sum() / steps
+        mean_square = (square - 2 * rate * change + lengths * rate**2).sum() / steps
+        variance = (mean_square - mean**2) * steps / max(steps - 1, 1)
+        # Rounding enters twice: in the equity itself, and where the sums above cancel.
+        rounding = FLOAT32_ROUNDING if np.all(totals.get("is_float32", False)) else ROUNDING
+        is_riskless = variance <= rounding**2 + 1e-12 * (square + lengths * rate**2).sum() / steps
+        measures["volatility"] = 0.0 if is_riskless else math.sqrt(variance / years)
+        measures["sharpe"] = 0.0 if is_riskless else mean / math.sqrt(variance * years)
     if "max_drawdown" in totals:
         measures["max_drawdown"] = float(totals["max_drawdown"].mean())
     return measures

@@ -1,18 +1,16 @@
 """Playing one episode in every env of a batch, on any front, and leaving the env as it was."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from sekai._engine.state import Frame
-from sekai._layers.statistics import HoldsReturnStatistics, HoldsStatistics
 from sekai._tensors.trees import per_env, tree_map
+from sekai.evaluation._paths import SIMULATED
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
 from sekai.tensor._env import batch_of
@@ -21,51 +19,20 @@ from sekai.vector import make_seed_sequence, stack_infos
 MAX_EPISODE_STEPS = 10**7
 
 
-def layers_of(env: Any) -> list[Any]:
-    """`env` and all that it wraps, outermost first."""
-    inner = vars(env).get("env") or vars(env).get("venv")
-    return [env, *layers_of(inner)] if hasattr(type(inner), "_kind") else [env]
-
-
 class Rounds:
     """Episode j is played in round j // width, by env j % width."""
 
     def __init__(self, env: Any, episodes: int, seed: int) -> None:
         self.env, self.episodes, self.seed = env, episodes, seed
         self.width: int = getattr(env, "num_envs", 1)
-        self.layers = layers_of(env)
-        self.market: Any = getattr(env.unwrapped, "dynamics", None)
 
-    @contextlib.contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Freeze the normalisers meanwhile."""
-        inner = [layer for sub_env in getattr(self.env.unwrapped, "envs", ()) for layer in layers_of(sub_env)]
-        learning = [
-            (one, one.update_running_mean)
-            for one in (*self.layers, *inner)
-            if isinstance(one, HoldsStatistics)
-        ]
-        try:
-            for layer, _ in learning:
-                layer.update_running_mean = False
-            yield
-        finally:
-            for layer, before in learning:
-                layer.update_running_mean = before
-
-    def reward_scales(self) -> np.ndarray:
-        """(episodes,) what undoes the frozen reward normalisers, of which sub-envs may have their own."""
-
-        def scale(layers: list[Any]) -> float:
-            scaling = [one for one in layers if isinstance(one, HoldsReturnStatistics)]
-            return math.prod(math.sqrt(float(one.return_rms.var) + one.epsilon) for one in scaling)
-
-        inner = [scale(layers_of(env)) for env in getattr(self.env.unwrapped, "envs", ())]
-        return scale(self.layers) * np.resize(inner or [1.0], self.episodes)
+    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+        """A context after which a tensor env is as it was. A NumPy env needs a reset."""
+        return contextlib.nullcontext()
 
     def play(self, policy: Policy, first: int, starts: list[int] | None, tick: Callable[[], Any]) -> Tally:
         """The episodes from number `first` on, in windows from the rows `starts` if they are given."""
-        options = None if starts is None else [{"start": row} for row in starts]
+        options = [None if row == SIMULATED else {"start": row} for row in starts] if starts else None
         observation, info, alive = self._reset(first, options)
         tally = Tally(info, alive)
         for _ in range(MAX_EPISODE_STEPS):
@@ -92,10 +59,8 @@ class TensorRounds(Rounds):
         super().__init__(env, episodes, seed)
         self.batch = batch_of(env)
 
-    @contextlib.contextmanager
-    def borrowed(self) -> Iterator[None]:
-        with self.batch.borrowed(), super().borrowed():
-            yield
+    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+        return self.batch.borrowed()
 
     def observation(self, frame: Frame) -> Any:
         """As the env's own `step` shows it: a tensor, or a TensorDict."""
@@ -106,16 +71,13 @@ class TensorRounds(Rounds):
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
         frame = self.batch.reset(seed=self.seed, options=self.batch.read_options(options or []), skip=first)
         counts = torch.arange(first, first + self.width, device=self.env.device) < self.episodes
-        return self.observation(frame), self._info(), counts
+        return self.observation(frame), self.batch.market_info(), counts
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
         action = self.batch.actions.read(action)
         # A policy need not make sense of an episode that is over.
         frame, _ = self.batch.step(torch.where(per_env(alive, action), action, self.batch.actions.idle))
-        return self.observation(frame), frame.reward, frame.done, self._info()
-
-    def _info(self) -> dict[str, Any]:
-        return tree_map(torch.clone, self.batch.market.info(self.batch.state.market, None))
+        return self.observation(frame), frame.reward, frame.done, self.batch.market_info()
 
 
 class _NumPyRounds(Rounds):

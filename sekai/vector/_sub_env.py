@@ -62,6 +62,10 @@ class SubEnv:
         ending = {"final_observation": observation, "final_info": snapshot(info), "reset_info": reset_info}
         return Transition(first, *outcome, {**info, **ending}, mask)
 
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(env, *arguments)`: the way to reach every wrapper of an env that lives in a worker."""
+        return function(self.env, *arguments)
+
     def has_attr(self, name: str) -> bool:
         return self.env.has_attr(name)
 

@@ -1,0 +1,106 @@
+"""What an env's episodes are played under, which may differ from one sub-env to the next."""
+
+import math
+from typing import Any, NamedTuple
+
+from sekai._layers.statistics import HoldsReturnStatistics
+from sekai._tensors.portable import is_built_in
+from sekai.dynamics import Dynamics
+from sekai.dynamics._episode_windows import checked_windows
+from sekai.evaluation._inside import in_sub_envs, layers_of, market_of
+from sekai.evaluation._undeclared import undeclared_history
+from sekai.finance import EpisodeSampler
+from sekai.finance._performance._summaries import cash_rate_of
+from sekai.vector._market_hooks import HOOKS
+
+# Under these wrappers, an episode is still worth what the market says that it is.
+_KEEP_THE_OPTIMUM = (
+    "Observation",
+    "NormalizeReward",
+    "RecordEpisodeStatistics",
+    "RecordPerformance",
+    "ClipAction",
+    "RescaleAction",
+    "TimeLimit",  # unless it cuts episodes short, which the step limit shows
+)
+
+
+class Sampling(NamedTuple):
+    """A market's `EpisodeWindows` without the history, which a worker need not send."""
+
+    starts: range
+    episode_length: int
+    sampler: EpisodeSampler
+
+
+class Conditions(NamedTuple):
+    """Of one env, or of all the envs of a native batch."""
+
+    reward_scale: float  # what undoes the frozen reward normalisers
+    step_limit: int | None
+    optimum: float | None
+    cash_rate: float  # annual
+    sampling: Sampling | None  # None without a declared history
+    undeclared: str | None  # the attribute that looks like a history, where none is declared
+
+
+def conditions_of(env: Any) -> list[Conditions]:
+    """One entry for each sub-env, or just one for an env that has none."""
+    inner = [one for some in in_sub_envs(env, conditions_of) for one in some]
+    layers = layers_of(env)
+    # A batch of single envs only repeats the limit of its first.
+    limits = [getattr(layer, "max_episode_steps", None) for layer in (layers[:-1] if inner else layers)]
+    normalisers = [layer for layer in layers if isinstance(layer, HoldsReturnStatistics)]
+    scale = math.prod(math.sqrt(float(one.return_rms.var) + one.epsilon) for one in normalisers)
+    keeps_optimum = not _steps_in_its_own_way(layers[-1]) and all(
+        is_built_in(type(layer)) and type(layer).__name__.endswith(_KEEP_THE_OPTIMUM) for layer in layers[:-1]
+    )
+
+    def under_the_wrappers(bare: Conditions) -> Conditions:
+        limit = min(filter(None, [bare.step_limit, *limits]), default=None)
+        optimum = bare.optimum if keeps_optimum and limit == bare.step_limit else None
+        return bare._replace(reward_scale=scale * bare.reward_scale, step_limit=limit, optimum=optimum)
+
+    return [under_the_wrappers(one) for one in inner or [_of_the_market(env, keeps_optimum)]]
+
+
+def shared_optimum(conditions: list[Conditions]) -> float | None:
+    """The optimum, if every sub-env has the same."""
+    optima = {one.optimum for one in conditions}
+    return optima.pop() if len(optima) == 1 else None
+
+
+def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
+    market = market_of(env)
+    horizon = market.horizon if isinstance(market, Dynamics) else None
+    windows = checked_windows(market)
+    return Conditions(
+        reward_scale=1.0,
+        step_limit=horizon,
+        optimum=_optimum(market) if with_optimum else None,
+        cash_rate=cash_rate_of(env),
+        sampling=None
+        if windows is None
+        else Sampling(windows.starts, windows.episode_length, windows.sampler),
+        undeclared=undeclared_history(market, horizon),
+    )
+
+
+def _steps_in_its_own_way(base: Any) -> bool:
+    """Whether a user's subclass of a market's env may pay other rewards than the market does."""
+    own = [kind for kind in type(base).__mro__ if not is_built_in(kind)]
+    return any({"step", "reset", *HOOKS} & vars(one).keys() for one in (base, *own))
+
+
+def _optimum(market: Any) -> float | None:
+    if not isinstance(market, Dynamics):
+        return None
+    for kind in type(market).__mro__:
+        if "optimal_value" in vars(kind):
+            try:
+                return float(market.optimal_value())  # type: ignore[attr-defined]
+            except ValueError:  # too large to solve
+                return None
+        if {"start", "step"} & vars(kind).keys():  # an inherited optimum is that of other rules
+            return None
+    return None
