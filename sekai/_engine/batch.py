@@ -11,7 +11,7 @@ from sekai._engine import restart
 from sekai._engine.actions import Actions
 from sekai._engine.front import dtypes_of
 from sekai._engine.programs import Programs, Settings
-from sekai._engine.state import EnvState, Flags, Frame, with_info_keys, without_episodes
+from sekai._engine.state import EnvState, Flags, Frame, Waiting, with_info_keys, without_episodes
 from sekai._engine.streams import Seed, interrupted, reseeded, unseeded_streams
 from sekai._engine.world import Runner, World
 from sekai._tensors.portable import parts_in
@@ -76,6 +76,7 @@ class Batch(Runner):
             flags = self.waiting_flags()
             held = flags.done if paused is None else flags.done | paused
             state, frame, status = programs.step_others(state._replace(waiting=None), action, held, flags)
+            frame = self._with_waiting_rows(frame)
         elif restarts and not counts_finished and not on_the_clock and programs.step_and_restart:
             state, frame, first = programs.step_and_restart(state, action)
             clock, finished = None, 0
@@ -87,12 +88,12 @@ class Batch(Runner):
         elif on_the_clock:
             finished = world.num_envs if programs.horizon and clock >= programs.horizon else 0  # type: ignore[operator]
         if finished != 0:
-            flags = Flags(frame.terminated, frame.truncated, frame.done)
             if not restarts:
-                state = state._replace(waiting=Flags(*torch.stack(flags)))
+                state = state._replace(waiting=self._waiting_on(frame))
             else:
                 if world.dynamics._host_parts or programs.backend.steps_in_place:
-                    self.commit(state._replace(waiting=flags))  # the old state is gone already
+                    flags = Flags(frame.terminated, frame.truncated, frame.done)
+                    self.commit(state._replace(waiting=Waiting(flags)))  # the old state is gone already
                 everyone = finished == world.num_envs
                 state, first = self._restarted(state, frame.done, everyone, frame, with_info)
                 clock = 0 if everyone else None
@@ -128,21 +129,20 @@ class Batch(Runner):
             state, frame = self._started(state, self._with(options, restart.start) or start)
             self.commit(state, 0)
             return frame
-        around, waiting = (
-            around or self.view(),
-            state.waiting and Flags(*(flags & ~mask for flags in state.waiting)),
-        )
+        around, waiting = around or self.view(), state.waiting
+        if waiting is not None:
+            waiting = waiting._replace(flags=Flags(*(flags & ~mask for flags in waiting.flags)))
         if world.reads_are_free and not mask.any():
             self.commit(state, world.clock)
             return around
         state, frame = self._restarted(state._replace(waiting=None), mask, False, around, True, options)
-        nobody_waits = waiting is None or (world.reads_are_free and not waiting.done.any())
+        nobody_waits = waiting is None or (world.reads_are_free and not waiting.flags.done.any())
         self.commit(state._replace(waiting=None if nobody_waits else waiting))
         return self.programs.backend.hand_out(frame)
 
     def view(self) -> Frame:
         """What the current state shows."""
-        return self.programs.view(self.running_state()._replace(waiting=None))
+        return self._with_waiting_rows(self.programs.view(self.running_state()._replace(waiting=None)))
 
     def mask(self) -> Tensor | None:
         """The current action mask as a new tensor, or None if nothing is ever masked."""
@@ -152,7 +152,8 @@ class Batch(Runner):
 
     def waiting_flags(self) -> Flags:
         """The flags of the rows that wait for a restart, spelled out even when none does."""
-        return self.world.state.waiting or Flags(*[torch.zeros_like(self.programs.everyone)] * 3)
+        waiting = self.world.state.waiting
+        return waiting.flags if waiting else Flags(*[torch.zeros_like(self.programs.everyone)] * 3)
 
     def example(self) -> tuple[EnvState, Frame]:
         """The first state and frame of one env that is no part of the batch, for their structure."""
@@ -207,6 +208,20 @@ class Batch(Runner):
             finally:
                 self.commit(own)
                 world.state, world.clock = whole, clock
+
+    def _waiting_on(self, frame: Frame) -> Waiting:
+        """Copies of what the finished rows of `frame` must go on showing."""
+        flags = Flags(*torch.stack([frame.terminated, frame.truncated, frame.done]))
+        if not any(layer.store and layer.space is not None for layer in self.layers):
+            return Waiting(flags)
+        return Waiting(flags, {len(self.layers): tree_map(torch.clone, frame.observation)})
+
+    def _with_waiting_rows(self, frame: Frame) -> Frame:
+        waiting = self.world.state.waiting
+        last = waiting and waiting.observations.get(len(self.layers))
+        if last is None:
+            return frame
+        return frame._replace(observation=select_rows(waiting.flags.done, last, frame.observation))
 
     def _refuse_without_gradients(self, dynamics: Dynamics) -> None:
         if self.settings.differentiable and dynamics._host_parts:

@@ -9,9 +9,8 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._tensors.portable import is_built_in
 from sekai._tensors.trees import Tree, tree_map
-from sekai.core._assignments import declared_names
+from sekai.core._assignments import is_new_name
 from sekai.dynamics import Dynamics
 from sekai.finance._part import as_floats
 from sekai.spaces._parts import map_space
@@ -56,6 +55,10 @@ class Front:
         """A helper's argument as a floating tensor."""
         return as_floats(name, values).double()
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
+        return action
+
     def _action_mask(self) -> Any:
         """int8 in the form that the action space samples with: 1 where an action is allowed.
 
@@ -86,8 +89,7 @@ class Front:
         if name not in self.__dict__ and self._shows(name):
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
             return
-        kind = type(self)
-        if name[:1] != "_" and is_built_in(kind) and name not in declared_names(kind):
+        if is_new_name(self, name):
             self._warn_of_unknown(name)
         object.__setattr__(self, name, value)
 
@@ -96,6 +98,10 @@ class Front:
             close = difflib.get_close_matches(name, self.dynamics.parameters, 1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
             warn(f"{type(self).__name__} has no parameter {name!r}, so setting it changes nothing{hint}")
+
+    @property
+    def _parameter_names(self) -> frozenset[str]:
+        return frozenset([*self.dynamics.parameters, *self.dynamics.aliases])
 
     @property
     def _column_names(self) -> str:

@@ -18,6 +18,15 @@ class Flags(NamedTuple):
     done: Tensor
 
 
+class Waiting(NamedTuple):
+    """The rows that have finished and wait for a restart."""
+
+    flags: Flags
+    # What they showed last, where statistics that go on changing would alter it. The key is the number of
+    # layers that it passed through, as each wrapper of an env shows something else.
+    observations: dict[int, Tree] = {}
+
+
 class EnvState(NamedTuple):
     """Everything that the next steps of N envs depend on, apart from the parameters.
 
@@ -33,7 +42,7 @@ class EnvState(NamedTuple):
     shared: tuple[Tree, ...] = ()  # for each wrapper, such as a normaliser's statistics
     samples: Any = None  # [1] int64: the random actions drawn since the last seeding
     invalid: Any = None  # [1] int64: the invalid actions that were replaced and are yet to be reported
-    waiting: Any = None  # the `Flags` of the rows that wait for a restart; None if none can be waiting
+    waiting: Any = None  # a `Waiting`; None if no row can be waiting
 
 
 _PER_ENV = 4  # the leading fields of EnvState that have an env axis

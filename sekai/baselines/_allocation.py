@@ -1,6 +1,5 @@
 """Baselines for the markets that hold weights: Trading-v0, Portfolio-v0 and Market-v0."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from sekai.dynamics._allocation import Holdings
 from sekai.dynamics._market import Market
 from sekai.dynamics._portfolio import Portfolio
 from sekai.dynamics._trading import Trading
+from sekai.utils._warnings import warn
 
 _TILT = 3.0
 
@@ -169,10 +169,9 @@ def momentum_tilt(market: Any, state: Holdings) -> Tensor:
     """`return_tilt`; or, with a warning, `feature_tilt("momentum")` if the market has such a feature."""
     if "momentum" not in getattr(market, "features", ()):
         return _tilted(market, state, None)
-    warnings.warn(
+    warn(
         'momentum_tilt follows the feature named "momentum" here, not the return over the lookback; say '
         'which you mean with baselines.feature_tilt("momentum") or baselines.return_tilt',
-        stacklevel=3,
     )
     return _tilted(market, state, "momentum")
 

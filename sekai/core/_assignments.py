@@ -11,8 +11,14 @@ from sekai.utils._warnings import warn
 _METHODS = ("action_mask", "action_masks", "render")
 
 
+def is_new_name(env: Any, name: str) -> bool:
+    """Whether `env` is of one of sekai's own classes, and `name` is public and none of that class's."""
+    kind: type = type(env)
+    return name[:1] != "_" and is_built_in(kind) and name not in _declared_names(kind)
+
+
 @functools.cache
-def declared_names(kind: type) -> frozenset[str]:
+def _declared_names(kind: type) -> frozenset[str]:
     """The attributes that a class defines or annotates, with those of its bases."""
     annotated = [name for base in kind.__mro__ for name in inspect.get_annotations(base)]
     return frozenset([*dir(kind), *annotated, *_METHODS])
@@ -36,8 +42,7 @@ class PassesAssignments:
         raise NotImplementedError
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind = type(self)
-        if name[:1] != "_" and is_built_in(kind) and name not in declared_names(kind):
+        if is_new_name(self, name):
             if not self._inner_has(name):
                 self._warn_of_unknown(name)
             elif self._passes_on(name, value):
@@ -45,12 +50,15 @@ class PassesAssignments:
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
-        return self._get_inner(name) if name in self._passed_on else object.__getattribute__(self, name)
+        if name in self._passed_on:
+            return self._get_inner(name)
+        # Without another base's fallback, the look-up is repeated for the error that it raised.
+        return getattr(super(), "__getattr__", super().__getattribute__)(name)
 
     def _warn_of_unknown(self, name: str) -> None:
         """Say that `name` changes nothing, if that is certain."""
         if name not in vars(self):
-            self.unwrapped._warn_of_unknown(name)  # type: ignore[attr-defined]
+            self.unwrapped._warn_of_unknown(name)
 
     def _passes_on(self, name: str, value: Any) -> bool:
         """Whether the env inside took the value. If not, it stays a plain attribute of this layer."""

@@ -23,6 +23,7 @@ from sekai.finance._account._ledger import Account, settle
 from sekai.finance._account._rewards import LogReturn, RewardFunction, StepOutcome, checked_reward
 from sekai.finance._account._terms import CostTerms, RewardTerms
 from sekai.finance._data._market_data import MarketData, as_market_data
+from sekai.finance._data._timestamps import periods_over_span
 from sekai.finance._prices._feeds import Feed, ModelFeed
 from sekai.finance._prices._samplers import (
     FixedStart,
@@ -174,7 +175,13 @@ class Allocation(Dynamics):
 
     def _format_1_fingerprints(self) -> dict[str, str]:
         # Those snapshots know a Series by its values in the order given.
-        return {name: fingerprint(given) for name, given in self._as_given}
+        earlier = {name: fingerprint(given) for name, given in self._as_given}
+        periods = None if self.data is None else self.data.periods_per_year
+        if (
+            periods and self.dt == 1 / periods
+        ):  # and they took a year of bars to be as full as the data's span
+            earlier["dt"] = fingerprint(1 / periods_over_span(self.data.timestamps))
+        return earlier
 
     def _ignored(self) -> dict[str, str]:
         reasons = {}

@@ -198,10 +198,6 @@ class Dynamics(DeclaresPurity, Portable):
         """What the columns of an observation stand for, where that depends on the parameters."""
         return {}
 
-    def _action_in_order(self, action: Any) -> Any:
-        """A NumPy front's action, by position even if its user gave it by name."""
-        return action
-
     def _format_1_fingerprints(self) -> dict[str, str]:
         """Other fingerprints that a snapshot of format 1 may have for the same arguments."""
         return {}

@@ -16,7 +16,7 @@ from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalan
 from sekai.dynamics._base import Outcome
 from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
 from sekai.finance._account._slots import OwnSlots, SharedSlots
-from sekai.finance._labels import in_order, labels_of, weights_in_order
+from sekai.finance._labels import in_order, labels_of
 from sekai.finance._prices.models import MarketModel, default_market
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box, Dict, MaskedBox
@@ -128,11 +128,6 @@ class Market(Allocation):
 
     def _column_names(self) -> dict[str, list[str]]:
         return {"features": list(self.features), "exogenous": list(self.exogenous)}
-
-    def _action_in_order(self, action: Any) -> Any:
-        if self.max_assets != self.n_assets:  # an entry then stands for a slot, whichever asset is in it
-            return action
-        return weights_in_order(action, self._asset_names(self.n_assets), not self.allow_short)
 
     def _observation_space(self, slots: int) -> Dict:
         lookback, inf = self.lookback, math.inf

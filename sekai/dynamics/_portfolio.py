@@ -10,7 +10,7 @@ from torch import Tensor
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.finance._account._costs import CostModel
 from sekai.finance._account._ledger import weights_from_exposures, weights_from_scores
-from sekai.finance._labels import aligned, are_named, weights_in_order
+from sekai.finance._labels import aligned, are_named
 from sekai.finance._prices.models._base import MAX_ASSETS, asset_count
 from sekai.finance._prices.models._gbm import GBM, random_correlation
 from sekai.spaces import Box, Dict
@@ -89,9 +89,6 @@ class Portfolio(Allocation):
     def _column_names(self) -> dict[str, list[str]]:
         assets = self._asset_names(self.feed.n_assets)
         return {"assets": list(assets)} if are_named(assets) else {}
-
-    def _action_in_order(self, action: Any) -> Any:
-        return weights_in_order(action, self._asset_names(self.feed.n_assets), not self.allow_short)
 
     def targets(self, action: Tensor) -> Tensor:
         return weights_from_exposures(action) if self.allow_short else weights_from_scores(action)

@@ -1,7 +1,6 @@
 """Comparing policies on the same paths."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +17,7 @@ from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 MAX_EPISODES = 10**7
 _LARGEST_BATCH = 16_384
@@ -58,11 +58,10 @@ def evaluate(
 
     rounds, conditions = ROUNDS[env._kind](env, episodes, seed), conditions_of(env)
     if undeclared := next(filter(None, (one.undeclared for one in conditions)), None):
-        warnings.warn(
+        warn(
             f"{undeclared} looks like a history, but the market declares no windows of it. Episodes are "
             "taken to be independent, so the intervals are too narrow if they share rows. Have its method "
             "episode_windows() return sekai.dynamics.EpisodeWindows(...), or None if it is simulated.",
-            stacklevel=2,
         )
     starts = first_rows(conditions, episodes, rounds.width, seed)
     scales = np.resize([one.reward_scale for one in conditions], episodes)

@@ -67,17 +67,3 @@ def aligned(assets: Sequence[str], **arguments: Any) -> tuple[Any, ...]:
     if isinstance(ordered.get("corr"), pd.DataFrame):
         ordered["corr"] = in_order("corr", ordered["corr"].T, names).T
     return names, *ordered.values()
-
-
-def weights_in_order(action: Any, assets: Sequence[str], with_cash: bool) -> Any:
-    """An action with a number for each of `assets`, and then one for cash under the one other label."""
-    labels = labels_of(action)
-    order = places("the action", labels, assets)
-    if order is None:
-        return action
-    taken = set(order)
-    others = [label for place, label in enumerate(labels) if place not in taken]
-    if len(others) != with_cash:
-        wanted = "the assets and one more entry, for cash" if with_cash else "only the assets"
-        raise ValueError(f"an action that is given by name must have {wanted}, but has {labels!r:.80}")
-    return in_order("the action", action, [*assets, *others])

@@ -67,7 +67,7 @@ class DynamicsEnv(Front, Env):
         elif (kind is int or kind is np.int64) and int(action) in self._choices:
             return (int(action),)
         self._runner.require_running()
-        checked = checked_action(self.action_space, self.dynamics._action_in_order(action))
+        checked = checked_action(self.action_space, self._action_in_order(action, None))
         return checked.ravel().tolist() if checked.size <= UNROLLED else checked[None]
 
     def __getattr__(self, name: str) -> Any:

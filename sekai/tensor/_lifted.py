@@ -13,6 +13,7 @@ from torch import Tensor
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree, put_rows, tree_map
 from sekai.core import Env
+from sekai.core._assignments import PassesAssignments
 from sekai.core._env import owns
 from sekai.core._wrapper import step_limit
 from sekai.dynamics import Opener, Outcome
@@ -124,7 +125,7 @@ class _Resetter(Opener):
         return Given(_stacked([self.lifted.example]))
 
 
-class LiftedEnv(DynamicsTensorEnv):
+class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
     """What `from_numpy` returns. `envs` holds the NumPy envs, which `get_attr` and `set_attr` reach."""
 
     dynamics: Lifted
@@ -138,26 +139,34 @@ class LiftedEnv(DynamicsTensorEnv):
     def max_episode_steps(self, limit: int) -> None:
         if self.max_episode_steps is None:
             raise AttributeError("the envs have no max_episode_steps to change; add sekai.tensor.TimeLimit")
-        self._set_in_each("max_episode_steps", limit)
+        self._set_inner("max_episode_steps", limit)
 
     def has_attr(self, name: str) -> bool:
-        return owns(self, name) or self._is_inner(name)
+        return owns(self, name) or self._inner_has(name)
 
     def get_attr(self, name: str) -> Any:
         """The attribute of the batch, or else of the first NumPy env."""
-        return self.dynamics.envs[0].get_attr(name) if self._is_inner(name) else getattr(self, name)
+        return self._get_inner(name) if self._inner_has(name) else getattr(self, name)
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set the attribute on the batch, or else on every NumPy env."""
-        if self._is_inner(name):
-            self._set_in_each(name, value)
+        if self._inner_has(name):
+            self._set_inner(name, value)
         else:
             setattr(self, name, value)
 
-    def _is_inner(self, name: str) -> bool:
-        return not owns(self, name) and self.dynamics.envs[0].has_attr(name)
+    def _inner_has(self, name: str) -> bool:
+        is_own = name not in self._passed_on and owns(self, name)
+        return not is_own and self.dynamics.envs[0].has_attr(name)
 
-    def _set_in_each(self, name: str, value: Any) -> None:
+    def _get_inner(self, name: str) -> Any:
+        return self.dynamics.envs[0].get_attr(name)
+
+    def _warn_of_unknown(self, name: str) -> None:
+        if not owns(self, name):
+            self.dynamics.envs[0].unwrapped._warn_of_unknown(name)
+
+    def _set_inner(self, name: str, value: Any) -> None:
         with ExitStack() as undo:  # if one env refuses the value, none keeps it
             for env in self.dynamics.envs:
                 before = env.get_attr(name)

@@ -10,19 +10,22 @@ import torch
 from torch import Tensor
 
 from sekai._engine.batch import Batch
-from sekai._engine.state import EnvState, map_rows
-from sekai._tensors.trees import Tree, named_leaves, with_leaves
+from sekai._engine.state import EnvState, Waiting, map_rows
+from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 
 FORMAT = 2
+_LAST_SHOWN = "waiting_observation"  # absent unless rows wait under a normaliser
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
 
 
 def take(batch: Batch) -> dict[str, Any]:
     """Everything that the next steps depend on, apart from the parameters and the price history."""
     world, state = batch.world, _stored(batch, batch.running_state())
+    if world.state.waiting is not None:
+        state[_LAST_SHOWN] = world.state.waiting.observations.get(len(batch.layers))
     return {
         "format": FORMAT,
         "env": _describe(batch),
@@ -59,11 +62,19 @@ def restore(batch: Batch, snapshot: Any) -> None:
     clock = None if clock is None else check.count("the snapshot's clock", clock, at_least=0)
     samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)
 
-    like = map_rows(lambda leaf: leaf.expand(world.num_envs, *leaf.shape[1:]), batch.example()[0])
-    saved = _filled(_stored(batch, like), snapshot["tensors"])
+    def for_all_envs(leaf: Tensor) -> Tensor:
+        return leaf.expand(world.num_envs, *leaf.shape[1:])
+
+    example, frame = batch.example()
+    like = map_rows(for_all_envs, example)
+    template = _stored(batch, like)
+    if any(str(name).startswith(_LAST_SHOWN) for name in snapshot["tensors"]):
+        template[_LAST_SHOWN] = tree_map(for_all_envs, frame.observation)
+    saved = _filled(template, snapshot["tensors"])
     opener = _load_host_memory(batch, snapshot["host"])
 
     anyone_waits = world.device.type != "meta" and saved["waiting"].done.any()
+    last_shown = {len(batch.layers): saved[_LAST_SHOWN]} if _LAST_SHOWN in saved else {}
     state = like._replace(
         market=saved["rows"]["market"],
         wrappers=dict(zip(like.wrappers, saved["rows"]["layers"], strict=True)),
@@ -71,7 +82,7 @@ def restore(batch: Batch, snapshot: Any) -> None:
         streams=saved["streams"],
         shared=saved["pooled"],
         samples=torch.full_like(like.samples, samples),
-        waiting=saved["waiting"] if anyone_waits else None,
+        waiting=Waiting(saved["waiting"], last_shown) if anyone_waits else None,
     )
     batch.commit(state, clock)
 

@@ -89,7 +89,7 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
         return self
 
     def _warn_of_unknown(self, name: str) -> None:
-        if name not in vars(self) and not self.closed and self.has_attr("_column_names"):
+        if name not in vars(self) and not self.closed and self.has_attr("_parameter_names"):
             warn(f"the markets of this batch have no parameter {name!r}, so setting it changes nothing")
 
     def _all(self, method: str, *arguments: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import torch
 from sekai._engine.batch import Batch
 from sekai._engine.front import Front, to_numpy
 from sekai._engine.programs import Settings
-from sekai._engine.state import Flags, Frame
+from sekai._engine.state import Flags, Frame, Waiting
 from sekai._engine.world import World
 from sekai._layers.episodes import NO_LIMIT, Limit
 from sekai._tensors.trees import tree_map
@@ -74,7 +74,7 @@ class DynamicsVecEnv(Front, MarketHooks):
     def frozen(self, rows: np.ndarray) -> None:
         done = torch.from_numpy(np.zeros(self.num_envs, bool) | rows)
         terminated = self._runner.waiting_flags().terminated & done
-        waiting = Flags(terminated, done & ~terminated, done) if done.any() else None
+        waiting = Waiting(Flags(terminated, done & ~terminated, done)) if done.any() else None
         self._runner.commit(self._runner.state._replace(waiting=waiting))
 
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
@@ -121,7 +121,7 @@ class DynamicsVecEnv(Front, MarketHooks):
                 len(indices), lambda: tree_map(lambda column: column[indices], first_info())
             )
             restart = Autoreset(done, indices, final, first_infos)
-        blank = paused if waiting is None else waiting.done.numpy()
+        blank = paused if waiting is None else waiting.flags.done.numpy()
         infos = LazyInfos(self.num_envs, info, restart=restart, blank=blank)
         flags = frame.terminated.numpy(), frame.truncated.numpy()
         return VecStepResult(observations, frame.reward.numpy(), *flags, infos), frame.episodes
@@ -137,7 +137,7 @@ class DynamicsVecEnv(Front, MarketHooks):
                 unsigned = actions.view(np.uint64)  # in which a negative index is a huge one
                 if not np.count_nonzero(unsigned >= int(space.n)):
                     return actions.copy()
-        return super()._check_actions(self.dynamics._action_in_order(actions))
+        return super()._check_actions(self._action_in_order(actions, self.num_envs))
 
     def _arrays(self, frame: Frame) -> tuple[Any, Callable[[], dict[str, Any]]]:
         """The observations of `frame` in NumPy, and what makes its info so, which most loops never read."""

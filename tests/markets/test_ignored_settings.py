@@ -2,6 +2,7 @@
 
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -116,3 +117,20 @@ def test_the_same_values_get_no_warning_where_they_have_an_effect():
     assert env.capital == 500
     with pytest.warns(UserWarning, match="n_assets is ignored"):
         sekai.make("Portfolio-v0", model=model, n_assets=4)
+
+
+@pytest.mark.parametrize(
+    "bridge",
+    [
+        lambda: gymnasium.make(f"sekai/{SELLER}", disable_env_checker=True).unwrapped,
+        lambda: gymnasium.make_vec(f"sekai/{SELLER}", 2),
+        lambda: sekai.compat.to_sb3(sekai.make_vec(SELLER, 2)),
+        lambda: sekai.compat.to_torchrl(sekai.make_tensor(SELLER, 2, max_episode_steps=9)),
+    ],
+    ids=["gymnasium", "gymnasium vector", "sb3", "torchrl"],
+)
+def test_an_assignment_reaches_the_market_through_a_bridge(bridge):
+    env = bridge()
+    env.sigma, env.note = 0.5, "kept"
+    inner = env.tensor_env if hasattr(env, "tensor_env") else env.sekai_env
+    assert inner.unwrapped.sigma == env.sigma == 0.5 and env.note == "kept"

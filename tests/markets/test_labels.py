@@ -132,7 +132,7 @@ def test_an_action_with_labels_goes_by_name(id):
     vec = sekai.make_vec(id, 2, data=history(), lookback=1, episode_length=3)
     vec.reset(seed=0)
     assert vec.step(pd.DataFrame([weights] * 2)).infos[1]["weights"] == pytest.approx([0.1, 0.7, 0.2])
-    with pytest.raises(ValueError, match="no value for 'GAS'"):
+    with pytest.raises(ValueError, match="no value for the asset 'GAS'"):
         market(history(), id).step(weights.rename({"GAS": "COAL"}))
 
 

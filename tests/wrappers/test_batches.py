@@ -266,3 +266,22 @@ def test_a_snapshot_names_a_lifted_env_that_cannot_save_itself():
     env.reset()
     with pytest.raises(ValueError, match="Script"):
         env.state_dict()
+
+
+@pytest.mark.parametrize("accelerated", [False, True])
+def test_a_waiting_row_repeats_its_observation_while_the_statistics_move_on(accelerated):
+    def make():
+        market = sekai.make_tensor("OptimalExecution-v0", 3, autoreset=False)
+        env = tensor.FlattenObservation(tensor.NormalizeObservation(market))
+        return as_on_accelerator(env) if accelerated else env
+
+    env, restored, action = make(), make(), torch.tensor([[1.0], [0.1], [0.2]])
+    env.reset(seed=0)
+    first = env.step(action)["observation"]
+    last = first[0].clone()
+    first.zero_()
+    shown = [env.step(action), env.observe(), env.reset(mask=torch.tensor([False, True, False]))]
+    restored.load_state_dict(env.state_dict())
+    shown += [env.step(action), restored.step(action)]
+    assert all(torch.equal(td["observation"][0], last) for td in shown)
+    assert not torch.equal(env.reset(mask=torch.tensor([True, False, False]))["observation"][0], last)

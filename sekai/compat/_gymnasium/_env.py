@@ -8,6 +8,7 @@ import numpy as np
 
 from sekai.compat._common._masks import flat_mask
 from sekai.compat._common._observations import Observations
+from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder, book_of
 from sekai.compat._gymnasium._spaces import space_to_gymnasium
 from sekai.core import Env
@@ -22,7 +23,7 @@ def checked_render_mode(render_mode: Any) -> str | None:
     return render_mode
 
 
-class GymnasiumEnv(gymnasium.Env[Any, Any]):
+class GymnasiumEnv(PassesParameters, gymnasium.Env[Any, Any]):
     """`sekai_env` under Gymnasium's API. `get_wrapper_attr` reaches its attributes, through its wrappers."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
@@ -70,7 +71,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return getattr(self, name) if owns(self, name) else self.sekai_env.get_attr(name)
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        if owns(self, name) or not self.sekai_env.has_attr(name):
+        if (owns(self, name) and name not in self._passed_on) or not self.sekai_env.has_attr(name):
             return super().set_wrapper_attr(name, value, force=force)
         self.sekai_env.set_attr(name, value)
         return True

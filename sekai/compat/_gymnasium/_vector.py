@@ -18,6 +18,7 @@ from sekai.compat._common._infos import (
 )
 from sekai.compat._common._masks import flat_masks
 from sekai.compat._common._observations import Observations
+from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
 from sekai.compat._gymnasium._env import GymnasiumEnv, checked_render_mode
 from sekai.compat._gymnasium._spaces import space_to_gymnasium
@@ -46,7 +47,7 @@ def require_autoreset(vec: VecEnv) -> None:
         raise ValueError("the vector env must restart its sub-envs, but it was made with autoreset=False")
 
 
-class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
+class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
     """`sekai_env` under Gymnasium's vector API.
 
     `sekai_env` restarts a sub-env in the step that ends its episode. Under NEXT_STEP that start is held

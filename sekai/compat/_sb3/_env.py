@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import base_vec_env as sb3
 from sekai.compat._common._infos import as_dicts, final_observations, own_infos, reset_infos
 from sekai.compat._common._masks import flat_masks
 from sekai.compat._common._observations import Observations
+from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
 from sekai.compat._gymnasium._env import checked_render_mode
 from sekai.compat._gymnasium._spaces import space_to_gymnasium
@@ -17,7 +18,7 @@ from sekai.vector import VecEnv
 from sekai.vector._infos import Info
 
 
-class SB3VecEnv(sb3.VecEnv):
+class SB3VecEnv(PassesParameters, sb3.VecEnv):
     """`sekai_env` under Stable-Baselines3's vector API."""
 
     def __init__(self, vec: VecEnv, render_mode: str | None = None) -> None:

@@ -14,6 +14,7 @@ from sekai._engine.streams import Seed
 from sekai._layers.observations import mask_of
 from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import Tree
+from sekai.compat._common._parameters import PassesParameters
 from sekai.tensor import TensorEnv
 from sekai.tensor._env import batch_of
 
@@ -40,8 +41,10 @@ def to_torchrl(env: TensorEnv) -> EnvBase:
     return TorchRLEnv(env)
 
 
-class TorchRLEnv(EnvBase):
+class TorchRLEnv(PassesParameters, EnvBase):
     """What `to_torchrl` returns."""
+
+    _held_as = "tensor_env"
 
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(device=env.device, batch_size=[env.num_envs])

@@ -7,15 +7,19 @@ from torch import Tensor
 
 from sekai.dynamics._market import Market
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
+from sekai.envs.finance._named_actions import TakesNamedActions
 
 
-class _Helpers(MarketFront):
+class _Helpers(TakesNamedActions, MarketFront):
     _market = Market
     dynamics: Market
 
     def _slot_indices(self) -> Tensor:
         market, state = self._current()
         return market.slot_assets(state)
+
+    def _slots(self, rows: int) -> np.ndarray:
+        return self._slot_indices().cpu().numpy()
 
     def _slot_names(self) -> list[tuple[str | None, ...]]:
         names = (*self.dynamics.assets, None)

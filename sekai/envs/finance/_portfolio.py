@@ -2,21 +2,25 @@
 
 from typing import Any
 
+import numpy as np
+
 from sekai.dynamics._portfolio import Portfolio
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
+from sekai.envs.finance._named_actions import TakesNamedActions
 from sekai.errors import InvalidAction
 
 
-class _Helpers(MarketFront):
+class _Helpers(TakesNamedActions, MarketFront):
     _market = Portfolio
     dynamics: Portfolio
 
+    def _slots(self, rows: int) -> np.ndarray:
+        return np.tile(np.arange(self.dynamics.feed.n_assets), (rows, 1))
+
     def action_to_weights(self, action: Any) -> Any:
         """The target weights (..., n_assets + 1), cash last, of one action or a batch of them."""
-        actions, shape = (
-            self._argument("action", self.dynamics._action_in_order(action)),
-            self.action_space.shape,
-        )
+        action = self._action_in_order(action, len(action) if getattr(action, "ndim", 1) == 2 else None)
+        actions, shape = self._argument("action", action), self.action_space.shape
         if actions.shape[-1:] != shape:
             raise InvalidAction(
                 action, self.action_space, f"expected shape {shape}, got {tuple(actions.shape)}"

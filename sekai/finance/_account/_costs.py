@@ -129,6 +129,8 @@ class _AtRates(TensorCost):
     """A cost whose argument `_argument` is one rate, or one for each asset, by position or by name."""
 
     _argument: ClassVar[str]
+    _rate: float | None
+    _by_asset: Tensor | None
     _labels: Sequence[str] = ()
 
     def _take_rates(self, rates: Any) -> None:

@@ -1,7 +1,5 @@
 """Gaps inside an asset's prices, which a market takes for a delisting, and the warning about them."""
 
-import inspect
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +7,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from sekai.finance._data._timestamps import shown
+from sekai.utils._warnings import warn
 
 _LONGEST_HOLIDAY = np.timedelta64(12, "D")  # from close to close; the lunar new year has taken 11 days
 _FEW_ROWS = 4
@@ -29,7 +28,7 @@ def already_reported() -> Iterator[None]:
         _ARE_REPORTED.reset(token)
 
 
-def warn(
+def warn_of_gaps(
     prices: np.ndarray, times: np.ndarray, assets: Sequence[str], *, of_any_length: bool = False
 ) -> None:
     """One warning for all the assets in `(T, N)` prices whose gaps look like days without trading."""
@@ -47,11 +46,10 @@ def warn(
             missing, first = (after - before - 1)[counted].sum(), times[before[counted][0] + 1]
             found.append(f"{assets[column]!r} ({missing} missing, first at {shown(first)})")
     if found:
-        warnings.warn(
+        warn(
             f"there is a gap in the prices of {some(found)}. An asset without a price counts as delisted, "
             "even for a weekend or a holiday; sekai.finance.features.forward_fill carries its last price "
             "over a gap",
-            stacklevel=_first_level_outside(),
         )
 
 
@@ -68,11 +66,3 @@ def _look_like_days_off(times: np.ndarray, before: np.ndarray, after: np.ndarray
     if times.dtype.kind != "M":
         return recurs
     return recurs | (times[after].astype("M8[D]") - times[before].astype("M8[D]") <= _LONGEST_HOLIDAY)
-
-
-def _first_level_outside() -> int:
-    """The `stacklevel` of the user's line, which is at another depth for each way in."""
-    frame, level = inspect.currentframe(), 0
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "sekai":
-        frame, level = frame.f_back, level + 1
-    return level

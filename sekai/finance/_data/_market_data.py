@@ -66,7 +66,7 @@ class MarketData:
             raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
         series = _by_name("exogenous", exogenous)
         self._exogenous = {name: self._read_series(name, series[name]) for name in series}
-        _gaps.warn(table, self._timestamps, self._assets)
+        _gaps.warn_of_gaps(table, self._timestamps, self._assets)
 
     @classmethod
     def from_pandas(
@@ -252,7 +252,7 @@ class MarketData:
         added = {name: self._read_field(name, values) for name, values in arrays.items()}
         changed = self._replace(fields=self._fields | added)
         if self._price_field in added and not np.array_equal(changed.mask, self.mask):
-            _gaps.warn(changed.prices, self._timestamps, self._assets)
+            _gaps.warn_of_gaps(changed.prices, self._timestamps, self._assets)
         return changed
 
     def with_exogenous(self, /, **arrays: Any) -> "MarketData":

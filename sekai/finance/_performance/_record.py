@@ -48,6 +48,8 @@ class RecordPerformance(Wrapper):
         deque_size: how many episodes `summaries` keeps.
     """
 
+    summaries: deque[PerformanceSummary | PnLSummary]
+
     def __init__(
         self,
         env: Env,
@@ -69,9 +71,7 @@ class RecordPerformance(Wrapper):
         self._equity_key, self._pnl_key = equity_key, pnl_key
         self._turnover_key, self._cost_key = turnover_key, cost_key
         self._risk_free = None if risk_free is None else _checks.real("risk_free", risk_free)
-        self.summaries: deque[PerformanceSummary | PnLSummary] = deque(
-            maxlen=_checks.count("deque_size", deque_size, at_most=_checks.MAX_STEPS)
-        )
+        self.summaries = deque(maxlen=_checks.count("deque_size", deque_size, at_most=_checks.MAX_STEPS))
         self._episode: _Episode | None = None
 
     @property

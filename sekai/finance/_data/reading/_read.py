@@ -1,7 +1,6 @@
 """The way from a source to a `MarketData`."""
 
 import codecs
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from sekai.finance._data._market_data import MarketData
 from sekai.finance._data.reading import _layouts, _panels, _quotes, _sources
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions
 from sekai.utils import _checks
+from sekai.utils._warnings import warn
 
 
 def read_prices(
@@ -85,8 +85,8 @@ def read_prices(
 
     panel = _panels.trim(_panels.join(panels), notes)
     for note in [*notes, *_panels.about_jumps(panel)]:
-        warnings.warn(note, stacklevel=2)
-    _gaps.warn(panel.prices, panel.times, panel.assets, of_any_length=True)
+        warn(note)
+    _gaps.warn_of_gaps(panel.prices, panel.times, panel.assets, of_any_length=True)
     fields = {} if panel.volumes is None else {"volume": panel.volumes}
     with _gaps.already_reported():
         return MarketData(panel.prices, fields=fields, timestamps=panel.times, assets=panel.assets)

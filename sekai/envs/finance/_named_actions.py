@@ -1,0 +1,103 @@
+"""Weights that are given by asset name: a Series, a dict, or a DataFrame with a row for each env."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from sekai._engine.front import Front
+from sekai.finance._labels import are_named
+from sekai.utils._warnings import warn
+
+LABELLED = (dict, pd.Series, pd.DataFrame)
+
+
+class Layout(NamedTuple):
+    """What the entries of N envs' actions stand for."""
+
+    assets: tuple[str, ...]
+    slots: np.ndarray  # [N, S] each entry's asset, or -1 for an empty slot
+    has_cash: bool  # whether one more entry follows, for cash
+
+
+class TakesNamedActions(Front):
+    """For the envs of a market whose action holds a weight for each asset."""
+
+    dynamics: Any
+
+    def _slots(self, rows: int) -> np.ndarray:
+        """`Layout.slots`."""
+        raise NotImplementedError
+
+    def _layout(self, rows: int) -> Layout:
+        market = self.dynamics
+        return Layout(tuple(market._asset_names(market.n_assets)), self._slots(rows), not market.allow_short)
+
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        if not isinstance(action, LABELLED):
+            return action
+        entries = in_env_order(action, [self._layout(rows or 1)], rows or 1)
+        return entries[0] if rows is None else entries
+
+
+def in_env_order(action: Any, layouts: list[Layout], rows: int) -> np.ndarray:
+    """[rows, entries] from a labelled action. There is one layout for all rows, or one for each."""
+    labels, table = _table(action, rows)
+    width = layouts[0].slots.shape[1] + layouts[0].has_cash
+    could_be_in_order = not isinstance(action, dict) and table.shape[1] == width
+    parts = zip(layouts, np.split(table, len(layouts)), strict=True)
+    return np.concatenate([_entries(*part, labels, could_be_in_order) for part in parts])
+
+
+def _table(action: Any, rows: int) -> tuple[list[str] | None, np.ndarray]:
+    """(the labels, or None for a default index; float64 [rows, labels])."""
+    keys = action.columns if isinstance(action, pd.DataFrame) else action.keys()
+    try:
+        if isinstance(action, dict):
+            columns = [one.cpu() if isinstance(one, Tensor) else one for one in action.values()]
+            table = np.array([np.broadcast_to(np.asarray(one, np.float64), rows) for one in columns]).T
+        else:
+            table = np.broadcast_to(action.to_numpy(np.float64), (rows, len(keys)))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"an action by name must hold a number for each name, or one for each of {rows} envs, "
+            f"got {action!r:.120}"
+        ) from None
+    if isinstance(keys, pd.RangeIndex) and keys.equals(pd.RangeIndex(len(keys))):
+        return None, table
+    labels = [str(key) for key in keys]
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"the action names {max(labels, key=labels.count)!r} twice")
+    return labels, table.reshape(rows, len(labels))
+
+
+def _entries(
+    layout: Layout, table: np.ndarray, labels: list[str] | None, could_be_in_order: bool
+) -> np.ndarray:
+    """[N, S], or [N, S + 1] with cash, from `table` [N, labels]."""
+    if labels is None:
+        return table
+    columns = {label: index for index, label in enumerate(labels)}
+    of_assets = np.array([columns.pop(asset, -1) for asset in layout.assets])
+    if could_be_in_order and (of_assets < 0).all():
+        if are_named(layout.assets):
+            warn("the action names none of the assets, so it is read in order")
+        return table
+
+    occupied = layout.slots >= 0
+    if len(lacking := layout.slots[occupied & (of_assets[layout.slots] < 0)]):
+        raise ValueError(f"the action has no value for the asset {layout.assets[lacking[0]]!r}")
+    cash = next((columns.pop(label) for label in list(columns) if label.lower() == "cash"), None)
+    if cash is None and layout.has_cash and could_be_in_order and list(columns) == labels[-1:]:
+        warn(f"{labels[-1]!r} is no asset, and is taken for the action's cash")
+        cash = columns.pop(labels[-1])
+    if columns:
+        raise ValueError(f"the action names {next(iter(columns))!r}, which is not one of the assets")
+
+    padded = np.pad(table, ((0, 0), (0, 1)))  # column -1 is for an asset that has no value
+    entries = np.take_along_axis(padded, np.where(occupied, of_assets[layout.slots], -1), 1)
+    if not layout.has_cash:
+        return entries
+    rest = (1 - entries.clip(min=0).sum(1)).clip(min=0)
+    return np.column_stack([entries, rest if cash is None else table[:, cash]])
