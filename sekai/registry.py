@@ -197,6 +197,7 @@ def make_tensor(
 
     chosen = _with_overrides(id, max_episode_steps, env_kwargs)
     num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
+    _checks.count("env_offset", env_offset, at_least=0, at_most=2**62)
     if "wrappers" in env_kwargs:
         raise ValueError("make_tensor takes no wrappers; put those of sekai.tensor around its result")
     options = {

@@ -55,10 +55,6 @@ class Front:
         """A helper's argument as a floating tensor."""
         return as_floats(name, values).double()
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
-        """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
-        return action
-
     def _action_mask(self) -> Any:
         """int8 in the form that the action space samples with: 1 where an action is allowed.
 

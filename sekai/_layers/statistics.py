@@ -66,6 +66,8 @@ class HoldsStatistics:
     def _storing(self, layer: Normalizer, device: Any, holder: type = RunningMeanStd) -> Normalizer:
         """`layer`, with new statistics that this wrapper shows."""
         layer.store = self._store = StatisticsStore(layer.shapes, device, holder)
+        for one in self._store.each():
+            one._columns = self._columns()
         return layer
 
     @property
@@ -115,6 +117,7 @@ class HoldsStatistics:
         for holder, shape in zip(self._by_layer(holders, name), shapes, strict=True):
             if not isinstance(holder, RunningMeanStd) or holder.shape != shape:
                 raise ValueError(f"{name} needs a RunningMeanStd of shape {shape}, got {holder!r:.80}")
+        _warn_of_other_columns(self._by_layer(holders, name)[0]._columns, self._columns())
         self._store.holders = holders
         self._store.settle()
 

@@ -39,6 +39,10 @@ class AnyEnv:
         """Set the attribute on the outermost layer that has it, or on this one if none does."""
         setattr(self, name, value)
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
+        return action
+
     def _warn_of_unknown(self, name: str) -> None:
         """Say that setting `name` changes nothing. Only a market can be certain of that."""
 

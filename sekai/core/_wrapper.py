@@ -50,6 +50,10 @@ class WrapsEnv(PassesAssignments):
         else:
             setattr(self, name, value)
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        has_same_entries = self.action_space.shape == self.env.action_space.shape
+        return self.env._action_in_order(action, rows) if has_same_entries else action
+
     def _inner_has(self, name: str) -> bool:
         return self.env.has_attr(name)
 

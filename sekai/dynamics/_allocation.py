@@ -188,7 +188,7 @@ class Allocation(Dynamics):
         if self.data is not None or self.model is not None:
             source = "model" if self.data is None else "price history"
             reasons = dict.fromkeys(self._default_model_takes, f"the prices come from the {source}")
-        if self.model is not None and not math.isclose(self.dt or 0, self.model.dt):
+        if self.model is not None and not math.isclose(self.dt or 0, self.model.dt, rel_tol=1e-3):
             reasons["dt"] = (
                 f"the model moves prices by its own dt of {self.model.dt:g}, so this one only scales "
                 "interest and annual figures; give the model the same dt"

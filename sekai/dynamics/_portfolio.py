@@ -36,6 +36,8 @@ class Portfolio(Allocation):
     _unused_in_graphs = (*Allocation._unused_in_graphs, "sigma", "corr")
 
     def __post_init__(self) -> None:
+        for name in self._default_model_takes:
+            self._note_as_given(name, getattr(self, name))
         labels, mu, sigma, corr = aligned((), mu=self.mu, sigma=self.sigma, corr=self.corr)
         self.assign(
             allow_short=check.flag("allow_short", self.allow_short),

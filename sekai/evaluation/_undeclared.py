@@ -22,7 +22,10 @@ def undeclared_history(market: Any, horizon: int | None) -> str | None:
     spaces = (getattr(market, name, None) for name in ("action_space", "observation_space"))
     sizes = {size for space in spaces for size in getattr(space, "shape", None) or ()}
     sizes |= {size - 1 for size in sizes} | {getattr(market, "num_envs", 0)}
-    for name, value in vars(market).items():
+    held = dict(vars(market))
+    for name, tables in vars(market).items():
+        held |= {f"{name}[{key!r}]": one for key, one in tables.items()} if isinstance(tables, dict) else {}
+    for name, value in held.items():
         rows = _rows_of_numbers(value)
         # Nor is one with a row for each step of an episode, which is a schedule.
         is_long = rows > max(_FEWEST_ROWS, (horizon or 0) + 1) and rows not in sizes

@@ -81,6 +81,8 @@ class TensorEnv(AnyEnv):
         In a row that finished, "observation" is the next episode's first, and the rest is the ended one's.
         """
         batch = batch_of(self)
+        if type(action) is not Tensor:
+            action = self._action_in_order(action, self.num_envs)
         frame, first = batch.step(batch.actions.read(action), None, self._autoreset)
         entries = {
             "observation": (first or frame).observation,

@@ -60,6 +60,8 @@ class RunningMeanStd:
     It starts at mean 0 and variance 1, with the weight of `epsilon` samples.
     """
 
+    _columns: dict[str, list[str]] = {}  # the names of what it describes, if a normaliser made it
+
     def __init__(self, shape: Any = (), epsilon: float = 1e-4) -> None:
         self.shape = tuple(check.count("shape", size, at_least=0) for size in np.atleast_1d(shape).tolist())
         check.elements("shape", *self.shape, at_most=check.MAX_ELEMENT_SIZE)

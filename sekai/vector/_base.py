@@ -115,6 +115,10 @@ class VecEnv(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_envs={self.num_envs})"
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
+        return action
+
     def _warn_of_unknown(self, name: str) -> None:  # noqa: B027
         """Say that setting `name` changes nothing. Only a market can be certain of that."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces as gym
 
 from sekai.core import Env, VecResetResult, VecStepResult
 from sekai.errors import ResetRequired, SpaceMismatch
@@ -12,7 +13,7 @@ from sekai.spaces.space_utils import concatenate
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
 from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv, checked_seeds, options_per_env
-from sekai.vector._split import make_seed_sequence, split_actions
+from sekai.vector._split import make_seed_sequence, rows_by_name, split_actions
 
 EnvFn = Callable[[], Env]
 
@@ -48,7 +49,7 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
         self._require_open()
         if not self._was_reset:
             raise ResetRequired
-        each = split_actions(self.action_space, actions, self.num_envs)
+        each = split_actions(self.action_space, self._action_in_order(actions, self.num_envs), self.num_envs)
         paused = [False] * self.num_envs if self._paused is None else self._paused.tolist()
         given = zip(each, paused, strict=True)
         rows = self._each("step", [(action, self._keeps_final_masks, pause) for action, pause in given])
@@ -87,6 +88,12 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
     @property
     def _assigned_to(self) -> VecEnv:
         return self
+
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        named = rows_by_name(action, self.num_envs) if isinstance(self.action_space, gym.Box) else None
+        if named is None:
+            return action
+        return self._each("call", [("_action_in_order", (row, None), {}) for row in named])
 
     def _warn_of_unknown(self, name: str) -> None:
         if name not in vars(self) and not self.closed and self.has_attr("_parameter_names"):

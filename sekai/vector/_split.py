@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from gymnasium import spaces as gym
 
 from sekai.errors import InvalidAction
@@ -39,6 +40,14 @@ def split_actions(space: gym.Space, actions: Any, n: int) -> list[Any]:
         if action not in space:
             raise InvalidAction(action, space, f"the action of sub-env {index} is not in the space")
     return list(actions)
+
+
+def rows_by_name(actions: Any, n: int) -> list[Any] | None:
+    """Each sub-env's action if they have labels: the rows of a DataFrame, or a list of Series or dicts."""
+    if isinstance(actions, pd.DataFrame):
+        actions = [row for _, row in actions.iterrows()]
+    is_list = isinstance(actions, list | tuple) and len(actions) == n
+    return list(actions) if is_list and all(isinstance(row, pd.Series | dict) for row in actions) else None
 
 
 def _checked_array(space: gym.Space, actions: Any, n: int) -> np.ndarray:

@@ -93,6 +93,10 @@ class VecWrapper(PassesToSubEnvs, VecEnv):
     def _assigned_to(self) -> VecEnv:
         return self.venv
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        has_same_entries = self.action_space.shape == self.venv.action_space.shape
+        return self.venv._action_in_order(action, rows) if has_same_entries else action
+
     def _defines(self, name: str) -> bool:
         """Whether the attribute is this layer's own, not one that it passes on."""
         passed_on = name not in vars(self) and isinstance(getattr(type(self), name, None), FromInner)

@@ -15,11 +15,15 @@ class MapsActions:
     """`action` takes one action, or a batch of them on a vector env."""
 
     action_space: Any
+    _action_in_order: Any
     _layer: Any
     _dtype: Any  # of the wrapped env's actions
 
     def action(self, action: Any) -> np.ndarray:
-        checked = checked_action(self.action_space, action, getattr(self, "num_envs", None))
+        rows = getattr(self, "num_envs", None)
+        if type(action) is not np.ndarray:
+            action = self._action_in_order(action, rows)
+        checked = checked_action(self.action_space, action, rows)
         return self._layer.action(checked).astype(self._dtype)
 
 

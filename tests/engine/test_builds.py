@@ -236,8 +236,11 @@ def test_a_part_that_draws_its_own_noise_is_not_built(monkeypatch):
 def test_a_constant_of_a_dtype_that_numpy_lacks_is_built(monkeypatch):
     graphs, half = record_graphs(monkeypatch), torch.tensor([0.5], dtype=torch.bfloat16)
     wrap = pure_reward(lambda r: r * half)
-    assert_same(rollout(wrap(dealer(compile=True))), rollout(wrap(dealer())), 1e-5)
-    assert len(graphs) == 1
+    results = rollout(wrap(dealer(compile=True)))
+    assert len(graphs) == 1 and not fallbacks
+    with pytest.warns(RuntimeWarning, match="bfloat16"):  # uncompiled, it cannot be replayed
+        assert_same(results, rollout(wrap(dealer())), 1e-5)
+    fallbacks.clear()
 
 
 def test_threads_may_take_their_first_steps_together(monkeypatch):

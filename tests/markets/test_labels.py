@@ -50,7 +50,7 @@ def test_a_rate_goes_to_the_asset_of_its_name(id, kind, cost):
     [
         (history([7, 3]), pd.Series({3: 0.01, 7: 0.02}), 0.02),
         (history([1, 0]), {0: 0.01, 1: 0.02}, 0.02),
-        (history([1, 0]), pd.Series([0.01, 0.02]), 0.01),
+        (history([7, 3]), pd.Series({3.0: 0.01, 7.0: 0.02}), 0.02),
         (history(), pd.Series([0.01, 0.02]), 0.01),
         (history().to_numpy(), pd.Series({"Z": 0.01, "A": 0.02}), 0.01),
         (history().to_numpy(), {"asset_1": 0.01, "asset_0": 0.02}, 0.02),
@@ -65,7 +65,7 @@ def test_integer_ids_are_names_and_a_default_index_or_unnamed_assets_go_by_posit
     ("values", "cause"),
     [
         (pd.Series({"GAS": 0.1, "COAL": 0.1}), "no value for 'OIL'"),
-        (pd.Series({11: 0.1, 12: 0.1}), "no value for 'GAS'"),
+        (pd.Series({"TIN": 0.1, "COAL": 0.1}), "no value for 'GAS'"),
         (pd.Series([0.1, 0.2, 0.3], ["GAS", "OIL", "GAS"]), "several values for 'GAS'"),
     ],
 )
@@ -157,6 +157,9 @@ def test_statistics_of_other_features_or_assets_get_a_warning(front):
     front("Market-v0", data=data, features=["size", "value"], **window).load_statistics(saved)
     with pytest.warns(UserWarning, match=r"features \['size', 'value'\].*\['value', 'size'\]"):
         front("Market-v0", data=data, features=["value", "size"], **window).load_statistics(saved)
+    other = front("Market-v0", data=data, features=["value", "size"], **window)
+    with pytest.warns(UserWarning, match="features"):
+        other.obs_rms = front("Market-v0", data=data, features=["size", "value"], **window).obs_rms
     saved = front("Portfolio-v0", data=history(), **window).statistics()
     with pytest.warns(UserWarning, match="assets"):
         front("Portfolio-v0", data=history(["OIL", "GAS"]), **window).load_statistics(saved)
@@ -171,3 +174,34 @@ def test_a_snapshot_holds_the_statistics_of_every_normaliser_in_its_stack():
         single = wrap(sekai.make("Trading-v0"))
         single.load_statistics(env.state_dict())
         assert getattr(single, name).state_dict() == env.get_attr(name).state_dict()
+
+
+@pytest.mark.parametrize("cost", [lambda rates: rates, finance.ProportionalCost])
+@pytest.mark.parametrize(("columns", "index"), [([1, 0], None), (["GAS", "OIL"], [4, 9])])
+def test_labels_that_may_be_row_numbers_go_by_position_with_a_warning(cost, columns, index):
+    with pytest.warns(UserWarning, match="by position"):
+        env = market(history(columns), transaction_cost=cost(pd.Series([0.01, 0.02], index)))
+    assert cost_of_the_first_asset(env) == pytest.approx(0.01)
+
+
+def test_a_model_drops_no_asset_that_one_of_its_arguments_names():
+    with pytest.raises(ValueError, match="sigma has values for more assets"):
+        finance.GBM({"A": 0.1}, {"A": 0.1, "B": 0.2})
+
+
+@pytest.mark.parametrize("rows", [pd.DataFrame, list])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **kw: sekai.VecClipAction(sekai.make_vec("Market-v0", 2, **kw)),
+        lambda **kw: sekai.make_vec("Portfolio-v0", 2, wrappers=[sekai.ClipAction], **kw),
+        lambda **kw: tensor.NormalizeObservation(sekai.make_tensor("Portfolio-v0", 2, **kw)),
+    ],
+    ids=["native", "sync", "tensor"],
+)
+def test_labelled_actions_go_by_name_through_wrappers_on_every_front(make, rows):
+    env = make(data=history(), lookback=1, episode_length=3)
+    env.reset(seed=0)
+    result = env.step(rows([pd.Series({"OIL": oil, "GAS": 0.9 - oil, "cash": 0.1}) for oil in (0.7, 0.3)]))
+    info = result["info"] if isinstance(env, tensor.TensorEnv) else sekai.stack_infos(result.infos)
+    assert np.asarray(info["weights"][:, 0]) == pytest.approx([0.2, 0.6])

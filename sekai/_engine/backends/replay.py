@@ -115,6 +115,8 @@ class Trace(internals.DispatchMode):
         kwargs, name, self._budget = kwargs or {}, func.overloadpacket.__name__, self._budget - 1
         result = func(*args, **kwargs)
         given = rules.tensors_in(args, kwargs)
+        if any(tensor.dtype == torch.bfloat16 for tensor in given):
+            raise Unavailable(f"a part computes in bfloat16, which NumPy lacks ({name})")
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise Unavailable(f"a part that is declared pure draws its own random numbers ({name})")
         if name in rules.SHAPE_ONLY or not any(map(self._varies, given)):

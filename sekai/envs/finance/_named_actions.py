@@ -9,6 +9,7 @@ from torch import Tensor
 from sekai._engine.front import Front
 from sekai.finance._labels import are_named
 from sekai.utils._warnings import warn
+from sekai.vector._split import rows_by_name
 
 LABELLED = (dict, pd.Series, pd.DataFrame)
 
@@ -35,6 +36,10 @@ class TakesNamedActions(Front):
         return Layout(tuple(market._asset_names(market.n_assets)), self._slots(rows), not market.allow_short)
 
     def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        if rows and isinstance(action, list | tuple) and (named := rows_by_name(action, rows)):
+            layout = self._layout(rows)
+            each = [layout._replace(slots=slots[None]) for slots in layout.slots]
+            return np.concatenate([in_env_order(row, [own], 1) for row, own in zip(named, each, strict=True)])
         if not isinstance(action, LABELLED):
             return action
         entries = in_env_order(action, [self._layout(rows or 1)], rows or 1)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import DeclaresPurity, Portable, constant
 from sekai._tensors.trees import Tree
-from sekai.finance._labels import in_order, labels_of, places, unlabelled
+from sekai.finance._labels import in_order, labels_of, unlabelled
 from sekai.finance._part import Part, as_floats, in_kind
 from sekai.utils import _checks as check
 
@@ -129,22 +129,24 @@ class _AtRates(TensorCost):
     """A cost whose argument `_argument` is one rate, or one for each asset, by position or by name."""
 
     _argument: ClassVar[str]
+    _unused_in_graphs = ("_labelled",)
     _rate: float | None
     _by_asset: Tensor | None
-    _labels: Sequence[str] = ()
+    _labelled: Any = None  # the rates as a Series or dict, if they were given as one
 
     def _take_rates(self, rates: Any) -> None:
         array = check.reals(self._argument, unlabelled(rates), at_least=0)
         vars(self)[self._argument] = array if array.ndim else float(array)
         self._rate, self._by_asset = (None, constant(array)) if array.ndim else (float(array), None)
-        self._labels, self.largest_rate = labels_of(rates), float(array.max())
+        self._labelled = copy.copy(rates) if hasattr(rates, "keys") else None
+        self.largest_rate = float(array.max())
 
     def _for_assets(self, assets: Sequence[str]) -> Self:
-        order = places(self._argument, list(self._labels), assets)
-        if order is None or list(assets) == self._labels:
+        if self._labelled is None or not assets:
             return self
         matched = copy.copy(self)
-        matched._take_rates(dict(zip(assets, vars(self)[self._argument][order], strict=True)))
+        matched._take_rates(in_order(self._argument, self._labelled, assets))
+        matched._labelled = self._labelled  # the copy may be given to a market with another order
         return matched
 
 
