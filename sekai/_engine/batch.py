@@ -46,6 +46,10 @@ class Batch(Runner):
         """Check every action against `actions` from now on."""
         self.actions, self._version = actions, -1
 
+    def set_compile(self, compile: bool) -> None:
+        """Go on from the same state, with or without compiling."""
+        self.settings, self._version = self.settings._replace(compile=compile), -1
+
     def adopt(self, dynamics: Dynamics, changed: str) -> None:
         """Go on with `dynamics`, which differs in the parameter `changed`."""
         self._refuse_without_gradients(dynamics)
@@ -65,6 +69,7 @@ class Batch(Runner):
             self._check_before(programs, state, action)
         clock = None if world.clock is None or paused is not None else world.clock + 1
         on_the_clock = clock is not None and not world.dynamics.ends_early
+        ends_now = on_the_clock and programs.horizon is not None and clock >= programs.horizon  # type: ignore[operator]
         # On an accelerator, restarting every row is quicker than counting the finished ones, unless a
         # restart has a lookback to simulate.
         counts_finished = programs.watch is None or (
@@ -77,16 +82,18 @@ class Batch(Runner):
             held = flags.done if paused is None else flags.done | paused
             state, frame, status = programs.step_others(state._replace(waiting=None), action, held, flags)
             frame = self._with_waiting_rows(frame)
-        elif restarts and not counts_finished and not on_the_clock and programs.step_and_restart:
+        elif (
+            restarts and not counts_finished and (ends_now or not on_the_clock) and programs.step_and_restart
+        ):
             state, frame, first = programs.step_and_restart(state, action)
-            clock, finished = None, 0
+            clock, finished = 0 if ends_now else None, 0
         else:
             state, frame, status = programs.step(state, action)
 
         if counts_finished:
             finished = self._read_status(status, action)
-        elif on_the_clock:
-            finished = world.num_envs if programs.horizon and clock >= programs.horizon else 0  # type: ignore[operator]
+        elif on_the_clock and first is None:
+            finished = world.num_envs if ends_now else 0
         if finished != 0:
             if not restarts:
                 state = state._replace(waiting=self._waiting_on(frame))
@@ -95,14 +102,17 @@ class Batch(Runner):
                     flags = Flags(frame.terminated, frame.truncated, frame.done)
                     self.commit(state._replace(waiting=Waiting(flags)))  # the old state is gone already
                 everyone = finished == world.num_envs
-                state, first = self._restarted(state, frame.done, everyone, frame, with_info)
+                if world.reads_are_free:
+                    state, first = self._restarted(state, frame.done, everyone, frame, with_info)
+                else:
+                    state, first = programs.restart_finished(state, frame.done, Frame(*frame[:3]))
                 clock = 0 if everyone else None
         self.commit(state, clock)
         if programs.watch is None:
             return frame, first
         programs.watch.copy(state.invalid)
         return programs.backend.hand_out(
-            (frame, first if with_info or not first else first._replace(info=None))
+            (frame, first if with_info or not first else Frame(first.observation, first.mask, None))
         )
 
     def reset(

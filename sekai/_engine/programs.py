@@ -64,9 +64,11 @@ class Programs:
             self.restart_all = restarting.prepare(restart.start, stack, opener)
         self.restart_rows = restarting.prepare(restart.restart_rows, stack, opener)
         self.restart_where = restart_where = restarting.prepare(restart.restart_where, stack, opener)
-        self.step_and_restart = None
+        self.restart_finished, self.step_and_restart = restart_where, None
         if type(restarting) is type(backend):
             self.restart_where = backend.join(restart_where)
+            # The same once more, so that it can read the step's results where they lie.
+            self.restart_finished = backend.join(restart_where)
             self.step_and_restart = backend.join(
                 partial(_step_and_restart, step, restart_where, self.everyone)
             )

@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from sekai._engine.stack import Stack
-from sekai._engine.state import EnvState, Frame, map_rows, stored, with_info_keys, without_episodes
+from sekai._engine.state import (
+    EnvState,
+    Frame,
+    map_rows,
+    rows_that_carry_on,
+    stored,
+    with_info_keys,
+    without_episodes,
+)
 from sekai._engine.streams import next_episode
 from sekai._tensors.trees import select_rows, tree_map
 from sekai.dynamics import Opener, Restart
@@ -49,4 +57,9 @@ def restart_where(
     rows = torch.arange(mask.shape[0], device=mask.device)
     fresh, frame = start(stack, opener, without_episodes(state), rows, mask, options)
     state = map_rows(lambda new, old: select_rows(mask, new, old), fresh, state)
-    return state, select_rows(mask, frame, with_info_keys(around, frame))
+    shown = select_rows(mask, frame, with_info_keys(around, frame))
+    # TorchRL needs these beside a restart, and outside a captured graph each would cost a launch.
+    never = torch.zeros_like(mask)
+    return state, shown._replace(
+        terminated=never, truncated=never, done=never, carries_on=rows_that_carry_on(mask)
+    )

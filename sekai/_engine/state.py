@@ -77,6 +77,12 @@ class Frame(NamedTuple):
     truncated: Any = None
     done: Any = None
     episodes: tuple[Any, ...] = ()  # the running totals, from each wrapper that records them for NumPy
+    carries_on: Any = None  # [N] bool, from `restart_where` alone: see `rows_that_carry_on`
+
+
+def rows_that_carry_on(restarted: Tensor) -> Tensor:
+    """[N] bool: where TorchRL keeps a policy's entries. It zeroes a restarted row's, unless all restart."""
+    return ~restarted | restarted.all()
 
 
 def with_info_keys(frame: Frame, like: Frame) -> Frame:

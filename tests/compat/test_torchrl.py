@@ -13,10 +13,12 @@ from torchrl.data import Binary, Bounded, Categorical, MultiCategorical
 from torchrl.envs import ActionMask, RewardSum, StepCounter, TransformedEnv, check_env_specs
 
 import sekai
+from sekai._engine.backends import AheadOfTime
 from sekai._tensors.random import Draws
 from sekai.compat import to_torchrl
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.tensor import DynamicsTensorEnv
+from tests.conformance.graphs import record_graphs
 from tests.conformance.test_accelerator import as_on_accelerator
 
 N = 6
@@ -315,3 +317,35 @@ def test_torchrl_loads_on_first_use():
         "sekai.compat.to_torchrl; assert 'torchrl' in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("market", ["Market-v0", "Trading-v0"])
+def test_random_actions_obey_the_mask(market):
+    class NeverShort(sekai.tensor.MaskWrapper):
+        def allowed(self, obs):
+            return torch.tensor([False, True, True])
+
+    inner = sekai.make_tensor(market, 20, lookback=2, episode_length=3)
+    env = sekai.compat.to_torchrl(inner if market == "Market-v0" else NeverShort(inner))
+    collected = next(iter(Collector(env, env.rand_action, frames_per_batch=100, total_frames=100)))
+    for batch in (env.rollout(5, break_when_any_done=False), collected):
+        if market == "Market-v0":
+            assert not batch["action_mask"].all() and torch.equal(batch["action"] > 0, batch["action_mask"])
+        else:
+            assert batch["action"].unique().tolist() == [1, 2]
+    assert env.action_spec.is_in(env.rand_action()["action"])
+
+
+def test_torchrls_compile_builds_the_market_and_changes_no_result(monkeypatch):
+    graphs, results = record_graphs(monkeypatch), []
+    for compile in (True, False):
+        env = sekai.compat.to_torchrl(sekai.make_tensor("MarketMaking-v0", 3, n_steps=3))
+        assert env.compile(fullgraph=True) is env
+        env = env if compile else env.eager()
+        env.set_seed(0)
+        results.append(
+            env.rollout(7, lambda td: td.set("action", torch.ones(3, 2)), break_when_any_done=False)
+        )
+        assert len(graphs) == 1
+        assert isinstance(env.tensor_env._batch.programs.backend, AheadOfTime) == compile
+    torch.testing.assert_close(*(td.to_dict() for td in results), rtol=1e-5, atol=1e-5, equal_nan=True)

@@ -1,49 +1,36 @@
 """A step as one CUDA graph. Only the tests marked `cuda` capture a real one."""
 
+import sys
 from functools import partial
 
 import pytest
 import torch
 
 import sekai
-from sekai._engine import backends
 from sekai._engine.backends import compiled, cuda_graph
-from sekai._tensors.internals import copy_all
-from sekai._tensors.trees import leaves
-from tests.conformance.cases import CASES, cases_where, every_market
-from tests.conformance.helpers import arrays, assert_same, eventful_run, play, random_actions, rollout
-from tests.conformance.test_accelerator import Trace, as_on_accelerator
+from sekai._engine.backends.eager import fallbacks
+from sekai._tensors.internals import require_compiler
+from tests.conformance.cases import CASES, cases_where, every_market, is_first
+from tests.conformance.helpers import (
+    arrays,
+    assert_same,
+    eventful_run,
+    play,
+    random_actions,
+    rollout,
+    rows_mask,
+)
+from tests.conformance.test_accelerator import as_on_accelerator
+from tests.engine.captures import Launches, Refused, capture_on_cpu
 from tests.wrappers.test_batches import PANEL, stacked
 
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Gives the CPU the backends of CUDA, with a stand-in for the capture. The list gains each replay."""
-    calls = []
-
-    def record(run, device):
-        state = leaves(run.args[1])
-        before = [leaf.clone() for leaf in state]
-        with Trace() as trace:
-            outputs = run()
-        assert trace.reads == [], "a real capture refuses to read from the device"
-        copy_all(state, before)  # and it runs nothing
-
-        # As a graph does, it reads the same inputs and overwrites the same outputs every time.
-        @torch.inference_mode()
-        def replay():
-            copy_all(leaves(outputs), leaves(run()))
-            calls.append(1)
-
-        return replay, outputs
-
-    monkeypatch.setattr(cuda_graph, "record", record)
-    monkeypatch.setattr(compiled, "compile_whole", lambda function: function)
-    monkeypatch.setitem(backends._TABLE, ("cpu", True, True), backends._TABLE["cuda", True, True])
-    return calls
+    return capture_on_cpu(monkeypatch)
 
 
-on_device = cases_where(lambda case: case.on_device)
+on_device = cases_where(lambda case: case.on_device, quick=is_first)
 
 
 @pytest.mark.parametrize("autoreset", [True, False])
@@ -92,6 +79,75 @@ def test_a_graph_captured_in_inference_mode_replays_outside(replays):
     with torch.inference_mode():
         results = rollout(env, actions[:2])
     assert_same(results + play(env, actions[2:]), rollout(eager, actions), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cause", "device"),
+    [("a read to the host", "cpu"), ("a CPU tensor", "meta"), ("a changed address", "cpu")],
+)
+def test_the_stand_in_refuses_what_a_capture_would(replays, cause, device):
+    outside = [torch.ones(2)]
+    faults = {
+        "a read to the host": lambda x: x * x.sum().item(),
+        "a CPU tensor": lambda x: x + torch.ones(2).to(device),
+        "a changed address": lambda x: x + outside[-1],
+    }
+    run = partial(lambda fault, x: fault(x), faults[cause], torch.ones(2, device=device))
+    with pytest.raises(Refused, match=cause):
+        replay, _ = cuda_graph.record(run, torch.device(device))
+        replay()
+        outside.append(torch.ones(2))
+        replay()
+
+
+@pytest.mark.parametrize("autoreset", [True, False])
+@on_device
+def test_a_capture_meets_no_cpu_tensor(case, autoreset, replays):
+    env = case.tensor(device="meta", compile=True, autoreset=autoreset)
+    env.reset(seed=0)
+    play(env, [env.sample_action()] * 5)
+    env.reset(mask=rows_mask(env, 1))
+    assert len(replays) >= 6 or not env.dynamics.pure
+
+
+def counted(step, replays):
+    """(graph replays, the names of the other launches) that `step()` makes."""
+    replays.clear()
+    with Launches() as launches:
+        step()
+    return len(replays), launches.names
+
+
+@pytest.mark.parametrize("bridged", [False, True], ids=["tensor", "torchrl"])
+@pytest.mark.parametrize("staggered", [False, True], ids=["together", "staggered"])
+@cases_where(lambda case: case.on_device, quick=is_first)
+def test_a_step_is_one_replay_and_at_most_six_other_launches(case, staggered, bridged, monkeypatch):
+    replays = capture_on_cpu(monkeypatch, watched=False)
+    env = as_on_accelerator(case.tensor(compile=True))
+    bridge, actions = sekai.compat.to_torchrl(env), random_actions(env)
+    eventful_run(env)  # which captures every graph
+    bridge.step_and_maybe_reset(bridge.rand_action(bridge.reset()))  # TorchRL checks its keys once
+    rollout(env, actions[:1])
+    if staggered:
+        env.reset(mask=rows_mask(env, 0, 3))
+    simulates = any(env.dynamics.start_draws)
+    for action in actions:
+        td = bridge.full_action_spec.zero().set("action", action)
+        step = partial(bridge.step_and_maybe_reset, td) if bridged else partial(env.step, action)
+        graphs, others = counted(step, replays)
+        print(graphs, len(others), others)
+        assert 1 <= graphs <= 1 + simulates and len(others) <= 6
+
+
+def test_without_triton_a_gpu_warns_once_and_runs_eager_kernels(replays, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton.runtime", None)
+    monkeypatch.setattr(compiled, "require_compiler", lambda _: require_compiler(torch.device("cuda")))
+    monkeypatch.setattr(compiled, "compile_whole", lambda _: pytest.fail("it compiled"))
+    with pytest.warns(RuntimeWarning, match="Triton and a C compiler") as caught:
+        results = eventful_run(as_on_accelerator(PANEL.tensor(compile=True)))
+    assert_same(results, eventful_run(PANEL.tensor()), 1e-5)
+    assert len(caught) == 1 and fallbacks.total() == 2, "the step and the restart"
+    fallbacks.clear()
 
 
 def launches(step):

@@ -9,7 +9,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from sekai._engine.state import Frame
+from sekai._engine.state import Frame, rows_that_carry_on
 from sekai._engine.streams import Seed
 from sekai._layers.observations import mask_of
 from sekai._tensors.internals import new_tensordict
@@ -48,7 +48,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(device=env.device, batch_size=[env.num_envs])
-        self.tensor_env = env
+        self.tensor_env, self._made_compiled = env, env._batch.settings.compile
         self.register_load_state_dict_pre_hook(_allow_no_snapshot)
         n, device = env.num_envs, env.device
         with torch.no_grad():
@@ -80,6 +80,31 @@ class TorchRLEnv(PassesParameters, EnvBase):
         if torch.empty(0, device=device).device != self.device:
             raise ValueError(f"the env is on {self.device}; give device={str(device)!r} to sekai.make_tensor")
         return self
+
+    def compile(self, *, warmup: int | None = None, **kwargs: Any) -> "TorchRLEnv":
+        """Compile the market as `make_tensor(compile=True)` does, until `eager` is called.
+
+        That is always one whole graph, and is built at the next step, so the arguments are not needed.
+        """
+        self.tensor_env._batch.set_compile(True)
+        return self
+
+    def eager(self) -> "TorchRLEnv":
+        """Undo `compile`."""
+        self.tensor_env._batch.set_compile(self._made_compiled)
+        return self
+
+    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        """A uniform action among those that the mask allows: the one in `tensordict`, or else the env's."""
+        env, mask = self.tensor_env, None if tensordict is None else tensordict.get("action_mask", None)
+        if not env.masks_actions or (mask is None and not env._batch.started):
+            return super().rand_action(tensordict)
+        keys = torch.randint(2**62, self.batch_size, device=self.device)
+        mask = env.action_mask() if mask is None else mask.to(self.device)
+        action = batch_of(env).actions.sample(keys, mask, env.dtype)
+        if tensordict is None:
+            tensordict = TensorDict(batch_size=self.batch_size, device=self.device)
+        return tensordict.set("action", action if self._first_action is None else action - self._first_action)
 
     def get_extra_state(self) -> dict[str, Any] | None:
         """What `state_dict` holds: the tensor env's snapshot, or None before its first reset."""
@@ -124,10 +149,10 @@ class TorchRLEnv(PassesParameters, EnvBase):
         if fresh is None:
             return tensordict, following
         beginning = self._beginning(fresh)
-        # TorchRL zeroes the policy's own entries in the restarted rows, unless every row restarts.
         carried = following.exclude(*beginning.keys())
         if not carried.is_empty():
-            beginning.update(carried.where(~frame.done | frame.done.all(), carried.empty(), pad=0))
+            kept = rows_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
+            beginning.update(carried.where(kept, carried.empty(), pad=0))
         return tensordict, beginning
 
     def _advance(self, tensordict: TensorDictBase, restarts: bool) -> tuple[Frame, Frame | None]:
@@ -146,8 +171,11 @@ class TorchRLEnv(PassesParameters, EnvBase):
         return new_tensordict(self._entries(frame) | columns, self.batch_size, self.device)
 
     def _beginning(self, frame: Frame) -> TensorDict:
-        shape = (*self.batch_size, 1)
-        flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
+        if frame.done is None:
+            shape = (*self.batch_size, 1)
+            flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
+        else:
+            flags = {name: getattr(frame, name)[:, None] for name in _FLAGS}
         return new_tensordict(self._entries(frame) | flags, self.batch_size, self.device)
 
     def _entries(self, frame: Frame) -> dict[str, Any]:
