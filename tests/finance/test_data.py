@@ -257,5 +257,10 @@ def test_without_names_on_either_side_a_field_goes_by_position():
 
 
 def test_a_frames_own_names_reorder_it_and_others_rename_it():
-    assert MarketData(FRAME.fillna(1), assets=["B", "A"]).prices[0].tolist() == [20, 10]
+    fields = {"array": PRICES, "bare": pd.DataFrame(PRICES), "named": FRAME[["B", "A"]]}
+    with pytest.warns(UserWarning, match="prices and fields are reordered"):
+        data = MarketData(FRAME.fillna(1), assets=["B", "A"], fields=fields)
+    assert data.assets == ("B", "A")
+    for table in data.fields.values():
+        assert table[0].tolist() == [20, 10] and not table.flags.writeable
     assert MarketData(FRAME.fillna(1), assets=["Y", "X"]).prices[0].tolist() == [10, 20]

@@ -93,6 +93,65 @@ def test_large_numbers_are_not_times():
     assert read("X,T\n1.5,18\n2.5,17").assets == ("X", "T")
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1_600_000_000, 1_590_000_000, 1_580_000_000],
+        [1_590_000_000, 1_560_000_000, 1_530_000_000],
+        [1_500_000_000] * 3,
+        range(1_700_000_000, 1_600_000_000, -400_009),
+        range(310_000_001, 310_000_031),
+        [20_111_299, 20_110_101, 20_109_950],
+    ],
+)
+def test_amounts_and_ids_get_no_dates(cells):
+    closes = [1.5 + row for row in range(len(cells))]
+    with pytest.warns(UserWarning, match="order given.*'shares'"):
+        data = read(pd.DataFrame({"close": closes, "shares": cells}).to_csv(index=False))
+    assert not data.is_datetime and data.prices[:, 0].tolist() == closes
+
+
+@pytest.mark.parametrize("name", ["ts_event", "mark"])
+@pytest.mark.parametrize("place", [0, 1])
+def test_times_win_over_ids(name, place):
+    frame = pd.DataFrame({"close": CLOSES, name: DAYS.as_unit("s").asi8})
+    frame.insert(place, "trade_id", range(1_600_000_009, 1_600_000_004, -1))
+    assert stamps(read(frame.to_csv(index=False))) == list(DAYS)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"close": CLOSES, "mark": DAYS.as_unit("s").asi8 + 7},
+        {"mark": range(1_662_975_001, 1_662_975_006), "close": CLOSES},
+        {"close": CLOSES, "mark": DAYS.as_unit("s").asi8, "due": DAYS.as_unit("s").asi8 + 86_400},
+    ],
+)
+def test_a_guess_at_the_times_gets_a_warning(columns):
+    text = pd.DataFrame(columns)[::-1].to_csv(index=False)
+    with pytest.warns(UserWarning, match="guessed that column 'mark'"):
+        assert read(text).prices[:, 0].tolist() == CLOSES
+    assert read(text, time="mark").is_datetime
+
+
+@pytest.mark.parametrize("years", [[2012, 2011, 2010], [2012.25, 2012.0, 2011.75]])
+@pytest.mark.parametrize("place", [0, 2])
+def test_years_are_used_or_pointed_out(years, place):
+    frame = pd.DataFrame({"A": [3.5, 2.5, 1.5], "B": 4.5})
+    frame.insert(place, "mark", years)
+    for name in ("Jahr", "FY", "Fiscal Year", "Année"):
+        data = read(frame.rename(columns={"mark": name}).to_csv(index=False))
+        assert (data.assets, data.timestamps.tolist()) == (("A", "B"), years[::-1])
+        assert data.prices[:, 0].tolist() == [1.5, 2.5, 3.5]
+    with pytest.warns(UserWarning, match="order given.*'mark'"):
+        read(frame.to_csv(index=False))
+
+
+def test_years_that_repeat_are_only_pointed_out():
+    with pytest.warns(UserWarning, match="order given.*'FY'"):
+        assert read("FY,part,close\n2011,2,1.5\n2012,1,2.5\n2012,2,3.5").n_steps == 3
+
+
 def test_a_second_column_of_times_is_no_asset():
     frame = pd.DataFrame({"date": DAYS, "A": CLOSES, "mark": DAYS.as_unit("ms").asi8})
     assert read(frame.to_csv(index=False)).assets == ("A",)
@@ -162,7 +221,7 @@ def in_utc(zone, days=DAYS, hour=0):
     return (days + pd.Timedelta(hours=hour)).tz_localize(zone).tz_convert("UTC")
 
 
-@pytest.mark.parametrize("zone", ["Europe/Paris", "Europe/London", "Asia/Kolkata", "Pacific/Auckland"])
+@pytest.mark.parametrize("zone", ["Europe/Paris", "Europe/London", "Asia/Kolkata", "Australia/Brisbane"])
 @pytest.mark.parametrize("form", ["frame", "text", "epochs"])
 def test_midnights_in_utc_return_to_their_own_day(zone, form):
     frame = pd.concat(
@@ -186,6 +245,28 @@ def test_midnights_in_a_western_zone_return_to_their_own_day(zone):
 def test_a_week_from_sunday_in_its_own_zone_stays():
     days = pd.date_range("2022-09-11", periods=5)
     assert stamps(read(column(*(f"{day:%F} 15:00+03:00" for day in days)))) == list(days)
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("Asia/Riyadh", 15), ("Asia/Dubai", 15), ("Asia/Qatar", 16)])
+def test_closes_around_noon_in_utc_keep_their_day(zone, hour):
+    days = pd.bdate_range("2022-09-11", periods=40, freq="C", weekmask="Sun Mon Tue Wed Thu")
+    closes = in_utc(zone, days, hour)
+    for cells, expected in ((closes, days), (closes.as_unit("s").asi8, closes.tz_localize(None))):
+        with pytest.warns(UserWarning, match="may be the next day's"):
+            data = read(pd.DataFrame({"date": cells, "close": 4.5}).to_csv(index=False))
+        assert stamps(data) == list(expected)
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Auckland", "Australia/Sydney"])
+def test_midnights_around_noon_in_utc_all_keep_their_day(zone):
+    midnights = in_utc(zone, pd.bdate_range("2022-09-19", periods=20))  # the clocks change
+    with pytest.warns(UserWarning, match="may be the next day's"):
+        assert stamps(read_prices(pd.Series(4.5, midnights))) == list(midnights.tz_localize(None).normalize())
+
+
+def test_a_time_that_is_midnight_nowhere_keeps_its_day():
+    days = pd.date_range("2022-09-11", periods=5)
+    assert stamps(read(column(*in_utc("UTC", days, 15.5)))) == list(days)
 
 
 def test_evening_closes_keep_their_day():

@@ -56,11 +56,49 @@ def test_a_raw_volume_is_scaled_only_for_the_asset_that_split():
 
 @pytest.mark.parametrize(
     "name",
-    ["Volume USD", "Volume (EUR)", "volume_usdt", "VolumeCHF", "$ Volume", "Volume_(Currency)", "volumeto"],
+    [
+        "$ Volume",
+        "Volume_(Currency)",
+        "volumeto",
+        "volume_notional",
+        "Volume Amount",
+        "volume_cash",
+        "volume_fiat",
+    ],
 )
 def test_a_volume_in_currency_becomes_units(name):
     assert_allclose(volume({"close": RAW, name: RAW * UNITS}), UNITS)
     assert_array_equal(volume({"close": RAW, name: RAW * UNITS * 1.2, "Volume AVAX": UNITS}), UNITS)
+
+
+@pytest.mark.parametrize("name", ["Volume USD", "Volume (EUR)", "volume_usdt", "VolumeCHF"])
+def test_a_currency_code_alone_gets_a_warning(name):
+    with pytest.warns(UserWarning, match="by the price, going only by its name"):
+        assert_allclose(volume({"close": RAW, name: RAW * UNITS}), UNITS)
+    assert_array_equal(volume({"close": RAW, name: RAW * UNITS * 1.2, "Volume AVAX": UNITS}), UNITS)
+
+
+@pytest.mark.parametrize(
+    ("code", "base", "quoted"), [("EUR", "EURJPY", "SOL-EUR"), ("USDT", "USDT/TRY", "USDCUSDT")]
+)
+def test_a_volume_in_the_base_currency_is_units(code, base, quoted):
+    frame = pd.concat(
+        pd.DataFrame({"symbol": symbol, "close": RAW, f"Volume {code}": cells}, DAYS)
+        for symbol, cells in ((base, UNITS), (quoted, UNITS * RAW))
+    )
+    assert_allclose(read_prices(frame).field("volume").T, [UNITS, UNITS])
+
+
+def test_an_adjusted_volume_beside_a_plain_close_gets_a_warning():
+    with pytest.warns(UserWarning, match="'adjVolume' is adjusted, but column 'close'"):
+        read({"close": RAW, "adjVolume": ADJUSTED_UNITS})
+
+
+def test_whole_prices_under_a_word_for_tickers():
+    assert read({"X": RAW, "COIN": [70, 72, 70]}).assets == ("X", "COIN")
+    assert read({"code": [7, 7, 7], "fix": RAW}).assets == ("7",)
+    frame = pd.concat(pd.DataFrame({"COIN": coin, "fix": RAW}, DAYS) for coin in (1, 2))
+    assert read_prices(frame).assets == ("1", "2")
 
 
 def test_other_signs_of_currency():

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sekai.finance._data import _frequency, _gaps, _long_format, _splits, _tables, _timestamps
 from sekai.utils import _checks
+from sekai.utils._warnings import warn
 
 
 class MarketData:
@@ -20,7 +21,7 @@ class MarketData:
         fields: per-asset tables of the prices' shape, such as `"volume"`, by name.
         timestamps: `(T,)` timezone-naive dates or numbers, strictly increasing; `0..T-1` by default.
         assets: `N` unique names; `asset_0`, `asset_1`, ... by default. A DataFrame's own names in
-            another order reorder its columns, and other names replace them.
+            another order reorder its columns and the fields, with a warning. Other names replace them.
         exogenous: market-wide series, `(T,)` or `(T, K)`, by name.
         price_field: the field that holds the price, which is read from `fields` without `prices`.
         warmup: leading rows that are only there to be looked back on.
@@ -53,9 +54,9 @@ class MarketData:
         if table.shape[0] < 2 or table.shape[1] < 1:
             raise ValueError(f"prices must have at least 2 rows and 1 column, got shape {table.shape}")
         self._timestamps = _timestamps_of(prices, timestamps, len(table))
-        self._assets = _assets_of(prices, assets, table.shape[1])
-        if assets is not None and _has_columns(prices, self._assets):
-            table = _tables.as_numbers("prices", _tables.align_columns("prices", prices, self._assets))
+        names = _assets_of(prices, assets, table.shape[1])
+        # Fields without labels are in the order of the frame's columns, so all are read in that order.
+        self._assets = _in_frame_order(prices, names)
         self._warmup = _checks.count("warmup", warmup, at_least=0, at_most=len(table) - 1)
         bad = (table <= 0) | np.isinf(table)
         _tables.refuse_cells("prices must be positive and finite", table, bad, self.assets, self.timestamps)
@@ -66,7 +67,9 @@ class MarketData:
             raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
         series = _by_name("exogenous", exogenous)
         self._exogenous = {name: self._read_series(name, series[name]) for name in series}
-        _gaps.warn_of_gaps(table, self._timestamps, self._assets)
+        if names != self._assets:
+            self._reorder(names)
+        _gaps.warn_of_gaps(self.prices, self._timestamps, self._assets)
 
     @classmethod
     def from_pandas(
@@ -99,6 +102,15 @@ class MarketData:
         names = [price, *_long_format.as_labels(fields)]
         timestamps, assets, tables = _long_format.widen(frame, time, asset, names)
         return cls(fields=tables, timestamps=timestamps, assets=assets, price_field=str(price))
+
+    def _reorder(self, assets: tuple[str, ...]) -> None:
+        warn(
+            "assets= lists the frame's own columns in another order, so the prices and fields are reordered; "
+            "to rename the columns instead, use frame.set_axis(names, axis=1)"
+        )
+        order = pd.Index(self._assets).get_indexer(assets)
+        self._fields = {name: _tables.as_numbers(name, old[:, order]) for name, old in self._fields.items()}
+        self._assets = assets
 
     def _read_field(self, name: str, values: Any) -> np.ndarray:
         what = f"field {name!r}"
@@ -322,8 +334,11 @@ def _derived(kind: type[MarketData], arguments: dict[str, Any]) -> MarketData:
         return kind(**arguments)
 
 
-def _has_columns(prices: Any, assets: tuple[str, ...]) -> bool:
-    return isinstance(prices, pd.DataFrame) and set(map(str, prices.columns)) == set(assets)
+def _in_frame_order(prices: Any, assets: tuple[str, ...]) -> tuple[str, ...]:
+    """`assets` as the columns of `prices` order them, if those have the same names."""
+    columns = _tables.column_names(prices)
+    own = () if columns is None else tuple(map(str, columns))
+    return own if set(own) == set(assets) else assets
 
 
 def _by_name(what: str, tables: Any) -> dict[str, Any]:

@@ -2,18 +2,29 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
 from itertools import chain, filterfalse, islice
 from typing import Any
 
 import pandas as pd
 
-from sekai.finance._data.reading import _calendar, _numbers, _times
+from sekai.finance._data.reading import _calendar, _numbers, _times, _vocabulary
 from sekai.finance._data.reading._sheet import ReadOptions, Sheet
-from sekai.finance._data.reading._vocabulary import FIELDS, NAMES_DATES, TIMES, best, plain, role
+from sekai.finance._data.reading._vocabulary import FIELDS, NAMES_DATES, PRICES, TIMES, best, plain, role
 
 _SAMPLE = 20
 _COUNTERS = ("step", "t", "period", "day", "year")
 _LIKE_A_TIME = re.compile(r"(?<![\d.])(?:19|20)\d\d|\d:\d\d|\d[-/.]\d+[-/.]\d")
+_YEAR = re.compile(r"(?:18|19|20)\d\d(?:[.,]\d+)?")
+
+
+class Evidence(IntEnum):
+    """How sure it is that a column's numbers are times."""
+
+    NONE = 0
+    WEAK = 1  # whole minutes apart
+    STRONG = 2  # on whole minutes, too often for chance
+    NAMED = 3  # in order or on whole minutes, under a name for times
 
 
 def matching(sheet: Sheet, name: str, columns: Sequence[int]) -> list[int]:
@@ -53,16 +64,26 @@ def holds_numbers(sheet: Sheet, column: int) -> bool:
     return not cells or any(map(_numbers.is_number, cells))
 
 
-def holds_stamps(sheet: Sheet, column: int, *, is_needed: bool = False) -> bool:
-    """Whether the numbers are times: on whole minutes, or else in order, if a column of times `is_needed`."""
+def evidence(sheet: Sheet, column: int, *, is_needed: bool = False) -> Evidence:
+    """Small numbers, such as a spreadsheet's days or 202403, count only if a column of times `is_needed`."""
     label = sheet.labels[column]
-    may_be_small = is_needed and NAMES_DATES.search(label)  # a spreadsheet's days, or months such as 202403
-    if role(label) in FIELDS or (sheet.largest.get(column, 1e7) < 1e7 and not may_be_small):
-        return False
-    stamps = pd.Series(_times.from_numbers(pd.Series(sample(sheet, column)), label)).dropna()
-    if stamps.dtype.kind != "M" or stamps.empty or not stamps.between("1900", "2100").all():
-        return False
-    return bool((stamps == stamps.dt.floor("min")).all() or (is_needed and _is_ordered(stamps)))
+    names_dates = role(label) in TIMES or NAMES_DATES.search(label)
+    if role(label) in FIELDS or (sheet.largest.get(column, 1e7) < 1e7 and not (is_needed and names_dates)):
+        return Evidence.NONE
+    cells = sheet.cells[column].head(100_000).dropna().drop_duplicates().head(_SAMPLE)
+    stamps = pd.Series(_times.from_numbers(cells, label)).dropna()
+    if stamps.dtype.kind != "M" or 2 * len(stamps) <= len(cells) or not stamps.between("1900", "2100").all():
+        return Evidence.NONE
+
+    def all_on(unit: str, values: pd.Series = stamps) -> bool:
+        return bool((values == values.dt.floor(unit)).all())
+
+    if (names_dates or _vocabulary.NAMES_TIMES.search(label)) and (all_on("min") or _is_ordered(stamps)):
+        return Evidence.NAMED
+    # Rounded amounts, such as 1,590,000,000 shares, fall on whole minutes by chance.
+    if len(stamps) < 2 or all_on("10000s") or not all_on("min", stamps - stamps.iloc[0]):
+        return Evidence.NONE
+    return Evidence.STRONG if all_on("min" if len(stamps) >= 5 else "30min") else Evidence.WEAK
 
 
 def _is_ordered(values: pd.Series) -> bool:
@@ -76,9 +97,12 @@ def times(sheet: Sheet, options: ReadOptions) -> list[int]:
     columns = range(len(sheet.labels))
     labelled = best(sheet.labels, columns, *TIMES)
     given = named(sheet, "time", options.time[0]) if options.time else []
-    if (date := next(chain(given, _dates(sheet, labelled), labelled), None)) is None:
+    first = [0] if not role(sheet.labels[0]) and mostly(_calendar.is_numeric_date, sample(sheet, 0)) else []
+    if (date := next(chain(given, _dates(sheet, labelled), first, labelled), None)) is None:
         parts = [found[0] for name in ("year", "month", "day") if (found := matching(sheet, name, columns))]
         return parts if len(parts) == 3 else _counter(sheet)
+    if not given:
+        _note_a_guess(sheet, date)
     halves = [_calendar.split(str(cell).strip().removesuffix(".0")) for cell in sample(sheet, date)]
     if not all(_calendar.day(day) and clock in ("", "00:00:00") for day, clock in halves):
         return [date]
@@ -93,8 +117,19 @@ def times(sheet: Sheet, options: ReadOptions) -> list[int]:
         keys += best(sheet.labels, columns, "asset") + matching(sheet, options.asset or "ticker", columns)
         for column in finer:
             if head.duplicated([*keys, column]).sum() < head.duplicated(keys).sum() / 2:
+                _note_a_guess(sheet, column)
                 return finer[column]
     return [date]
+
+
+def _note_a_guess(sheet: Sheet, column: int) -> None:
+    """Numbers under an unknown name are a guess, unless they are clearly times and no others may be."""
+    if role(sheet.labels[column]) in TIMES or not mostly(_numbers.is_number, sample(sheet, column)):
+        return
+    found = [evidence(sheet, other, is_needed=True) for other in range(len(sheet.labels))]
+    rivals = sum(other >= min(found[column], Evidence.STRONG) for other in found) - 1
+    if found[column] < Evidence.STRONG or (rivals and column > 0):
+        sheet.notes.append(f"guessed that {sheet.title(column)} holds the times; name the column with time=")
 
 
 def _holds_clocks(sheet: Sheet, column: int) -> bool:
@@ -112,10 +147,12 @@ def _dates(sheet: Sheet, labelled: list[int]) -> Iterator[int]:
     for candidates, is_date in (
         (labelled, lambda cell: _calendar.is_written_date(cell) or _calendar.is_numeric_date(cell)),
         ((column for column in columns if not sheet.is_numeric[column]), _calendar.is_written_date),
-        ([] if role(sheet.labels[0]) else [0], _calendar.is_numeric_date),
     ):
         yield from (column for column in candidates if mostly(is_date, sample(sheet, column)))
-    yield from (column for column in [*labelled, *columns] if holds_stamps(sheet, column, is_needed=True))
+    found = {column: evidence(sheet, column, is_needed=True) for column in [*labelled, *columns]}
+    if found[0] >= Evidence.STRONG and not role(sheet.labels[0]):
+        yield 0
+    yield from sorted(filter(found.__getitem__, found), key=found.__getitem__, reverse=True)
 
 
 def _counter(sheet: Sheet) -> list[int]:
@@ -125,6 +162,10 @@ def _counter(sheet: Sheet) -> list[int]:
         is_named = plain(label) in names and (column == 0 or label != "T")  # T is a ticker too
         if is_named and set(map(is_whole, sample(sheet, column))) == {True}:
             return [column]
+        if _vocabulary.NAMES_YEARS.fullmatch(plain(label)) and sheet.is_numeric[column]:
+            keys = sheet.cells[[column, *best(sheet.labels, range(len(sheet.labels)), "asset")]].dropna()
+            if _may_be_years(sheet, column) and not keys.duplicated().any():
+                return [column]
     for column, label in enumerate(sheet.labels):
         doubt = f"{sheet.title(column)} may hold times; name it with time=, or the prices with price="
         if sheet.largest.get(column, 0) > 20_000 and not role(label):
@@ -136,9 +177,16 @@ def _counter(sheet: Sheet) -> list[int]:
         else:
             texts = [] if holds_numbers(sheet, column) else list(map(str, sample(sheet, column)))
             is_doubtful = mostly(_LIKE_A_TIME.search, texts)
-        if is_doubtful:
+        if is_doubtful or (not role(label) and _may_be_years(sheet, column)):
             sheet.notes.append(f"the rows are taken in the order given, but {doubt}")
     return []
+
+
+def _may_be_years(sheet: Sheet, column: int) -> bool:
+    texts = [str(cell).strip() for cell in sample(sheet, column)]
+    if not (texts and all(map(_YEAR.fullmatch, texts))):
+        return False
+    return all(map(is_whole, texts)) or _is_ordered(pd.Series(texts).drop_duplicates())
 
 
 def asset(sheet: Sheet, options: ReadOptions, time: list[int]) -> int | None:
@@ -147,10 +195,7 @@ def asset(sheet: Sheet, options: ReadOptions, time: list[int]) -> int | None:
         return named(sheet, "asset", options.asset)[0]
     others = [column for column in range(len(sheet.labels)) if column not in time]
     for column in best(sheet.labels, others, "asset"):
-        cells = sample(sheet, column)
-        # A fraction shows the prices of a ticker such as COIN.
-        is_priced = any(_numbers.is_number(cell) and not is_whole(cell) for cell in cells)
-        if not is_priced and (cells or sheet.cells[column].count()):
+        if sheet.cells[column].count() and not _holds_prices(sheet, column, time):
             return column
     texts = [column for column in others if not holds_numbers(sheet, column)]
     if not (time and texts):
@@ -159,3 +204,14 @@ def asset(sheet: Sheet, options: ReadOptions, time: list[int]) -> int | None:
     repeats = keys.duplicated(time).sum()
     left = {column: keys.duplicated([*time, column]).sum() for column in texts}
     return next((column for column in texts if left[column] == min(left.values()) < repeats / 2), None)
+
+
+def _holds_prices(sheet: Sheet, column: int, time: list[int]) -> bool:
+    """Whether a name such as COIN is itself a ticker. Ids are whole, beside a price or repeated times."""
+    numbers = list(filter(_numbers.is_number, cells := sample(sheet, column)))
+    if not all(map(is_whole, numbers)):
+        return True
+    if numbers != cells or best(sheet.labels, range(len(sheet.labels)), *PRICES):
+        return False
+    repeats = time and sheet.cells.dropna(subset=time).drop_duplicates().duplicated(time).any()
+    return not repeats and (sheet.cells[column].nunique() > 1 or sheet.labels[column] == "COIN")

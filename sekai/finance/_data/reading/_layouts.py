@@ -162,7 +162,8 @@ def _holds_values(sheet: Sheet, column: int) -> bool:
     label = sheet.labels[column]
     if role(label) in ("volume", "other") or not _columns.holds_numbers(sheet, column):
         return False
-    if (role(label) in _vocabulary.TIMES and len(label) > 4) or _columns.holds_stamps(sheet, column):
+    names_times = role(label) in _vocabulary.TIMES and len(label) > 4
+    if names_times or _columns.evidence(sheet, column) >= _columns.Evidence.STRONG:
         return False
     if _vocabulary.plain(label) in ("", "unnamed0", "index"):  # row numbers that pandas or R wrote
         cells = _columns.sample(sheet, column)

@@ -15,8 +15,8 @@ from sekai.finance._data.reading._sheet import Sheet
 MISSING = ["", "null", "NULL", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "None", "-", "--", ".", "ND"]
 _MISSING = {word.lower() for word in MISSING} | {"–", "—", "<na>", "nat", "n.a.", "#n/a n/a", "\\n"}
 _SIGN = r"[$¢£¤¥\u20a0-\u20bf]"
-_CODES = "USD|EUR|GBP|GBX|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|RUB|TRY|USDT"
-CURRENCY = rf"(?:[A-Z]{{0,2}}{_SIGN}|{_CODES}|kr\.?|zł|Kč|Rs\.?|Fr\.|円|元|원)"
+CODES = "USD|EUR|GBP|GBX|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|RUB|TRY|USDT"
+CURRENCY = rf"(?:[A-Z]{{0,2}}{_SIGN}|{CODES}|kr\.?|zł|Kč|Rs\.?|Fr\.|円|元|원)"
 _NUMBER = re.compile(
     rf"(?P<before>[-+(]?) ?(?:{CURRENCY} ?)?(?P<sign>[-+(]?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)"
     rf"(?:(?P<exponent>[eE][-+]?\d+)| ?(?P<scale>[kKmMbBT]|Mio\.?|Mrd\.?|Md|bn))?"

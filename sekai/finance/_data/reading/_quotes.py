@@ -53,7 +53,10 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
         raise sheet.fault(layout.series[series].price, row, what + advice)
 
     keys = np.stack([rows, owners])
-    volumes = [_volumes.read(sheet, one, prices[:, at], keys) for at, one in enumerate(layout.series)]
+    volumes = [
+        _volumes.read(sheet, one, prices[:, at], keys, [one.name] if layout.asset is None else list(assets))
+        for at, one in enumerate(layout.series)
+    ]
     panel = Panel(title, axis, list(assets), grid(prices, "price"), None)
     has_volumes = any(not np.isnan(found).all() for found in volumes)
     return panel._replace(volumes=grid(np.array(volumes).T, "volume")) if has_volumes else panel

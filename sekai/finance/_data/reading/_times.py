@@ -15,7 +15,8 @@ _EPOCH_UNITS, _EPOCH_SIZES = ("s", "ms", "us", "ns"), (-1, 1e11, 1e14, 1e17, np.
 _GROUPED = re.compile(r"^\d{1,3}(?:[,.'\s]\d{3}){2,}$")  # an epoch that a spreadsheet has formatted
 _ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|nan"
 _SERIAL_DAYS = (3_000, 80_000)  # a spreadsheet's count of days, from 1908 to 2119
-_FIRST_MIDNIGHT = pd.Timedelta(hours=11)  # in UTC: New Zealand's, in its summer
+_MIDNIGHTS = (*range(24), 13.5, 14.5, 17.5, 18.5, 19.5, 20.5)  # the hours in UTC at which a zone's day starts
+_UNCLEAR_HOURS = (11, 13)  # in UTC: midnight in New Zealand, and the close of weeks that start on Sunday
 
 Refuse = Callable[[np.ndarray, str], None]  # raises for the first text that a mask marks
 
@@ -63,13 +64,13 @@ def axis(sheet: Sheet, times: Times, assets: np.ndarray) -> tuple[np.ndarray, np
     codes, stamps = times.codes, times.local
     # An epoch keeps its time, unless it marks the start of a day that UTC calls the day before.
     is_epoch = times.are_numbers and stamps.dtype.kind == "M"
-    if times.utc is not None or (is_epoch and _may_be_midnight(pd.Series(stamps)).mean() > 0.1):
+    if times.utc is not None or (is_epoch and _may_start_next_day(stamps, stamps).mean() > 0.1):
         local, utc = stamps[codes], (stamps if times.utc is None else times.utc)[codes]
         days = local.astype("M8[D]")
         rows = pd.DataFrame({"day": days, "at": local, "asset": assets}).drop_duplicates()
         earlier = days < days.max()  # the last row may be live
         if (local == days).all() or (earlier.any() and not rows.duplicated(["day", "asset"]).any()):
-            moved = _fell_a_day_early(sheet, pd.DataFrame({"local": local, "utc": utc}), assets, is_epoch)
+            moved = _fell_a_day_early(sheet, local, utc, assets, is_epoch)
             local = days + moved.astype("m8[D]") if moved.any() or not is_epoch else local
         elif np.unique(days[earlier]).size < 2 or (local != days)[earlier].any():
             local = utc
@@ -78,20 +79,34 @@ def axis(sheet: Sheet, times: Times, assets: np.ndarray) -> tuple[np.ndarray, np
     return found, np.searchsorted(found, stamps)[codes]
 
 
-def _may_be_midnight(at: pd.Series) -> pd.Series:
-    return (at == at.dt.floor("30min")) & (at - at.dt.normalize() >= _FIRST_MIDNIGHT)
+def _hours(stamps: np.ndarray) -> np.ndarray:
+    return (stamps - stamps.astype("M8[D]")) / np.timedelta64(1, "h")
 
 
-def _fell_a_day_early(sheet: Sheet, at: pd.DataFrame, assets: np.ndarray, is_epoch: bool) -> np.ndarray:
-    """Which daily bars are at an eastern midnight, in UTC or west of it: they have Sundays, no Fridays."""
-    late, day = (at.local <= at.utc) & at.apply(_may_be_midnight).any(axis=1), at.local.dt.day_of_week
-    weekends, fridays = ((late & on).groupby(assets).transform("sum") for on in (day > 4, day == 4))
+def _may_start_next_day(local: np.ndarray, utc: np.ndarray) -> np.ndarray:
+    """Which stamps, in UTC or west of it, are the midnight after their date somewhere to the east."""
+    there = (utc + np.timedelta64(13, "h")).astype("M8[D]")  # no market is further ahead of UTC
+    return (local <= utc) & (local < there) & np.isin(_hours(utc), _MIDNIGHTS)
+
+
+def _fell_a_day_early(
+    sheet: Sheet, local: np.ndarray, utc: np.ndarray, assets: np.ndarray, is_epoch: bool
+) -> np.ndarray:
+    """Which daily bars are at an eastern midnight: they have Sundays, and no Fridays."""
+    late, day = _may_start_next_day(local, utc), pd.DatetimeIndex(local).day_of_week
+    marks = (day > 4, day == 4, pd.Series(_hours(utc)).between(*_UNCLEAR_HOURS))
+    weekends, fridays, unclear = (np.bincount(assets, late & marked)[assets] for marked in marks)
+    early = late & (weekends > 4 * fridays)
     advice = "to choose the dates, give a DataFrame whose times are in the exchange's zone"
-    if (moved := late & (weekends > 4 * fridays)).any():
-        sheet.notes.append(f"moved daily bars such as {at.local[moved].iloc[0]} to the next day; {advice}")
-    if not is_epoch and (unsure := late & ~moved & (at.local == at.utc) & (fridays <= 4 * weekends)).any():
-        sheet.notes.append(f"daily bars such as {at.utc[unsure].iloc[0]} UTC may be the next day's; {advice}")
-    return moved.to_numpy()
+    if (moved := early & (unclear == 0)).any():
+        sheet.notes.append(
+            f"moved daily bars such as {pd.Timestamp(local[moved][0])} to the next day; {advice}"
+        )
+    undecided = late & (local == utc) & (fridays <= 4 * weekends) & (not is_epoch)
+    if (unsure := (early | undecided) & ~moved).any():
+        example = pd.Timestamp(utc[unsure][0])
+        sheet.notes.append(f"daily bars such as {example} UTC may be the next day's; {advice}")
+    return moved
 
 
 def _texts(cells: pd.Series) -> pd.Series:

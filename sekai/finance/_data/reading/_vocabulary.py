@@ -43,6 +43,12 @@ _ADJUSTED = re.compile(r"[(\[]\s*adj(?:\.|usted)?\s*[)\]]", re.IGNORECASE)
 VOLUME = re.compile(r"(?:split)?adj\w*vol|voladj|volume(?!.*(?:weight|price|avg|average|change|ratio))")
 RETURNS = re.compile(r"(?i)(?<![a-z])(?:log|dly)?(?:ret[sx]?|pct|chg)(?![a-z])|return|rendite|rendement")
 NAMES_DATES = re.compile(r"(?i)date|datum|month|yyyy|dt$")
+NAMES_TIMES = re.compile(
+    r"(?i)(?<![a-z])(?:time|epoch|unix|ts(?![a-z]))|(?:time|stamp|start|seen|_at)$|^(?:t|when|index|)$"
+)
+NAMES_YEARS = re.compile(
+    r"c?fy|cy|yr|(?:f|fiscal|calendar)?year|\w*jahr|annee|anno|ano|jaar|rok|год|年[度份]?"
+)
 _INITIALS = {"o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "t": "timestamp"}
 PRICES = ("adjusted", "close", "price")
 FIELDS = (*PRICES, "open", "high", "low", "quote", "volume", "other")

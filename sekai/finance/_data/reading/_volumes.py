@@ -13,12 +13,16 @@ from sekai.finance._data.reading._vocabulary import VOLUME, best, is_adjusted, p
 
 _NO_VOLUME = (-1, -9, -99, -999, -9999, -99999)
 _SPLIT = np.log(1.2)  # five for four is the smallest usual split, and few dividends are as large
-_CURRENCIES = rf"{_numbers.CURRENCY}|busd|usdc|dollars?|euros?|currency|ccy|quote|value|to$"
-_IN_CURRENCY = re.compile(rf"(?i)(?:^|[^a-z]|vol(?:ume)?)(?:{_CURRENCIES})(?![a-z])")
+_BEFORE = r"(?i)(?:^|[^a-z]|vol(?:ume)?)"
+_CODE = re.compile(rf"{_BEFORE}({_numbers.CODES}|busd|usdc)(?![a-z])")
+_MONEY = "dollars?|euros?|currency|ccy|quote|value|notional|amount|amt|cash|fiat|money|turnover|to$"
+_IN_CURRENCY = re.compile(rf"{_BEFORE}(?:{_numbers.CURRENCY}|busd|usdc|{_MONEY})(?![a-z])")
 
 
-def read(sheet: Sheet, series: Series, prices: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """`(rows,)` for these `prices`, NaN if unknown. `keys` `(2, rows)` number each row's time and asset."""
+def read(
+    sheet: Sheet, series: Series, prices: np.ndarray, keys: np.ndarray, tickers: list[str]
+) -> np.ndarray:
+    """`(rows,)` for these `prices`, NaN if unknown. `keys` `(2, rows)` number each row's time and ticker."""
     if not (found := _candidates(sheet, series)):
         return np.broadcast_to(np.nan, len(prices))
     # A pair's two volumes may be named after either side, but one is the other times the price.
@@ -26,8 +30,10 @@ def read(sheet: Sheet, series: Series, prices: np.ndarray, keys: np.ndarray) -> 
     column = units[0] if units and not is_adjusted(sheet.labels[found[0]]) else found[0]
     volumes = np.where(np.isin(written := _numbers.read(sheet, column), _NO_VOLUME), np.nan, written)
     sheet.refuse([column], (volumes < 0) | (volumes == np.inf), "which cannot be a volume")
+    if is_adjusted(sheet.labels[column]) and not is_adjusted(sheet.labels[series.price]):
+        sheet.notes.append(f"{sheet.title(column)} is adjusted, but {sheet.title(series.price)} may not be")
     if not units and _names_currency(sheet, column):
-        return volumes / prices
+        return np.where(_is_base(sheet, column, tickers)[keys[1]], volumes, volumes / prices)
     for cap in _columns.matching(sheet, "market cap", series.others):
         caps = _numbers_or_nan(sheet, cap)  # small ones may be in millions
         if np.mean((np.maximum(volumes, 1e7) < caps) & (caps < volumes * prices)) > 0.5:
@@ -75,6 +81,19 @@ def _is_worth(sheet: Sheet, units: int, prices: np.ndarray, value: int) -> bool:
 def _names_currency(sheet: Sheet, column: int) -> bool:
     cells = "".join(map(str, _columns.sample(sheet, column)))
     return bool(_IN_CURRENCY.search(sheet.labels[column]) or re.search(_numbers.CURRENCY, cells))
+
+
+def _is_base(sheet: Sheet, column: int, tickers: list[str]) -> np.ndarray:
+    """For each ticker, whether the column's currency is what it trades, as EUR is for EURJPY."""
+    if not (found := _CODE.search(sheet.labels[column])):
+        return np.zeros(len(tickers), bool)
+    code, pairs = found[1].lower(), [plain(ticker.split(":")[-1]) for ticker in tickers]
+    is_quote = np.array([pair.endswith(code) and pair != code for pair in pairs])
+    is_base = ~is_quote & [bool(re.match(rf"{code}(?:$|[a-z]{{3}})", pair)) for pair in pairs]
+    if not (is_base | is_quote).all():
+        advice = f"if it counts units of {found[1]}, call it 'volume' with names="
+        sheet.notes.append(f"divided {sheet.title(column)} by the price, going only by its name; {advice}")
+    return is_base
 
 
 def _has_split(factors: np.ndarray, keys: np.ndarray) -> np.ndarray:
