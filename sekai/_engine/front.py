@@ -117,11 +117,4 @@ def to_numpy(observation: Tree) -> Any:
 
 def _as_array(tensor: Tensor) -> np.ndarray:
     array = tensor.numpy()
-    if array.size > 2**14 or array.flags.c_contiguous:
-        return array
-    if array.ndim == 2 and array.shape[1] <= 4:  # NumPy is slow to copy rows that are this short
-        rows = np.empty(array.shape, array.dtype)
-        for column in range(array.shape[1]):
-            rows[:, column] = array[:, column]
-        return rows
-    return np.asarray(array, order="C")
+    return array if array.size > 2**14 else np.asarray(array, order="C")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sekai._engine import restart
 from sekai._engine.actions import Actions, InvalidWatch
-from sekai._engine.backends import Job, choose
+from sekai._engine.backends import AheadOfTime, Job, choose
 from sekai._engine.layer import Layer
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, Flags, Frame, map_rows, with_info_keys
@@ -48,8 +48,18 @@ class Programs:
 
         guard = actions if backend.checks_actions or not world.reads_are_free else None
         in_pieces = dynamics._in_pieces(partial(pick, Job.PIECE))
+        # Packing needs the same info keys at a start as after a step, which a user's market may not have.
+        packs = shown_dtypes is not None and type(backend) is AheadOfTime and dynamics._is_built_in()
         self.stack = stack = Stack(
-            in_pieces, layers, device, world.dtype, settings.info, guard, shown_dtypes, self.watch is not None
+            in_pieces,
+            layers,
+            device,
+            world.dtype,
+            settings.info,
+            guard,
+            shown_dtypes,
+            self.watch is not None,
+            packs,
         )
         self.eager = pick(Job.RARE, ()).prepare
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sekai._engine.actions import Actions
 from sekai._engine.layer import Layer
-from sekai._engine.state import EnvState, Frame, stored
+from sekai._engine.state import EnvState, Frame, packed, stored
 from sekai._tensors.layout import env_innermost
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
@@ -24,6 +24,7 @@ class Stack(Portable):
         actions: if given, `step` replaces an invalid action with a harmless one, and counts it.
         shown_dtypes: if given, the dtype in which each part of an observation is handed out.
         reports_later: whether such a step stands, and the count is kept in the state for the host to find.
+        packs_info: whether a frame's info is `packed`, since each result of built code costs time.
     """
 
     def __init__(
@@ -36,9 +37,11 @@ class Stack(Portable):
         actions: Actions | None = None,
         shown_dtypes: Tree = None,
         reports_later: bool = False,
+        packs_info: bool = False,
     ) -> None:
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
         self.actions, self.shown_dtypes, self.reports_later = actions, shown_dtypes, reports_later
+        self.packs_info = packs_info
         self.start_noise = KeyedNoise(dynamics.start_draws, dynamics._integer_uniforms).to(device, dtype)
         self.step_noise = KeyedNoise(dynamics.step_draws, dynamics._integer_uniforms).to(device, dtype)
 
@@ -106,12 +109,22 @@ class Stack(Portable):
         """A frame that shares no memory with the state, as callers may write into what they get."""
         if self.shown_dtypes is None:
             return tree_map(torch.clone, frame)
-        shown = tree_map(lambda dtype, part: part.to(dtype, copy=True), self.shown_dtypes, frame.observation)
-        return Frame(shown, *tree_map(torch.clone, frame[1:]))
+        shown = tree_map(_copy_for_numpy, self.shown_dtypes, frame.observation)
+        rest = tree_map(torch.clone, frame._replace(observation=None, info=None))
+        info = packed(frame.info) if self.packs_info else tree_map(torch.clone, frame.info)
+        return rest._replace(observation=shown, info=info)
 
     def _frame(self, market: Any, details: Any, *result: Any) -> Frame:
         info = self.dynamics.info(market, details) if self.info else None
         return Frame(self.dynamics.observe(market), self.dynamics.mask(market), info, *result)
+
+
+def _copy_for_numpy(dtype: torch.dtype, part: Tensor) -> Tensor:
+    """Short rows are written in C order at once, as NumPy is slow to transpose them."""
+    is_short = part.ndim == 2 and part.shape[1] <= 4
+    return part.to(
+        dtype, copy=True, memory_format=torch.contiguous_format if is_short else torch.preserve_format
+    )
 
 
 def _count(flags: Tensor) -> Tensor:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from sekai._tensors.kernels import along_envs
+from sekai._tensors.layout import columns
 from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, first_leaf, tree_map
 
@@ -83,6 +85,30 @@ class Frame(NamedTuple):
 def rows_that_carry_on(restarted: Tensor) -> Tensor:
     """[N] bool: where TorchRL keeps a policy's entries. It zeroes a restarted row's, unless all restart."""
     return ~restarted | restarted.all()
+
+
+def packed(info: dict[str, Any]) -> dict[Any, Any]:
+    """A copy in which the floating entries [N] of one dtype are the columns of one tensor.
+
+    Its key pairs each of their names with its place in `info`. Any other entry has one such pair as its key.
+    """
+    alike: dict[torch.dtype, list[tuple[int, str]]] = {}
+    others = {}
+    for place, (name, value) in enumerate(info.items()):
+        if isinstance(value, Tensor) and value.ndim == 1 and value.is_floating_point():
+            alike.setdefault(value.dtype, []).append((place, name))
+        else:
+            others[place, name] = tree_map(torch.clone, value)
+    return others | {tuple(pairs): columns(*(info[name] for _, name in pairs)) for pairs in alike.values()}
+
+
+def unpacked(info: dict[Any, Any]) -> dict[str, Any]:
+    """The entries of a `packed` info, of tensors or of arrays, in their first order."""
+    entries = {}
+    for key, value in info.items():
+        is_one = isinstance(key[0], int)
+        entries |= {key: value} if is_one else dict(zip(key, value.T, strict=True))
+    return {name: entries[place, name] for place, name in sorted(entries)}
 
 
 def with_info_keys(frame: Frame, like: Frame) -> Frame:

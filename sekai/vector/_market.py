@@ -1,6 +1,7 @@
 """Any market as a NumPy batch: the engine on the CPU, in float64, under the contract of a vector env."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
 from sekai.vector._base import Options, Seeds, checked_seeds, options_per_env
 from sekai.vector._infos import Autoreset, LazyInfos
-from sekai.vector._market_hooks import HOOKS, MarketHooks
+from sekai.vector._market_hooks import HOOKS, MarketHooks, info_in_numpy
 
 
 class DynamicsVecEnv(Front, MarketHooks):
@@ -108,13 +109,15 @@ class DynamicsVecEnv(Front, MarketHooks):
         )
         if paused is not None:
             self._begin_host_parts_again(paused)
-        done, restart = frame.done.numpy(), None
+        restart = None
         if asks_for_masks:
+            done = frame.done.numpy()
             self._keep_final_masks(np.flatnonzero(done))
             first = batch.reset(frame.done, around=frame) if done.any() else None
 
         observations, info = self._arrays(frame)
         if first is not None:
+            done = frame.done.numpy()
             final, indices = observations, np.flatnonzero(done)
             observations, first_info = self._arrays(first)
             first_infos = LazyInfos(
@@ -141,8 +144,7 @@ class DynamicsVecEnv(Front, MarketHooks):
 
     def _arrays(self, frame: Frame) -> tuple[Any, Callable[[], dict[str, Any]]]:
         """The observations of `frame` in NumPy, and what makes its info so, which most loops never read."""
-        market, info = self._runner.world.dynamics, frame.info
-        return to_numpy(frame.observation), lambda: market._label(tree_map(torch.Tensor.numpy, info))
+        return to_numpy(frame.observation), partial(info_in_numpy, self._runner.world.dynamics, frame.info)
 
     def _limit_changed(self) -> None:
         if not self._steps_by_hooks:

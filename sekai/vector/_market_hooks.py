@@ -7,8 +7,9 @@ import torch
 
 from sekai._engine.batch import Batch
 from sekai._engine.front import to_numpy
-from sekai._engine.state import Frame
+from sekai._engine.state import Frame, unpacked
 from sekai._tensors.trees import tree_map
+from sekai.dynamics import Dynamics
 from sekai.vector._native import NativeVecEnv
 
 HOOKS = frozenset({"_reset_envs", "_reset_infos", "_step", "_observe", "_check_options"})
@@ -59,4 +60,11 @@ class MarketHooks(NativeVecEnv):
             part.restart(torch.from_numpy(paused))
 
     def _info(self, frame: Frame) -> dict[str, Any]:
-        return self._runner.market._label(tree_map(torch.Tensor.numpy, frame.info))
+        return info_in_numpy(self._runner.market, frame.info)
+
+
+def info_in_numpy(market: Dynamics, info: dict[Any, Any]) -> dict[str, Any]:
+    """A frame's info as arrays by name."""
+    arrays = tree_map(torch.Tensor.numpy, info)
+    is_packed = any(isinstance(key, tuple) for key in arrays) and market._is_built_in()
+    return market._label(unpacked(arrays) if is_packed else arrays)

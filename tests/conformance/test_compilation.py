@@ -44,3 +44,13 @@ def test_inductor(case, monkeypatch):
 @cases_where(lambda case: not is_first(case), quick=lambda case: case.name == "history")
 def test_tracing(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch), 1e-12, torch.float64)
+
+
+@cases_where(
+    lambda case: is_first(case) and case.on_device, quick=lambda case: case.id == "OptimalExecution-v0"
+)
+def test_a_compiled_numpy_batch_shows_what_a_plain_one_does(case, monkeypatch):
+    graphs = record_graphs(monkeypatch)
+    results, expected = rollout(case.vec(compile=True)), rollout(case.vec())
+    assert_same(results, expected, 1e-12)
+    assert graphs and list(results[-1].infos[0]) == list(expected[-1].infos[0])
