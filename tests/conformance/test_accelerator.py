@@ -6,7 +6,7 @@ from gymnasium import spaces as gym
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sekai
-from tests.conformance.cases import HORIZON, cases_where, every_case, every_market
+from tests.conformance.cases import HORIZON, cases_where, every_case, every_market, is_first
 from tests.conformance.helpers import (
     assert_same,
     assert_same_future,
@@ -23,6 +23,7 @@ aten = torch.ops.aten
 READS = {aten._local_scalar_dense, aten.is_nonzero, aten.nonzero, aten.masked_select, aten.equal}
 
 on_device = cases_where(lambda case: case.on_device)
+never_read = cases_where(lambda case: case.on_device and is_first(case))
 on_the_clock = cases_where(lambda case: case.on_device and not case.variant.ends_early)
 
 
@@ -119,14 +120,24 @@ def check_a_bad_action_raises_later(env, twin, synchronize):
     assert_same_future(env, twin)
 
 
-@every_market
+@cases_where(lambda case: not case.on_device)
+def test_a_market_that_reads_the_device_anyway_refuses_a_bad_action_at_once(case):
+    env, twin = (as_on_accelerator(under_way(case)) for _ in range(2))
+    bad = random_actions(env, 1)[0]
+    bad[2] = torch.nan if isinstance(env.action_space, gym.Box) else 1000
+    with pytest.raises(sekai.InvalidAction, match="sub-env 2"):
+        env.step(bad)
+    assert_same_future(env, twin)
+
+
+@never_read
 def test_a_bad_action_is_replaced_and_raises_once_later(case):
     env, twin = (as_on_accelerator(under_way(case)) for _ in range(2))
     check_a_bad_action_raises_later(env, twin, synchronize=lambda: None)
 
 
 @pytest.mark.cuda
-@every_market
+@never_read
 def test_on_cuda_a_bad_action_is_replaced_and_raises_once_later(case):
     env, twin = (under_way(case, device="cuda") for _ in range(2))
     check_a_bad_action_raises_later(env, twin, torch.cuda.synchronize)
