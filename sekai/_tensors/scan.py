@@ -8,6 +8,7 @@ from sekai._tensors.internals import graph_scan
 from sekai._tensors.layout import env_innermost
 from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
+from sekai._tensors.windows import slid_copy
 
 Step = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
@@ -39,6 +40,8 @@ def _in_graph(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
 
     example, flat = step(carry, tree_map(lambda leaf: leaf[:, 0], inputs))[1], leaves(inputs)
     if flat[0].is_cpu and graph_scan is not None:
+        if any(leaf.shape[1:].numel() == 1 for leaf in leaves(example)):
+            return _carrying_outputs(body, carry, flat, example)
         last, outputs = graph_scan(body, _copies(carry), [leaf.movedim(1, 0) for leaf in flat])
         return with_leaves(carry, last), with_leaves(example, [leaf.movedim(0, 1) for leaf in outputs])
     # `graph_scan` counts on the host, which a CUDA graph cannot do. These are T calls of the same kernels.
@@ -49,6 +52,27 @@ def _in_graph(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
     return with_leaves(carry, last), with_leaves(
         example, [torch.stack(row, 1) for row in zip(*rows, strict=True)]
     )
+
+
+def _carrying_outputs(
+    body: Step, carry: Tree, inputs: list[torch.Tensor], example: Tree
+) -> tuple[Tree, Tree]:
+    """The loop with its outputs as part of the carry, which copies them on every turn.
+
+    Where an output has one number a row, torch 2.13 builds code that reads it before the loop has run.
+    """
+    length, count = inputs[0].shape[1], len(leaves(carry))
+    windows = [
+        env_innermost(torch.zeros_like(leaf)[:, None].expand(-1, length, *leaf.shape[1:]))
+        for leaf in leaves(example)
+    ]
+
+    def sliding(carried: list[torch.Tensor], given: list[torch.Tensor]) -> tuple[Tree, Tree]:
+        after, rows = body(carried[:count], given)
+        return after + [slid_copy(*pair) for pair in zip(carried[count:], rows, strict=True)], []
+
+    last, _ = graph_scan(sliding, _copies(carry) + windows, [leaf.movedim(1, 0) for leaf in inputs])
+    return with_leaves(carry, last[:count]), with_leaves(example, last[count:])
 
 
 @torch.compiler.nested_compile_region

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -263,3 +264,15 @@ def test_the_rate_of_jumps_builds_nothing(monkeypatch):
         env, eager = (sekai.make_tensor("Trading-v0", 4, compile=c, **kwargs) for c in (True, False))
         assert_same(rollout(env), rollout(eager), 1e-5)
     assert len(graphs) == 1
+
+
+def test_a_build_that_gives_wrong_numbers_is_not_used(monkeypatch):
+    def zeroed(run, inputs):
+        return [torch.zeros_like(output) for output in run(inputs)]
+
+    record_graphs(monkeypatch)
+    load = internals.load_package
+    monkeypatch.setattr(internals, "load_package", lambda path: partial(zeroed, load(path)))
+    with pytest.warns(RuntimeWarning, match="other numbers"):
+        assert_same(rollout(dealer(compile=True)), rollout(dealer()))
+    fallbacks.clear()

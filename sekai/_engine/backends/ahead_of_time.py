@@ -75,17 +75,33 @@ def _on_trees(flat: Flattened, run: Flat) -> Program:
 
     arguments = [*map(source.constant, flat.constants.packed), *map(argument, flat.read), *views]
     source.lines.append(f"inputs = [{', '.join(arguments)}]")
-    repeated = _repeated_outputs(run, source.function("*trees", "inputs")(*flat.example))
+    inputs = source.function("*trees", "inputs")(*flat.example)
+    outputs = run(list(inputs))
+    _require_eager_state(flat, outputs)
+    repeated = _repeated_outputs(inputs, outputs)
     source.lines.append("out = run(inputs)")
     for place, leaf in enumerate(flat.computed.values()):
         names[id(leaf)] = f"out[{place}].clone()" if place in repeated else f"out[{place}]"
     return source.function("*trees", source.tree(flat.result, lambda leaf: names[id(leaf)]))
 
 
-def _repeated_outputs(run: Flat, inputs: list[Tensor]) -> set[int]:
+def _require_eager_state(flat: Flattened, outputs: list[Tensor]) -> None:
+    """Compilers have faults, so a build must first reach the market's state that eager torch did.
+
+    A few entries may differ, since rounding can tip a comparison in one env of a large batch.
+    """
+    in_market = {id(leaf) for leaf in leaves(flat.result[0].market)}
+    for expected, found in zip(flat.computed.values(), outputs, strict=True):
+        if id(expected) in in_market and expected.numel():
+            agrees = torch.isclose(found.double(), expected.double(), rtol=1e-2, atol=1e-4, equal_nan=True)
+            if agrees.double().mean() < 0.99:
+                raise Unavailable("torch built code for this market that gives other numbers than it should")
+
+
+def _repeated_outputs(inputs: list[Tensor], outputs: list[Tensor]) -> set[int]:
     """The outputs whose memory is an input's or an earlier output's, as the compiler merges equal tensors."""
     seen, repeated = {tensor.untyped_storage().data_ptr() for tensor in inputs}, set()
-    for place, output in enumerate(run(list(inputs))):
+    for place, output in enumerate(outputs):
         if output.untyped_storage().data_ptr() in seen:
             repeated.add(place)
         seen.add(output.untyped_storage().data_ptr())

@@ -98,7 +98,7 @@ class ModelFeed(Feed):
             noise.uniforms[:, uniforms:].unflatten(1, (self.lookback, self.step_draws.uniforms)),
             noise.normals[:, normals:].unflatten(1, (self.lookback, self.step_draws.normals)),
         )
-        memory, rows = model._run(first, by_step)
+        memory, rows = model._run(first, by_step, self.exogenous)
         window = moves = along_envs(rows.moves)
         if rows.listed is not None:
             before = join([self._listing(first)[:, None], rows.listed[:, :-1]])

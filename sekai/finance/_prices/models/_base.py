@@ -125,15 +125,21 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
         is_bounded = isinstance(self.largest_move, float) and self.largest_move <= LARGEST_MOVE
         return memory, moves if is_bounded else moves.clamp(-LARGEST_MOVE, LARGEST_MOVE)
 
-    def _run(self, memory: Tree, noise: Noise) -> tuple[Tree, Row]:
-        """From row 0, on noise [N, T, count]: the last memory and the rows [N, T, ...] after the first."""
+    def _run(self, memory: Tree, noise: Noise, wanted: Sequence[str] | None = None) -> tuple[Tree, Row]:
+        """From row 0, on noise [N, T, count]: the last memory and the rows [N, T, ...] after the first.
+
+        The rows hold the `wanted` entries of the state, or all.
+        """
         climb = noise.normals.new_zeros(noise.normals.shape[0], self.n_assets)
         if self.memoryless:
             return None, Row(self._advance(None, climb, noise)[1], None, {})
 
         def advance(carry: Tree, draws: Noise) -> tuple[Tree, Row]:
             after, moves = self._advance(carry[0], carry[1], draws)
-            return (after, carry[1] + moves), self._row(after, moves)
+            row = self._row(after, moves)
+            if wanted is not None:
+                row = row._replace(latent={name: row.latent[name] for name in wanted})
+            return (after, carry[1] + moves), row
 
         (memory, _), rows = scan(advance, (memory, climb), noise)
         return memory, rows
