@@ -45,7 +45,7 @@ def as_numbers(flags: Tensor, dtype: torch.dtype) -> Tensor:
 
 def written_as_bytes(tensor: Tensor) -> Tensor:
     """A result of a CPU graph. torch stores bools one by one, but bytes with vector instructions."""
-    if tensor.dtype != torch.bool:
+    if tensor.dtype != torch.bool or torch.__version__ < "2.13":  # an older one cannot compile this view
         return tensor
     return _stored(torch.where(tensor, 1.0, 0.0).to(torch.uint8)).view(torch.bool)
 

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+# torch 2.11 cannot select among wide unsigned integers, but can among the same bits with a sign.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def pad(values: Tensor, slots: Tensor, size: int, fill: Tensor | float) -> tuple[Tensor, Tensor]:
     """Rows `[..., K, *shape]` moved to `slots` `[..., K]`: values `[..., size, *shape]`, mask `[..., size]`.
@@ -23,7 +26,11 @@ def pad(values: Tensor, slots: Tensor, size: int, fill: Tensor | float) -> tuple
         for axis, n in enumerate(batch)
     ]
     moved = values[(*members, sources.clamp(min=0))]
-    return torch.where(mask.reshape(*mask.shape, *(1,) * len(shape)), moved, fill), mask
+    occupied = mask.reshape(*mask.shape, *(1,) * len(shape))
+    if signed := _SIGNED.get(moved.dtype):
+        blank = torch.as_tensor(fill, dtype=moved.dtype, device=moved.device)
+        return torch.where(occupied, moved.view(signed), blank.view(signed)).view(moved.dtype), mask
+    return torch.where(occupied, moved, fill), mask
 
 
 def leading_slots(counts: Tensor, n_rows: int) -> Tensor:

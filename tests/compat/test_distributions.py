@@ -129,6 +129,8 @@ def test_nothing_allowed_gives_zeros(make, mask):
 
 @both
 def test_runs_on_a_device_that_cannot_be_read(make, mask):
+    if "Dirichlet" in make.__name__ and torch.__version__ < "2.13":
+        pytest.skip("this torch draws no gamma numbers on the meta device")
     masked = make(torch.ones(4, 6, device="meta"), mask.to("meta"))
     for action in (masked.sample(), masked.mode, masked.deterministic_sample):
         assert (masked.log_prob(action) + masked.entropy()).shape == (4,)

@@ -74,6 +74,9 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
         start = getattr(env.action_space, "start", 0)
         self._first_action = torch.tensor(start, device=device) if np.any(start) else None
+        if env.masks_actions:
+            # On the instance, as a TransformedEnv that changes actions refuses a class that overrides this.
+            self.rand_action = self._allowed_action
 
     def to(self, device: Any) -> "TorchRLEnv":
         """A market stays on the device that it was made on."""
@@ -94,10 +97,10 @@ class TorchRLEnv(PassesParameters, EnvBase):
         self.tensor_env._batch.set_compile(self._made_compiled)
         return self
 
-    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+    def _allowed_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         """A uniform action among those that the mask allows: the one in `tensordict`, or else the env's."""
         env, mask = self.tensor_env, None if tensordict is None else tensordict.get("action_mask", None)
-        if not env.masks_actions or (mask is None and not env._batch.started):
+        if mask is None and not env._batch.started:
             return super().rand_action(tensordict)
         keys = torch.randint(2**62, self.batch_size, device=self.device)
         mask = env.action_mask() if mask is None else mask.to(self.device)

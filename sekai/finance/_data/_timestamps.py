@@ -1,7 +1,9 @@
 """The time axis of a history: reading it, and finding a moment on it."""
 
 import bisect
+import contextlib
 import datetime
+import re
 from typing import Any
 
 import numpy as np
@@ -50,7 +52,7 @@ def _from_index(name: str, index: pd.Index) -> np.ndarray:
         return np.array(index)
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
-    if index.inferred_type not in _DATE_KINDS:
+    if index.dropna().inferred_type not in _DATE_KINDS:
         raise ValueError(f"{name} must hold dates or numbers, got {index.inferred_type} values")
     # Only ISO text is read, since 01/02/2020 is January in one country and February in another.
     dates = pd.to_datetime(index, format="ISO8601", errors="coerce")
@@ -100,6 +102,9 @@ def search(timestamps: np.ndarray, name: str, when: Any, side: str = "left") -> 
 
 def _as_date(name: str, when: Any) -> pd.Timestamp:
     date = pd.to_datetime(when, format="ISO8601", errors="coerce") if is_date(when) else pd.NaT
+    if date is pd.NaT and isinstance(when, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", when):
+        with contextlib.suppress(ValueError):  # pandas 2 parses only the years that nanoseconds can count
+            date = pd.Timestamp(np.datetime64(when))
     if date is pd.NaT:
         raise ValueError(f"{name} must be a date such as '2020-01-31', got {when!r}")
     if date.tz is not None:

@@ -39,7 +39,8 @@ _CLOCK = re.compile(
 )
 # The spellings that pandas reads, each with its format. A quarter has none.
 _OTHER_DAYS = {r"[12]\d{3}-?Q[1-4]$": "", r"\d{4}M\d\d$": "%YM%m", r"\d{4}-W\d\d-\d$": "%G-W%V-%u"}
-_OTHER_CLOCKS = {r"\d\d?-[AP]M": "%I-%p", r"\d\d? ?[AP]M": "mixed", r"\d\d?H\d\d": "%HH%M"}
+_OTHER_CLOCKS = {r"\d\d?-[AP]M": "%I-%p", r"\d\d? [AP]M": "%I %p", r"\d\d?[AP]M": "%I%p"}
+_OTHER_CLOCKS |= {r"\d\d?H\d\d": "%HH%M"}
 
 
 def split(text: str) -> tuple[str, str]:
