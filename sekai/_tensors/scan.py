@@ -48,7 +48,7 @@ def _in_graph(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
     last, rows = _copies(carry), []
     for index in range(flat[0].shape[1]):
         last, output = _compiled_once(body, last, _copies(tuple(leaf[:, index] for leaf in flat)))
-        rows.append(output)
+        rows.append([twice[0] for twice in output])
     return with_leaves(carry, last), with_leaves(
         example, [torch.stack(row, 1) for row in zip(*rows, strict=True)]
     )
@@ -77,7 +77,9 @@ def _carrying_outputs(
 
 @torch.compiler.nested_compile_region
 def _compiled_once(body: Step, carried: Tree, given: Tree) -> tuple[Tree, Tree]:
-    return body(carried, given)
+    """Each output comes twice over. torch would merge one that equals a carry, and then overwrite it."""
+    after, output = body(carried, given)
+    return after, [torch.stack([leaf, leaf]) for leaf in output]
 
 
 def _copies(tree: Tree) -> list[torch.Tensor]:

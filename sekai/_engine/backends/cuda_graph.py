@@ -1,6 +1,8 @@
 """Compiled kernels inside CUDA graphs, so that a step is one launch and torch's guards cost nothing."""
 
-from collections.abc import Callable
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,12 +18,24 @@ from sekai._tensors.trees import Tree, first_leaf, leaves, with_leaves
 
 def record(run: Callable[[], Tree], device: torch.device) -> tuple[Callable[[], Any], Tree]:
     """(a function that repeats the kernels of `run`, the tensors that they write)."""
-    with torch.cuda.device(device):
+    with torch.cuda.device(device), _no_collection():
         graph = torch.cuda.CUDAGraph()
         # torch's default stream for capturing belongs to whichever device captured first.
         with torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"):
             outputs = run()
     return graph.replay, outputs
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The garbage may hold another env's graph, and freeing that during a capture would spoil it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class CudaGraphs(Compiled):

@@ -1,5 +1,6 @@
 """A tensor env as a batched TorchRL `EnvBase`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sekai._engine.state import Frame, rows_that_carry_on
 from sekai._engine.streams import Seed
 from sekai._layers.observations import mask_of
 from sekai._tensors.internals import new_tensordict
-from sekai._tensors.trees import Tree
+from sekai._tensors.trees import Tree, per_env
 from sekai.compat._common._parameters import PassesParameters
 from sekai.tensor import TensorEnv
 from sekai.tensor._env import batch_of
@@ -49,6 +50,9 @@ class TorchRLEnv(PassesParameters, EnvBase):
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(device=env.device, batch_size=[env.num_envs])
         self.tensor_env, self._made_compiled = env, env._batch.settings.compile
+        self._zeros = {
+            dtype: torch.zeros((), dtype=dtype, device=env.device) for dtype in (env.dtype, torch.int64)
+        }
         self.register_load_state_dict_pre_hook(_allow_no_snapshot)
         n, device = env.num_envs, env.device
         with torch.no_grad():
@@ -155,8 +159,15 @@ class TorchRLEnv(PassesParameters, EnvBase):
         carried = following.exclude(*beginning.keys())
         if not carried.is_empty():
             kept = rows_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
-            beginning.update(carried.where(kept, carried.empty(), pad=0))
+            beginning.update(carried.apply(partial(self._zeroed_but_for, kept)))
         return tensordict, beginning
+
+    def _zeroed_but_for(self, kept: torch.Tensor, entry: torch.Tensor) -> torch.Tensor:
+        """The zero is kept on the device, since sending one there would stall it."""
+        if entry.dtype not in self._zeros:
+            with torch.inference_mode(False):
+                self._zeros[entry.dtype] = entry.new_zeros(())
+        return torch.where(per_env(kept, entry), entry, self._zeros[entry.dtype])
 
     def _advance(self, tensordict: TensorDictBase, restarts: bool) -> tuple[Frame, Frame | None]:
         action, moving = tensordict["action"], tensordict.get("_step", None)
