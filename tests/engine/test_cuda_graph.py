@@ -9,6 +9,7 @@ import torch
 import sekai
 from sekai._engine.backends import compiled, cuda_graph
 from sekai._engine.backends.eager import fallbacks
+from sekai._tensors import scan
 from sekai._tensors.internals import require_compiler
 from tests.conformance.cases import CASES, cases_where, every_market, is_first
 from tests.conformance.helpers import (
@@ -131,12 +132,14 @@ def test_a_step_is_one_replay_and_at_most_six_other_launches(case, staggered, br
     if staggered:
         env.reset(mask=rows_mask(env, 0, 3))
     simulates = any(env.dynamics.start_draws)
+    counts_finished = simulates and (staggered or env.dynamics.ends_early)
+    monkeypatch.setattr(torch, "tensor", lambda *_, **__: pytest.fail("it sends a number to the device"))
     for action in actions:
         td = bridge.full_action_spec.zero().set("action", action)
         step = partial(bridge.step_and_maybe_reset, td) if bridged else partial(env.step, action)
         graphs, others = counted(step, replays)
-        print(graphs, len(others), others)
-        assert 1 <= graphs <= 1 + simulates and len(others) <= 6
+        restarted = bool((env.elapsed_steps == 0).any())
+        assert graphs == 1 + (counts_finished and restarted) and len(others) <= 6, others
 
 
 def test_without_triton_a_gpu_warns_once_and_runs_eager_kernels(replays, monkeypatch):
@@ -148,6 +151,14 @@ def test_without_triton_a_gpu_warns_once_and_runs_eager_kernels(replays, monkeyp
     assert_same(results, eventful_run(PANEL.tensor()), 1e-5)
     assert len(caught) == 1 and fallbacks.total() == 2, "the step and the restart"
     fallbacks.clear()
+
+
+def test_a_loop_on_an_accelerator_does_not_count_on_the_host(monkeypatch):
+    monkeypatch.setattr(scan, "is_traced", lambda: True)
+    monkeypatch.setattr(scan, "graph_scan", lambda *_: pytest.fail("it counts on the host"))
+    rows = torch.ones(2, 5, 3, device="meta")
+    last, outputs = scan.scan(lambda total, row: (total + row, total), rows[:, 0], rows)
+    assert last.shape == (2, 3) and outputs.shape == (2, 5, 3)
 
 
 def launches(step):
@@ -172,9 +183,11 @@ def test_on_cuda_a_step_is_a_replay_and_leaves_earlier_results_alone(case):
     if not (case.on_device and env.dynamics.pure):
         return
     bridge = sekai.compat.to_torchrl(env)
+    bridge.step_and_maybe_reset(bridge.rand_action(bridge.reset()))  # TorchRL checks its keys once
+    reads = any(env.dynamics.start_draws)  # the count of finished rows, which comes back as one more copy
     for action in random_actions(env).cuda():
         td = bridge.full_action_spec.zero().set("action", action)
         for step in (partial(env.step, action), partial(bridge.step_and_maybe_reset, td)):
             graphs, others = launches(step)
             print(case, graphs, others)
-            assert 1 <= graphs <= 1 + any(env.dynamics.start_draws) and 1 <= others <= 6
+            assert 1 <= graphs <= 1 + reads and 1 <= others <= 6 + reads
