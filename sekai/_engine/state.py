@@ -104,7 +104,7 @@ def packed(info: dict[str, Any]) -> dict[Any, Any]:
 
 def unpacked(info: dict[Any, Any]) -> dict[str, Any]:
     """The entries of a `packed` info, of tensors or of arrays, in their first order."""
-    entries = {}
+    entries: dict[Any, Any] = {}
     for key, value in info.items():
         is_one = isinstance(key[0], int)
         entries |= {key: value} if is_one else dict(zip(key, value.T, strict=True))
