@@ -10,7 +10,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from sekai._tensors.portable import Portable, constant
-from sekai._tensors.random import Draws, KeyedNoise
+from sekai._tensors.random import Draws, KeyedNoise, derive
 from sekai.errors import InvalidAction
 
 
@@ -39,13 +39,14 @@ class InvalidWatch:
 
 
 class Actions(Portable):
-    """The actions of one space, for a batch of envs."""
+    """The actions of one space, for a batch of envs, or for each of their `agents`."""
 
     idle: Tensor  # a harmless action, which stands in for an invalid one
-    _unused_in_graphs = ("shape", "_always_valid")
+    _unused_in_graphs = ("rows", "shape", "_always_valid")
 
-    def __init__(self, space: Any, num_envs: int) -> None:
-        self.space, self.shape = space, (num_envs, *space.shape)
+    def __init__(self, space: Any, num_envs: int, agents: int | None = None) -> None:
+        self.rows = (num_envs,) if agents is None else (num_envs, agents)
+        self.space, self.shape = space, (*self.rows, *space.shape)
         self.continuous = isinstance(space, gym.Box)
         if self.continuous:
             low, high = space.low.astype(np.float64), space.high.astype(np.float64)
@@ -130,7 +131,10 @@ class Actions(Portable):
         return "is not finite" if self.continuous else "is out of range"
 
     def sample(self, key: Tensor, mask: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """One uniform action for each key [N], among those that `mask` [N, width] allows."""
+        """One uniform action for each key [N], among those that `mask` [*rows, width] allows."""
+        if len(self.rows) > 1:
+            key = derive(key[:, None], torch.arange(self.rows[1], device=key.device)).flatten()
+            mask = None if mask is None else mask.flatten(0, 1)
         noise = self._noise(key, None, dtype)
         if self.continuous:
             action = self.low + (self.high - self.low) * noise.uniforms.reshape(self.shape)

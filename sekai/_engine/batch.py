@@ -160,6 +160,10 @@ class Batch(Runner):
             return self.view().mask
         return tree_map(torch.clone, self.world.dynamics.mask(self.running_state().market))
 
+    def acting(self) -> Tensor:
+        """For a market of several agents, [N, A] bool: those whose actions the next step takes."""
+        return self.market._acting(self.running_state().market).clone()
+
     def waiting_flags(self) -> Flags:
         """The flags of the rows that wait for a restart, spelled out even when none does."""
         waiting = self.world.state.waiting

@@ -47,11 +47,10 @@ class Programs:
         self.horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
 
         guard = actions if backend.checks_actions or not world.reads_are_free else None
-        in_pieces = dynamics._in_pieces(partial(pick, Job.PIECE))
         # Packing needs the same info keys at a start as after a step, which a user's market may not have.
         packs = shown_dtypes is not None and type(backend) is AheadOfTime and dynamics._is_built_in()
         self.stack = stack = Stack(
-            in_pieces,
+            dynamics,
             layers,
             device,
             world.dtype,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sekai._engine.actions import Actions
+from sekai._engine.agents import ForEachAgent
 from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState, Frame, packed, stored
 from sekai._tensors.layout import env_innermost
@@ -39,6 +40,8 @@ class Stack(Portable):
         reports_later: bool = False,
         packs_info: bool = False,
     ) -> None:
+        if dynamics._agents is not None:
+            layers = [ForEachAgent(layer, dynamics._agents) for layer in layers]
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
         self.actions, self.shown_dtypes, self.reports_later = actions, shown_dtypes, reports_later
         self.packs_info = packs_info

@@ -45,7 +45,8 @@ class World:
     @property
     def reads_are_free(self) -> bool:
         """Whether the host may look at values: there is no device to stall, or the market does so anyway."""
-        return self.on_cpu or self.dynamics.on_host or self.opener.on_host
+        dynamics = self.dynamics
+        return self.on_cpu or dynamics.on_host or dynamics._waits_for_device or self.opener.on_host
 
     def adopt(self, dynamics: Dynamics, changed: str, state: EnvState) -> EnvState:
         """Run `dynamics`, which differs in the parameter `changed`. Returns `state` for it to continue."""

@@ -44,6 +44,7 @@ _STRIDE = wrapped(_GOLDEN)
 _STEP_STRIDE = wrapped(_GOLDEN << 32)
 _FIRST_FACTOR = wrapped(0xBF58476D1CE4E5B9)
 _SECOND_FACTOR = wrapped(0x94D049BB133111EB)
+HASH_FACTORS = (_STRIDE, _FIRST_FACTOR, _SECOND_FACTOR)  # for the order book's native loop
 
 
 def _shifted(bits: Tensor, places: int) -> Tensor:

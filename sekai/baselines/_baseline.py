@@ -13,6 +13,7 @@ from sekai.dynamics import Dynamics
 from sekai.envs.finance._order_book import SessionFront
 from sekai.tensor import DynamicsTensorEnv, TensorEnv
 from sekai.tensor._lifted import Lifted
+from sekai.tensor._seat import Seat
 from sekai.utils.masking import get_action_mask
 from sekai.vector import SyncVecEnv, VecEnv
 
@@ -51,6 +52,8 @@ class Baseline:
         return f"<baseline {self.__name__}>"
 
     def __call__(self, env: Any, observation: Any) -> Any:
+        if isinstance(env, Seat):
+            return self(env.env, None)[:, env.agent]
         base = getattr(env, "unwrapped", env)
         self._check(env)
         if inner := sub_envs(base):
@@ -58,7 +61,7 @@ class Baseline:
             return base._shared(torch.from_numpy(actions)) if isinstance(base, DynamicsTensorEnv) else actions
         if isinstance(base, SessionFront):
             many = isinstance(base, MultiAgentEnv)
-            own = observation["agent"][0] if many else base._opened()._accounts[0].inventory
+            own = observation["agent"][0] if many else base._opened().traders[0].account.inventory
             return self._rule(base.dynamics, torch.tensor([own], device="cpu"))[0].numpy()
         return base._per_env(self._rule(*base._current()), action=True)
 

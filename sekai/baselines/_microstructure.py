@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sekai.baselines._baseline import Baseline, baseline
+from sekai.dynamics._book_trading import MakesMarkets
 from sekai.dynamics._execution import Liquidation, OptimalExecution
 from sekai.dynamics._market_making import Dealer, MarketMaking
 from sekai.dynamics._order_book import LimitOrderBook
@@ -56,32 +57,32 @@ def sell_at_once(market: OptimalExecution, state: Liquidation) -> Tensor:
     return torch.ones_like(state.remaining)[:, None]
 
 
-def _inventory(state: Any) -> Tensor:
+def _inventory(market: MakesMarkets, state: Any) -> Tensor:
     """[N], right in its sign. The exact book gives this in place of a state."""
-    return state if isinstance(state, Tensor) else state.book.inventory
+    return state if isinstance(state, Tensor) else market.inventory(state)
 
 
 def _orders(bid: Tensor, ask: Tensor) -> Tensor:
-    return torch.stack([bid, ask, torch.full_like(bid, _NO_MARKET_ORDER)], 1)
+    return torch.stack([bid, ask, torch.full_like(bid, _NO_MARKET_ORDER)], -1)
 
 
 @baseline(LimitOrderBook)
-def inventory_skew(market: LimitOrderBook, state: Any) -> Tensor:
+def inventory_skew(market: MakesMarkets, state: Any) -> Tensor:
     """Join the best price on the side that sheds inventory, and quote two ticks back on the other."""
-    held, most = _inventory(state), market.max_quote_offset
+    held, most = _inventory(market, state), market.max_quote_offset
     behind = min(_BEHIND, most) if most > _JOIN else _NO_QUOTE
     return _orders(torch.where(held <= 0, _JOIN, behind), torch.where(held >= 0, _JOIN, behind))
 
 
 @baseline(LimitOrderBook)
-def join_both_quotes(market: LimitOrderBook, state: Any) -> Tensor:
+def join_both_quotes(market: MakesMarkets, state: Any) -> Tensor:
     """Join the best bid and the best ask."""
-    level = torch.full_like(_inventory(state), _JOIN, dtype=torch.int64)
+    level = torch.full_like(_inventory(market, state), _JOIN, dtype=torch.int64)
     return _orders(level, level)
 
 
 @baseline(LimitOrderBook)
-def no_quotes(market: LimitOrderBook, state: Any) -> Tensor:
+def no_quotes(market: MakesMarkets, state: Any) -> Tensor:
     """Stay out of the book."""
-    level = torch.full_like(_inventory(state), _NO_QUOTE, dtype=torch.int64)
+    level = torch.full_like(_inventory(market, state), _NO_QUOTE, dtype=torch.int64)
     return _orders(level, level)

@@ -19,6 +19,12 @@ _STEP_KEYS = ("observation", "reward", *_FLAGS, "final_observation")
 
 
 class TensorProbe(Probe):
+    @property
+    def _agent_axis(self) -> tuple[int, ...]:
+        """What comes between the env axis and a space's shape."""
+        batch = getattr(self.env, "_batch", None)
+        return () if batch is None or batch.market._agents is None else (batch.market._agents,)
+
     def reset(self, seed: int | None) -> dict[str, Any]:
         with self.report.calling("reset()"):
             result = self.env.reset(seed=seed) if seed is not None else self.env.reset(mask=self._done)
@@ -32,7 +38,7 @@ class TensorProbe(Probe):
         with self.report.calling("step()"):
             result = self.env.step(action)
         self._check_result("step()", result, _STEP_KEYS)
-        self._require_tensor("reward", result["reward"], (), self.env.dtype)
+        self._require_tensor("reward", result["reward"], self._agent_axis, self.env.dtype)
         self.check_finite("reward", result["reward"])
         for name in _FLAGS:
             self._require_tensor(name, result[name], (), torch.bool)
@@ -79,14 +85,16 @@ class TensorProbe(Probe):
         """Returns its tensors."""
         leaves = list(self._leaves(name, self.env.observation_space, observation))
         for path, space, leaf in leaves:
-            self.check_observation(path, batch_space(space, len(leaf)), _as_numpy(space, leaf))
+            values = _as_numpy(space, leaf.flatten(0, len(self._agent_axis)))
+            self.check_observation(path, batch_space(space, len(values)), values)
         return [leaf for _, _, leaf in leaves]
 
     def _leaves(
         self, path: str, space: Any, value: Any, is_mask: bool = False
     ) -> Iterator[tuple[str, Any, Tensor]]:
         if not isinstance(space, gym.Dict | gym.Tuple):
-            self._require_tensor(path, value, space.shape, torch.bool if is_mask else self._dtype(space))
+            shape = (*self._agent_axis, *space.shape)
+            self._require_tensor(path, value, shape, torch.bool if is_mask else self._dtype(space))
             yield path, space, value
             return
         parts = space.spaces if isinstance(space, gym.Dict) else {str(i): p for i, p in enumerate(space)}
@@ -103,19 +111,19 @@ class TensorProbe(Probe):
         return self.env.dtype if space.dtype.kind == "f" else None
 
     def _sample(self) -> Tensor:
-        space = self.env.action_space
+        space, agents = self.env.action_space, self._agent_axis
         with self.report.calling("action_mask()"):
             mask = self.env.action_mask()
-        self._require_tensor("action_mask()", mask, action_mask_space(space).shape, torch.bool)
-        allowed = mask.numpy(force=True)
+        self._require_tensor("action_mask()", mask, (*agents, *action_mask_space(space).shape), torch.bool)
+        allowed = mask.flatten(0, len(agents)).numpy(force=True)
         if not isinstance(space, gym.Box):
             possible = np.logical_or.reduceat(allowed, _offsets(space), axis=1).all()
             self.report.require(bool(possible), "action_mask() allows no action in some row")
         with self.report.calling("sample_action()"):
             action = self.env.sample_action()
         if self.options.actions:
-            self._require_tensor("sample_action()", action, space.shape, self._dtype(space))
-            values = _as_numpy(space, action)
+            self._require_tensor("sample_action()", action, (*agents, *space.shape), self._dtype(space))
+            values = _as_numpy(space, action.flatten(0, len(agents)))
             if values not in batch_space(space, len(values)):
                 self.report.error("a sampled action is not in action_space")
             elif not _obeys(space, values, allowed):

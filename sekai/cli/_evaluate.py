@@ -10,7 +10,7 @@ from sekai.cli._arguments import UsageError, env_maker
 from sekai.plots._style import matplotlib
 
 _LARGEST_BATCH = 4096
-# An order book's episode takes about fifty times the work of any other market's.
+# A market that runs on the host loops in Python, and so takes far longer.
 _EPISODES, _LOOPING_EPISODES = 1000, 100
 
 

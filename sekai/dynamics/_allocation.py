@@ -1,7 +1,7 @@
 """What the markets that hold weights share: a price feed, an account, and a step in ledger order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -88,7 +88,6 @@ class Allocation(Dynamics):
     read_only: ClassVar[tuple[str, ...]] = ("prices", "data", "model", "episode_length", "lookback")
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
-    _widened_since_format_1 = ("account/equity", "feed/climb")
     varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt")
     _unused_in_graphs: ClassVar[tuple[str, ...]] = (
         *Dynamics._unused_in_graphs,
@@ -98,6 +97,10 @@ class Allocation(Dynamics):
     def targets(self, action: Tensor) -> Tensor:
         """[N, A] the asset weights that an action asks for."""
         raise NotImplementedError
+
+    def _from_format_1(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        sums = ("account/equity", "feed/climb")  # which it held in the env's dtype
+        return {path: leaf.double() if path in sums else leaf for path, leaf in tensors.items()}
 
     def default_model(self, dt: float) -> MarketModel:
         """The model to simulate when neither a history nor a model is given."""

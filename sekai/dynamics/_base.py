@@ -1,7 +1,7 @@
 """What a market is: frozen parameters, a named state of tensors, and pure functions."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -59,7 +59,9 @@ class Dynamics(DeclaresPurity, Portable):
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
     _integer_uniforms: ClassVar[bool] = False  # whether it takes them as `KeyedNoise` draws them, unrounded
-    _widened_since_format_1: ClassVar[tuple[str, ...]] = ()  # the paths in the state that it held in float32
+    # If set, actions, observations, masks, rewards and infos have a second axis, of that many agents.
+    _agents: ClassVar[int | None] = None
+    _waits_for_device: ClassVar[bool] = False  # whether its step, though pure, has an operator that does
     _short_episodes: ClassVar[bool] = False  # whether they usually last a few dozen steps, so starts add up
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
     on_host: ClassVar[bool] = False  # `start` or `step` reads values, and so is neither traced nor compiled
@@ -117,7 +119,8 @@ class Dynamics(DeclaresPurity, Portable):
 
     def check_batch(self, num_envs: int) -> None:
         """Refuse a batch of absurd size. A market whose state outgrows its observation checks that too."""
-        check.elements("num_envs x the size of an observation", num_envs, numbers_in(self.observation_space))
+        size = numbers_in(self.observation_space) * (self._agents or 1)
+        check.elements("num_envs x the size of an observation", num_envs, size)
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         """A new opener for a batch, or for the single front if `num_envs` is None."""
@@ -143,9 +146,9 @@ class Dynamics(DeclaresPurity, Portable):
         """
         return None
 
-    def _in_pieces(self, backend_for: Callable[[Any], Any]) -> Self:
-        """For a market that is `on_host`: a copy that runs its pure parts on `backend_for(part)`."""
-        return self
+    def _acting(self, state: Any) -> Tensor:
+        """With several agents, [N, A] bool: those whose actions the next step takes."""
+        raise NotImplementedError
 
     def carry(self, state: Any, changed: str) -> Any:
         """A running state as this market takes it over from one that differed in the parameter `changed`."""
@@ -197,6 +200,10 @@ class Dynamics(DeclaresPurity, Portable):
     def _column_names(self) -> dict[str, list[str]]:
         """What the columns of an observation stand for, where that depends on the parameters."""
         return {}
+
+    def _from_format_1(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """The tensors of the state by path, from those in a snapshot of format 1."""
+        return dict(tensors)
 
     def _format_1_fingerprints(self) -> dict[str, str]:
         """Other fingerprints that a snapshot of format 1 may have for the same arguments."""

@@ -1,52 +1,55 @@
 """One trader in a limit order book with background flow."""
 
-import copy
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sekai._tensors.random import Noise
-from sekai.dynamics._base import Dynamics, Opener, Outcome
+from sekai._tensors.trees import named_leaves, tree_map
+from sekai.dynamics._base import Opener, Outcome
+from sekai.dynamics._book_trading import MakesMarkets
 from sekai.finance import ZeroIntelligenceFlow
-from sekai.finance._book.batched.book import ASK, BID, Book, Matcher
-from sekai.finance._book.batched.flow import Progress, TensorFlow, capacity_for
-from sekai.finance._book.batched.trader import Trader
+from sekai.finance._book import accounts, rules
+from sekai.finance._book.accounts import Account
+from sekai.finance._book.batched import flow, format_1, loop, tape
+from sekai.finance._book.batched.state import Books, Limits, Sent, Stretch, View
 from sekai.finance._book.exact._flow import check_resting, check_run
-from sekai.spaces import Box, Dict, MaskedBox, MultiDiscrete
+from sekai.finance._book.rules import ON_ARRIVAL, Decision
 from sekai.utils import _checks as check
 
 MAX_EVENTS = 10**9  # expected in one episode
 MAX_CAPACITY = 2**16
-_MAX_LOTS = 10**6
-_MOVES_A_READ = 4  # between two looks at whether every book is done
-_MOST_COMPILED_LEVELS = 16  # each is unrolled
 
 
-class Books(NamedTuple):
+class Clock(NamedTuple):
+    """When the present decision is, and whose. A is the number of traders."""
+
+    time: Tensor  # [N] float64
+    acting: Tensor  # [N, A] bool
+    # Only where traders have clocks of their own; each [N, A] float64.
+    next_decision: Any = None  # in the trader's own intervals
+    turn: Any = None  # of two actions that arrive together, the one with the lower turn goes first
+
+
+class Trading(NamedTuple):
     """The state of N envs."""
 
     elapsed: Tensor
-    book: Book
-    touch: tuple[Tensor, Tensor]  # the last bid and ask [N] that the book had together
+    books: Books
+    view: View
+    account: Account  # each [N, A]
+    decision: Tensor  # [N, A, 5] each trader's latest
+    arrival: Tensor  # [N, A] float64: when that reaches the book; infinite once it has
+    clock: Clock
     time_left: Tensor  # [N] fraction of the session, in the env's dtype
 
 
-class _Pieces(NamedTuple):
-    take: Callable[..., Any]
-    quote: Callable[..., Any]
-    moves: Callable[..., Any]
-    see: Callable[..., Any]
-    hand_out: Callable[[Any], Any]  # copies what `moves` returned, which its next call may overwrite
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LimitOrderBook(Dynamics):
+class LimitOrderBook(MakesMarkets):
     """Each step sends an optional market order, sets a bid and an ask by level, and lets the flow run.
 
     These functions run the batched books. A single env takes the parameters, and runs the exact `OrderBook`.
@@ -54,81 +57,47 @@ class LimitOrderBook(Dynamics):
 
     flow: Any = None
     mid_price: int = 10_000
-    session_length: float = 300.0
-    decision_interval: float = 1.0
-    levels: int = 5
-    max_quote_offset: int = 5
-    order_size: int = 1
-    max_inventory: int = 20
-    inventory_penalty: float = 0.01
-    max_trades: int = 16
     warmup: float = 20.0
     capacity: int | None = None
 
-    n_steps: ClassVar[int]
-    _flow: ClassVar[TensorFlow]
-    _trader: ClassVar[Trader]
-    _compiled: ClassVar[_Pieces | None] = None
+    _room: ClassVar[int]  # `capacity`, even where it is beyond the limit
+    _rates: ClassVar[tuple[float, float, float]]
+    _tables: ClassVar[tuple[Tensor, Tensor]]
+    pure = True
     ends_early = False
-    on_host = True
-    masks_actions = True
-    exposed = ("n_steps",)
-    read_only = (
-        *("flow", "mid_price", "session_length", "decision_interval", "levels", "max_quote_offset"),
-        *("order_size", "max_inventory", "max_trades", "warmup", "capacity"),
-    )
+    _waits_for_device = True
+    varying = (*MakesMarkets.varying, "warmup", "_rates")
+    read_only = (*MakesMarkets.read_only, "flow", "mid_price", "warmup", "capacity")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.assign(
             flow=ZeroIntelligenceFlow() if self.flow is None else self.flow,
             mid_price=check.count("mid_price", self.mid_price, at_least=2, at_most=10**10),
-            session_length=check.real("session_length", self.session_length, above=0),
-            decision_interval=check.real("decision_interval", self.decision_interval, above=0),
-            levels=check.count("levels", self.levels, at_most=1000),
-            max_quote_offset=check.count("max_quote_offset", self.max_quote_offset, at_most=10_000),
-            order_size=check.count("order_size", self.order_size, at_most=_MAX_LOTS),
-            max_inventory=check.count("max_inventory", self.max_inventory, at_most=100 * _MAX_LOTS),
-            inventory_penalty=check.real("inventory_penalty", self.inventory_penalty, at_least=0),
-            max_trades=check.count("max_trades", self.max_trades, at_most=10_000),
             warmup=check.real("warmup", self.warmup, at_least=0),
         )
         if not all(callable(getattr(self.flow, name, None)) for name in ("initialise", "advance")):
             raise ValueError(
                 f"flow must be an order flow such as ZeroIntelligenceFlow(), got {self.flow!r:.80}"
             )
-        if self.order_size > self.max_inventory:
-            raise ValueError(f"order_size {self.order_size} exceeds max_inventory {self.max_inventory}")
         if self.capacity is not None:
             self.assign(capacity=check.count("capacity", self.capacity, at_least=62, at_most=MAX_CAPACITY))
-        decisions = self.session_length / self.decision_interval
-        check.size("session_length / decision_interval", decisions, check.MAX_STEPS, "steps")
         self._check_flow()
-        # 0.3 / 0.1 must make three steps, whichever way it rounds.
-        n_steps, inf = max(math.ceil(decisions * (1 - 1e-12)), 1), math.inf
-        self.assign(n_steps=n_steps, horizon=n_steps)
-        self.assign(
-            observation_space=Dict(
-                book=Box(np.array([-inf, 0, -inf, 0]), inf, (self.levels, 4)),
-                trades=MaskedBox([-inf, 0, -1], [inf, inf, 1], max_size=self.max_trades),
-                agent=Box([-1, 0, 0, 0, 0, 0], [1, 1, 1, 1, inf, inf]),
-            ),
-            action_space=MultiDiscrete([self.max_quote_offset + 1, self.max_quote_offset + 1, 3]),
-        )
         if type(self.flow) is ZeroIntelligenceFlow:
-            room = self.capacity or capacity_for(self.flow, self.warmup + self.session_length)
-            matcher = Matcher(room, self.mid_price + 2**20)
-            self.assign(capacity=room if room <= MAX_CAPACITY else None)
-            self.assign(_flow=TensorFlow(self.flow, matcher))
-            self.assign(_trader=Trader(matcher, self.order_size, self.max_inventory, self.levels))
+            duration = self.warmup + self.session_length
+            room = self.capacity or flow.capacity_for(self.flow, duration, self._agents or 1)
+            self.assign(_room=room, capacity=room if room <= MAX_CAPACITY else None)
+            rates = (self.flow.limit_rate, self.flow.market_rate, self.flow.cancel_rate)
+            self.assign(_rates=rates, _tables=tape.thresholds(self.flow))
 
     def _check_flow(self) -> None:
-        flow, duration = self.flow, self.warmup + self.session_length
-        rate = 4 * getattr(flow, "limit_rate", 0) + 2 * getattr(flow, "market_rate", 0)
+        given, duration = self.flow, self.warmup + self.session_length
+        rate = 4 * getattr(given, "limit_rate", 0) + 2 * getattr(given, "market_rate", 0)
         check.size("the flow over warmup + session_length", rate * duration, MAX_EVENTS, "events")
-        if isinstance(flow, ZeroIntelligenceFlow):
-            check_run(flow, "warmup", self.warmup)
-            check_run(flow, "one decision_interval", min(self.decision_interval, self.session_length))
-            check_resting(flow, "warmup + session_length", duration)
+        if isinstance(given, ZeroIntelligenceFlow):
+            check_run(given, "warmup", self.warmup)
+            check_run(given, "one decision_interval", min(self.decision_interval, self.session_length))
+            check_resting(given, "warmup + session_length", duration)
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if num_envs is None:
@@ -138,116 +107,105 @@ class LimitOrderBook(Dynamics):
                 f"batched books run ZeroIntelligenceFlow itself, not {type(self.flow).__name__}; use "
                 'make_vec with vectorization_mode="sync", or sekai.tensor.from_numpy'
             )
-        capacity = self._flow.matcher.capacity
-        check.size("the capacity that the flow needs", capacity, MAX_CAPACITY, "orders")
-        check.elements("num_envs x capacity", num_envs, capacity)
+        check.size("the capacity that the flow needs", self._room, MAX_CAPACITY, "orders")
+        check.elements("num_envs x capacity", num_envs, self._room)
+        if device.type == "cpu":
+            loop.native_loop()  # so that a warning comes now, and not in a step
         return Opener()
 
-    def _in_pieces(self, backend_for: Callable[[Any], Any]) -> Self:
-        trader, backend, fast = self._trader, backend_for((self._trader, self._flow)), copy.copy(self)
-        take, quote, see = (backend.prepare(one, trader) for one in (Trader.take, Trader.quote, Trader.see))
-        moves = backend.join(partial(_moves, backend.prepare(TensorFlow.move, self._flow)))
-        see = trader.see if self.levels > _MOST_COMPILED_LEVELS else see
-        fast.assign(_compiled=_Pieces(take, quote, moves, see, backend.hand_out))
-        return fast
+    def start(self, noise: Noise, opening: None) -> Trading:
+        key = noise.key
+        nothing = key.new_zeros(len(key), self._agents or 1)
+        decision = key.new_zeros(*nothing.shape, len(Decision._fields))
+        clock, never = self._first_clock(nothing), nothing.double() + math.inf
+        books = flow.seeded(key, self._tables, self.mid_price, self._room, self.max_trades)
+        warmup = self._stretch(clock.time, clock.time + self.warmup, key, flow.SEEDED)
+        books, _, view = loop.run(books, Sent(nothing, never, decision), nothing, warmup, self._limits)
+        books = books._replace(trades=torch.zeros_like(books.trades))
+        account = Account(nothing, nothing, nothing.double())
+        time_left = noise.normals.new_ones(len(key))
+        return Trading(torch.zeros_like(key), books, view, account, decision, never, clock, time_left)
+
+    def step(self, state: Trading, action: Tensor, noise: Noise) -> tuple[Trading, Outcome]:
+        before, now, acting = state.account, state.clock.time, state.clock.acting
+        decision = torch.where(acting[:, :, None], self._decision(state, action), state.decision)
+        arrival = torch.where(acting, now[:, None] + self.latency, state.arrival)
+        clock = self._next_clock(state, noise.key)
+        sent, stretch = self._in_order(decision, arrival, clock), self._stretch(now, clock.time, noise.key)
+        books, traded, view = loop.run(state.books, sent, before.inventory, stretch, self._limits)
+
+        account, dt = accounts.settled(before, traded, self.maker_fee, self.taker_fee), clock.time - now
+        mids = state.books.touch.sum(1, keepdim=True), books.touch.sum(1, keepdim=True)
+        reward = accounts.reward(before, account, mids, self.inventory_penalty, dt[:, None])
+        arrival = torch.where(arrival < clock.time[:, None], math.inf, arrival)
+        time_left = (1 - clock.time / self.session_length).to(state.time_left.dtype)
+        after = Trading(state.elapsed + 1, books, view, account, decision, arrival, clock, time_left)
+        over, reward = ~clock.acting.amax(1), self._by_trader(reward).to(time_left.dtype)
+        return after, Outcome(reward, over, torch.zeros_like(over), (dt, traded.fills))
+
+    def observe(self, state: Trading) -> Any:
+        books, held = state.books, state.account.inventory
+        shared = (state.view.depth, books.trades, books.touch.sum(1), state.time_left)
+        depth, trades, doubled_mid, time_left = (self._for_every_trader(values) for values in shared)
+        ahead = self._by_trader(state.view.ahead).unbind(-1)
+        return self._observation(depth, trades, doubled_mid, self._by_trader(held), time_left, ahead)
+
+    def info(self, state: Trading, details: Any) -> dict[str, Any]:
+        time, held = state.clock.time, state.account.inventory
+        dt, fills = (torch.zeros_like(time), torch.zeros_like(held)) if details is None else details
+        time, dt, bid, ask = map(self._for_every_trader, (time, dt, *state.books.touch.unbind(1)))
+        account = tree_map(self._by_trader, state.account)
+        return self._info(time, dt, account, (bid, ask), self._by_trader(fills), state.time_left.dtype)
+
+    def inventory(self, state: Trading) -> Tensor:
+        return self._by_trader(state.account.inventory)
+
+    def _from_format_1(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        books, view, account = format_1.unpacked(tensors, self.levels)
+        elapsed, held = tensors["elapsed"], account.inventory
+        decision = held.new_zeros(*held.shape, len(Decision._fields))
+        clock, never = self._clock_after(elapsed), torch.full_like(account.fees, math.inf)
+        return dict(
+            named_leaves(Trading(elapsed, books, view, account, decision, never, clock, tensors["time_left"]))
+        )
 
     @property
-    def _pieces(self) -> _Pieces:
-        trader, moves = self._trader, partial(_moves, self._flow.move)
-        return self._compiled or _Pieces(trader.take, trader.quote, moves, trader.see, lambda book: book)
+    def _limits(self) -> Limits:
+        return Limits(self.order_size, self.max_inventory, self.levels)
 
-    def start(self, noise: Noise, opening: None) -> Books:
-        book, taken = self._flow.seeded(noise.key, self.mid_price, self.max_trades)
-        touch = (book.last_price - 1, book.last_price + 1)
-        book = self._run(book, noise.key, taken, torch.full_like(taken, self.warmup, dtype=torch.float64))
-        book = book._replace(trade_prices=0 * book.trade_prices, trade_sizes=0 * book.trade_sizes)
-        return Books(
-            torch.zeros_like(noise.key), book, self._touch(book, touch), noise.normals.new_ones(len(taken))
-        )
+    def _stretch(self, start: Tensor, end: Tensor, key: Tensor, events_read: int = 0) -> Stretch:
+        rates = torch.stack([torch.zeros_like(start) + rate for rate in self._rates], 1)
+        return Stretch(start, end, key, torch.full_like(key, events_read), rates, *self._tables)
 
-    def step(self, state: Books, action: Tensor, noise: Noise) -> tuple[Books, Outcome]:
-        return self._step_rows(state, action, noise, state.elapsed >= 0)
+    def _decision(self, state: Trading, action: Tensor) -> Tensor:
+        """[N, A, 5]. Without latency, a level counts from the book as the orders before it have left it."""
+        bid_level, ask_level, market_order = action.reshape(*state.arrival.shape, 3).unbind(2)
+        seen = state.view.best_of_others
+        seen = seen if self._has_latency else torch.full_like(seen, ON_ARRIVAL)
+        decision = Decision(bid_level, ask_level, market_order - 1, *seen.unbind(2))
+        held = state.account.inventory
+        return torch.stack(rules.within_limit(decision, held, self.order_size, self.max_inventory), 2)
 
-    def _step_rows(self, state: Books, action: Tensor, noise: Noise, live: Tensor) -> tuple[Books, Outcome]:
-        book = state.book._replace(fills=torch.zeros_like(state.book.fills))
-        bid_level, ask_level, market = action.to(book.orders.dtype).unbind(1)
-        can_buy, can_sell = (self._trader.has_room(book, side) & live for side in (BID, ASK))
-        wanted = torch.where(torch.where(market > 1, can_buy, can_sell), (market - 1) * self.order_size, 0)
-        book, wanted = self._pieces.take(book, wanted)
-        while self.order_size > 1 and wanted.any():
-            book, wanted = self._pieces.take(book, wanted)
-        levels = torch.where(can_buy, bid_level, 0), torch.where(can_sell, ask_level, 0)
-        book = self._pieces.quote(book, *levels, state.touch)
+    # The rest is what differs where several traders compete.
 
-        elapsed, dtype = state.elapsed + 1, state.time_left.dtype
-        now = self._time(elapsed)
-        duration = now - self._time(state.elapsed)
-        book = self._run(book, noise.key, torch.zeros_like(book.orders), torch.where(live, duration, -1.0))
-        after = Books(
-            elapsed, book, self._touch(book, state.touch), (1 - now / self.session_length).to(dtype)
-        )
-        gain = (_doubled_wealth(after) - _doubled_wealth(state)).double() / 2
-        reward = gain - self.inventory_penalty * book.inventory.double().square() * duration
-        over = elapsed >= self.n_steps
-        return after, Outcome(reward.to(dtype), over, torch.zeros_like(over), duration)
+    def _first_clock(self, nothing: Tensor) -> Clock:
+        return self._clock_after(nothing[:, 0])
 
-    def observe(self, state: Books) -> Any:
-        return self._pieces.see(state.book, state.touch[0] + state.touch[1], state.time_left)
+    def _next_clock(self, state: Trading, key: Tensor) -> Clock:
+        return self._clock_after(state.elapsed + 1)
 
-    def mask(self, state: Books) -> Tensor:
-        buy, sell = (self._trader.has_room(state.book, side)[:, None] for side in (BID, ASK))
-        always, k = torch.ones_like(buy), self.max_quote_offset
-        return torch.cat([always, buy.expand(-1, k), always, sell.expand(-1, k), sell, always, buy], 1)
+    def _clock_after(self, elapsed: Tensor) -> Clock:
+        goes_on = elapsed < self.n_steps
+        time = torch.where(goes_on, elapsed.double() * self.decision_interval, self.session_length)
+        return Clock(time, goes_on[:, None])
 
-    def info(self, state: Books, details: Tensor | None) -> dict[str, Any]:
-        (bid, ask), book, dtype = state.touch, state.book, state.time_left.dtype
-        return {
-            "timestamp": self._time(state.elapsed).to(dtype),
-            "dt": torch.zeros_like(state.time_left) if details is None else details.to(dtype),
-            "mid_price": (bid + ask).to(dtype) / 2,
-            "spread": (ask - bid).long(),
-            "inventory": book.inventory.long(),
-            "cash": book.cash.to(dtype),
-            "wealth": _doubled_wealth(state).to(dtype) / 2,
-            "fills": book.fills.long() * (details is not None),
-        }
+    def _in_order(self, decision: Tensor, arrival: Tensor, clock: Clock) -> Sent:
+        return Sent(torch.zeros_like(arrival, dtype=torch.int64), arrival, decision)
 
-    def _time(self, elapsed: Tensor) -> Tensor:
-        """[N] float64: the session time after `elapsed` steps."""
-        return torch.where(
-            elapsed >= self.n_steps, self.session_length, elapsed.double() * self.decision_interval
-        )
+    def _by_trader(self, values: Tensor) -> Tensor:
+        """`values` [N, A, ...] as they are shown: one trader has no axis."""
+        return values[:, 0]
 
-    def _run(self, book: Book, key: Tensor, taken: Tensor, duration: Tensor) -> Book:
-        """Let the flow run for `duration` [N], on the tapes `key` from the events numbered `taken`."""
-        progress = Progress(
-            duration, taken, torch.zeros_like(taken), torch.zeros_like(taken), book.orders.clone()
-        )
-        while progress.time_left.max() >= 0:
-            ((book, progress),) = self._pieces.moves((book, progress), key)
-        matcher = self._flow.matcher
-        if progress.most_orders.max() > matcher.capacity:
-            row = int(progress.most_orders.argmax())
-            raise ValueError(
-                f"a book (row {row}) ran out of room for orders; raise capacity above {matcher.capacity}"
-            )
-        if book.keys.abs().max() >> matcher.shift > matcher.highest_price:
-            raise ValueError(f"a book's prices passed the limit of {matcher.highest_price:,} ticks")
-        return self._pieces.hand_out(book)
-
-    def _touch(self, book: Book, before: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        bid, ask = self._flow.matcher.tops(book)
-        both = bid.exists & ask.exists
-        return torch.where(both, bid.price, before[0]), torch.where(both, ask.price, before[1])
-
-
-def _moves(move: Callable[..., Any], state: tuple[Book, Progress], key: Tensor) -> tuple[Any]:
-    """A few moves, in the form that a backend can join: the state comes first, in and out."""
-    for _ in range(_MOVES_A_READ):
-        state = move(*state, key)
-    return (state,)
-
-
-def _doubled_wealth(state: Books) -> Tensor:
-    """[N] int64, in half ticks, so that rewards are exact."""
-    return 2 * state.book.cash + state.book.inventory.long() * (state.touch[0] + state.touch[1])
+    def _for_every_trader(self, values: Tensor) -> Tensor:
+        """The same for `values` [N, ...] that all traders share."""
+        return values

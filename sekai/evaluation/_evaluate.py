@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sekai.evaluation._paths import evidence_of, first_rows
 from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
+from sekai.evaluation._seating import acting_together, agents_of, seated
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
@@ -40,7 +42,8 @@ def evaluate(
         env: an id, or an env of any front. A tensor env runs on its device and is afterwards as it was; a
             NumPy env needs a reset. Normalisers are frozen meanwhile, and returns are reported unscaled.
         policies: a dict by name, a list, or one policy; the market's baselines by default. A policy is a
-            function of `(observation)` or `(env, observation)`, a torch module, or a TorchRL actor.
+            function of `(observation)` or `(env, observation)`, a torch module, or a TorchRL actor. Where an
+            env has several traders, these are their policies in order, and all play at once.
         baseline: the name of the policy that differences are taken from; the first by default.
         confidence: of the intervals.
         progress: show a bar on stderr.
@@ -53,7 +56,12 @@ def evaluate(
         env = make_tensor(env, min(episodes, _LARGEST_BATCH), info=False)
     if getattr(type(env), "_kind", None) not in ROUNDS:
         raise TypeError(f"evaluate takes an id or a single, vector or tensor env, got {type(env).__name__}")
-    named = named_policies(for_env(env) if policies is None else policies)
+    if n_agents := agents_of(env):
+        named = seated(policies, env, n_agents)
+        games = {"traders": partial(acting_together, list(named.values()), env)}
+    else:
+        named = named_policies(for_env(env) if policies is None else policies)
+        games = {name: partial(acting, policy, env) for name, policy in named.items()}
     baseline = next(iter(named)) if baseline is None else check.choice("baseline", baseline, named)
 
     rounds, conditions = ROUNDS[env._kind](env, episodes, seed), conditions_of(env)
@@ -69,26 +77,31 @@ def evaluate(
 
     firsts, limits = range(0, episodes, rounds.width), [one.step_limit or 0 for one in conditions]
     bar = tqdm(
-        total=max(limits) * len(firsts) * len(named) if all(limits) else None,
+        total=max(limits) * len(firsts) * len(games) if all(limits) else None,
         unit="step",
         disable=not check.flag("progress", progress),
         leave=False,
     )
     totals = {}
     with bar:
-        for name, policy in named.items():
+        for name, playing in games.items():
             bar.set_description(name)
             tallies = []
             # Borrowed anew for each policy, so that none meets what the one before left in a part's memory.
             with rounds.borrowed(), frozen(env):
                 for first in firsts:
                     rows = None if starts is None else starts[first : first + rounds.width].tolist()
-                    with acting(policy, env) as act, _seeded(seed + first, env):
+                    with playing() as act, _seeded(seed + first, env):
                         tallies.append(rounds.play(act, first, rows, bar.update).totals)
-            own = {
+            totals[name] = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }
-            totals[name] = own | {"return": own["return"] * scales, "risk_free": rates}
+    if n_agents:
+        together = totals["traders"]
+        totals = {name: {key: x[:, agent] for key, x in together.items()} for agent, name in enumerate(named)}
+    totals = {
+        name: own | {"return": own["return"] * scales, "risk_free": rates} for name, own in totals.items()
+    }
 
     starts = None if starts is None else starts[:episodes]
     evidence = evidence_of(conditions, episodes, starts)

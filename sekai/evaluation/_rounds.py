@@ -38,7 +38,7 @@ class Rounds:
         for _ in range(MAX_EPISODE_STEPS):
             observation, reward, done, info = self._step(policy(self.env, observation), alive)
             tally.add(reward, info, alive)
-            alive = alive & ~done
+            alive = alive & ~per_env(done, alive)
             tick()
             if not alive.any():
                 return tally
@@ -71,7 +71,12 @@ class TensorRounds(Rounds):
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
         frame = self.batch.reset(seed=self.seed, options=self.batch.read_options(options or []), skip=first)
         counts = torch.arange(first, first + self.width, device=self.env.device) < self.episodes
-        return self.observation(frame), self.batch.market_info(), counts
+        rows = self.batch.actions.rows  # with several agents, each is counted for itself
+        return (
+            self.observation(frame),
+            self.batch.market_info(),
+            counts.view(-1, *[1] * len(rows[1:])).expand(rows),
+        )
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
         action = self.batch.actions.read(action)

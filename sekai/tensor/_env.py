@@ -19,7 +19,11 @@ from sekai.tensor import _snapshot
 
 
 class TensorEnv(AnyEnv):
-    """`num_envs` envs that step together. `observation_space` and `action_space` describe one of them."""
+    """`num_envs` envs that step together. `observation_space` and `action_space` describe one of them.
+
+    Where each has several agents, the spaces describe one agent. Actions, observations, masks, rewards and
+    infos are then [N, agents, ...], and results have "acting": whose actions the next step takes.
+    """
 
     observation_space: Any
     action_space: Any
@@ -92,6 +96,8 @@ class TensorEnv(AnyEnv):
             "done": frame.done,
             "final_observation": frame.observation,
         }
+        if batch.world.dynamics._agents is not None:
+            entries["acting"] = batch.acting()
         if frame.info is not None:
             entries["info"] = frame.info
         elif type(frame.observation) is Tensor:
@@ -106,7 +112,8 @@ class TensorEnv(AnyEnv):
         """[N, k] bool, flat: True where an action, or a component of a Box, is allowed."""
         mask = batch_of(self).mask()
         if mask is None:
-            return torch.ones(self.num_envs, self._batch.actions.width, dtype=torch.bool, device=self.device)
+            actions = self._batch.actions
+            return torch.ones(*actions.rows, actions.width, dtype=torch.bool, device=self.device)
         return mask
 
     def sample_action(self) -> Tensor:
@@ -145,6 +152,8 @@ class TensorEnv(AnyEnv):
 
     def _shown(self, frame: Frame) -> TensorDict:
         entries = {"observation": frame.observation} | ({} if frame.info is None else {"info": frame.info})
+        if self._batch.market._agents is not None:
+            entries["acting"] = self._batch.acting()
         return new_tensordict(entries, self._batch_size, self.device)
 
 
@@ -152,7 +161,7 @@ def batch_of(env: TensorEnv) -> Batch:
     """What runs `env`, with `actions` that are those of its present action space."""
     batch, space, (known_space, known_version) = env._batch, env.action_space, env._actions_for
     if space is not known_space or batch.world.version != known_version:
-        actions = Actions(space, env.num_envs).to(env.device, env.dtype)
+        actions = Actions(space, env.num_envs, batch.market._agents).to(env.device, env.dtype)
         actions.idle = env._idle_action(actions)
         batch.take_actions(actions)
         env._actions_for = space, batch.world.version

@@ -18,6 +18,7 @@ from sekai.utils._fingerprint import fingerprint
 
 FORMAT = 2
 _LAST_SHOWN = "waiting_observation"  # absent unless rows wait under a normaliser
+_MARKET = "rows/market/"
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
 
 
@@ -51,9 +52,9 @@ def restore(batch: Batch, snapshot: Any) -> None:
         if not isinstance(snapshot[name], Mapping):
             raise ValueError(f"the snapshot is damaged: its {name} is not a dict")
     world = batch.world
+    _require_equal(snapshot["env"], _describe(batch))
     if snapshot["format"] == 1:
         snapshot = _from_format_1(snapshot, world.original)
-    _require_equal(snapshot["env"], _describe(batch))
     # A snapshot from before a parameter existed ran with that parameter's default.
     own, fields = world.original._fingerprints(), dataclasses.fields(world.original)
     defaults = {field.name: fingerprint(field.default) for field in fields if field.name in own}
@@ -88,22 +89,25 @@ def restore(batch: Batch, snapshot: Any) -> None:
 
 
 def _from_format_1(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, Any]:
-    """The same snapshot in format 2, which keeps three sums in float64 and corrects some fingerprints."""
-    tensors = {
-        name: leaf.double() if isinstance(leaf, Tensor) and _is_sum(name, market) else leaf
-        for name, leaf in snapshot["tensors"].items()
-    }
+    """The same snapshot in format 2, which keeps sums in float64 and corrects some fingerprints."""
+    tensors, of_market = {}, {}
+    try:
+        for name, leaf in snapshot["tensors"].items():
+            if name.startswith(_MARKET):
+                of_market[name.removeprefix(_MARKET)] = leaf
+            else:
+                tensors[name] = (
+                    leaf.double() if re.fullmatch(r"rows/layers/\d+/episode_return", name) else leaf
+                )
+        tensors |= {_MARKET + path: leaf for path, leaf in market._from_format_1(of_market).items()}
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(f"the snapshot is damaged: its tensors cannot be read ({error!r})") from error
     own, earlier = market._fingerprints(), market._format_1_fingerprints()
     parameters = {
         name: own[name] if name in earlier and saved == earlier[name] else saved
         for name, saved in snapshot["parameters"].items()
     }
     return {**snapshot, "tensors": tensors, "parameters": parameters}
-
-
-def _is_sum(name: Any, market: Dynamics) -> bool:
-    in_layer = re.fullmatch(r"rows/layers/\d+/episode_return", str(name))
-    return bool(in_layer) or name in [f"rows/market/{path}" for path in market._widened_since_format_1]
 
 
 def _host_memory(batch: Batch) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Market:
     other_values: dict  # numbers that differ from those of every variant, and need no other build
     read_only: tuple[str, ...] = ()
     differentiable: bool = False
-    one_graph: bool = True  # False for a market that loops on the host, and so may read from the device
+    one_graph: bool = True  # False for a market whose step reads from the device
     quick: bool = True  # False leaves its conformance tests to `make test-full`
     single_only_info: set[str] = field(default_factory=set)
 
@@ -218,7 +218,11 @@ MARKETS = {
         {
             "thin": Variant(
                 {"flow": THIN_FLOW, "session_length": HORIZON / 2, "decision_interval": 0.5} | SMALL_BOOK
-            )
+            ),
+            "costly": Variant(
+                {"session_length": HORIZON, "latency": 0.3, "maker_fee": -1e-4, "taker_fee": 2e-4}
+                | SMALL_BOOK
+            ),
         },
         change=("inventory_penalty", 0.5),
         bad={
@@ -231,11 +235,13 @@ MARKETS = {
             "inventory_penalty": [-0.1],
             "warmup": [np.nan],
             "capacity": [10],
+            "latency": [-0.1, 1.0],
+            "maker_fee": [np.nan, 2.0],
+            "taker_fee": ["low"],
         },
         other_values={"inventory_penalty": 0.3},
         read_only=("levels", "session_length"),
         one_graph=False,
-        quick=False,
     ),
     how_to.ID: Market(
         {"simulated": Variant({"n_steps": HORIZON})},

@@ -49,16 +49,7 @@ def test_wrappers_keep_their_state_in_the_buffers(replays):
     assert replays
 
 
-def test_a_books_moves_are_captured_for_the_whole_batch_whatever_comes_first(replays):
-    (book,) = (case for case in CASES if case.id == "LimitOrderBook-v0")
-    env = book.tensor(compile=True)
-    sekai.compat.to_torchrl(env)  # which starts one book, for its specs
-    assert not replays
-    assert_same(eventful_run(env), eventful_run(book.tensor()))
-    assert replays
-
-
-@cases_where(lambda case: case.variant.on_host)
+@cases_where(lambda case: not case.on_device)
 def test_a_step_that_the_host_checks_is_not_taken_in_place(case, replays):
     env = as_on_accelerator(case.tensor(compile=True))
     assert_same(eventful_run(env), eventful_run(case.tensor()), 1e-5)

@@ -92,12 +92,6 @@ def test_a_large_numpy_batch_equals_the_tensor_front(case):
         assert_same((result.observations, result.rewards), (td["observation"], td["reward"]), 1e-9)
 
 
-def test_the_replayed_book_equals_the_eager_one():
-    fast, eager = (sekai.make_tensor("LimitOrderBook-v0", 300, warmup=1, session_length=3) for _ in range(2))
-    eager._batch.market._trader.pure = False
-    assert_same(rollout(fast, random_actions(fast, 4)), rollout(eager, random_actions(fast, 4)))
-
-
 def test_a_step_on_which_python_would_raise_is_repeated_in_torch():
     env = sekai.make("Trading-v0", prices=np.array([1.0, 1.0, 5.0]), lookback=1, episode_length=1)
     env.reset(seed=0)

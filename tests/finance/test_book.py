@@ -174,20 +174,32 @@ def replay(orders, *events):
 
 
 def test_limit_orders_are_placed_from_the_opposite_best_price():
-    quotes = [(BID, 10, 1, 0), (ASK, 15, 1, 0)]
+    behind = [(BID, 8, 1), (ASK, 17, 1)]
+    quotes = [*behind, (BID, 10, 1, 0), (ASK, 15, 1, 0)]
     events = (LIMIT, 1, 2, 3, 0), (LIMIT, -1, 1, 4, 0), (LIMIT, 1, 20, 5, 0)
-    assert replay(quotes, *events) == [(BID, 13, 3), (ASK, 14, 4), (BID, 1, 5)]
-    assert replay([(ASK, 1, 1)], (LIMIT, 1, 1, 1, 0)) == [(ASK, 1, 1)]
+    assert replay(quotes, *events) == [*behind, (BID, 13, 3), (ASK, 14, 4), (BID, 1, 5)]
+    assert replay([(ASK, 1, 1)], *[(LIMIT, 1, 1, 1, 0)] * 2) == [(ASK, 1, 1)]
 
 
 def test_cancels_pick_background_orders_by_age():
-    orders = [(BID, 9, 1, 0), (ASK, 11, 1), (BID, 8, 1), (ASK, 12, 1)]
-    assert replay(orders, (CANCEL, 1, 1, 1, 0.5)) == [(ASK, 11, 1), (ASK, 12, 1)]
+    orders = [(BID, 9, 1, 0), (BID, 8, 1), (ASK, 11, 1), (ASK, 12, 1)]
+    assert replay(orders, (CANCEL, 1, 1, 1, 0.5)) == [(BID, 8, 1), (ASK, 12, 1)]
 
 
 def test_an_emptied_side_is_refilled_from_the_next_event():
     orders, refill = [(BID, 9, 1), (ASK, 11, 1)], (CANCEL, 1, 4, 6, 0)
     assert replay(orders, (MARKET, 1, 1, 5, 0), refill) == [(BID, 9, 1), (ASK, 13, 6)]
     assert replay(orders, (CANCEL, -1, 1, 1, 0), refill) == [(ASK, 11, 1), (BID, 7, 6)]
-    assert replay(orders[:1], (MARKET, 1, 1, 5, 0)) == [(BID, 9, 1)]
-    assert replay(orders[:1], (MARKET, -1, 1, 5, 0), refill) == [(BID, 5, 6)]
+    assert replay(orders[:1], refill) == [(BID, 9, 1), (ASK, 13, 6)]
+
+
+def test_a_side_with_only_a_traders_quote_is_empty_to_the_flow():
+    orders, refill = [(BID, 9, 1), (ASK, 11, 1), (ASK, 500, 9, 0)], (CANCEL, 1, 4, 6, 0)
+    # The market order stops short of 500, and the next bid counts from the refill.
+    after = replay(orders, (MARKET, 1, 1, 5, 0), refill, (LIMIT, 1, 1, 2, 0))
+    assert after == [(BID, 9, 1), (ASK, 13, 6), (BID, 12, 2)]
+
+
+def test_two_traders_who_sweep_both_sides_cannot_name_the_next_price():
+    orders = [(BID, 9, 1), (ASK, 11, 1), (ASK, 500, 1, 0), (ASK, 9, 1, 0), (BID, 500, 2, 1)]
+    assert replay(orders, (CANCEL, 1, 1, 1, 0), (CANCEL, 1, 2, 1, 0)) == [(BID, 10, 1), (ASK, 12, 1)]

@@ -7,37 +7,14 @@ import pytest
 import torch
 
 import sekai
-from sekai._tensors.random import Draws, KeyedNoise
 from sekai.finance import ZeroIntelligenceFlow
 from tests.conformance.helpers import assert_same, assert_same_future, rollout
+from tests.markets.book_tapes import Replay, episode_keys, events, step_keys
 from tests.reference.book_statistics import disagreements
 
 
-class Replay(ZeroIntelligenceFlow):
-    """Reads the tapes that it is handed, and counts their events."""
-
-    def _tape(self, rng):
-        return self.tapes.pop(0)
-
-
-def tapes(flow, keys, counter):
-    """An endless iterator of events for each of `keys` [N]."""
-
-    def block(key, first):
-        numbers = torch.arange(first, first + 200)[:, None]
-        return zip(*(column.T.tolist()[0] for column in flow.tape(key[None], numbers)), strict=True)
-
-    def events(key):
-        for first in itertools.count(0, 200):
-            for event in block(key, first):
-                next(counter)
-                yield event
-
-    return [events(key) for key in keys]
-
-
 @pytest.mark.parametrize(
-    ("rates", "market", "books", "events"),
+    ("rates", "market", "books", "n_events"),
     [
         ({}, {"session_length": 40, "warmup": 2}, 48, 80_000),
         (
@@ -64,10 +41,17 @@ def tapes(flow, keys, counter):
             16,
             5_000,
         ),
+        (
+            {"limit_rate": 3, "market_rate": 3},
+            {"order_size": 6, "max_inventory": 13, "session_length": 20.2, "warmup": 3}
+            | {"latency": 0.6, "maker_fee": -1e-4, "taker_fee": 3e-4},
+            16,
+            5_000,
+        ),
     ],
-    ids=["default", "wide", "thin", "at the lowest price"],
+    ids=["default", "wide", "thin", "at the lowest price", "with latency and fees"],
 )
-def test_both_engines_agree_on_one_tape(rates, market, books, events):
+def test_both_engines_agree_on_one_tape(rates, market, books, n_events):
     batch = sekai.make_tensor(
         "LimitOrderBook-v0",
         books,
@@ -77,8 +61,7 @@ def test_both_engines_agree_on_one_tape(rates, market, books, events):
         **market,
     )
     singles = [sekai.make("LimitOrderBook-v0", flow=Replay(**rates), **market) for _ in range(books)]
-    td, counter, emptied = batch.reset(seed=1), itertools.count(), 0
-    keys, flow = batch._batch.state.streams.key, batch.dynamics._flow
+    td, counter = batch.reset(seed=1), itertools.count()
 
     def compare(td, results):
         assert_same(
@@ -89,16 +72,15 @@ def test_both_engines_agree_on_one_tape(rates, market, books, events):
         assert_same(sekai.stack_infos([r.info for r in results]), td["info"], 1e-12)
         assert_same(np.array([np.concatenate(env.action_mask()) for env in singles]), batch.action_mask())
 
-    for env, tape in zip(singles, tapes(flow, keys, counter), strict=True):
-        env.flow.tapes = [tape, tape]
+    for env, key in zip(singles, episode_keys(batch), strict=True):
+        env.flow.events = events(batch, key, counter)
     compare(td, [env.reset() for env in singles])
     rng, actions = np.random.default_rng(0), np.ones((books, 3), np.int64)
     for _ in range(batch.n_steps):
         # Repeats keep places in the queue, and some actions are masked.
         actions = np.where(rng.random((books, 3)) < 0.6, actions, rng.integers([6, 6, 3], size=(books, 3)))
-        step_keys = KeyedNoise(Draws())(keys, batch.elapsed_steps, torch.float64).key
-        for env, tape in zip(singles, tapes(flow, step_keys, counter), strict=True):
-            env.flow.tapes = [tape]
+        for env, key in zip(singles, step_keys(batch), strict=True):
+            env.flow.events = events(batch, key, counter)
         td, results = (
             batch.step(actions),
             [env.step(action) for env, action in zip(singles, actions, strict=True)],
@@ -106,9 +88,8 @@ def test_both_engines_agree_on_one_tape(rates, market, books, events):
         compare(td, results)
         assert_same(np.array([result.reward for result in results]), td["reward"], 1e-12)
         assert td["info", "inventory"].abs().max() <= batch.max_inventory
-        emptied += int((td["observation", "book"][:, 0, 1::2] == 0).sum())
-    assert td["terminated"].all() and next(counter) > events
-    assert emptied or rates.get("cancel_rate") != 1.5
+        assert (td["observation", "book"][:, 0, 1::2] > 0).all(), "an empty side is refilled at once"
+    assert td["terminated"].all() and next(counter) > n_events
 
 
 def test_the_tensor_book_has_the_reference_statistics():
@@ -121,7 +102,7 @@ def test_the_tensor_book_has_the_reference_statistics():
             td["info", "spread"],
             td["info", "mid_price"],
             td["observation", "book"][..., 1::2],
-            env._batch.state.market.book.orders,
+            (env._batch.state.market.books.orders.prices != 0).sum(1),
         )
         for name, value in zip(samples, values, strict=True):
             samples[name].append(value)
@@ -139,6 +120,15 @@ def test_running_out_of_room_raises_and_changes_nothing():
     assert_same(env.observe(), before)
     roomy, larger = (sekai.make_tensor("LimitOrderBook-v0", 2, capacity=c, **settings) for c in (None, 5000))
     assert_same(rollout(roomy), rollout(larger))
+
+
+def test_a_quote_that_finds_no_room_raises_although_another_is_then_cancelled():
+    flow = ZeroIntelligenceFlow(limit_rate=1e-9, market_rate=0, cancel_rate=0)
+    env = sekai.make_tensor("LimitOrderBook-v0", 1, n_agents=3, capacity=62, flow=flow, warmup=0)
+    env.reset(0)
+    env.step([[[0, 0, 1], [0, 1, 1], [0, 1, 1]]])
+    with pytest.raises(ValueError, match="capacity above 62"):
+        env.step([[[1, 0, 1], [0, 0, 1], [0, 0, 1]]])
 
 
 def test_high_prices_change_nothing_but_the_level():

@@ -119,6 +119,52 @@ def test_a_swept_side_keeps_the_last_mid():
     assert quotes(env) == {ASK: 106}  # the remembered 101 would cross
 
 
+class Timed(Scripted):
+    """Makes each call once the book's clock has passed its time."""
+
+    def advance(self, book, rng, until):
+        due = [call for time, call in self.calls if book.time < time <= until]
+        return [fill for name, *arguments in due for fill in getattr(book, name)(*arguments)[1]]
+
+
+def late(*calls, **parameters):
+    env = LimitOrderBookEnv(flow=Timed(), mid_price=100, warmup=0, latency=0.5, **parameters)
+    env.flow.calls = calls
+    env.reset(seed=0)
+    return env
+
+
+def test_a_late_quote_counts_from_the_price_that_was_seen_and_stops_short_of_the_new_one():
+    env = late((0.2, ("limit", BID, 100, 1)))
+    env.step(JOIN)
+    assert quotes(env) == {BID: 99, ASK: 101}
+    env = late((0.2, ("limit", ASK, 98, 3)))
+    env.step(JOIN)
+    assert quotes(env) == {BID: 97, ASK: 101}
+
+
+def test_a_quote_can_be_hit_while_its_cancellation_is_on_its_way():
+    for time, inventory in ((1.4, 1), (1.6, 0)):
+        env = late((time, ("market", ASK, 3)))
+        env.step(JOIN)
+        assert env.step(IDLE).info["inventory"] == inventory
+
+
+def test_a_side_can_close_on_the_way_but_does_not_reopen():
+    env = late((1.2, ("market", ASK, 3)), (2.2, ("market", BID, 2)), max_inventory=1)
+    env.step(JOIN)
+    assert env.step([1, 1, 2]).info["inventory"] == 1 and quotes(env) == {ASK: 101}
+    assert env.step([1, 0, 2]).info["inventory"] == 0 and quotes(env) == {}
+
+
+def test_fees_are_shares_of_the_value_traded():
+    env = scripted(maker_fee=-0.001, taker_fee=0.002, inventory_penalty=0)
+    env.flow.calls = [("market", ASK, 3)]
+    _, reward, _, _, info = env.step([1, 0, 2])
+    assert info["cash"] == approx(-101 * 1.002 - 99 * 0.999)
+    assert reward == approx(info["wealth"]) == approx(info["cash"] + 2 * 100)
+
+
 def test_masked_parts_do_nothing():
     env = scripted(max_inventory=1, max_quote_offset=2)
     env.step([1, 1, 2])

@@ -19,33 +19,28 @@ class Job(enum.Enum):
     START = enum.auto()  # every row begins an episode
     RESTART = enum.auto()  # some rows do
     VIEW = enum.auto()  # what a state shows, which should round as the step that led to it did
-    PIECE = enum.auto()  # a pure part of the step of a market that runs on the host
     RARE = enum.auto()  # too seldom called to be worth tracing
 
 
 # By (device, compile, pure), the backend of each job. Whatever is not listed runs in eager torch.
 _TABLE: dict[tuple[str, bool, bool], dict[Job, type[Backend]]] = {
-    ("cpu", False, True): {Job.STEP: Replay, Job.VIEW: Replay, Job.PIECE: Replay},
-    ("cpu", True, True): {
-        Job.STEP: AheadOfTime,
-        Job.START: Replay,
-        Job.RESTART: AheadOfTime,
-        Job.PIECE: Compiled,
-    },
-    ("cpu", True, False): {Job.STEP: Compiled, Job.PIECE: Compiled},
-    ("cuda", True, True): {Job.STEP: CudaGraphs, Job.RESTART: CudaGraphs, Job.PIECE: CudaGraphs},
-    ("cuda", True, False): {Job.STEP: Compiled, Job.RESTART: Compiled, Job.PIECE: Compiled},
+    ("cpu", False, True): {Job.STEP: Replay, Job.VIEW: Replay},
+    ("cpu", True, True): {Job.STEP: AheadOfTime, Job.START: Replay, Job.RESTART: AheadOfTime},
+    ("cpu", True, False): {Job.STEP: Compiled},
+    ("cuda", True, True): {Job.STEP: CudaGraphs, Job.RESTART: CudaGraphs},
+    ("cuda", True, False): {Job.STEP: Compiled, Job.RESTART: Compiled},
 }
 
 
 def choose(world: World, job: Job, parts: Any, *, compile: bool, differentiable: bool) -> Backend:
     """The backend for a function of `parts`. Only torch's own backends keep gradients."""
     pure = is_pure(parts) and not differentiable
-    if world.opener.on_host and not world.on_cpu and job is not Job.PIECE:
+    if world.reads_are_free and not world.on_cpu:
         pure = False  # the host checks such a step and may drop it, so it must not be taken in place
+    if world.dynamics._waits_for_device and pure:
+        compile = False  # its time goes into that operator, whose errors would not get out of a build
     chosen = _TABLE.get((world.device.type, compile, pure), {}).get(job, Backend)
     opens = job in (Job.START, Job.RESTART)
-    runs_on_host = world.dynamics.on_host or (opens and world.opener.on_host)
-    if job is not Job.PIECE and (runs_on_host or (opens and not world.opener.pure)):
+    if world.dynamics.on_host or (opens and (world.opener.on_host or not world.opener.pure)):
         chosen = Backend
     return chosen(world, differentiable)

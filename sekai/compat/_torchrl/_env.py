@@ -34,6 +34,9 @@ def to_torchrl(env: TensorEnv) -> EnvBase:
     "action_mask" is always the mask of the next action. An observation's entry of that name with another
     shape, such as a stack of masks, becomes "observed_action_mask".
 
+    Where an env has several agents, all but the flags sit in the group "agents", of batch size [N, agents],
+    beside "acting", bool [N, agents, 1].
+
     TorchRL decides when rows restart, so `env.autoreset` has no effect, and "next" always holds the true
     final observation. `reset` also takes the `seed` and `options` of `env.reset`.
     """
@@ -57,22 +60,27 @@ class TorchRLEnv(PassesParameters, EnvBase):
         n, device = env.num_envs, env.device
         with torch.no_grad():
             frame = batch_of(env).example()[1]
-        self._width = batch_of(env).actions.width
+        self._width, self._rows = batch_of(env).actions.width, batch_of(env).actions.rows
+        self._group = ("agents",) if len(self._rows) > 1 else ()  # the key above an agent's entries
 
         spaces = _at_root(env.observation_space)
         observed = _at_root(frame.observation).get("action_mask")
-        self._moves_mask = observed is not None and getattr(observed, "shape", ()) != (1, self._width)
-        for name in (*_RESERVED, _DISPLACED_MASK) if self._moves_mask else _RESERVED:
+        mask_shape = (1, *self._rows[1:], self._width)
+        self._moves_mask = observed is not None and getattr(observed, "shape", ()) != mask_shape
+        for name in (*_RESERVED, *[_DISPLACED_MASK] * self._moves_mask, *["acting"] * len(self._group)):
             if name in spaces:
                 raise ValueError(f"the observation has an entry {name!r}, a key that TorchRL envs reserve")
         if self._moves_mask:
             spaces[_DISPLACED_MASK] = spaces.get("action_mask")
-        entries = self._entries(frame)
+        entries, rows = self._entries(frame), self._rows
         if "action_mask" in entries:
-            spaces["action_mask"] = gym.MultiBinary(entries["action_mask"].shape[1])
-        self.observation_spec = _spec(spaces, entries, n)
-        self.action_spec = _action_spec(env)
-        self.reward_spec = Unbounded((n, 1), dtype=env.dtype, device=device)
+            spaces["action_mask"] = gym.MultiBinary(self._width)
+        if self._group:
+            entries["acting"] = torch.ones(1, rows[1], 1, dtype=torch.bool, device=device)
+        self.observation_spec = self._grouped_spec(_spec(spaces, entries, rows))
+        self.full_action_spec = self._grouped_spec(Composite(action=_action_spec(env, rows), shape=rows))
+        reward = Unbounded((*rows, 1), dtype=env.dtype, device=device)
+        self.full_reward_spec = self._grouped_spec(Composite(reward=reward, shape=rows))
         flags = {name: Categorical(2, (n, 1), dtype=torch.bool, device=device) for name in _FLAGS}
         self.full_done_spec = Composite(flags, shape=(n,), device=device)
 
@@ -81,6 +89,11 @@ class TorchRLEnv(PassesParameters, EnvBase):
         if env.masks_actions:
             # On the instance, as a TransformedEnv that changes actions refuses a class that overrides this.
             self.rand_action = self._allowed_action
+
+    @property
+    def group_map(self) -> dict[str, list[str]]:
+        """The names of the agents in each group, as TorchRL's multi-agent envs have them."""
+        return {group: [f"trader_{i}" for i in range(self._rows[1])] for group in self._group}
 
     def to(self, device: Any) -> "TorchRLEnv":
         """A market stays on the device that it was made on."""
@@ -103,7 +116,8 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
     def _allowed_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         """A uniform action among those that the mask allows: the one in `tensordict`, or else the env's."""
-        env, mask = self.tensor_env, None if tensordict is None else tensordict.get("action_mask", None)
+        env = self.tensor_env
+        mask = None if tensordict is None else tensordict.get((*self._group, "action_mask"), None)
         if mask is None and not env._batch.started:
             return super().rand_action(tensordict)
         keys = torch.randint(2**62, self.batch_size, device=self.device)
@@ -111,7 +125,8 @@ class TorchRLEnv(PassesParameters, EnvBase):
         action = batch_of(env).actions.sample(keys, mask, env.dtype)
         if tensordict is None:
             tensordict = TensorDict(batch_size=self.batch_size, device=self.device)
-        return tensordict.set("action", action if self._first_action is None else action - self._first_action)
+        action = action if self._first_action is None else action - self._first_action
+        return tensordict.update(self._grouped({"action": action}))
 
     def get_extra_state(self) -> dict[str, Any] | None:
         """What `state_dict` holds: the tensor env's snapshot, or None before its first reset."""
@@ -156,7 +171,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
         if fresh is None:
             return tensordict, following
         beginning = self._beginning(fresh)
-        carried = following.exclude(*beginning.keys())
+        carried = following.exclude(*beginning.keys(bool(self._group), bool(self._group)))
         if not carried.is_empty():
             kept = rows_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
             beginning.update(carried.apply(partial(self._zeroed_but_for, kept)))
@@ -170,7 +185,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
         return torch.where(per_env(kept, entry), entry, self._zeros[entry.dtype])
 
     def _advance(self, tensordict: TensorDictBase, restarts: bool) -> tuple[Frame, Frame | None]:
-        action, moving = tensordict["action"], tensordict.get("_step", None)
+        action, moving = tensordict[*self._group, "action"], tensordict.get("_step", None)
         if self._first_action is not None:
             action = action + self._first_action
         batch, paused = (
@@ -180,9 +195,11 @@ class TorchRLEnv(PassesParameters, EnvBase):
         return batch.step(batch.actions.read(action), paused, restarts, with_info=True)
 
     def _outcome(self, frame: Frame) -> TensorDict:
-        results = (frame.reward, frame.done, frame.terminated, frame.truncated)
-        columns = {name: value[:, None] for name, value in zip(("reward", *_FLAGS), results, strict=True)}
-        return new_tensordict(self._entries(frame) | columns, self.batch_size, self.device)
+        entries = self._entries(frame) | {"reward": frame.reward[..., None]}
+        if self._group:  # a finished row may have restarted since
+            entries["acting"] = self._acting() & ~frame.done[:, None, None]
+        flags = {name: getattr(frame, name)[:, None] for name in _FLAGS}
+        return new_tensordict(self._grouped(entries) | flags, self.batch_size, self.device)
 
     def _beginning(self, frame: Frame) -> TensorDict:
         if frame.done is None:
@@ -190,7 +207,21 @@ class TorchRLEnv(PassesParameters, EnvBase):
             flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
         else:
             flags = {name: getattr(frame, name)[:, None] for name in _FLAGS}
-        return new_tensordict(self._entries(frame) | flags, self.batch_size, self.device)
+        entries = self._entries(frame)
+        if self._group:
+            entries["acting"] = self._acting()
+        return new_tensordict(self._grouped(entries) | flags, self.batch_size, self.device)
+
+    def _acting(self) -> torch.Tensor:
+        return self.tensor_env._batch.acting()[..., None]
+
+    def _grouped(self, entries: dict[str, Any]) -> dict[str, Any]:
+        if not self._group:
+            return entries
+        return {"agents": new_tensordict(entries, torch.Size(self._rows), self.device)}
+
+    def _grouped_spec(self, spec: Composite) -> Composite:
+        return Composite(agents=spec, shape=self.batch_size) if self._group else spec
 
     def _entries(self, frame: Frame) -> dict[str, Any]:
         entries = _at_root(frame.observation)
@@ -214,22 +245,28 @@ def _at_root(observation: Any) -> dict[str, Any]:
     return dict(observation.items()) if is_nested else {"observation": observation}
 
 
-def _action_spec(env: TensorEnv) -> TensorSpec:
+def _action_spec(env: TensorEnv, rows: tuple[int, ...]) -> TensorSpec:
     space = env.action_space
     if isinstance(space, gym.Discrete):
         space = gym.Discrete(int(space.n))
     elif isinstance(space, gym.MultiDiscrete):
         space = gym.MultiDiscrete(space.nvec)
     dtype = env.dtype if isinstance(space, gym.Box) else torch.int64
-    return _spec(space, torch.empty((1, *space.shape), dtype=dtype, device=env.device), env.num_envs)
+    return _spec(space, torch.empty((1, *rows[1:], *space.shape), dtype=dtype, device=env.device), rows)
 
 
-def _spec(space: Any, example: Tree, n: int) -> TensorSpec:
-    """The spec of `n` rows like the one in `example`. Where `space` is None, any value is allowed."""
+def _spec(space: Any, example: Tree, rows: tuple[int, ...]) -> TensorSpec:
+    """The spec, of batch size `rows`, of envs like the one in `example`. Without `space`, any value fits."""
     if isinstance(example, dict):
         parts = dict(space.items()) if space is not None else {}
-        return Composite({key: _spec(parts.get(key), part, n) for key, part in example.items()}, shape=(n,))
-    like = {"shape": torch.Size((n, *example.shape[1:])), "dtype": example.dtype, "device": example.device}
+        return Composite(
+            {key: _spec(parts.get(key), part, rows) for key, part in example.items()}, shape=rows
+        )
+    like = {
+        "shape": torch.Size((rows[0], *example.shape[1:])),
+        "dtype": example.dtype,
+        "device": example.device,
+    }
     if isinstance(space, gym.MultiBinary):
         return Binary(example.shape[-1], **like)
     if example.dtype == torch.bool:

@@ -37,8 +37,11 @@ class _BatchFront(MarketFront):
         names = inspect.signature(self._front).parameters
         own = {name: keywords.pop(name) for name in names if name in keywords}
         with planning_batch(check.count("num_envs", num_envs, at_most=check.MAX_ENVS)):
-            market = self._market(*history, **keywords)
+            market = self._new_market(*history, **keywords)
         super().__init__(market, num_envs, **own)  # type: ignore[call-arg]
+
+    def _new_market(self, *history: Any, **parameters: Any) -> Dynamics:
+        return self._market(*history, **parameters)
 
 
 class SingleFront(MarketFront, DynamicsEnv):

@@ -54,6 +54,17 @@ class SessionFront(Front):
         return self._session
 
 
+def for_one_trader(*, n_agents: int | None = None, **parameters: Any) -> LimitOrderBook:
+    """The market, or an error that says where the parameters of several traders belong."""
+    given = ["n_agents"] * (n_agents is not None)
+    given += [name for name in ("decision_intervals", "jitter", "tie_break") if name in parameters]
+    if given:
+        raise TypeError(
+            f"{given[0]} is for several traders: use sekai.make_tensor with n_agents, or LimitOrderBookMarket"
+        )
+    return LimitOrderBook(**parameters)
+
+
 def refuse_options(options: Any) -> None:
     """An order book has no reset options."""
     if not (options is None or isinstance(options, Mapping)):
@@ -72,7 +83,7 @@ class LimitOrderBookEnv(SessionFront, Env):
     __signature__ = inspect.signature(LimitOrderBook)
 
     def __init__(self, **parameters: Any) -> None:
-        super().__init__(LimitOrderBook(**parameters))
+        super().__init__(for_one_trader(**parameters))
         self._take_spaces(self._market)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from sekai.core import MAResetResult, MAStepResult, MultiAgentEnv
+from sekai.dynamics._competing_traders import MAX_AGENTS, TIE_BREAKS, checked_intervals, checked_jitter
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.envs.finance._order_book import SessionFront, refuse_options
 from sekai.errors import ResetRequired
+from sekai.finance._book.rules import SAME_TIME
 from sekai.spaces._actions import checked_action
 from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
 
-_MAX_AGENTS = 10_000
 _SINGLE_ONLY = ("decision_interval", "n_steps", "capacity")
-_TIE = 1 - 1e-12  # times in this ratio coincide, as 3 * 0.1 and 0.3 must
 
 
 class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
@@ -37,18 +37,12 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
         tie_break: str = "name",
         **market: Any,
     ) -> None:
-        n_agents = check.count("n_agents", n_agents, at_most=_MAX_AGENTS)
-        intervals = check.reals("decision_intervals", decision_intervals, above=0)
-        if intervals.shape not in ((), (n_agents,)):
-            raise ValueError(
-                f"decision_intervals must be one number, or one for each of {n_agents} traders, "
-                f"got {len(intervals)}"
-            )
-        self._intervals = tuple(np.broadcast_to(intervals, n_agents).tolist())
-        self.jitter, self.tie_break = jitter, tie_break
+        n_agents = check.count("n_agents", n_agents, at_most=MAX_AGENTS)
+        self._intervals = checked_intervals(decision_intervals, n_agents)
         if refused := [name for name in _SINGLE_ONLY if name in market]:
             raise TypeError(f"{refused[0]} belongs to LimitOrderBook-v0, not to LimitOrderBookMarket")
         super().__init__(LimitOrderBook(decision_interval=min(self._intervals), **market))
+        self.jitter, self.tie_break = jitter, tie_break
         observed = numbers_in(self._market.observation_space)
         check.elements(
             "n_agents x the size of an observation", n_agents, observed, at_most=check.MAX_AGENT_ELEMENTS
@@ -78,9 +72,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
 
     @jitter.setter
     def jitter(self, value: float) -> None:
-        if not 0 <= (jitter := check.real("jitter", value)) < 1:
-            raise ValueError(f"jitter must be at least 0 and below 1, got {jitter}")
-        self._jitter = jitter
+        self._jitter = checked_jitter(value, self._intervals, self._market.latency)
 
     @property
     def tie_break(self) -> str:
@@ -89,7 +81,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
 
     @tie_break.setter
     def tie_break(self, value: str) -> None:
-        self._tie_break = check.choice("tie_break", value, ("name", "random"))
+        self._tie_break = check.choice("tie_break", value, TIE_BREAKS)
 
     @property
     def acting(self) -> list[str]:
@@ -164,10 +156,10 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             self._clocks[trader] += self.rng.uniform(1 - jitter, 1 + jitter) if jitter else 1
         times = [clock * interval for clock, interval in zip(self._clocks, self._intervals, strict=True)]
         first = min(times)
-        if first >= end * _TIE:
+        if first >= end * SAME_TIME:
             self._acting = {}
             return end
-        self._acting = {agent: i for agent, i in self._traders.items() if times[i] * _TIE <= first}
+        self._acting = {agent: i for agent, i in self._traders.items() if times[i] * SAME_TIME <= first}
         return first
 
     def _shows(self, name: str) -> bool:

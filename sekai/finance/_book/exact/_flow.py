@@ -7,7 +7,8 @@ from itertools import chain
 import numpy as np
 
 from sekai.finance._book.exact._matching import OrderBook
-from sekai.finance._book.exact._records import BACKGROUND, Fill
+from sekai.finance._book.exact._records import Fill
+from sekai.finance._book.rules import ASK, BACKGROUND, BID
 from sekai.finance._part import Part
 from sekai.utils import _checks as check
 
@@ -75,7 +76,8 @@ class ZeroIntelligenceFlow(Part):
     def advance(self, book: OrderBook, rng: np.random.Generator, until: float) -> list[Fill]:
         """Run the flow from `book.time` to the absolute time `until`, and return its fills in order.
 
-        A side that an event empties gets one new limit order at once.
+        To the flow, a side with no background order is empty, whoever else quotes there: a market order stops
+        at that point, and the side gets one new limit order at once. Otherwise a trader could name any price.
         """
         limits = 2 * self.limit_rate
         arrivals, cancel_rate = limits + 2 * self.market_rate, self.cancel_rate
@@ -86,6 +88,10 @@ class ZeroIntelligenceFlow(Part):
             check_resting(self, "the time up to until", until - time)
         fills: list[Fill] = []
         tape, ranks, resting, rest = self._tape(rng), book._ranks, book._ids_of[BACKGROUND], book._rest
+        background = book._background
+        for side in (BID, ASK):
+            if not background[side]:
+                _place(book, side, *next(tape)[3:5])
         for wait, kind, side, offset, size, pick in tape:
             n = len(resting)
             rate = arrivals + cancel_rate * n
@@ -95,21 +101,18 @@ class ZeroIntelligenceFlow(Part):
             book.time = time
             kind *= rate
             if kind < limits:
-                opposite = ranks[-side]
-                if opposite and (price := -side * (opposite[-1] + offset)) >= 1:
+                if background[-side] and (price := -side * (ranks[-side][-1] + offset)) >= 1:
                     rest(side, price, size, BACKGROUND)
                 else:
                     _place(book, side, offset, size)
                 continue
             if kind < arrivals or not n:
                 hit = -side
-                if not ranks[hit]:
-                    continue
-                book._take(side, size, BACKGROUND, fills)
+                book._take(side, size, BACKGROUND, fills, background_orders=background[hit])
             else:
                 index = int(pick * n)
                 hit = book._remove(resting[index if index < n else -1])
-            if not ranks[hit]:
+            if not background[hit]:
                 _place(book, hit, *next(tape)[3:5])
         book.time = until
         return fills
@@ -121,11 +124,11 @@ class ZeroIntelligenceFlow(Part):
         def blocks() -> Iterator[Iterator[Event]]:
             while True:
                 uniforms = rng.random((4, _BLOCK))
-                kinds, picks, coins = uniforms[:3].tolist()
+                kinds, picks = uniforms[:2].tolist()
                 yield zip(
                     rng.standard_exponential(_BLOCK).tolist(),
                     kinds,
-                    (1 if coin < 0.5 else -1 for coin in coins),
+                    np.where(uniforms[2] < 0.5, BID, ASK).tolist(),
                     thresholds.searchsorted(uniforms[3], "right").tolist(),
                     (rng.poisson(self.mean_size - 1, _BLOCK) + 1).tolist(),
                     picks,
@@ -157,7 +160,9 @@ def _offset_thresholds(max_offset: int, decay: float) -> np.ndarray:
 def _place(book: OrderBook, side: int, offset: int, size: int) -> None:
     """Rest a background order `offset` ticks from the opposite best price, or else from the last price."""
     opposite, own = (book.best_ask(), book.best_bid())[::side]
-    anchor = opposite or book.last_price or own
+    # The last price that the background traded at, since two traders can fill each other at any.
+    last = book._background_price or book.last_price
+    anchor = opposite if book._background[-side] else last or opposite or own
     if anchor is None:
         raise ValueError("the book has no orders and no last_price; call initialise() first")
     book._post(side, anchor - side * offset, size, BACKGROUND)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sekai.finance._book.exact._records import BACKGROUND, Fill, Order, Side
+from sekai.finance._book.exact._records import Fill, Order, Side
+from sekai.finance._book.rules import BACKGROUND, passive_price
 from sekai.utils import _checks as check
 
 _SIDES = {1: Side.BID, -1: Side.ASK}
@@ -22,7 +23,10 @@ class OrderBook:
     """
 
     # Private methods trust their arguments. A price's rank is side * price: higher is better on both sides.
-    __slots__ = ("_ids_of", "_last_id", "_orders", "_queues", "_ranks", "last_price", "time")
+    __slots__ = (
+        *("_background", "_background_price", "_ids_of", "_last_id", "_orders", "_queues", "_ranks"),
+        *("last_price", "time"),
+    )
 
     def __init__(self) -> None:
         self.clear()
@@ -36,6 +40,8 @@ class OrderBook:
         self._queues: dict[int, dict[int, dict[int, int]]] = {1: {}, -1: {}}  # side: rank: id: size, by age
         self._ranks: dict[int, list[int]] = {1: [], -1: []}  # side: occupied ranks, the best last
         self._ids_of: dict[int, list[int]] = {BACKGROUND: []}  # owner: ids, by age
+        self._background = {1: 0, -1: 0}  # side: how many of its orders are the background's
+        self._background_price = 0  # of the latest fill of one of those
 
     def limit(
         self, side: Side | int, price: int, quantity: int, owner: int = BACKGROUND
@@ -155,13 +161,13 @@ class OrderBook:
         ranks, queues = self._ranks[side][: -levels - 1 : -1], self._queues[side]
         return [side * rank for rank in ranks], [sum(queues[rank].values()) for rank in ranks]
 
-    def _best_without(self, side: int, order_id: int) -> int | None:
-        """The best price on a side if one order were not there."""
+    def _best_without(self, side: int, order_id: int) -> int:
+        """The best price on a side if one order were not there, or 0."""
         for rank in reversed(self._ranks[side]):
             queue = self._queues[side][rank]
             if len(queue) > 1 or order_id not in queue:
                 return side * rank
-        return None
+        return 0
 
     def _rest(self, side: int, price: int, quantity: int, owner: int) -> int:
         """Queue a new order that does not cross, and return its id."""
@@ -173,22 +179,18 @@ class OrderBook:
         else:
             queues[rank] = {order_id: quantity}
             insort(self._ranks[side], rank)
-        if owner in self._ids_of:
+        if owner == BACKGROUND:
+            self._background[side] += 1
             self._ids_of[owner].append(order_id)
         else:
-            self._ids_of[owner] = [order_id]
+            self._ids_of.setdefault(owner, []).append(order_id)
         return order_id
 
     def _post(self, side: int, price: int, quantity: int, owner: int) -> int:
         """Rest an order as near `price` as it can without crossing. Returns its id, or 0 if no price can."""
         opposite = self._ranks[-side]
-        if opposite and side * price >= -opposite[-1]:
-            price = -side * (opposite[-1] + 1)
-        if price < 1:
-            if side == 1 and opposite and opposite[-1] == -1:
-                return 0
-            price = 1
-        return self._rest(side, price, quantity, owner)
+        price = passive_price(side, price, -side * opposite[-1] if opposite else 0)
+        return self._rest(side, price, quantity, owner) if price else 0
 
     def _remove(self, order_id: int) -> int:
         """Remove a resting order, and return its side."""
@@ -199,7 +201,9 @@ class OrderBook:
         if not queue:
             ranks = self._ranks[side]
             del queues[rank], ranks[bisect_left(ranks, rank)]
-        if not ids and owner != BACKGROUND:
+        if owner == BACKGROUND:
+            self._background[side] -= 1
+        elif not ids:
             del self._ids_of[owner]
         return side
 
@@ -211,12 +215,16 @@ class OrderBook:
         fills: list[Fill],
         worst_rank: float = -math.inf,
         skipped: int = 0,
+        background_orders: float = math.inf,
     ) -> int:
-        """Match a new order, passing over the order `skipped`. Adds to `fills` and returns the lots left."""
+        """Match a new order. Adds to `fills` and returns the lots left.
+
+        It passes over the order `skipped`, and stops once it has used up that many `background_orders`.
+        """
         self._last_id = taker = self._last_id + 1
         queues, taker_side, emptied = self._queues[-side], _SIDES[side], []
         for rank in reversed(self._ranks[-side]):
-            if not quantity or rank < worst_rank:
+            if not (quantity and background_orders) or rank < worst_rank:
                 break
             queue, price = queues[rank], -side * rank
             for maker, size in queue.items():
@@ -226,12 +234,13 @@ class OrderBook:
                     queue[maker], size = size - quantity, quantity
                 else:
                     emptied.append(maker)
-                fills.append(
-                    Fill(price, size, maker, taker, self._orders[maker][2], owner, taker_side, self.time)
-                )
+                maker_owner = self._orders[maker][2]
+                fills.append(Fill(price, size, maker, taker, maker_owner, owner, taker_side, self.time))
                 self.last_price = price
                 quantity -= size
-                if not quantity:
+                if maker_owner == BACKGROUND:
+                    self._background_price, background_orders = price, background_orders - 1
+                if not (quantity and background_orders):
                     break
         for maker in emptied:
             self._remove(maker)

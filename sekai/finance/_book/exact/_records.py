@@ -3,8 +3,6 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-BACKGROUND = -1  # the owner of orders that belong to no trader
-
 
 class Side(IntEnum):
     """The side of an order, as the sign of the inventory that it would add."""

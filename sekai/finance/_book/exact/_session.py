@@ -1,4 +1,4 @@
-"""Traders in one book with background flow: their orders, accounts, rewards and observations."""
+"""Traders in one exact book with background flow."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -6,22 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sekai.finance._book import accounts, rules
+from sekai.finance._book.accounts import Account, Traded
 from sekai.finance._book.exact._matching import OrderBook
 from sekai.finance._book.exact._records import Fill
+from sekai.finance._book.observation import NO_QUOTE, observation, own_state, sides_of_choices
+from sekai.finance._book.rules import ASK, BID, ON_ARRIVAL, Decision
 
 if TYPE_CHECKING:
     from sekai.dynamics._order_book import LimitOrderBook
 
+_NOTHING = Traded()
 
-class _Account:
-    """One trader. Cash and wealth are whole numbers, so that rewards are exact at any price."""
 
-    __slots__ = ("cash", "fills", "inventory", "quotes", "twice_wealth")
+class _Trader:
+    __slots__ = ("account", "quotes", "traded")
 
     def __init__(self) -> None:
-        self.cash = self.inventory = self.twice_wealth = 0
-        self.fills = 0  # in the latest step
-        self.quotes = {1: 0, -1: 0}  # side: the id of its latest quote, which may have left the book
+        self.account = Account()  # as of the end of the latest step
+        self.traded = _NOTHING  # in that step, or so far in the one that is running
+        self.quotes = {BID: 0, ASK: 0}  # side: the id of its latest quote, which may have left the book
 
 
 class Session:
@@ -32,151 +36,133 @@ class Session:
     ) -> None:
         self.market, self.book = market, book
         self.time = self.dt = 0.0
-        self._accounts = {trader: _Account() for trader in range(n_traders)}
-        self._trades: deque[Fill] = deque(maxlen=market.max_trades)
+        self.traders = {number: _Trader() for number in range(n_traders)}
+        self._sent: deque[tuple[float, int, Decision]] = deque()  # (arrival, trader, decision), in order
+        self._trades: deque[int] = deque(maxlen=3 * market.max_trades)  # the price, size and side of each
+        self._sides = sides_of_choices(market.max_quote_offset)
         # The best prices when both sides last had orders, so that nobody is paid for sweeping one.
-        self._touch = {1: market.mid_price - 1, -1: market.mid_price + 1}
+        self._touch = {BID: market.mid_price - 1, ASK: market.mid_price + 1}
         book.clear()
         market.flow.initialise(book, rng, mid=market.mid_price)
-        self._run_flow(rng)
+        self._run_flow(rng, 0.0)
 
     def step(
         self, actions: Mapping[int, Sequence[int]], rng: np.random.Generator, until: float, dt: float
     ) -> list[float]:
-        """Apply `actions` in their order, and run the flow for `dt`, up to the session time `until`.
+        """Send `actions` in their order, and run the book for `dt`, up to the session time `until`.
 
         Returns the reward of every trader.
         """
-        masks = {trader: self._allowed(trader) for trader in actions}
-        for account in self._accounts.values():
-            account.fills = 0
-        for trader, action in actions.items():
-            self._act(trader, action, masks[trader])
-        self.time, self.dt = until, dt
-        self._settle(self._run_flow(rng))
+        market, sent, mid_before = self.market, self._sent, self._touch[BID] + self._touch[ASK]
+        for trader in self.traders.values():
+            trader.traded = _NOTHING
+        for number, action in actions.items():
+            sent.append((self.time + market.latency, number, self._decision(number, action)))
+        while sent and sent[0][0] < until:
+            arrival, number, decision = sent.popleft()
+            if arrival > self.time:
+                self._record(self._run_flow(rng, arrival))
+            self._act(number, decision)
+        self._record(self._run_flow(rng, until))
+        self.dt = dt
 
-        rewards, twice_mid = [], self._touch[1] + self._touch[-1]
-        for account in self._accounts.values():
-            before = account.twice_wealth
-            account.twice_wealth = 2 * account.cash + account.inventory * twice_mid
-            penalty = self.market.inventory_penalty * account.inventory**2 * dt
-            rewards.append((account.twice_wealth - before) / 2 - penalty)
+        rewards, mids = [], (mid_before, self._touch[BID] + self._touch[ASK])
+        for trader in self.traders.values():
+            before = trader.account
+            if trader.traded is not _NOTHING:
+                trader.account = accounts.settled(before, trader.traded, market.maker_fee, market.taker_fee)
+            rewards.append(accounts.reward(before, trader.account, mids, market.inventory_penalty, dt))
         return rewards
 
-    def mask(self, trader: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def mask(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """int8 masks of the bid level, the ask level and the market order."""
-        can_buy, can_sell = self._allowed(trader)
-        bids, asks = (np.full(self.market.max_quote_offset + 1, can, np.int8) for can in (can_buy, can_sell))
-        bids[0] = asks[0] = 1
-        return bids, asks, np.array([can_sell, 1, can_buy], np.int8)
+        market, inventory = self.market, self.traders[number].account.inventory
+        flat = rules.has_room(inventory, self._sides, market.order_size, market.max_inventory).astype(np.int8)
+        levels = market.max_quote_offset + 1
+        return flat[:levels], flat[levels:-3], flat[-3:]
 
-    def observe(self, trader: int) -> dict[str, Any]:
+    def observe(self, number: int) -> dict[str, Any]:
         """The trader's observation, in new arrays."""
-        market, book, account, mid = self.market, self.book, self._accounts[trader], self._mid()
-        depth = [0.0] * (4 * market.levels)
-        for column, side in ((0, 1), (2, -1)):
+        market, book, trader = self.market, self.book, self.traders[number]
+        depth = [0] * (4 * market.levels)
+        for column, side in ((0, BID), (2, ASK)):
             prices, sizes = book._top(side, market.levels)
-            depth[column : 4 * len(prices) : 4] = [price - mid for price in prices]
+            depth[column : 4 * len(prices) : 4] = prices
             depth[column + 1 : 4 * len(prices) : 4] = sizes
+        trades = np.zeros(3 * market.max_trades)
+        trades[: len(self._trades)] = self._trades
 
-        n_trades = len(self._trades)
-        trades = [0.0] * (3 * market.max_trades)
-        if n_trades:
-            traded_at, lots, _, _, _, _, aggressors, _ = zip(*self._trades, strict=True)
-            trades[0 : 3 * n_trades : 3] = [price - mid for price in traded_at]
-            trades[1 : 3 * n_trades : 3] = lots
-            trades[2 : 3 * n_trades : 3] = [1.0 if side == 1 else -1.0 for side in aggressors]
-        filled = np.zeros(market.max_trades, np.int8)
-        filled[:n_trades] = 1
+        ahead = [book.queue_ahead(id) if id in book._orders else NO_QUOTE for id in trader.quotes.values()]
+        time_left = 1 - self.time / market.session_length
+        seen = observation(
+            np.array(depth, np.float64).reshape(-1, 4),
+            trades.reshape(-1, 3),
+            (self._touch[BID] + self._touch[ASK]) / 2,
+            np.array(
+                own_state(trader.account.inventory, market.max_inventory, time_left, *ahead), np.float32
+            ),
+        )
+        values, filled = seen["trades"]["values"].astype(np.float32), seen["trades"]["mask"].astype(np.int8)
+        return seen | {"book": seen["book"].astype(np.float32), "trades": {"values": values, "mask": filled}}
 
-        bid, ask = account.quotes.values()
-        has_bid, has_ask = bid in book._orders, ask in book._orders
-        agent = [
-            account.inventory / market.max_inventory,
-            1 - self.time / market.session_length,
-            float(has_bid),
-            float(has_ask),
-            book.queue_ahead(bid) if has_bid else 0,
-            book.queue_ahead(ask) if has_ask else 0,
-        ]
-        return {
-            "book": np.array(depth, np.float32).reshape(-1, 4),
-            "trades": {"values": np.array(trades, np.float32).reshape(-1, 3), "mask": filled},
-            "agent": np.array(agent, np.float32),
-        }
-
-    def info(self, trader: int) -> dict[str, Any]:
+    def info(self, number: int) -> dict[str, Any]:
         """The trader's info, in Python numbers."""
-        account = self._accounts[trader]
-        return {
-            "timestamp": self.time,
-            "dt": self.dt,
-            "mid_price": self._mid(),
-            "spread": self._touch[-1] - self._touch[1],
-            "inventory": account.inventory,
-            "cash": float(account.cash),
-            "wealth": account.twice_wealth / 2,
-            "fills": account.fills,
-        }
+        trader = self.traders[number]
+        statement = accounts.statement(trader.account, self._touch[BID], self._touch[ASK])
+        return {"timestamp": self.time, "dt": self.dt, **statement, "fills": trader.traded.fills}
 
-    def _mid(self) -> float:
-        return (self._touch[1] + self._touch[-1]) / 2
+    def _decision(self, number: int, action: Sequence[int]) -> Decision:
+        seen_bid = seen_ask = ON_ARRIVAL
+        if self.market.latency:
+            quotes = self.traders[number].quotes
+            seen_bid, seen_ask = (self.book._best_without(side, quotes[side]) for side in (BID, ASK))
+        return self._within_limit(number, Decision(action[0], action[1], action[2] - 1, seen_bid, seen_ask))
 
-    def _allowed(self, trader: int) -> tuple[bool, bool]:
-        """Whether one more order may buy, and whether one may sell."""
-        inventory, room = self._accounts[trader].inventory, self.market.max_inventory - self.market.order_size
-        return inventory <= room, inventory >= -room
+    def _within_limit(self, number: int, decision: Decision) -> Decision:
+        trader, market = self.traders[number], self.market
+        inventory = trader.account.inventory + trader.traded.lots
+        return rules.within_limit(decision, inventory, market.order_size, market.max_inventory)
 
-    def _act(self, trader: int, action: Sequence[int], mask: tuple[bool, bool]) -> None:
-        bid_level, ask_level, market_order = action
-        # Since the mask was shown, a trader who acted first may have filled this one's quote.
-        can_buy, can_sell = self._narrowed(trader, mask)
-        side = market_order - 1
-        if side and (can_buy if side == 1 else can_sell):
+    def _act(self, number: int, decision: Decision) -> None:
+        trader = self.traders[number]
+        if trader.traded is not _NOTHING or self.market.latency:  # else the inventory is the one that it saw
+            decision = self._within_limit(number, decision)
+        if side := decision.market_side:
             fills: list[Fill] = []
-            own = self._accounts[trader].quotes[-side]
-            self.book._take(side, self.market.order_size, trader, fills, skipped=own)
-            self._settle(fills)
-            can_buy, can_sell = self._narrowed(trader, (can_buy, can_sell))
-        self._quote(trader, 1, bid_level if can_buy else 0)
-        self._quote(trader, -1, ask_level if can_sell else 0)
+            self.book._take(side, self.market.order_size, number, fills, skipped=trader.quotes[-side])
+            self._record(fills)
+            decision = self._within_limit(number, decision)
+        self._quote(number, BID, decision.bid_level, decision.seen_bid)
+        self._quote(number, ASK, decision.ask_level, decision.seen_ask)
 
-    def _narrowed(self, trader: int, mask: tuple[bool, bool]) -> tuple[bool, bool]:
-        can_buy, can_sell = self._allowed(trader)
-        return mask[0] and can_buy, mask[1] and can_sell
-
-    def _quote(self, trader: int, side: int, level: int) -> None:
+    def _quote(self, number: int, side: int, level: int, seen: int) -> None:
         """Keep, move or cancel the trader's quote on one side."""
-        book, quotes = self.book, self._accounts[trader].quotes
-        if not level:
-            book.cancel(quotes[side])
-            return
-        best = book._best_without(side, quotes[side])
-        target = (best or self._touch[side]) - side * (level - 1)
+        book, quotes = self.book, self.traders[number].quotes
+        best = book._best_without(side, quotes[side]) if seen == ON_ARRIVAL else seen
+        asked = rules.asked_price(side, level, best, self._touch[side])
         if resting := book._orders.get(quotes[side]):
-            rank = resting[1]
-            if rank == side * target or (level == 1 and (best is None or rank >= side * best)):
+            if rules.quote_stays(side, level, side * resting[1], asked, best):
                 return
             book._remove(quotes[side])
-        quotes[side] = book._post(side, target, self.market.order_size, trader)
+        if level:
+            quotes[side] = book._post(side, asked, self.market.order_size, number)
 
-    def _run_flow(self, rng: np.random.Generator) -> list[Fill]:
-        """Bring the book up to the session's clock, and return the fills on the way."""
-        until = self.market.warmup + self.time
-        fills = list(self.market.flow.advance(self.book, rng, until))
-        self.book.time = until  # a user's flow may stop at its last event
+    def _run_flow(self, rng: np.random.Generator, until: float) -> list[Fill]:
+        """Bring the book up to the session time `until`, and return the fills on the way."""
+        self.time, on_the_books_clock = until, self.market.warmup + until
+        fills = list(self.market.flow.advance(self.book, rng, on_the_books_clock))
+        self.book.time = on_the_books_clock  # a user's flow may stop at its last event
         bid, ask = self.book.best_bid(), self.book.best_ask()
         if bid and ask:
-            self._touch = {1: bid, -1: ask}
+            self._touch = {BID: bid, ASK: ask}
         return fills
 
-    def _settle(self, fills: list[Fill]) -> None:
-        self._trades.extend(fills)
-        accounts = self._accounts
+    def _record(self, fills: list[Fill]) -> None:
+        traders = self.traders
         for price, lots, _, _, maker, taker, side, _ in fills:
-            if maker in accounts or taker in accounts:
-                for owner, bought in ((taker, side * lots), (maker, -side * lots)):
-                    if account := accounts.get(owner):
-                        account.inventory += bought
-                        account.cash -= bought * price
-                        account.fills += 1
+            self._trades.extend((price, lots, int(side)))
+            if maker in traders or taker in traders:
+                for owner, bought, is_maker in ((taker, side * lots, False), (maker, -side * lots, True)):
+                    if trader := traders.get(owner):
+                        own = accounts.of_fill(bought, price, is_maker)
+                        trader.traded = accounts.together(trader.traded, own)

@@ -1,0 +1,50 @@
+"""Wrappers around a market of several agents. A layer sees each agent as an env of its own."""
+
+from typing import Any
+
+from torch import Tensor
+
+from sekai._engine.layer import Layer
+from sekai._engine.state import Frame
+from sekai._tensors.trees import Tree, tree_map
+
+
+class ForEachAgent(Layer):
+    """Runs `layer` on N x A rows. Its own state is kept as [N, A, ...]. An episode ends for all agents."""
+
+    def __init__(self, layer: Layer, agents: int) -> None:
+        self.layer, self.agents = layer, agents
+
+    def action(self, action: Tensor) -> Tensor:
+        return self._apart(self.layer.action(_as_rows(action)))
+
+    def start(self, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
+        own, shared, frame = self.layer.start(shared, self._in_rows(frame), self._repeated(counted))
+        return self._apart(own), shared, self._by_env(frame)
+
+    def step(self, own: Tree, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
+        own, shared, frame = self.layer.step(
+            _as_rows(own), shared, self._in_rows(frame), self._repeated(counted)
+        )
+        return self._apart(own), shared, self._by_env(frame)
+
+    def view(self, own: Tree, shared: Tree, frame: Frame) -> Frame:
+        return self._by_env(self.layer.view(_as_rows(own), shared, self._in_rows(frame)))
+
+    def _in_rows(self, frame: Frame) -> Frame:
+        flags = tree_map(self._repeated, (frame.terminated, frame.truncated))
+        return Frame(*_as_rows((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
+
+    def _by_env(self, frame: Frame) -> Frame:
+        flags = tree_map(lambda rows: self._apart(rows)[:, 0], (frame.terminated, frame.truncated))
+        return Frame(*self._apart((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
+
+    def _repeated(self, flags: Tensor) -> Tensor:
+        return _as_rows(flags[:, None].expand(-1, self.agents))
+
+    def _apart(self, tree: Tree) -> Any:
+        return tree_map(lambda leaf: leaf.unflatten(0, (-1, self.agents)), tree)
+
+
+def _as_rows(tree: Tree) -> Any:
+    return tree_map(lambda leaf: leaf.flatten(0, 1), tree)

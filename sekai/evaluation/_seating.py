@@ -1,0 +1,54 @@
+"""Evaluating an env of several agents: each plays its own policy, and all play at once."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sekai._engine.actions import Actions
+from sekai.baselines import for_env
+from sekai.evaluation._policies import Policy, acting, named_policies
+from sekai.tensor._seat import Seat
+
+
+def agents_of(env: Any) -> int | None:
+    """How many agents each env of a batch has; None if there is no axis of agents."""
+    return env._batch.market._agents if env._kind == "tensor" else None
+
+
+def seated(policies: Any, env: Any, n_agents: int) -> dict[str, Any]:
+    """A policy for each agent in order, by name. One policy, by default the main baseline, plays them all."""
+    if not isinstance(policies, Mapping | list | tuple):
+        one = next(iter(for_env(env).values())) if policies is None else policies
+        policies = {f"trader_{agent}": one for agent in range(n_agents)}
+    named = named_policies(policies)
+    if len(named) != n_agents:
+        raise ValueError(
+            f"give one policy for each of the {n_agents} traders or one for all, got {len(named)}"
+        )
+    # A dict by the traders' own names need not be in their order.
+    names = [f"trader_{agent}" for agent in range(n_agents)]
+    return {name: named[name] for name in names} if named.keys() == set(names) else named
+
+
+@contextlib.contextmanager
+def acting_together(policies: list[Any], env: Any) -> Iterator[Policy]:
+    """One policy for all agents. Each of `policies` sees its own agent's observation, without that axis."""
+    seats = [Seat(env, agent) for agent in range(len(policies))]
+    actions = Actions(env.action_space, env.num_envs).to(env.device, env.dtype)
+    with contextlib.ExitStack() as stack:
+        acts = [stack.enter_context(acting(*pair)) for pair in zip(policies, seats, strict=True)]
+
+        def act(_: Any, observation: Any) -> Tensor:
+            chosen = [one(seat, _own(observation, seat.agent)) for one, seat in zip(acts, seats, strict=True)]
+            return torch.stack([actions.read(action) for action in chosen], 1)
+
+        yield act
+
+
+def _own(observation: Any, agent: int) -> Any:
+    if isinstance(observation, Tensor):
+        return observation[:, agent]
+    return observation.apply(lambda leaf: leaf[:, agent])
