@@ -11,7 +11,7 @@ from sekai._engine.backends import compiled, cuda_graph
 from sekai._engine.backends.eager import fallbacks
 from sekai._tensors import scan
 from sekai._tensors.internals import require_compiler
-from tests.conformance.cases import CASES, cases_where, every_market, is_first
+from tests.conformance.cases import cases_where, every_market, is_first
 from tests.conformance.helpers import (
     arrays,
     assert_same,
