@@ -174,3 +174,24 @@ def test_a_model_without_initial_prices_is_refused_before_it_runs():
     ):
         with pytest.raises(ValueError, match="Priceless must set initial_prices"):
             use()
+
+
+def test_a_fixed_cost_is_a_number_when_equity_in_currency_underflows():
+    falling = 1e-5 ** np.arange(12.0)
+    cost = finance.FixedCost(0.0)
+    env = sekai.make_tensor(
+        "Trading-v0", 1, prices=falling, lookback=1, episode_length=10, transaction_cost=cost, capital=1e-15
+    )
+    env.reset(seed=0)
+    for _ in range(10):
+        assert env.step(torch.tensor([2]))["info", "cost"] == 0
+
+
+def test_impact_without_volatility_is_zero_when_the_share_of_the_volume_overflows():
+    data = finance.MarketData(np.ones(4), fields={"volume": np.full(4, 1e-30)})
+    cost = finance.SquareRootImpact()
+    env = sekai.make_tensor(
+        "Trading-v0", 1, prices=data, lookback=2, episode_length=1, transaction_cost=cost, capital=1e15
+    )
+    env.reset(seed=0)
+    assert env.step(torch.tensor([2]))["info", "cost"] == 0

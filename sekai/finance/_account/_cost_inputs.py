@@ -49,7 +49,10 @@ def cost_inputs(
     inputs = {name: feed.current(state, name) for name in _FIELDS if name in requires}
     if "equity" in requires:
         # A wiped-out row that waits for its reset is priced too.
-        inputs["equity"] = capital * torch.where(equity > 0, equity, 1.0)
+        in_currency = capital * torch.where(equity > 0, equity, 1.0)
+        # The product can leave the range of the dtype, and a cost that divides by it would be NaN.
+        limits = torch.finfo(equity.dtype)
+        inputs["equity"] = in_currency.clamp(limits.tiny, limits.max)
     if "volatility" in requires:
         inputs["volatility"] = _volatility(feed, state)
     return inputs

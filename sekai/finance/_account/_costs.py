@@ -217,6 +217,7 @@ class SquareRootImpact(TensorCost):
         size = trades.abs()
         # The root's slope is infinite at 0, which would make the gradient of an untraded asset NaN.
         share = torch.where(size > 0, size, 1.0) * inputs["equity"][:, None] / inputs["volume"]
+        share = share.clamp(max=torch.finfo(share.dtype).max)  # a volatility of 0 times infinity is NaN
         rate = self.coefficient * _or(inputs["volatility"], self.fallback_volatility) * share.sqrt()
         return None, (size * rate.clamp(max=1)).sum(-1)
 
