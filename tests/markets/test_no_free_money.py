@@ -17,6 +17,7 @@ from sekai import finance
 from sekai.dynamics._execution import OptimalExecution
 from sekai.dynamics._market import Market
 from sekai.dynamics._market_making import MarketMaking
+from sekai.dynamics._order_book import LimitOrderBook
 from sekai.dynamics._portfolio import Portfolio
 from sekai.dynamics._trading import Trading
 from tests.markets.policy_search import ROWS, any_action, near_the_optimum, search
@@ -257,12 +258,39 @@ def draw_execution(rng):
 
 
 # For each market: what draws its parameters with their bound, and the policy families to search in turn.
+def draw_book(rng):
+    """The background keeps its orders within `width` ticks of each other, so no lot can earn more than that.
+
+    Lots come from its market orders, and from an inventory that each step's own order marks up.
+    """
+    flow = finance.ZeroIntelligenceFlow(
+        limit_rate=pick(rng, 0.3, 2.0, 6.0),
+        market_rate=pick(rng, 0.0, 2.0, 5.0),
+        cancel_rate=pick(rng, 0.5, 3.0),
+        max_offset=pick(rng, 1, 5),
+        mean_size=pick(rng, 1.0, 3.0),
+    )
+    steps, order_size, width = 8, pick(rng, 1, 4, 100), 10 + flow.max_offset
+    parameters = {"flow": flow, "order_size": order_size, "max_inventory": 2 * order_size}
+    parameters |= {
+        "session_length": steps,
+        "warmup": 2,
+        "levels": 1,
+        "max_trades": 1,
+        "max_quote_offset": 120,
+    }
+    parameters |= {"inventory_penalty": 0, "mid_price": pick(rng, 5, 10_000), "latency": pick(rng, 0, 0.5)}
+    background_lots = 2 * flow.market_rate * flow.mean_size * steps
+    return Case(parameters, width * (background_lots + 2 * order_size))
+
+
 MARKETS = {
     "Trading-v0": (draw_trading, [any_action]),
     "Portfolio-v0": (draw_portfolio, [any_action]),
     "Market-v0": (draw_market, [any_action]),
     "MarketMaking-v0": (draw_market_making, [any_action, near_the_optimum]),
     "OptimalExecution-v0": (draw_execution, [any_action, near_the_optimum]),
+    "LimitOrderBook-v0": (draw_book, [any_action]),
 }
 QUICK_SEEDS = range(12)
 WIDE_SEEDS = range(100, 160)
@@ -327,6 +355,13 @@ class ForgivesTheLastSale(OptimalExecution):
         return after, outcome._replace(reward=torch.where(is_forced, 0.0, outcome.reward))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FillsAtAnyDistance(LimitOrderBook):
+    def step(self, state, action, noise):
+        after, outcome = super().step(state, action, noise)
+        return after, outcome._replace(reward=outcome.reward + action[:, 1])
+
+
 @pytest.mark.parametrize(
     ("market", "broken"),
     [
@@ -335,6 +370,7 @@ class ForgivesTheLastSale(OptimalExecution):
         ("Market-v0", TradesUnlistedAssets),
         ("MarketMaking-v0", ForgetsTheInventoryLimit),
         ("OptimalExecution-v0", ForgivesTheLastSale),
+        ("LimitOrderBook-v0", FillsAtAnyDistance),
     ],
 )
 def test_the_quick_search_finds_planted_money(market, broken):

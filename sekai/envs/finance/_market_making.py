@@ -74,6 +74,9 @@ class _Helpers(MarketFront):
 class _Supposed(_Helpers):
     """Stands in for `front` in `states`, for a policy that reads its env."""
 
+    num_envs: int
+    unwrapped: "_Supposed"
+
     def __init__(self, front: _Helpers, states: Dealer, *, single: bool) -> None:
         self._real, self._single, self.num_envs = front, single, len(states.elapsed)
         self._states = tree_map(front._shared, states) if isinstance(front, TensorFront) else states
