@@ -1,0 +1,1 @@
+"""Recorded order flow: `reading` turns files into one form, and `tables` and `fills` replay that."""

@@ -1,0 +1,45 @@
+"""The one form in which every kind of recorded order flow is held.
+
+Times are int64 nanoseconds since 1970 on the source's own clock. Prices are in ticks and sizes in lots.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# What an event is. A message that both fills an order and takes it out of the book is two events.
+ADD = 0  # an order comes to rest at a price, as a new one or by moving there
+REMOVE = 1  # lots of a resting order leave its place in the queue, for whatever reason
+FILL = 2  # a displayed order trades
+HIDDEN = 3  # a trade against no displayed order
+
+UNKNOWN = np.iinfo(np.int64).min  # the entry time of an order that is older than the recording
+MAX_PRICE = 2**31 - 1
+
+
+class Events(NamedTuple):
+    """Each (E,), in order of time."""
+
+    time: np.ndarray
+    kind: np.ndarray  # int8
+    side: np.ndarray  # int8: of the resting order, or 0 for a hidden trade
+    price: np.ndarray  # float64, and whole but for a hidden trade
+    size: np.ndarray  # int64, from 1
+    entered: np.ndarray  # when the order that is removed or filled took its place in the queue; else `time`
+
+
+class Depth(NamedTuple):
+    """The best occupied levels, each time that they change."""
+
+    time: np.ndarray  # (S,) strictly increasing; a row follows every message at or before its time
+    levels: np.ndarray  # (S, L, 4) bid price, bid size, ask price, ask size, best first, then zeros
+
+
+class Recording(NamedTuple):
+    """One day or many of one instrument."""
+
+    events: Events
+    depth: Depth
+    # Each (K, 2): the first and the last nanosecond of stretches of time, which are apart and in order.
+    sessions: np.ndarray  # that were recorded; between two lies a night
+    halts: np.ndarray  # within those, in which trading was halted
