@@ -1,3 +1,4 @@
+import argparse
 import runpy
 import sys
 from pathlib import Path
@@ -80,6 +81,34 @@ def test_order_book_is_scored_beside_two_rules_on_fresh_episodes(run):
     assert idle == "no quotes 0.00"
     assert total != 0 and float(skew.removeprefix("inventory skew ")) == pytest.approx(total, abs=0.006)
     assert np.isfinite(float(learned.removeprefix("learned ")))
+
+
+def test_competing_makers_are_scored_for_each_number_on_fresh_episodes(run, tmp_path):
+    tiny = ("--makers", 3, 1, "--traders", 8, "--test-episodes", 32, "--session-length", 5)
+    lines = run("train_competing_makers.py", *tiny, "--plot", tmp_path / "makers.png")
+    # Spreads and then profits, for one maker and for three: the number, and three means with their margins.
+    table = np.array([line.replace("±", "").split() for line in lines if line.count("±") == 3], float)
+    assert table[:, 0].tolist() == [1, 3, 1, 3] and np.isfinite(table).all()
+    assert (tmp_path / "makers.png").exists()
+
+    example = runpy.run_path(str(EXAMPLES / "train_competing_makers.py"))
+    settings = argparse.Namespace(session_length=5, device="cpu", compile=False)
+    market = example["make_market"](32, 3, settings, info=True)
+    result, spread, profit = market.reset(seed=1), 0.0, 0.0
+    for _ in range(5):
+        result = market.step(sekai.baselines.inventory_skew(market, result["observation"]))
+        spread += result["info", "spread"].float().mean().item() / 5
+        profit += result["reward"].mean(1).numpy()
+    assert table[1, 3] == pytest.approx(spread, abs=0.006)
+    assert table[3, 1:3] == pytest.approx([profit.mean(), 1.96 * profit.std(ddof=1) / 32**0.5], abs=0.006)
+    assert table[2, 1] == table[2, 5] != 0  # a lone maker has no learned rivals
+
+
+@pytest.mark.parametrize("bad", [("--makers", 0), ("--test-episodes", 1), ("--plot", "missing/makers.png")])
+def test_competing_makers_refuse_a_bad_option_before_training(run, capsys, bad):
+    with pytest.raises(SystemExit, match="2"):
+        run("train_competing_makers.py", *bad)
+    assert bad[0] in capsys.readouterr().err.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
