@@ -116,9 +116,11 @@ class Actions(Portable):
             least, most = torch.aminmax(action)
             if self._always_valid[0] <= int(least) and int(most) <= self._always_valid[1]:
                 return
-        culprits = (~self.valid_rows(action)).nonzero()
+        culprits = (~self.valid(action)).nonzero()
         if len(culprits):
-            raise InvalidAction(action, self.space, f"the action of sub-env {int(culprits[0])} {self.fault}")
+            agent = f"agent {int(culprits[0, 1])} in " if len(self.rows) > 1 else ""
+            reason = f"the action of {agent}sub-env {int(culprits[0, 0])} {self.fault}"
+            raise InvalidAction(action, self.space, reason)
 
     def replaced_earlier(self) -> InvalidAction:
         """The error for an invalid action that an accelerator has already replaced."""

@@ -103,7 +103,7 @@ class Random:
 
     def __call__(self, env: Any, observation: Any) -> Any:
         base = env.unwrapped
-        if isinstance(base, TensorEnv):
+        if isinstance(base, TensorEnv | Seat):
             return env.sample_action()
         if isinstance(base, MultiAgentEnv):
             raise ValueError("random cannot tell which agent acts; sample from env.action_space(agent)")

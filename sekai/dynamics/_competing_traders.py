@@ -13,6 +13,7 @@ from sekai.dynamics._order_book import Clock, LimitOrderBook, Trading
 from sekai.finance._book.batched.state import Sent
 from sekai.finance._book.rules import SAME_TIME
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 MAX_AGENTS = 10_000
 TIE_BREAKS = ("name", "random")
@@ -39,6 +40,12 @@ def checked_jitter(jitter: Any, intervals: Sequence[float], latency: float) -> f
     return jitter
 
 
+def warn_of_wash_trades(market: LimitOrderBook, n_agents: int) -> None:
+    """No exchange has such fees, and cooperating policies will find them."""
+    if n_agents > 1 and market.maker_fee + market.taker_fee < 0:
+        warn("maker_fee + taker_fee is negative, so two traders make money by trading with each other")
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CompetingTraders(LimitOrderBook):
     """`LimitOrderBook` with an axis of `n_agents` traders after the env axis.
@@ -61,14 +68,13 @@ class CompetingTraders(LimitOrderBook):
         if intervals is None:
             intervals = check.real("decision_interval", self.decision_interval, above=0)
         intervals = checked_intervals(intervals, n_agents)
-        if self.decision_interval not in (LimitOrderBook.decision_interval, min(intervals)):
-            raise ValueError("give decision_interval or decision_intervals, not both")
         self.assign(n_agents=n_agents, _agents=n_agents, decision_intervals=intervals)
         self.assign(
             decision_interval=min(intervals), tie_break=check.choice("tie_break", self.tie_break, TIE_BREAKS)
         )
         super().__post_init__()
         self.assign(jitter=checked_jitter(self.jitter, intervals, self.latency))
+        warn_of_wash_trades(self, n_agents)
         if self.jitter or len(set(intervals)) > 1:  # the number of steps is then not known beforehand
             self.assign(horizon=None, ends_early=True, exposed=())
 

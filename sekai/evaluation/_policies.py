@@ -53,6 +53,11 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
         yield lambda env, observation: by_name(env, act(env, observation))
 
 
+def acts_for_a_group(policy: Any) -> bool:
+    """Whether it is a TorchRL actor that writes the actions of all the agents of an env at once."""
+    return isinstance(policy, TensorDictModuleBase) and ("agents", "action") in policy.out_keys
+
+
 class _Module:
     """A module always sees a batch of tensors, in its own dtype and on its own device."""
 
@@ -68,7 +73,9 @@ class _Module:
         if is_numpy:
             observation = _tensors(env.observation_space, observation, is_single)
         observation, rows = tree_map(self._placed, observation), [1 if is_single else env.num_envs]
-        if isinstance(self.module, TensorDictModuleBase):
+        if acts_for_a_group(self.module):
+            action = self._act_for_group(env, observation)
+        elif isinstance(self.module, TensorDictModuleBase):
             action = self._act(env, observation, rows)
         else:
             action = self.module(
@@ -98,6 +105,19 @@ class _Module:
             if np.any(start)
             else td["action"]
         )
+
+    def _act_for_group(self, env: Any, observation: Any) -> Tensor:
+        """On the keys that `to_torchrl` gives where an env has several agents."""
+        if env._kind != "tensor" or env._batch.market._agents is None:
+            raise ValueError("the actor reads the group 'agents', but the env was made without n_agents")
+        entries = observation if isinstance(observation, dict) else {"observation": observation}
+        own = {"action_mask": env.action_mask(), "acting": env._batch.acting()[..., None]}
+        agents = TensorDict(entries | tree_map(self._placed, own), own["acting"].shape[:2])
+        is_init = self._placed(torch.full((env.num_envs, 1), self.carried is None))
+        td = TensorDict({"agents": agents, "is_init": is_init}, [env.num_envs])
+        td = self.module(td if self.carried is None else td.update(self.carried))
+        self.carried = td.get("next", TensorDict({}, [env.num_envs]))
+        return td["agents", "action"]
 
     def _placed(self, tensor: Tensor) -> Tensor:
         if self.weights is None:

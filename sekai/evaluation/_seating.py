@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sekai._engine.actions import Actions
 from sekai.baselines import for_env
-from sekai.evaluation._policies import Policy, acting, named_policies
+from sekai.evaluation._policies import Policy, acting, acts_for_a_group, named_policies
 from sekai.tensor._seat import Seat
 
 
@@ -35,14 +35,29 @@ def seated(policies: Any, env: Any, n_agents: int) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def acting_together(policies: list[Any], env: Any) -> Iterator[Policy]:
-    """One policy for all agents. Each of `policies` sees its own agent's observation, without that axis."""
-    seats = [Seat(env, agent) for agent in range(len(policies))]
+    """One policy for all agents.
+
+    Each of `policies` sees its own agent's observation, without that axis. An actor for TorchRL's group sees
+    them all, and its own agent's action is taken.
+    """
     actions = Actions(env.action_space, env.num_envs).to(env.device, env.dtype)
     with contextlib.ExitStack() as stack:
-        acts = [stack.enter_context(acting(*pair)) for pair in zip(policies, seats, strict=True)]
+        for_groups = {id(one): one for one in policies if acts_for_a_group(one)}
+        for_groups = {key: stack.enter_context(acting(one, env)) for key, one in for_groups.items()}
+        alone = {
+            agent: stack.enter_context(acting(one, Seat(env, agent)))
+            for agent, one in enumerate(policies)
+            if id(one) not in for_groups
+        }
 
         def act(_: Any, observation: Any) -> Tensor:
-            chosen = [one(seat, _own(observation, seat.agent)) for one, seat in zip(acts, seats, strict=True)]
+            of_groups = {key: one(env, observation) for key, one in for_groups.items()}
+            chosen = [
+                alone[agent](Seat(env, agent), _own(observation, agent))
+                if agent in alone
+                else of_groups[id(policy)][:, agent]
+                for agent, policy in enumerate(policies)
+            ]
             return torch.stack([actions.read(action) for action in chosen], 1)
 
         yield act

@@ -18,6 +18,10 @@ class Seat:
     def __init__(self, env: TensorEnv, agent: int) -> None:
         self.env, self.agent = env, agent
 
+    @property
+    def unwrapped(self) -> "Seat":
+        return Seat(self.env.unwrapped, self.agent)
+
     def action_mask(self) -> Tensor:
         """[N, k] bool."""
         return self.env.action_mask()[:, self.agent]
@@ -27,4 +31,6 @@ class Seat:
         return self.env.sample_action()[:, self.agent]
 
     def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):  # as while it is being copied
+            raise AttributeError(name)
         return getattr(self.env, name)

@@ -1,5 +1,6 @@
 """The operator that runs the books: its Numba form against its definition in torch."""
 
+import pickle
 import subprocess
 import sys
 
@@ -70,6 +71,13 @@ def test_without_numba_it_warns_once_and_a_full_book_still_raises(without_numba)
     assert len(caught) == 1
     with pytest.raises(ValueError, match="capacity above 64"):
         env.step(env.sample_action())
+
+
+def test_a_loop_that_cannot_be_compiled_or_loaded_is_a_warning(monkeypatch):
+    loop.native_loop()
+    monkeypatch.setattr(batched.native, "_run_rows", lambda *_: pickle.loads(b"cut off"))
+    with pytest.warns(RuntimeWarning, match="UnpicklingError"):
+        assert loop.native_loop.__wrapped__() is None
 
 
 def test_the_operator_passes_the_checks_of_torch(monkeypatch):

@@ -1,5 +1,6 @@
 """Several traders in each book of a batch."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -231,12 +232,47 @@ def test_evaluate_seats_a_policy_for_each_trader():
         sekai.evaluate(env, [buyer, buyer])
 
 
+def test_evaluate_takes_an_actor_of_the_group_and_gives_other_policies_a_seat():
+    def quote(agent):
+        return torch.stack([1 + (agent[..., 0] > 0), 1 + (agent[..., 0] < 0), agent[..., 0].long() + 1], -1)
+
+    def through_copies(env, observation):
+        return baselines.no_quotes(copy.copy(env).unwrapped, observation)
+
+    actor = TensorDictModule(quote, in_keys=[("agents", "agent")], out_keys=[("agents", "action")])
+    env = tensor.ActionMaskObservation(books(**OWN_CLOCKS))
+    line_ups = [[one, through_copies, one] for one in (actor, lambda seen: quote(seen["agent"]))]
+    grouped, plain = (sekai.evaluate(env, one, 4, progress=False).returns.to_numpy() for one in line_ups)
+    assert np.array_equal(grouped, plain) and grouped[:, 2].any()
+    with pytest.raises(ValueError, match="without n_agents"):
+        sekai.evaluate(books(n_agents=None), actor, 4, progress=False)
+
+
+def test_fees_that_pay_for_wash_trades_get_a_warning():
+    for make in (books, LimitOrderBookMarket):
+        with pytest.warns(UserWarning, match="trading with each other"):
+            make(maker_fee=-2e-4, taker_fee=1e-4)
+        env = make(taker_fee=1e-4)
+        with pytest.warns(UserWarning, match="trading with each other"):
+            env.maker_fee = -2e-4
+
+
+def test_a_damaged_owner_is_an_error():
+    env = books()
+    env.reset(seed=0)
+    snapshot = env.state_dict()
+    snapshot["tensors"]["rows/market/books/orders/owners"][1, 0] = 3
+    env.load_state_dict(snapshot)
+    with pytest.raises(ValueError, match="unknown owner"):
+        env.step(env.sample_action())
+
+
 @pytest.mark.parametrize(
     ("parameters", "word"),
     [
         ({"n_agents": 0}, "n_agents"),
         ({"decision_intervals": [1, 2]}, "each of 3 traders"),
-        ({"decision_intervals": [1, 2, 3], "decision_interval": 2}, "not both"),
+        ({"decision_intervals": [1, 2, 3], "decision_interval": 1}, "not both"),
         ({"jitter": 1}, "jitter"),
         ({"tie_break": "first"}, "tie_break"),
         ({"latency": 0.6, "jitter": 0.5}, "shortest wait"),
@@ -258,3 +294,7 @@ def test_the_parameters_of_several_traders_are_pointed_to_their_place():
     env.reset()
     with pytest.raises(sekai.InvalidAction, match=r"\(4, 3, 3\)"):
         env.step(torch.ones(4, 3, dtype=torch.int64))
+    action = env.sample_action()
+    action[2, 1, 0] = 9
+    with pytest.raises(sekai.InvalidAction, match="agent 1 in sub-env 2"):
+        env.step(action)

@@ -319,6 +319,20 @@ def test_a_wide_search_finds_no_free_money(market):
     assert list(free_money(market, WIDE_SEEDS, rounds=4)) == []
 
 
+def test_ratcheting_the_price_up_loses_by_default_and_pays_where_the_docs_say():
+    def returns(flow):
+        env = sekai.make_tensor("LimitOrderBook-v0", 16, flow=flow)
+        held, total = env.reset(seed=0)["info", "inventory"], 0
+        for step in range(env.n_steps):
+            is_holding = step < env.n_steps - 25
+            market_order = 1 + (15 * is_holding - held).sign()
+            td = env.step(torch.stack([0 * held + is_holding, 0 * held, market_order], 1))
+            held, total = td["info", "inventory"], total + td["reward"].mean()
+        return total
+
+    assert returns(None) < 0 and returns(finance.ZeroIntelligenceFlow(5, 0.1, 3, offset_decay=0)) > 5000
+
+
 @dataclass(frozen=True, eq=False)
 class PaysTheReturnAlreadySeen(Trading):
     def step(self, state, action, noise):

@@ -1,5 +1,6 @@
 """LimitOrderBook-v0 in batches, on the tensor book."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -34,5 +35,20 @@ class LimitOrderBookTensorEnv(_Helpers, TensorFront):
     """
 
     def _new_market(self, *history: Any, **parameters: Any) -> Dynamics:
-        make: Any = for_one_trader if parameters.get("n_agents") is None else CompetingTraders
-        return make(*history, **parameters)
+        if parameters.get("n_agents") is None:
+            return for_one_trader(*history, **parameters)
+        if "decision_interval" in parameters and parameters.get("decision_intervals") is not None:
+            raise ValueError("give decision_interval or decision_intervals, not both")
+        return CompetingTraders(*history, **parameters)
+
+
+def _with_several_traders(signature: inspect.Signature) -> inspect.Signature:
+    """`signature` and the keywords that only `CompetingTraders` has."""
+    keywords = dict(inspect.signature(CompetingTraders).parameters) | dict(signature.parameters)
+    keywords["n_agents"] = keywords["n_agents"].replace(default=None, annotation=int | None)
+    return signature.replace(
+        parameters=[keywords[name] for name in dict.fromkeys([*signature.parameters, *keywords])]
+    )
+
+
+LimitOrderBookTensorEnv.__signature__ = _with_several_traders(inspect.signature(LimitOrderBookTensorEnv))  # type: ignore[attr-defined]

@@ -57,7 +57,12 @@ class SessionFront(Front):
 def for_one_trader(*, n_agents: int | None = None, **parameters: Any) -> LimitOrderBook:
     """The market, or an error that says where the parameters of several traders belong."""
     given = ["n_agents"] * (n_agents is not None)
-    given += [name for name in ("decision_intervals", "jitter", "tie_break") if name in parameters]
+    defaults = {"decision_intervals": None, "jitter": 0, "tie_break": "name"}
+    given += [
+        name
+        for name, default in defaults.items()
+        if not np.array_equal(parameters.pop(name, default), default)
+    ]
     if given:
         raise TypeError(
             f"{given[0]} is for several traders: use sekai.make_tensor with n_agents, or LimitOrderBookMarket"

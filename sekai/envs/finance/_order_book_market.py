@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from sekai.core import MAResetResult, MAStepResult, MultiAgentEnv
-from sekai.dynamics._competing_traders import MAX_AGENTS, TIE_BREAKS, checked_intervals, checked_jitter
+from sekai.dynamics._competing_traders import (
+    MAX_AGENTS,
+    TIE_BREAKS,
+    checked_intervals,
+    checked_jitter,
+    warn_of_wash_trades,
+)
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.envs.finance._order_book import SessionFront, refuse_options
 from sekai.errors import ResetRequired
@@ -43,6 +49,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             raise TypeError(f"{refused[0]} belongs to LimitOrderBook-v0, not to LimitOrderBookMarket")
         super().__init__(LimitOrderBook(decision_interval=min(self._intervals), **market))
         self.jitter, self.tie_break = jitter, tie_break
+        warn_of_wash_trades(self._market, n_agents)
         observed = numbers_in(self._market.observation_space)
         check.elements(
             "n_agents x the size of an observation", n_agents, observed, at_most=check.MAX_AGENT_ELEMENTS
@@ -161,6 +168,10 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             return end
         self._acting = {agent: i for agent, i in self._traders.items() if times[i] * SAME_TIME <= first}
         return first
+
+    def _adopt(self, dynamics: Any, changed: str) -> None:
+        warn_of_wash_trades(dynamics, self.n_agents)
+        super()._adopt(dynamics, changed)
 
     def _shows(self, name: str) -> bool:
         return name not in _SINGLE_ONLY and super()._shows(name)

@@ -82,11 +82,24 @@ def native_loop() -> Callable[..., tuple[list[Tensor], bool]] | None:
     """`native.run`, or None after a warning. Numba takes a second to import, so only books do that."""
     try:
         from sekai.finance._book.batched import native
-    except Exception as error:  # a Numba that does not fit NumPy or the system fails in many ways
-        reason = first_line(error)
+
+        native.run(_one_idle_book(), Limits(1, 1, 1))  # which compiles it, or loads it from the disk
+    except Exception as error:  # a Numba that does not fit the system, or a damaged cache, fails in many ways
+        reason = f"{type(error).__name__}: {first_line(error)}"
         warn_once(f"Numba cannot be used ({reason}), so order books take a slower way to the same results")
         return None
     return native.run
+
+
+def _one_idle_book() -> list[Tensor]:
+    """Arguments of the operator, for a stretch of no time."""
+    zero = torch.zeros(1, dtype=torch.int64, device="cpu")
+    time, table = zero.double(), zero.int()
+    books = flow.seeded(zero, (table, table), mid=100, capacity=flow.SEEDED, max_trades=1)
+    sent = Sent(zero[None], time[None], zero.new_zeros(1, 1, len(Decision._fields)))
+    return leaves(
+        (books, sent, zero[None], Stretch(time, time, zero, zero, time.new_ones(1, 3), table, table))
+    )
 
 
 @functools.cache

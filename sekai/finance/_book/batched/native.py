@@ -25,7 +25,8 @@ _NOBODY = -2  # an owner that has no order
 _UNIT = 2.0**-random.BITS
 _STRIDE, _FIRST, _SECOND = (np.uint64(factor % 2**64) for factor in random.HASH_FACTORS)
 # The entries of `_Book.counters`.
-_ORDERS, _TRADES, _LAST_PRICE, _EVENTS_READ, _OVERFLOWED = range(5)
+_ORDERS, _TRADES, _LAST_PRICE, _EVENTS_READ, _OVERFLOWED = _COUNTERS = range(5)
+_BY_SIDE = 3  # entries in an array that is indexed by 1 and -1
 
 # Nothing below allocates, and counting references to the arrays would take most of the time.
 _compiled = numba.njit(error_model="numpy", _nrt=False, forceinline=True)
@@ -54,7 +55,7 @@ class _Book(NamedTuple):
     trades: np.ndarray  # a ring
     traded: np.ndarray
     counters: np.ndarray
-    background: np.ndarray  # how many of its orders rest, by side: a side is also a valid index
+    background: np.ndarray  # how many of its orders rest, by side
     best: np.ndarray  # the best price by side, or 0
 
 
@@ -70,7 +71,12 @@ def run(tensors: list[Tensor], limits: Limits) -> tuple[list[Tensor], bool]:
 
     def run_from(first: int) -> bool:
         rows = (*after.orders, after.touch, after.trades, traded)
-        book = _Book(*[np.zeros(shape, np.int64) for shape in (*(x.shape[:-1] for x in rows), 5, 3, 3)])
+        book = _Book(
+            *[
+                np.zeros(shape, np.int64)
+                for shape in (*(x.shape[:-1] for x in rows), len(_COUNTERS), _BY_SIDE, _BY_SIDE)
+            ]
+        )
         return _run_rows(first, min(first + _BOOKS_A_CALL, n), book, given, limits, (after, traded, view))
 
     firsts = range(0, n, _BOOKS_A_CALL)
@@ -105,6 +111,8 @@ def _quote_of(book: _Book, side: int, trader: int) -> int:
 @_compiled
 def _add(book: _Book, side: int, price: int, size: int, owner: int) -> None:
     place = book.counters[_ORDERS]
+    if price == 0:
+        return
     if place == len(book.prices):
         book.counters[_OVERFLOWED] = 1
         return
@@ -290,7 +298,10 @@ def _load(book: _Book, books: Any, row: int) -> None:
         price = orders.prices[place, row]
         if price == 0:
             break
-        _add(book, BID if price > 0 else ASK, abs(price), orders.sizes[place, row], orders.owners[place, row])
+        size, owner = orders.sizes[place, row], orders.owners[place, row]
+        if size < 1 or not BACKGROUND <= owner < len(book.traded):  # nothing here checks an index
+            raise ValueError("the state of the books is damaged: an order has no size, or an unknown owner")
+        _add(book, BID if price > 0 else ASK, abs(price), size, owner)
     for place in range(len(book.trades)):
         for field in range(3):
             book.trades[place, field] = books.trades[place, field, row]

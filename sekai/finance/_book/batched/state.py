@@ -1,5 +1,7 @@
 """What the event loop takes and returns. A is the number of traders; tensors are int64 unless noted."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -66,19 +68,30 @@ class Running(NamedTuple):
 
 def as_arguments(flat: list[Any]) -> tuple[Books, Sent, Any, Stretch]:
     """The books, the actions, the inventories and the stretch, from the flat list that an operator takes."""
-    return Books(Orders(*flat[:3]), *flat[3:6]), Sent(*flat[6:9]), flat[9], Stretch(*flat[10:])
+    rest = iter(flat)
+    return _next_books(rest), Sent(*islice(rest, len(Sent._fields))), next(rest), Stretch(*rest)
 
 
 def as_results(flat: list[Any]) -> tuple[Books, Any, View]:
     """The books, `Running.traded` and the view, from the flat list that an operator returns."""
-    return Books(Orders(*flat[:3]), *flat[3:6]), flat[6], View(*flat[7:])
+    rest = iter(flat)
+    return _next_books(rest), next(rest), View(*rest)
+
+
+def _next_books(rest: Iterator[Any]) -> Books:
+    return Books(Orders(*islice(rest, len(Orders._fields))), *islice(rest, len(Books._fields) - 1))
 
 
 def result_shapes(flat: list[Tensor], limits: Limits) -> list[tuple[int, ...]]:
     """Of the flat results for these flat arguments."""
-    n, n_traders = flat[9].shape
+    books, _, inventory, _ = as_arguments(flat)
+    n, n_traders = inventory.shape
     view = [(n, limits.levels, 4), (n, n_traders, 2), (n, n_traders, 2)]
-    return [*(values.shape for values in flat[:6]), (n, n_traders, len(Traded._fields)), *view]
+    return [
+        *(values.shape for values in (*books.orders, *books[1:])),
+        (n, n_traders, len(Traded._fields)),
+        *view,
+    ]
 
 
 def with_orders(running: Running, orders: Orders, overflowed: Tensor) -> Running:
