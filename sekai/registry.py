@@ -333,7 +333,16 @@ def _adopt(registered: EnvSpec) -> None:
 # A worker that starts afresh can make whatever is registered here.
 state_sources.append(lambda: [partial(_adopt, registered) for registered in _specs.values()])
 
-for _name in ("Trading", "Portfolio", "Market", "MarketMaking", "OptimalExecution", "LimitOrderBook"):
+for _name in (
+    "Trading",
+    "Portfolio",
+    "Market",
+    "MarketMaking",
+    "OptimalExecution",
+    "LimitOrderBook",
+    "BookReplay",
+    "ExecutionReplay",
+):
     register(
         f"{_name}-v0",
         f"sekai.envs.finance:{_name}Env",

@@ -26,6 +26,7 @@ from sekai.baselines._microstructure import (
     join_both_quotes,
     no_quotes,
     optimal,
+    passive_twap,
     sell_at_once,
     twap,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "momentum_tilt",
     "no_quotes",
     "optimal",
+    "passive_twap",
     "random",
     "regime_oracle",
     "return_tilt",
@@ -62,7 +64,7 @@ _LINEUPS = (
     (equal_weight, buy_and_hold, inverse_volatility, momentum_tilt, regime_oracle, all_cash),
     (momentum, flat, always_short),
     (avellaneda_stoikov, fixed_quotes(0.5), fixed_quotes(1.0)),
-    (almgren_chriss, twap, sell_at_once, optimal),
+    (almgren_chriss, twap, passive_twap, sell_at_once, optimal),
     (inventory_skew, join_both_quotes, no_quotes),
 )
 

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from sekai.baselines._baseline import Baseline, baseline
+from sekai.dynamics._book_replay import BookReplay
 from sekai.dynamics._book_trading import MakesMarkets
 from sekai.dynamics._execution import Liquidation, OptimalExecution
+from sekai.dynamics._execution_replay import ExecutionReplay, Working
 from sekai.dynamics._market_making import Dealer, MarketMaking
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.utils import _checks as check
@@ -45,16 +47,41 @@ def almgren_chriss(market: OptimalExecution, state: Liquidation) -> Tensor:
     return market.optimal_action(state)
 
 
-@baseline(OptimalExecution)
-def twap(market: OptimalExecution, state: Liquidation) -> Tensor:
-    """Sell the same number of shares in every period."""
+@baseline(OptimalExecution, ExecutionReplay)
+def twap(market: Any, state: Any) -> Tensor:
+    """Trade the same amount in every period. In a book, that is by market orders, in whole slices."""
+    if isinstance(market, ExecutionReplay):
+        return _level_and_slices(_NO_QUOTE, _slices_behind(market, state))
     return 1 / market.periods_left(state).to(state.remaining.dtype)
 
 
-@baseline(OptimalExecution)
-def sell_at_once(market: OptimalExecution, state: Liquidation) -> Tensor:
-    """Sell everything in the first period."""
+@baseline(OptimalExecution, ExecutionReplay)
+def sell_at_once(market: Any, state: Any) -> Tensor:
+    """Trade everything in the first period. In a book, that is as many slices as each step allows."""
+    if isinstance(market, ExecutionReplay):
+        return _level_and_slices(_NO_QUOTE, _slices_for(market, state.left))
     return torch.ones_like(state.remaining)[:, None]
+
+
+@baseline(ExecutionReplay)
+def passive_twap(market: ExecutionReplay, state: Working) -> Tensor:
+    """Rest at the best price, and send a market order only for the slices that an even schedule has missed."""
+    missed = market.lots_behind(state._replace(elapsed=state.elapsed - 1))
+    return _level_and_slices(_JOIN, _slices_for(market, missed - market.order_size + 1))
+
+
+def _slices_behind(market: ExecutionReplay, state: Working) -> Tensor:
+    """Rounded to the nearest, so that the schedule is neither early nor late on average."""
+    return _slices_for(market, market.lots_behind(state) - market.order_size // 2)
+
+
+def _slices_for(market: ExecutionReplay, lots: Tensor) -> Tensor:
+    """[N] the fewest slices that cover `lots`, as far as an action can."""
+    return (-(-lots // market.order_size)).clamp(0, market.max_slices)
+
+
+def _level_and_slices(level: int, slices: Tensor) -> Tensor:
+    return torch.stack([torch.full_like(slices, level), slices], 1)
 
 
 def _inventory(market: MakesMarkets, state: Any) -> Tensor:
@@ -66,7 +93,7 @@ def _orders(bid: Tensor, ask: Tensor) -> Tensor:
     return torch.stack([bid, ask, torch.full_like(bid, _NO_MARKET_ORDER)], -1)
 
 
-@baseline(LimitOrderBook)
+@baseline(LimitOrderBook, BookReplay)
 def inventory_skew(market: MakesMarkets, state: Any) -> Tensor:
     """Join the best price on the side that sheds inventory, and quote two ticks back on the other."""
     held, most = _inventory(market, state), market.max_quote_offset
@@ -74,14 +101,14 @@ def inventory_skew(market: MakesMarkets, state: Any) -> Tensor:
     return _orders(torch.where(held <= 0, _JOIN, behind), torch.where(held >= 0, _JOIN, behind))
 
 
-@baseline(LimitOrderBook)
+@baseline(LimitOrderBook, BookReplay)
 def join_both_quotes(market: MakesMarkets, state: Any) -> Tensor:
     """Join the best bid and the best ask."""
     level = torch.full_like(_inventory(market, state), _JOIN, dtype=torch.int64)
     return _orders(level, level)
 
 
-@baseline(LimitOrderBook)
+@baseline(LimitOrderBook, BookReplay)
 def no_quotes(market: MakesMarkets, state: Any) -> Tensor:
     """Stay out of the book."""
     level = torch.full_like(_inventory(market, state), _NO_QUOTE, dtype=torch.int64)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from sekai.errors import EnvNotFound
-from sekai.finance import MarketData, read_prices
+from sekai.finance import read_book, read_prices
 
 
 class UsageError(Exception):
@@ -31,25 +31,34 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prices", metavar="FILE", help="a file or folder of prices, for the env's data")
     parser.add_argument(
+        "--book",
+        action="append",
+        metavar="FILE",
+        help="a file or folder of recorded order flow, for the env's data; may be repeated",
+    )
+    parser.add_argument(
         "--read",
         dest="reading",
         type=_setting,
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="an option of read_prices, such as dayfirst=True; may be repeated",
+        help="an option of read_prices or read_book, such as dayfirst=True; may be repeated",
     )
 
 
 def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable[..., Any]:
     """`make`, `make_vec` or `make_tensor` for the env that `add_env_arguments` describes."""
     settings = dict(args.settings)
-    if args.prices is not None:
+    if args.prices is not None and args.book is not None:
+        raise UsageError("give --prices or --book, not both")
+    flag = "prices" if args.prices is not None else "book" if args.book is not None else None
+    if flag is not None:
         if settings.keys() & {"data", "prices"}:
-            raise UsageError("--prices takes the place of --set data and --set prices; give only one")
-        settings["data"] = _read(args.prices, dict(args.reading))
+            raise UsageError(f"--{flag} takes the place of --set data and --set prices; give only one")
+        settings["data"] = _read(flag, getattr(args, flag), dict(args.reading))
     elif args.reading:
-        raise UsageError("--read needs --prices")
+        raise UsageError("--read needs --prices or --book")
 
     def make(**options: Any) -> Any:
         if taken := sorted(settings.keys() & options.keys()):
@@ -57,8 +66,8 @@ def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable
         try:
             return factory(args.id, **options, **settings)
         except (EnvNotFound, TypeError, ValueError) as error:
-            if args.prices is not None and "keyword argument 'data'" in str(error):
-                raise UsageError(f"{args.id} takes no prices") from error
+            if flag is not None and "keyword argument 'data'" in str(error):
+                raise UsageError(f"{args.id} takes no {flag}") from error
             raise UsageError(str(error)) from error
 
     return make
@@ -77,13 +86,15 @@ def whole(least: int, most: int | None = None) -> Callable[[str], int]:
     return read
 
 
-def _read(path: str, options: dict[str, Any]) -> MarketData:
+def _read(flag: str, source: Any, options: dict[str, Any]) -> Any:
     if isinstance(options.get("names"), str):
         options["names"] = options["names"].split(",")
     try:
-        return read_prices(path, **options)
+        if flag == "book":
+            return read_book(source[0] if len(source) == 1 else source, **options)
+        return read_prices(source, **options)
     except (ImportError, OSError, TypeError, ValueError) as error:
-        raise UsageError(f"--prices: {error}") from error
+        raise UsageError(f"--{flag}: {error}") from error
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -74,7 +74,10 @@ def _parser() -> Parser:
     evaluate = commands.add_parser("evaluate", help="compare a market's baselines on the same paths")
     add_env_arguments(evaluate)
     evaluate.add_argument(
-        "--episodes", type=whole(1, MAX_EPISODES), metavar="N", help="paths (1000; 100 for the order book)"
+        "--episodes",
+        type=whole(1, MAX_EPISODES),
+        metavar="N",
+        help="paths (1000; 100 for a market on the host)",
     )
     evaluate.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the paths (0)")
     evaluate.add_argument("--device", default="cpu", help="such as cuda")

@@ -125,11 +125,7 @@ class Dynamics(DeclaresPurity, Portable):
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         """A new opener for a batch, or for the single front if `num_envs` is None."""
         windows = checked_windows(self)
-        if windows is None:
-            return Opener()
-        return window_opener(
-            windows._calendar, windows.starts, windows.episode_length, windows.sampler, num_envs, device
-        )
+        return Opener() if windows is None else window_opener(windows, num_envs, device)
 
     def episode_windows(self) -> EpisodeWindows | None:
         """The windows of the history that this market plays on; None for a simulated market.

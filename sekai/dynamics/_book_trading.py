@@ -107,7 +107,7 @@ class MakesMarkets(TradesInBook):
         own = observation.own_state(held, self.max_inventory, time_left, *ahead)
         agent = torch.stack([value.to(time_left.dtype) for value in own], -1)
         seen = observation.observation(depth, trades, doubled_mid.double()[..., None, None] / 2, agent)
-        return _narrowed(seen, time_left.dtype)
+        return narrowed(seen, time_left.dtype)
 
     def _info(
         self,
@@ -118,10 +118,11 @@ class MakesMarkets(TradesInBook):
         fills: Tensor,
         dtype: torch.dtype,
     ) -> dict[str, Any]:
-        return _narrowed(
+        return narrowed(
             {"timestamp": time, "dt": dt, **accounts.statement(account, *touch), "fills": fills}, dtype
         )
 
 
-def _narrowed(tree: Any, dtype: torch.dtype) -> Any:
+def narrowed(tree: Any, dtype: torch.dtype) -> Any:
+    """`tree` with its floating tensors in the env's `dtype`."""
     return tree_map(lambda leaf: leaf.to(dtype) if leaf.is_floating_point() else leaf, tree)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sekai._tensors.portable import is_built_in
 from sekai.dynamics._windows import first_decisions
-from sekai.finance._data._market_data import MarketData
+from sekai.finance._data._market_data import MarketData, start_row
 from sekai.finance._data._tables import column_names
 from sekai.finance._prices._samplers import FixedStart, SequentialStart, as_sampler, checked_offset
 from sekai.utils import _checks as check
@@ -30,18 +30,36 @@ class EpisodeWindows:
         starts: the range of rows on which an episode can make its first decision.
     """
 
+    starts: Any
+    _times: np.ndarray | None = None  # of each row, where the option "start" takes only times
+
     def __init__(self, data: Any, episode_length: int, *, lookback: int = 0, sampler: Any = "random") -> None:
         self._calendar = _calendar_of(data)
         self._columns = data.assets if isinstance(data, MarketData) else column_names(data)  # None if unnamed
         self.episode_length = check.count("episode_length", episode_length, at_most=check.MAX_STEPS)
         self.lookback = check.count("lookback", lookback, at_least=0)
-        self.sampler = as_sampler(sampler)
         self.starts = first_decisions(self._calendar, self.lookback, self.episode_length)
-        if isinstance(self.sampler, FixedStart | SequentialStart) and is_built_in(type(self.sampler)):
-            checked_offset(self.sampler, self.sampler.start, len(self.starts))
+        self._take_sampler(sampler)
 
     def __repr__(self) -> str:
         return f"<EpisodeWindows of {self.episode_length} rows, from {self.starts}, by {self.sampler!r}>"
+
+    def _take_sampler(self, sampler: Any) -> None:
+        self.sampler = as_sampler(sampler)
+        if isinstance(self.sampler, FixedStart | SequentialStart) and is_built_in(type(self.sampler)):
+            checked_offset(self.sampler, self.sampler.start, len(self.starts))
+
+    def _row_of(self, start: Any) -> int:
+        """The one of `starts` that the reset option "start" names."""
+        row = start_row(self._calendar, start)
+        if row not in self.starts:
+            first, last = (self._calendar.timestamps[end] for end in (self.starts[0], self.starts[-1]))
+            dates = f" ({first} to {last})" if self._calendar.is_datetime else ""
+            raise ValueError(
+                f"start {start} leaves no room for the lookback and the episode; "
+                f"it must lie in rows {self.starts[0]} to {self.starts[-1]}{dates}"
+            )
+        return row
 
     def _has_the_rows_of(self, other: "EpisodeWindows") -> bool:
         """Whether both offer the same windows, whichever of them their samplers pick."""

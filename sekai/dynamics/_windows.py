@@ -1,7 +1,7 @@
 """Giving each new episode its prices: a window of a history, or a path from the host."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from sekai._tensors.portable import filled
 from sekai._tensors.trees import Tree
 from sekai.dynamics._opener import Opener
 from sekai.dynamics._restart import Restart
-from sekai.finance._data._market_data import MarketData, start_row
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._samplers import (
     EpisodeSampler,
     FixedStart,
@@ -22,6 +22,9 @@ from sekai.finance._prices._samplers import (
 from sekai.finance._prices._table_feeds import HostModelFeed
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
+
+if TYPE_CHECKING:
+    from sekai.dynamics._episode_windows import EpisodeWindows
 
 MAX_HOST_ENVS = 2**20  # where each env's restart is a call in Python
 
@@ -64,27 +67,24 @@ class WindowOpener(Opener):
 
     option_names = ("start",)
     pure = True
-    varying = ("_first", "_count", "_fixed", "_stride")
+    varying = ("_first", "_rows", "_count", "_fixed", "_stride")
     _unused_in_graphs = ("episode_length", "_num_envs")
 
-    def __init__(self, data: MarketData, starts: range, episode_length: int, sampler: Any) -> None:
-        self.data, self.starts, self.episode_length, self.sampler = data, starts, episode_length, sampler
-        self._first, self._count = starts.start, len(starts)
-        self._fixed = sampler.start if type(sampler) is FixedStart else None
+    def __init__(self, windows: "EpisodeWindows", device: torch.device) -> None:
+        self.windows, self.starts = windows, windows.starts
+        self.sampler: Any = windows.sampler
+        self.episode_length, self._first, self._count = (
+            windows.episode_length,
+            int(self.starts[0]),
+            len(self.starts),
+        )
+        has_gaps = self.starts[-1] - self._first >= self._count
+        self._rows = torch.tensor(self.starts, device=device) if has_gaps else None
+        self._fixed = self.sampler.start if type(self.sampler) is FixedStart else None
 
     def read_options(self, options: Mapping[str, Any]) -> int | None:
         super().read_options(options)
-        if options.get("start") is None:
-            return None
-        row = start_row(self.data, options["start"])
-        if row not in self.starts:
-            first, last = (self.data.timestamps[end] for end in (self.starts[0], self.starts[-1]))
-            dates = f" ({first} to {last})" if self.data.is_datetime else ""
-            raise ValueError(
-                f"start {options['start']} leaves no room for the lookback and the episode; "
-                f"it must lie in rows {self.starts[0]} to {self.starts[-1]}{dates}"
-            )
-        return row
+        return None if options.get("start") is None else self.windows._row_of(options["start"])
 
     def open(self, restart: Restart) -> Tensor:
         return self._open(restart, None)[0]
@@ -92,11 +92,14 @@ class WindowOpener(Opener):
     def _open(self, restart: Restart, memory: Tree) -> tuple[Tensor, Tree]:
         if restart.options is None:
             offsets, memory = self._offsets(restart, restart.wanted, memory)
-            return self._first + offsets, memory
+            return self._rows_at(offsets), memory
         asked = [-1 if row is None else row for row in restart.options]
         rows = torch.tensor(asked, device=restart.rows.device)
         offsets, memory = self._offsets(restart, restart.wanted & (rows < 0), memory)
-        return torch.where(rows >= 0, rows, self._first + offsets), memory
+        return torch.where(rows >= 0, rows, self._rows_at(offsets)), memory
+
+    def _rows_at(self, offsets: Tensor) -> Tensor:
+        return self._first + offsets if self._rows is None else self._rows[offsets]
 
     def _offsets(self, restart: Restart, used: Tensor, memory: Tree) -> tuple[Tensor, Tree]:
         """([M] offsets, the next memory). Only the samplers of the rows in `used` [M] may advance."""
@@ -110,8 +113,8 @@ class _SequentialOpener(WindowOpener):
 
     pure = True
 
-    def __init__(self, *arguments: Any, num_envs: int, device: torch.device) -> None:
-        super().__init__(*arguments)
+    def __init__(self, windows: "EpisodeWindows", device: torch.device, num_envs: int) -> None:
+        super().__init__(windows, device)
         self._stride = self.sampler.stride or self.episode_length
         self._num_envs, self._device = num_envs, device
 
@@ -145,22 +148,15 @@ class _HostOpener(WindowOpener):
             one.load_state_dict(saved)
 
 
-def window_opener(
-    data: MarketData,
-    starts: range,
-    episode_length: int,
-    sampler: EpisodeSampler,
-    num_envs: int | None,
-    device: torch.device,
-) -> WindowOpener:
-    """The fastest opener that gives the windows of `sampler`."""
-    arguments = (data, starts, episode_length, sampler)
+def window_opener(windows: "EpisodeWindows", num_envs: int | None, device: torch.device) -> WindowOpener:
+    """The fastest opener that gives the windows that the sampler would."""
+    sampler = windows.sampler
     if num_envs is not None and type(sampler) in (RandomStart, FixedStart):
-        return WindowOpener(*arguments)
+        return WindowOpener(windows, device)
     if num_envs is not None and type(sampler) is SequentialStart:
-        return _SequentialOpener(*arguments, num_envs=num_envs, device=device)
+        return _SequentialOpener(windows, device, num_envs)
     check.size("num_envs, with a sampler that runs on the host,", num_envs or 1, MAX_HOST_ENVS)
-    host, remembers = _HostOpener(*arguments), type(sampler).reset is not EpisodeSampler.reset
+    host, remembers = _HostOpener(windows, device), type(sampler).reset is not EpisodeSampler.reset
     host.copies = [HostPart(sampler.spawn(), remembers=remembers) for _ in range(num_envs or 1)]
     if num_envs is None:
         host._shown = {"sampler": host.copies[0].part}

@@ -28,9 +28,10 @@ _KEEP_THE_OPTIMUM = (
 class Sampling(NamedTuple):
     """A market's `EpisodeWindows` without the history, which a worker need not send."""
 
-    starts: range
+    starts: Any  # a range of rows, or an array of them
     episode_length: int
     sampler: EpisodeSampler
+    times: Any  # of each row, where the option "start" takes only times; else None
 
 
 class Conditions(NamedTuple):
@@ -81,7 +82,7 @@ def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
         cash_rate=cash_rate_of(env),
         sampling=None
         if windows is None
-        else Sampling(windows.starts, windows.episode_length, windows.sampler),
+        else Sampling(windows.starts, windows.episode_length, windows.sampler, windows._times),
         undeclared=undeclared_history(market, horizon),
     )
 

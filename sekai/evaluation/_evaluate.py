@@ -11,8 +11,9 @@ from tqdm.auto import tqdm
 
 from sekai.baselines import for_env
 from sekai.evaluation._conditions import conditions_of, shared_optimum
+from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
-from sekai.evaluation._paths import evidence_of, first_rows
+from sekai.evaluation._paths import evidence_of, first_rows, start_of
 from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
@@ -72,6 +73,7 @@ def evaluate(
             "episode_windows() return sekai.dynamics.EpisodeWindows(...), or None if it is simulated.",
         )
     starts = first_rows(conditions, episodes, rounds.width, seed)
+    named_starts = None if starts is None else [start_of(conditions, *path) for path in enumerate(starts)]
     scales = np.resize([one.reward_scale for one in conditions], episodes)
     rates = np.resize([one.cash_rate if risk_free is None else risk_free for one in conditions], episodes)
 
@@ -82,7 +84,7 @@ def evaluate(
         disable=not check.flag("progress", progress),
         leave=False,
     )
-    totals = {}
+    totals, desks = {}, {name: Desk() for name in games if has_a_desk(env)}
     with bar:
         for name, playing in games.items():
             bar.set_description(name)
@@ -90,9 +92,9 @@ def evaluate(
             # Borrowed anew for each policy, so that none meets what the one before left in a part's memory.
             with rounds.borrowed(), frozen(env):
                 for first in firsts:
-                    rows = None if starts is None else starts[first : first + rounds.width].tolist()
+                    asked = None if named_starts is None else named_starts[first : first + rounds.width]
                     with playing() as act, _seeded(seed + first, env):
-                        tallies.append(rounds.play(act, first, rows, bar.update).totals)
+                        tallies.append(rounds.play(act, first, asked, bar.update, desks.get(name)).totals)
             totals[name] = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }
@@ -105,7 +107,9 @@ def evaluate(
 
     starts = None if starts is None else starts[:episodes]
     evidence = evidence_of(conditions, episodes, starts)
-    return Evaluation(totals, baseline, evidence, confidence, shared_optimum(conditions), starts)
+    if named_starts and all(isinstance(start, np.datetime64) for start in named_starts):
+        starts = np.array(named_starts[:episodes])
+    return Evaluation(totals, baseline, evidence, confidence, shared_optimum(conditions), starts, desks)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Choosing the window of a history that each path is played on, and what those paths are worth together."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -20,7 +22,8 @@ def first_rows(conditions: list[Conditions], episodes: int, width: int, seed: in
     groups: dict[object, tuple[Sampling, list[int]]] = {}
     for index, sampling in enumerate(one.sampling for one in conditions):
         if sampling is not None:
-            key = sampling.starts, sampling.episode_length, fingerprint(sampling.sampler)
+            starts = sampling.starts if isinstance(sampling.starts, range) else fingerprint(sampling.starts)
+            key = starts, sampling.episode_length, fingerprint(sampling.sampler)
             groups.setdefault(key, (sampling, []))[1].append(index)
     if not groups:
         return None
@@ -29,9 +32,17 @@ def first_rows(conditions: list[Conditions], episodes: int, width: int, seed: in
     for sampling, members in groups.values():
         own = np.isin(paths % len(conditions), members)
         counted = paths[own & (paths < episodes)]
-        rows[own] = sampling.starts.start
-        rows[counted] += _offsets(sampling, counted, seed)
+        rows[own] = sampling.starts[0]
+        rows[counted] = np.asarray(sampling.starts)[_offsets(sampling, counted, seed)]
     return rows
+
+
+def start_of(conditions: list[Conditions], path: int, row: int) -> Any:
+    """The value of the option "start" that names `row` to the env that plays `path`; None if simulated."""
+    sampling = conditions[path % len(conditions)].sampling
+    if sampling is None:
+        return None
+    return int(row) if sampling.times is None else sampling.times[row]
 
 
 def evidence_of(conditions: list[Conditions], episodes: int, starts: np.ndarray | None) -> Evidence:

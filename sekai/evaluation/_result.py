@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from sekai import plots
+from sekai.evaluation._desk import HORIZONS, Desk
 from sekai.evaluation._intervals import Evidence
 from sekai.evaluation._risk import risk_measures
+from sekai.utils import _checks as check
 
 _TAIL = 0.05
 _HEADINGS = {"cvar": "worst 5%", "max_drawdown": "drawdown"}
+_DESK_HEADINGS = {"quotes_filled": "quotes filled", "passive_share": "passive volume"}
+_DESK_HEADINGS |= {f"mid_move_{steps}": f"mid after {steps}" for steps in HORIZONS}
 
 
 class Evaluation:
@@ -25,6 +29,7 @@ class Evaluation:
         independent_episodes: how many independent ones they are worth; fewer where windows overlap.
         optimum: the best possible mean return, where it is known.
         starts: on a history, the row of each path's first decision; -1 for a sub-env that is simulated.
+            In a recorded book it is the time of that decision.
         risk_free: the annual rate that the Sharpe ratios are above; the mean over paths if sub-envs differ.
     """
 
@@ -36,6 +41,7 @@ class Evaluation:
         confidence: float,
         optimum: float | None,
         starts: np.ndarray | None,
+        desks: Mapping[str, Desk] | None = None,
     ) -> None:
         self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
         self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
@@ -45,6 +51,9 @@ class Evaluation:
         self._rows = {
             name: self._row(one, totals[baseline]["return"], evidence) for name, one in totals.items()
         }
+        self._episodes = {name: desk.episode() for name, desk in (desks or {}).items()}
+        for name, desk in (desks or {}).items():
+            self._rows[name] |= desk.measures()
 
     def _row(
         self, totals: Mapping[str, np.ndarray], baseline: np.ndarray, evidence: Evidence
@@ -85,6 +94,16 @@ class Evaluation:
         """A matplotlib figure of the means and the paired differences."""
         return plots.comparison(self.to_frame(), self.optimum)
 
+    def episode(self, policy: str | None = None) -> pd.DataFrame:
+        """In a recorded book, the first path as `policy` played it, by default the baseline."""
+        if not self._episodes:
+            raise ValueError("an episode is kept only in a recorded book, and not for a batch of single envs")
+        return self._episodes[check.choice("policy", policy or self.baseline, self._episodes)].copy()
+
+    def plot_episode(self, policy: str | None = None) -> Any:
+        """A matplotlib figure of `episode(policy)`: the book, the policy's quotes and its fills."""
+        return plots.book_episode(self.episode(policy))
+
     def __getitem__(self, policy: str) -> pd.Series:
         """One policy's row of `to_frame()`."""
         return self.to_frame().loc[policy]
@@ -112,6 +131,13 @@ class Evaluation:
             table.to_string(),
             f"{self.episodes:,} episodes, the same for all; ± is the {percent} confidence interval.",
         ]
+        if self._episodes:
+            desk = frame[list(_DESK_HEADINGS)].rename(columns=_DESK_HEADINGS).rename_axis(None)
+            formats = ["{:.1%}".format] * 2 + ["{:+.2f}".format] * len(HORIZONS)
+            lines.insert(1, f"\n{desk.to_string(formatters=formats, na_rep='-')}\n")
+            lines.append(
+                "Moves of the mid are in ticks for each lot traded, and positive in the policy's favour."
+            )
         if self.optimum is not None:
             lines.append(f"Regret is the shortfall from the exact optimum, {self.optimum:.3f}.")
         if self.risk_free and "sharpe" in frame:

@@ -1,7 +1,7 @@
 """Playing one episode in every env of a batch, on any front, and leaving the env as it was."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sekai._engine.state import Frame
 from sekai._tensors.trees import per_env, tree_map
-from sekai.evaluation._paths import SIMULATED
+from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
 from sekai.tensor._env import batch_of
@@ -30,14 +30,20 @@ class Rounds:
         """A context after which a tensor env is as it was. A NumPy env needs a reset."""
         return contextlib.nullcontext()
 
-    def play(self, policy: Policy, first: int, starts: list[int] | None, tick: Callable[[], Any]) -> Tally:
-        """The episodes from number `first` on, in windows from the rows `starts` if they are given."""
-        options = [None if row == SIMULATED else {"start": row} for row in starts] if starts else None
+    def play(
+        self, policy: Policy, first: int, starts: list[Any] | None, tick: Callable[[], Any], desk: Desk | None
+    ) -> Tally:
+        """The episodes from number `first` on, each with its option "start" if `starts` are given."""
+        options = [None if start is None else {"start": start} for start in starts] if starts else None
         observation, info, alive = self._reset(first, options)
         tally = Tally(info, alive)
+        if desk is not None:
+            desk.begin(*self.env.unwrapped._current())
         for _ in range(MAX_EPISODE_STEPS):
             observation, reward, done, info = self._step(policy(self.env, observation), alive)
             tally.add(reward, info, alive)
+            if desk is not None:
+                desk.add(*self.env.unwrapped._current(), alive)
             alive = alive & ~per_env(done, alive)
             tick()
             if not alive.any():
@@ -93,6 +99,18 @@ class _NumPyRounds(Rounds):
 
 class VecRounds(_NumPyRounds):
     """A sub-env that has finished carries on or freezes, and is not counted."""
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        base = self.env.unwrapped
+        restarts = base.autoreset
+        base.autoreset = restarts and not has_a_desk(
+            self.env
+        )  # which reads the state that an episode ends in
+        try:
+            yield
+        finally:
+            base.autoreset = restarts
 
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
         self.env.batch_action_space.seed(self.seeds[first])

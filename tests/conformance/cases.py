@@ -8,6 +8,7 @@ import pytest
 import sekai
 from sekai import finance
 from tests.conformance import how_to
+from tests.markets.order_flow import random_messages, recording
 
 N = 6  # envs in a batch
 HORIZON = 4  # every variant's episodes end by this step
@@ -104,6 +105,22 @@ OTHER_COST = {"transaction_cost": 0.004}
 WITH_MEMORY = finance.LogReturn() - 0.5 * finance.DrawdownPenalty() + 1e-4 * finance.DifferentialSharpe(0.3)
 THIN_FLOW = finance.ZeroIntelligenceFlow(limit_rate=1, market_rate=1, cancel_rate=0.02)
 SMALL_BOOK = {"warmup": 0.25, "max_inventory": 2, "levels": 2, "max_trades": 3}
+RECORDED = {"data": recording(random_messages(0)), "session_length": HORIZON, "levels": 2, "max_trades": 3}
+AT_TEN = {"start": "2024-03-05 10:00:10"}
+BAD_REPLAY = {
+    "data": ["day.csv"],
+    "session_length": [0.0, 2.5, 1e6],
+    "latency": [-0.1, 1.0],
+    "order_size": [0],
+}
+BAD_REPLAY |= {"recovery_time": [-1.0], "maker_fee": [np.nan], "sampler": ["best", 10**6]}
+OTHER_REPLAY = {
+    "session_length": 3,
+    "recovery_time": 2.0,
+    "maker_fee": -1e-4,
+    "taker_fee": 2e-4,
+    "order_size": 2,
+}
 CHURNING = finance.ListingProcess(finance.GBM(n_assets=5), listing_rate=60, delisting_rate=60)
 
 MARKETS = {
@@ -242,6 +259,26 @@ MARKETS = {
         other_values={"inventory_penalty": 0.3},
         read_only=("levels", "session_length"),
         one_graph=False,
+    ),
+    "BookReplay-v0": Market(
+        {
+            "costly": Variant(RECORDED | {"latency": 0.25, "max_inventory": 2}, pinned=AT_TEN),
+            "at once": Variant(RECORDED | {"sampler": "sequential"}, pinned=AT_TEN),
+        },
+        change=("inventory_penalty", 0.5),
+        bad=BAD_REPLAY | {"max_inventory": [0], "inventory_penalty": [-0.1]},
+        other_values=OTHER_REPLAY | {"inventory_penalty": 0.3, "max_inventory": 5},
+        read_only=("data", "levels", "session_length", "latency"),
+    ),
+    "ExecutionReplay-v0": Market(
+        {
+            "selling": Variant(RECORDED | {"initial_inventory": 9}, ends_early=True, pinned=AT_TEN),
+            "buying": Variant(RECORDED | {"side": "buy", "latency": 0.25}, pinned=AT_TEN),
+        },
+        change=("taker_fee", 0.01),
+        bad=BAD_REPLAY | {"side": ["short"], "initial_inventory": [0, 2.5], "max_slices": [0]},
+        other_values=OTHER_REPLAY | {"initial_inventory": 14},
+        read_only=("data", "side", "initial_inventory"),
     ),
     how_to.ID: Market(
         {"simulated": Variant({"n_steps": HORIZON})},

@@ -11,11 +11,25 @@ from sekai.envs.finance._market_making import MarketMakingEnv, MarketMakingTenso
 from sekai.envs.finance._order_book import LimitOrderBookEnv
 from sekai.envs.finance._order_book_market import LimitOrderBookMarket
 from sekai.envs.finance._portfolio import PortfolioEnv, PortfolioTensorEnv, PortfolioVecEnv
+from sekai.envs.finance._replay import (
+    BookReplayEnv,
+    BookReplayTensorEnv,
+    BookReplayVecEnv,
+    ExecutionReplayEnv,
+    ExecutionReplayTensorEnv,
+    ExecutionReplayVecEnv,
+)
 from sekai.envs.finance._trading import TradingEnv, TradingTensorEnv, TradingVecEnv
 from sekai.finance._prices.models import default_market
 from sekai.finance._prices.models._gbm import random_correlation, sample_window, simulate_gbm
 
 __all__ = [
+    "BookReplayEnv",
+    "BookReplayTensorEnv",
+    "BookReplayVecEnv",
+    "ExecutionReplayEnv",
+    "ExecutionReplayTensorEnv",
+    "ExecutionReplayVecEnv",
     "LimitOrderBookTensorEnv",
     "LimitOrderBookVecEnv",
     "LimitOrderBookEnv",

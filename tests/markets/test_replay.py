@@ -1,0 +1,334 @@
+"""BookReplay-v0 and ExecutionReplay-v0: the fill rules, against a plain reference and by hand."""
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+import sekai
+from sekai import baselines
+from sekai.finance import BookData, OrderBook, Side, ZeroIntelligenceFlow
+from sekai.finance._book.recorded.recording import ADD, FILL, REMOVE
+from tests.conformance.helpers import assert_same
+from tests.markets.order_flow import OPEN, at, random_messages, recording, scripted
+from tests.reference import replay as reference
+
+MAKING, EXECUTION = "BookReplay-v0", "ExecutionReplay-v0"
+BID, IDLE = [1, 0, 1], [0, 0, 1]
+COSTLY = {"latency": 0.25, "maker_fee": -1e-4, "taker_fee": 3e-4, "recovery_time": 2.0}
+
+
+def beside_the_reference(market, seed, parameters):
+    """(a batch, its first result, a reference agent for each row), from several starts."""
+    messages, kept, starts = random_messages(seed), 4, range(1, 30, 4)
+    terms = {"session_length": 25, "levels": 3, "max_trades": 5} | parameters
+    data = recording(messages, levels=kept)
+    env = sekai.make_tensor(market, len(starts), data=data, dtype=torch.float64, autoreset=False, **terms)
+    td = env.reset(seed=0, options={"start": [at(start) for start in starts]})
+    fees = {"maker_fee": env.maker_fee, "taker_fee": env.taker_fee}
+    return env, td, [reference.Agent(messages, at(start).value, kept, **fees) for start in starts]
+
+
+def assert_sees_the_same(td, agent):
+    book, trades = agent.seen(3, 5)
+    seen = td["observation"]
+    assert seen["book"].tolist() == book and seen["trades", "values"][: len(trades)].tolist() == trades
+    assert seen["trades", "mask"].sum() == len(trades) and td["info", "fills"] == len(agent.traded)
+
+
+def sticky_actions(env, seed):
+    """Repeats keep places in the queue, and some actions are masked."""
+    rng, shape = np.random.default_rng(seed), (env.num_envs, len(env.action_space.nvec))
+    actions = np.ones(shape, np.int64)
+    for _ in range(env.n_steps):
+        actions = np.where(rng.random(shape) < 0.7, actions, rng.integers(env.action_space.nvec, size=shape))
+        yield actions
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"max_inventory": 3, "recovery_time": 0},
+        COSTLY | {"order_size": 7, "max_inventory": 20, "max_quote_offset": 3},
+        COSTLY | {"order_size": 30, "max_inventory": 90, "decision_interval": 0.5, "max_quote_offset": 2},
+    ],
+    ids=["one lot", "costly", "large"],
+)
+def test_market_making_equals_the_reference(parameters, seed):
+    env, td, agents = beside_the_reference(MAKING, seed, parameters)
+    passive = 0
+    for actions in sticky_actions(env, seed):
+        td = env.step(actions)
+        for row, agent in enumerate(agents):
+            assert td["reward"][row] == approx(
+                reference.making_step(agent, actions[row].tolist(), env), abs=1e-8
+            )
+            assert_sees_the_same(td[row], agent)
+            own = [1 in agent.quotes, -1 in agent.quotes, agent.ahead(1), agent.ahead(-1)]
+            assert td["observation", "agent"][row, 2:].tolist() == own
+            assert (td["info", "inventory"][row], td["info", "cash"][row]) == (
+                agent.inventory,
+                approx(agent.cash),
+            )
+            passive += any(isinstance(order, reference.Order) for order in agent.traded)
+    assert td["terminated"].all() and passive > 20
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"initial_inventory": 45, "order_size": 2, "max_slices": 1},
+        COSTLY
+        | {"side": "buy", "initial_inventory": 130, "order_size": 7, "max_slices": 1, "max_quote_offset": 2},
+        COSTLY | {"initial_inventory": 2000, "order_size": 9, "max_slices": 3},
+        {"side": "buy", "initial_inventory": 2000, "order_size": 9},
+        {"initial_inventory": 30_000},
+    ],
+    ids=["small", "buying", "beyond the depth", "buying beyond it", "down to one tick"],
+)
+def test_execution_equals_the_reference(parameters, seed):
+    env, td, agents = beside_the_reference(EXECUTION, seed, parameters)
+    first_mids, returns, running = [agent.mid() for agent in agents], 0, dict(enumerate(agents))
+    for step, actions in enumerate(sticky_actions(env, seed), 1):
+        td = env.step(actions)
+        returns = returns + td["reward"]
+        for row, agent in list(running.items()):
+            left = reference.execution_step(agent, actions[row].tolist(), env, step == env.n_steps)
+            assert_sees_the_same(td[row], agent)
+            gain = agent.cash + agent.inventory * first_mids[row]
+            assert returns[row] == approx(1e4 * gain / (first_mids[row] * env.initial_inventory), abs=1e-8)
+            own = [left / env.initial_inventory, 1 - step / env.n_steps, len(agent.quotes)]
+            own += [agent.ahead(1) + agent.ahead(-1), agent.mid() - first_mids[row]]
+            assert td["observation", "agent"][row].tolist() == approx(own)
+            assert (td["info", "inventory"][row], td["terminated"][row]) == (left, left == 0)
+            if not left:
+                assert td["info", "shortfall_bps"][row] == approx(-returns[row])
+                del running[row]
+    assert not running
+
+
+def joined(*messages, actions=(BID,) * 4, **parameters):
+    """The results of bidding at 99, behind order 1, from one second after the open."""
+    env = sekai.make(MAKING, data=scripted(*messages), session_length=5, **parameters)
+    env.reset(options={"start": at(1)})
+    return [env.step(action) for action in actions]
+
+
+def inventories(results):
+    return [result.info["inventory"] for result in results]
+
+
+def lots_ahead(results):
+    return [result.observation["agent"][4] for result in results]
+
+
+def fill(time, order_id, price, size):
+    """Of a bid."""
+    return (
+        (time, "T", -1, price, size, 0),
+        (time, "F", 1, price, size, order_id),
+        (time, "C", 1, price, size, order_id),
+    )
+
+
+def test_a_cancellation_behind_the_agent_does_not_move_it_up():
+    results = joined((1.5, "A", 1, 99, 6, 5), (2.5, "C", 1, 99, 6, 5), (3.5, "C", 1, 99, 4, 1))
+    assert lots_ahead(results) == [10, 10, 6, 6]
+
+
+def test_an_order_of_the_same_instant_is_ahead():
+    assert inventories(joined((1, "A", 1, 99, 6, 5), *fill(1.5, 1, 99, 10), *fill(1.6, 5, 99, 6)))[-1] == 0
+
+
+def test_a_trade_fills_no_more_than_its_size_and_the_rest_keeps_its_place():
+    behind = (1.5, "A", 1, 99, 6, 5)
+    results = joined(behind, *fill(2.5, 1, 99, 10), *fill(2.6, 5, 99, 2), *fill(3.5, 5, 99, 4), order_size=5)
+    assert inventories(results) == [0, 2, 5, 5] and lots_ahead(results)[:2] == [10, 0]
+    assert [result.info["fills"] for result in results] == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("size", "filled"), [(4, 0), (10, 0), (12, 1)])
+def test_a_modified_order_keeps_its_place_unless_it_grows(size, filled):
+    results = joined((1.5, "M", 1, 99, size, 1), *fill(2.5, 1, 99, 3))
+    assert inventories(results)[1] == filled and lots_ahead(results)[0] == (0 if filled else size)
+
+
+def test_an_order_that_is_moved_onto_the_agents_price_fills_it():
+    gone = (1.2, "C", 1, 99, 10, 1)
+    assert inventories(joined(gone, (1.5, "M", -1, 99, 2, 3), order_size=5))[0] == 2
+    # One that only grows there has had its say.
+    assert inventories(joined(gone, (1.5, "M", -1, 99, 2, 3), (1.6, "M", -1, 99, 4, 3), order_size=5))[0] == 2
+
+
+def test_an_aggressors_own_fill_is_no_fill_of_a_resting_order():
+    # A buyer lifts the offer. Read as a resting bid's, its own F would be at a worse price than the agent's.
+    lifted = (
+        (2.5, "T", 1, 101, 3, 77),
+        (2.5, "F", 1, 97, 3, 77),
+        (2.5, "F", -1, 101, 3, 3),
+        (2.5, "C", -1, 101, 3, 3),
+    )
+    results = joined(*lifted)
+    assert inventories(results)[-1] == 0 and results[-1].observation["trades"]["mask"].sum() == 1
+
+
+@pytest.mark.parametrize(("price", "filled"), [(98.5, 1), (99, 1), (99.5, 0)])
+def test_a_hidden_trade_fills_a_bid_that_it_reaches(price, filled):
+    result = joined((1.5, "T", 0, price, 3, 0))[0]
+    assert result.info["inventory"] == filled
+    assert result.observation["trades"]["values"][0].tolist() == [price - 100, 3, -1]
+
+
+def test_lots_that_were_taken_come_back_with_time():
+    buy, terms = [0, 0, 2], {"order_size": 8, "max_inventory": 99}
+    paid = {}
+    for recovery in (0, 1 / np.log(2) * 1.001, 1e9):
+        results = joined(actions=[buy] * 3, recovery_time=recovery, **terms)
+        paid[recovery] = (-np.diff([0, *(result.info["cash"] for result in results)])).tolist()
+    never, halved, lasting = paid.values()
+    assert never == [808] * 3 and halved == [808, 6 * 101 + 2 * 103, 4 * 101 + 4 * 103]
+    assert lasting == [808, 3 * 101 + 5 * 103, 6 * 103]  # what lies beyond the depth does not trade
+
+
+def test_later_messages_change_nothing_that_was_seen_before():
+    early = [message for message in random_messages(0) if message.time <= at(20).value]
+    ids = {message.order_id for message in early}
+    other_future = [
+        reference.Message(at(20).value + 1 + k, "A", 1, 900 + k, 5, max(ids) + 1 + k) for k in range(3)
+    ]
+    other_future.append(reference.Message(at(60).value, "T", 0, 1, 500, 0))
+    runs = []
+    for messages in (random_messages(0), early + other_future):
+        env = sekai.make_tensor(MAKING, 6, data=recording(messages), session_length=30, **COSTLY)
+        first = env.reset(seed=0, options={"start": at(5)})
+        runs.append([first, *(env.step(actions) for actions in sticky_actions(env, 0))])
+    assert_same(runs[0][:16], runs[1][:16])
+    assert not torch.equal(runs[0][16]["observation", "book"], runs[1][16]["observation", "book"])
+
+
+def first_fill_in_the_exact_book(data, side, start):
+    """The recording's orders go through a matching engine, in which the agent's order really stands."""
+    book, ids, events = OrderBook(), {}, list(zip(*(x.tolist() for x in data._recording.events), strict=True))
+    has_joined, filled = False, set()
+    for time, kind, own_side, price, size, entered in events:
+        if time > start and not has_joined:
+            book.limit(side, book.best_bid() if side == Side.BID else book.best_ask(), 1, owner=0)
+            has_joined = True
+        fills, key = [], (entered, own_side, price)
+        if kind == ADD:
+            order_id, fills = book.limit(own_side, int(price), size)
+            ids.setdefault(key, []).append(order_id)
+        elif kind == FILL:
+            fills = book.market(-own_side, size)[1]
+            filled.add((time, key))
+        elif kind == REMOVE and (time, key) not in filled:
+            book.cancel(next(one for one in ids[key] if book.get(one) and book.get(one).quantity == size))
+        if any(one.maker_owner == 0 for one in fills):
+            return time
+    return None
+
+
+def test_a_lot_at_the_best_price_fills_at_the_same_event_as_in_the_exact_book():
+    data, step = BookData.simulate(ZeroIntelligenceFlow(4, 2), duration=40, seed=3), 10**6
+    midnight = data._nanoseconds("start", 0)
+    starts = [midnight + seconds * 10**9 for seconds in range(15, 30)]
+    tables = sekai.make(MAKING, data=data, decision_interval=step / 1e9, session_length=1).dynamics._tables
+    times, found = tables.decisions.time, 0
+    for side in Side:
+        for start in starts:
+            since = int(times.searchsorted(start))
+            rows = torch.arange(since, len(times) - 1)
+            price = tables.best(tables.at_decision[rows[:1]], side)
+            offered = tables.lots_offered(rows, 0, int(side), price, rows[:1]).nonzero()[:, 0]
+            expected = first_fill_in_the_exact_book(data, side, start)
+            if expected is None or expected > times[-1]:
+                assert not len(offered)
+            else:
+                assert times[since + offered[0]] < expected <= times[since + offered[0]] + step
+                found += 1
+    assert found > 20
+
+
+def test_the_market_has_the_spaces_and_the_info_of_the_synthetic_book():
+    terms = {"levels": 3, "max_trades": 4, "max_quote_offset": 2}
+    replay = sekai.make(MAKING, data=scripted(), session_length=5, **terms)
+    book = sekai.make("LimitOrderBook-v0", warmup=0, **terms)
+    assert (replay.observation_space, replay.action_space) == (book.observation_space, book.action_space)
+    assert list(baselines.for_env(replay)) == list(baselines.for_env(book))
+    for one, other in (
+        (replay.reset().info, book.reset().info),
+        (replay.step(BID).info, book.step(BID).info),
+    ):
+        assert {key: type(value) for key, value in one.items()} == {
+            key: type(value) for key, value in other.items()
+        }
+
+
+def test_execution_baselines_keep_to_their_schedules():
+    env = sekai.make(
+        EXECUTION, data=scripted(), session_length=6, initial_inventory=12, max_slices=5, recovery_time=0
+    )
+    sold = {}
+    for name in ("twap", "passive_twap", "sell_at_once"):
+        result, sold[name] = env.reset(seed=0), []
+        while not result.done:
+            result = env.step(getattr(baselines, name)(env, result.observation))
+            sold[name].append(result.info["lots_traded"])
+    assert sold == {"twap": [2] * 6, "passive_twap": [0, 2, 2, 2, 2, 4], "sell_at_once": [5, 5, 2]}
+    env.reset(seed=0), env.step([0, 5]), env.step([0, 5])
+    assert env.action_mask()[1].tolist() == [1, 1, 1, 0, 0, 0]
+
+
+def broken_day():
+    """Open from 0 to 30 s, crossed from 10.5 to 12.5, and without asks from 20.2 to 21.2."""
+    crossed = (10.5, "A", 1, 102, 1, 5), (12.5, "C", 1, 102, 1, 5)
+    one_sided = (20.2, "C", -1, 101, 10, 3), (20.2, "C", -1, 103, 10, 4), (21.2, "A", -1, 101, 1, 6)
+    return scripted(*crossed, *one_sided, until=30)
+
+
+def test_no_episode_spans_a_break():
+    env = sekai.make_tensor(MAKING, 500, data=broken_day(), session_length=6)
+    env.reset(seed=0)
+    seconds = (env.recorded_time().view(np.int64) - OPEN) / 1e9
+    assert set(seconds) == {0, 1, 2, 3, 4, 13, 14, 22, 23, 24}
+    single = sekai.make(MAKING, data=broken_day(), session_length=6, sampler="sequential")
+    starts = [(single.reset(), single.recorded_time())[1] for _ in range(3)]
+    assert starts == [at(0), at(14), at(0)]
+
+
+@pytest.mark.parametrize(
+    ("start", "words"),
+    [
+        (11, "lies in a book that is crossed, from 2024-03-05 10:00:10.5"),
+        (15, "would run into a book that is one-sided"),
+        (25, "would run into time that was not recorded"),
+        (-100, "lies in time that was not recorded"),
+    ],
+)
+def test_a_start_without_room_names_the_cause(start, words):
+    env = sekai.make(MAKING, data=broken_day(), session_length=6)
+    with pytest.raises(ValueError, match=f"{words}.*made_up.csv"):
+        env.reset(options={"start": at(start)})
+
+
+def test_decisions_fall_on_multiples_of_the_interval_from_midnight():
+    env = sekai.make(MAKING, data=scripted(until=40), decision_interval=7, session_length=14)
+    for start in (at(1.5), str(at(1.5)), 36_001.5):
+        env.reset(options={"start": start})
+        assert env.recorded_time() == at(8)  # 36,008 is a multiple of 7
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [
+        ({"session_length": 11}, "the longest stretch of .*made_up.csv.* is 10"),
+        ({"session_length": 2.5}, "whole number of steps"),
+        ({"data": "day.csv"}, "read_book"),
+        ({"decision_interval": 1e-7, "session_length": 1e-6}, "decision_interval"),
+    ],
+)
+def test_bad_markets_are_refused(parameters, words):
+    with pytest.raises(ValueError, match=words):
+        sekai.make(MAKING, **{"data": broken_day()} | parameters)
