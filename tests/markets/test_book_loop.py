@@ -106,6 +106,18 @@ def test_on_an_accelerator_compile_builds_the_step_and_the_move(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_full_book_raises_from_built_code_too():
+    flow = Flow(cancel_rate=0, market_rate=0)
+    env = sekai.make_tensor(BOOK, 2, capacity=128, flow=flow, warmup=0, compile=True)
+    env.reset(seed=0)
+    before = env.step(env.sample_action())
+    with pytest.raises(ValueError, match="capacity above 128"):
+        for _ in range(9):
+            before = env.step(env.sample_action())
+    assert_same(env.observe()["observation"], before["observation"])
+
+
+@pytest.mark.slow
 def test_numba_is_imported_for_a_batch_of_books_alone_and_compiles_once():
     script = """
 import sys, sekai

@@ -121,12 +121,12 @@ def test_a_restarted_row_shows_the_new_episodes_mask():
 
 def test_recorded_episodes_are_the_sums_of_their_rewards():
     env = tensor.RecordEpisodeStatistics(tensor.TimeLimit(PANEL.tensor(info=False), 3), deque_size=4)
-    totals, finished = torch.zeros(6), []
+    totals, finished = torch.zeros(6, dtype=torch.float64), []
     for td in rollout(env)[1:]:
         totals += td["reward"]
-        assert_same(td["info", "episode", "episode_return"], totals)
+        assert_same(td["info", "episode", "episode_return"], totals.float())
         assert td["truncated"].equal((td["info", "episode", "episode_length"] == 3) & ~td["terminated"])
-        finished += totals[td["done"]].tolist()
+        finished += totals[td["done"]].float().tolist()
         totals[td["done"]] = 0
     assert env.episode_count == len(finished) > 4 and env.return_queue.tolist() == finished[-4:]
 

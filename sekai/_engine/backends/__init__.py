@@ -37,8 +37,6 @@ def choose(world: World, job: Job, parts: Any, *, compile: bool, differentiable:
     pure = is_pure(parts) and not differentiable
     if world.reads_are_free and not world.on_cpu:
         pure = False  # the host checks such a step and may drop it, so it must not be taken in place
-    if world.dynamics._waits_for_device and pure:
-        compile = False  # its time goes into that operator, whose errors would not get out of a build
     chosen = _TABLE.get((world.device.type, compile, pure), {}).get(job, Backend)
     opens = job in (Job.START, Job.RESTART)
     if world.dynamics.on_host or (opens and (world.opener.on_host or not world.opener.pure)):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.backends.eager import BuiltOnFirstCall, Program
+from sekai._engine.backends.eager import BuiltOnFirstCall, Program, fall_back
 from sekai._engine.backends.flattened import Flattened
 from sekai._engine.backends.replay import Replay
 from sekai._tensors import internals
@@ -41,7 +41,14 @@ class AheadOfTime(Replay):
         run = built(flat, flat.inputs(), flat.description(), threaded)
         if threaded and sum(leaf.numel() for leaf in flat.computed.values()) < _MANY_NUMBERS:
             run = internals.on_one_thread(run)
-        return _on_trees(flat, run)
+        return _on_trees(flat, run, partial(_after_an_error, super().prepare(function, *parts)))
+
+
+def _after_an_error(slower: Program, error: RuntimeError, trees: Tree) -> Tree:
+    """Built code keeps nothing of an operator's error, so the call is repeated in a way that raises it."""
+    result = slower(*trees)
+    fall_back(Unavailable(f"a built market has failed ({internals.first_line(error)})"))
+    return result
 
 
 def _require_unchanged(given: Tree, after_a_call: Tree) -> None:
@@ -50,9 +57,9 @@ def _require_unchanged(given: Tree, after_a_call: Tree) -> None:
             raise Unavailable("a part that says pure = True writes into its arguments")
 
 
-def _on_trees(flat: Flattened, run: Flat) -> Program:
+def _on_trees(flat: Flattened, run: Flat, repeat: Program) -> Program:
     """`run` as a function of trees. It is generated, as walking them would take longer than a small step."""
-    source = Source(run=run, laid_out=laid_out, checked=_checked)
+    source = Source(run=run, repeat=repeat, laid_out=laid_out, checked=_checked)
     paths = [path for path, _ in source.leaves(flat.example, "trees")]
     names = {id(leaf): path for leaf, path in zip(flat.given, paths, strict=True)}
     if flat.description() is None:  # built code checks nothing, and a user's state might change its form
@@ -79,7 +86,7 @@ def _on_trees(flat: Flattened, run: Flat) -> Program:
     outputs = run(list(inputs))
     _require_eager_state(flat, outputs)
     repeated = _repeated_outputs(inputs, outputs)
-    source.lines.append("out = run(inputs)")
+    source.lines += ["try: out = run(inputs)", "except RuntimeError as error: return repeat(error, trees)"]
     for place, leaf in enumerate(flat.computed.values()):
         names[id(leaf)] = f"out[{place}].clone()" if place in repeated else f"out[{place}]"
     return source.function("*trees", source.tree(flat.result, lambda leaf: names[id(leaf)]))

@@ -101,7 +101,7 @@ class LimitOrderBookEnv(SessionFront, Env):
         market, session = self._market, self._session
         if session is None or self._elapsed == market.n_steps:
             raise ResetRequired
-        actions = {0: checked_action(self.action_space, action).tolist()}
+        actions = {0: self._checked(action)}
         elapsed, dt = self._elapsed + 1, market.decision_interval
         until, last = elapsed * dt, elapsed == market.n_steps
         if last:
@@ -109,6 +109,14 @@ class LimitOrderBookEnv(SessionFront, Env):
         (reward,) = session.step(actions, self.rng, until, dt)
         self._elapsed = elapsed
         return StepResult(session.observe(0), reward, last, False, session.info(0))
+
+    def _checked(self, action: Any) -> list[int]:
+        # The usual form of a valid action is recognised first, as the full check takes a twentieth of a step.
+        if type(action) is np.ndarray and action.dtype == np.int64 and action.shape == (3,):
+            bid, ask, market_order = parts = action.tolist()
+            if min(parts) >= 0 and max(bid, ask) <= self._market.max_quote_offset and market_order <= 2:
+                return parts
+        return checked_action(self.action_space, action).tolist()
 
     def action_mask(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An int8 mask for each part of the action: 0 where one more order could pass the inventory limit."""

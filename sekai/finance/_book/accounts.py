@@ -3,9 +3,10 @@
 Cash is a whole number and the mid is kept doubled, so that rewards are exact at any price.
 """
 
+import operator
 from typing import Any, NamedTuple
 
-from torch import Tensor
+import numpy as np
 
 from sekai.finance._book.rules import choose
 
@@ -42,7 +43,7 @@ def of_fill(bought: Any, price: Any, is_maker: Any) -> Traded:
 
 def together(first: Traded, second: Traded) -> Traded:
     """The sum of both."""
-    return Traded(*[one + other for one, other in zip(first, second, strict=True)])
+    return Traded(*map(operator.add, first, second))
 
 
 def settled(account: Account, traded: Traded, maker_fee: Any, taker_fee: Any) -> Account:
@@ -71,7 +72,7 @@ def statement(account: Account, bid: Any, ask: Any) -> dict[str, Any]:
 
 def as_float(whole: Any) -> Any:
     """In double precision; torch would turn whole numbers into float32."""
-    return whole.double() if isinstance(whole, Tensor) else float(whole)
+    return float(whole) if isinstance(whole, (int, float, np.number)) else whole.double()
 
 
 def _doubled_wealth(account: Account, doubled_mid: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a trader sees of a book, for NumPy arrays and for tensors with any leading axes."""
+"""What a trader sees of a book. Tensors may have any leading axes."""
 
 import math
 from typing import Any
@@ -24,8 +24,8 @@ def observation_space(levels: int, max_trades: int) -> Dict:
     )
 
 
-def observation(depth: Any, trades: Any, mid: Any, agent: Any) -> dict[str, Any]:
-    """Prices in ticks from the `mid`, a float64 that broadcasts over both tables. Arrays are changed.
+def observation(depth: Tensor, trades: Tensor, mid: Tensor, agent: Tensor) -> dict[str, Any]:
+    """Prices in ticks from the `mid`, a float64 that broadcasts over both tables.
 
     Args:
         depth: [..., levels, 4] bid price, bid size, ask price and ask size, with zeros past the last level.
@@ -42,14 +42,10 @@ def observation(depth: Any, trades: Any, mid: Any, agent: Any) -> dict[str, Any]
 def own_state(
     inventory: Any, max_inventory: Any, time_left: Any, bid_ahead: Any, ask_ahead: Any
 ) -> list[Any]:
-    """The six numbers that describe the trader itself. `time_left` is a fraction of the session."""
-    queues = (bid_ahead, ask_ahead)
-    return [
-        as_float(inventory) / max_inventory,
-        time_left,
-        *[as_float(ahead != NO_QUOTE) for ahead in queues],
-        *[as_float(choose(ahead == NO_QUOTE, 0, ahead)) for ahead in queues],
-    ]
+    """The six numbers or tensors that describe the trader itself. `time_left` is a fraction of the session."""
+    has_bid, has_ask = bid_ahead != NO_QUOTE, ask_ahead != NO_QUOTE
+    held = as_float(inventory) / max_inventory
+    return [held, time_left, has_bid, has_ask, choose(has_bid, bid_ahead, 0), choose(has_ask, ask_ahead, 0)]
 
 
 def sides_of_choices(max_quote_offset: int) -> np.ndarray:
@@ -57,11 +53,7 @@ def sides_of_choices(max_quote_offset: int) -> np.ndarray:
     return np.array([0, *[BID] * max_quote_offset, 0, *[ASK] * max_quote_offset, ASK, 0, BID])
 
 
-def _from_mid(table: Any, mid: Any, period: int) -> Any:
+def _from_mid(table: Tensor, mid: Tensor, period: int) -> Tensor:
     """`table` has a price in every `period`-th column."""
-    if isinstance(table, Tensor):
-        is_price = torch.arange(table.shape[-1], device=table.device) % period == 0
-        return table - mid * (is_price & (table > 0))
-    prices = table[..., ::period]
-    np.subtract(prices, mid, out=prices, where=prices > 0)  # in place, as one env's step is short
-    return table
+    is_price = torch.arange(table.shape[-1], device=table.device) % period == 0
+    return table - mid * (is_price & (table > 0))

@@ -6,8 +6,8 @@ numbers or tensors. Numba compiles them too, so they use nothing but operators a
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
 BID, ASK = 1, -1  # a side is the sign of the inventory that its orders would add
 BACKGROUND = -1  # the owner of orders that belong to no trader
@@ -27,9 +27,9 @@ class Decision(NamedTuple):
 
 def choose(condition: Any, chosen: Any, other: Any) -> Any:
     """`torch.where`, for Python numbers too."""
-    if isinstance(condition, Tensor):
-        return torch.where(condition, chosen, other)
-    return chosen if condition else other
+    if isinstance(condition, (bool, np.bool_)):  # asking for a Tensor would take longer than most rules do
+        return chosen if condition else other
+    return torch.where(condition, chosen, other)
 
 
 def has_room(inventory: Any, side: Any, order_size: Any, max_inventory: Any) -> Any:

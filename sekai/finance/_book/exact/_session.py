@@ -10,7 +10,7 @@ from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import Account, Traded
 from sekai.finance._book.exact._matching import OrderBook
 from sekai.finance._book.exact._records import Fill
-from sekai.finance._book.observation import NO_QUOTE, observation, own_state, sides_of_choices
+from sekai.finance._book.observation import NO_QUOTE, own_state, sides_of_choices
 from sekai.finance._book.rules import ASK, BID, ON_ARRIVAL, Decision
 
 if TYPE_CHECKING:
@@ -82,28 +82,28 @@ class Session:
         return flat[:levels], flat[levels:-3], flat[-3:]
 
     def observe(self, number: int) -> dict[str, Any]:
-        """The trader's observation, in new arrays."""
+        """What `observation` makes of tensors, here from Python's lists, which are quicker for one book."""
         market, book, trader = self.market, self.book, self.traders[number]
-        depth = [0] * (4 * market.levels)
+        mid = (self._touch[BID] + self._touch[ASK]) / 2
+        depth = [0.0] * (4 * market.levels)
         for column, side in ((0, BID), (2, ASK)):
             prices, sizes = book._top(side, market.levels)
-            depth[column : 4 * len(prices) : 4] = prices
+            depth[column : 4 * len(prices) : 4] = [price - mid for price in prices]
             depth[column + 1 : 4 * len(prices) : 4] = sizes
-        trades = np.zeros(3 * market.max_trades)
-        trades[: len(self._trades)] = self._trades
+
+        trades: list[float] = list(self._trades)
+        trades[::3] = [price - mid for price in trades[::3]]
+        values, filled = np.zeros(3 * market.max_trades, np.float32), np.zeros(market.max_trades, np.int8)
+        values[: len(trades)], filled[: len(trades) // 3] = trades, 1
 
         ahead = [book.queue_ahead(id) if id in book._orders else NO_QUOTE for id in trader.quotes.values()]
         time_left = 1 - self.time / market.session_length
-        seen = observation(
-            np.array(depth, np.float64).reshape(-1, 4),
-            trades.reshape(-1, 3),
-            (self._touch[BID] + self._touch[ASK]) / 2,
-            np.array(
-                own_state(trader.account.inventory, market.max_inventory, time_left, *ahead), np.float32
-            ),
-        )
-        values, filled = seen["trades"]["values"].astype(np.float32), seen["trades"]["mask"].astype(np.int8)
-        return seen | {"book": seen["book"].astype(np.float32), "trades": {"values": values, "mask": filled}}
+        own = own_state(trader.account.inventory, market.max_inventory, time_left, *ahead)
+        return {
+            "book": np.array(depth, np.float32).reshape(-1, 4),
+            "trades": {"values": values.reshape(-1, 3), "mask": filled},
+            "agent": np.array(own, np.float32),
+        }
 
     def info(self, number: int) -> dict[str, Any]:
         """The trader's info, in Python numbers."""
