@@ -25,6 +25,8 @@ from sekai.finance._account._rewards import (
     TurnoverPenalty,
 )
 from sekai.finance._book.exact import Fill, Order, OrderBook, Side, ZeroIntelligenceFlow
+from sekai.finance._book.recorded.data import BookData
+from sekai.finance._book.recorded.reading import read_book
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data.reading import read_prices
 from sekai.finance._performance._record import RecordPerformance
@@ -55,6 +57,7 @@ from sekai.finance.universe import SlotMap
 
 __all__ = [
     "BlockBootstrap",
+    "BookData",
     "CointegratedPair",
     "CompositeCost",
     "CompositeReward",
@@ -105,6 +108,7 @@ __all__ = [
     "metrics",
     "performance_summary",
     "pnl_summary",
+    "read_book",
     "read_prices",
     "universe",
 ]

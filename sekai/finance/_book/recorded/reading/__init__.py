@@ -1,0 +1,9 @@
+"""Vendors' order flow, translated into a `Recording`.
+
+`files` finds and opens what a source names, `sheets` parses each into blocks of `cells`, and `lobster`,
+`databento` and `updates` each give one kind of source its meaning, in the ticks and lots of a `grid`.
+"""
+
+from sekai.finance._book.recorded.reading.read import read_book
+
+__all__ = ["read_book"]

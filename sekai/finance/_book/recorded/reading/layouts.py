@@ -1,0 +1,54 @@
+"""The tables that can be read, and how each is recognised."""
+
+import re
+from typing import Any
+
+LOBSTER_MESSAGES = "LOBSTER messages"
+LOBSTER_BOOK = "LOBSTER orderbook rows"
+MBO = "Databento MBO records"
+UPDATES = "depth updates"
+TRADES = "trades"
+
+MBO_COLUMNS = ("ts_recv", "action", "side", "price", "size", "order_id")
+MESSAGE_COLUMNS = ("time", "type", "order id", "size", "price", "direction")
+_LEVEL_COLUMNS = ("ask price", "ask size", "bid price", "bid size")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+
+EXPECTED = (
+    "LOBSTER's messages (6 numbers a row) and orderbook (4 a level); Databento's MBO "
+    f"({', '.join(MBO_COLUMNS)}); or depth updates (timestamp, is_snapshot, side, price, amount) with trades "
+    "(timestamp, side, price, amount)"
+)
+
+
+def of_header(cells: list[Any]) -> tuple[str | None, list[str]]:
+    """The layout that has these column names, or None, and the names as the readers spell them."""
+    names = [re.sub(r"[\s-]+", "_", str(cell).strip().lower()) for cell in cells]
+    present = set(names)
+    if present.issuperset(MBO_COLUMNS):
+        return MBO, names
+    if present >= {"side", "price", "amount"} and present & {"timestamp", "local_timestamp"}:
+        return (UPDATES if "is_snapshot" in present else TRADES), names
+    return None, names
+
+
+def of_numbers(cells: list[str]) -> tuple[str | None, list[str]]:
+    """The layout without a header that has this row, or None, and a name for each cell: "" if it is spare."""
+    width = max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
+    # Newer message files have a seventh column, which names the market participant.
+    if width in (6, 7) and all(map(is_number, cells[:2])) and sum(map(is_number, cells)) >= 5:
+        layout, names = LOBSTER_MESSAGES, list(MESSAGE_COLUMNS)
+    elif width and width % 4 == 0 and sum(map(is_number, cells)) >= max(width - 1, 4):
+        layout, names = LOBSTER_BOOK, book_columns(width // 4)
+    else:
+        return None, []
+    return layout, names + [""] * (len(cells) - len(names))
+
+
+def book_columns(levels: int) -> list[str]:
+    """The columns of a LOBSTER orderbook file, in its order."""
+    return [f"{name} {level + 1}" for level in range(levels) for name in _LEVEL_COLUMNS]
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None

@@ -1,0 +1,48 @@
+"""How far a read has come: a bar for the user, and the limit on messages."""
+
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from sekai.finance._book.recorded import building
+from sekai.utils import _checks as check
+
+_SILENT_SECONDS = 2.0
+
+
+class Progress:
+    """One bar at a time, which appears only once its stage has taken a while."""
+
+    def __init__(self, is_shown: bool) -> None:
+        self._is_shown = is_shown
+        self._bar: Any = None
+        self._messages: dict[object, float] = {}
+
+    def begin(self, stage: str, total: int, unit: str) -> None:
+        self.close()
+        self._bar = tqdm(
+            total=total,
+            desc=stage,
+            unit=unit,
+            unit_scale=True,
+            delay=_SILENT_SECONDS,
+            leave=False,
+            disable=not self._is_shown,
+        )
+
+    def advance(self, amount: int) -> None:
+        self._bar.update(amount)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def expect(self, sheet: object, title: str, messages: float) -> None:
+        """Take the latest estimate of one table's messages, and refuse if all tables hold too many.
+
+        Estimates come from a file's size and the lines read so far, so the refusal need not wait for a count.
+        """
+        self._messages[sheet] = messages
+        others = " and the other files" if len(self._messages) > 1 else ""
+        what = f"the estimated length of {title}{others}"
+        check.size(what, sum(self._messages.values()), building.MAX_MESSAGES, "messages")

@@ -1,0 +1,154 @@
+"""`read_book`: find out what a source holds, and hand it to the reader of that kind."""
+
+import math
+import warnings
+from contextlib import closing
+from itertools import pairwise
+from typing import Any
+
+import pandas as pd
+
+from sekai.finance._book.recorded import clock, parts, storage
+from sekai.finance._book.recorded.building import MAX_LEVELS
+from sekai.finance._book.recorded.data import BookData
+from sekai.finance._book.recorded.reading import databento, files, layouts, lobster, streams, updates
+from sekai.finance._book.recorded.reading.progress import Progress
+from sekai.finance._book.recorded.reading.request import Request, of_one_symbol
+from sekai.finance._book.recorded.reading.sheets import FileSheet, FrameSheet, Sheet
+from sekai.finance._book.recorded.recording import Recording
+from sekai.finance._book.recorded.storage import Description
+from sekai.utils import _checks as check
+
+_READERS: dict[str | None, Any] = {
+    layouts.LOBSTER_MESSAGES: lobster.read,
+    layouts.LOBSTER_BOOK: lobster.read,
+    layouts.MBO: databento.read,
+    layouts.UPDATES: updates.read,
+    layouts.TRADES: updates.read,
+}
+_SMALLEST_STEP = 1e-18
+
+
+def read_book(
+    source: Any,
+    *,
+    tick_size: float | None = None,
+    lot_size: float | None = None,
+    levels: int = 10,
+    symbol: str | None = None,
+    date: Any = None,
+    progress: bool = True,
+) -> BookData:
+    """Read the recorded order flow of one instrument, over one day or many.
+
+    Args:
+        source: LOBSTER's message and orderbook files, Databento's MBO as CSV or DBN, depth updates and trades
+            in Tardis's layouts, or what `BookData.save` wrote. A path, a folder, a zip, a DataFrame, or a
+            list of those in any order.
+        tick_size: in currency; inferred from the prices by default.
+        lot_size: in units; by default 1, or inferred from the sizes of depth updates and trades.
+        levels: the occupied prices to keep on each side, as far as the source has them.
+        symbol: the instrument to read from a source that has several.
+        date: the day of LOBSTER files whose names have none, or the one day to read of those that do.
+        progress: whether a read that takes more than two seconds shows a bar.
+
+    Raises:
+        ValueError: for bad input, with the file, the row and the cause.
+    """
+    if isinstance(symbol, bool) or not isinstance(symbol, str | int | None):
+        raise ValueError(f"symbol must be the name of one instrument, got {symbol!r:.80}")
+    request = Request(
+        None if tick_size is None else check.real("tick_size", tick_size, above=0, at_least=_SMALLEST_STEP),
+        None if lot_size is None else check.real("lot_size", lot_size, above=0, at_least=_SMALLEST_STEP),
+        check.count("levels", levels, at_most=MAX_LEVELS),
+        None if symbol is None else str(symbol),
+        None if date is None else _midnight(date),
+        "",
+        Progress(check.flag("progress", progress)),
+    )
+    found = list(files.found_in(source))
+    saved = [item for item in found if isinstance(item, files.File) and item.is_saved]
+    if saved and len(saved) == len(found):
+        return BookData._of(*_read_saved(saved, request._replace(title=_title(saved))))
+
+    sheets = _sheets(found, request.progress)
+    if not sheets:
+        raise ValueError(f"no order flow was found in {source!r:.200}; expected {layouts.EXPECTED}")
+    reader = _READERS[sheets[0].layout]
+    for sheet in sheets:
+        if _READERS[sheet.layout] is not reader:
+            raise ValueError(
+                f"{sheets[0].title} holds {sheets[0].layout} and {sheet.title} holds {sheet.layout}; "
+                "pass the files of one source"
+            )
+    request = request._replace(title=_title([getattr(sheet, "file", sheet) for sheet in sheets]))
+    if reader is not lobster.read:
+        _refuse_date(request)
+    with closing(request.progress):
+        recording, description = reader(sheets, request)
+    if not recording.depth.levels.any():
+        raise ValueError(f"{request.title} never has an order in its book")
+    return BookData._of(recording, description)
+
+
+def _midnight(date: Any) -> int:
+    day = pd.NaT if isinstance(date, int | float) else pd.to_datetime(date, format="ISO8601", errors="coerce")
+    if not isinstance(day, pd.Timestamp) or day != day.normalize():
+        raise ValueError(f"date must be a day such as '2012-06-21', got {date!r:.80}")
+    return clock.nanoseconds("date", day.tz_localize(None), 0, "")
+
+
+def _refuse_date(request: Request) -> None:
+    if request.midnight is not None:
+        raise ValueError(f"date is for LOBSTER files; {request.title} has dates, so choose with between()")
+
+
+def _title(items: list[Any]) -> str:
+    """A short name for files or sheets. The entries of a zip go by the zip's."""
+    names = list(
+        dict.fromkeys(item.path.name if isinstance(item, files.File) else item.name for item in items)
+    )
+    return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more files"
+
+
+def _sheets(found: list[Any], progress: Progress) -> list[Sheet]:
+    """The tables of order flow. Others are refused if they were named, and else passed over."""
+    sheets: list[Sheet] = []
+    for item in found:
+        is_file = isinstance(item, files.File)
+        if is_file and item.is_saved:
+            if item.was_named:
+                raise ValueError(f"{item.title} is a saved BookData, which can only join others of its kind")
+            continue  # most likely saved from the files beside it
+        sheet = FileSheet(item) if is_file else FrameSheet(item)
+        if sheet.layout is None:
+            fault = f"begins with {sheet.first_row!r:.200}" if sheet.first_row else "is empty"
+            if not is_file or item.was_named:
+                raise ValueError(f"{sheet.title} {fault}; expected {layouts.EXPECTED}")
+            warnings.warn(f"{sheet.title} was left out, as it {fault}", stacklevel=3)
+            continue
+        if sheet.layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
+            progress.expect(sheet, sheet.title, sheet.messages)
+        sheets.append(sheet)
+    return sheets
+
+
+def _read_saved(saved: list[files.File], request: Request) -> tuple[Recording, Description]:
+    _refuse_date(request)
+    loaded = [storage.read(file.path) for file in saved]
+    chosen = of_one_symbol([description.symbol for _, description in loaded], request)
+    loaded = [one for one, is_chosen in zip(loaded, chosen, strict=True) if is_chosen]
+    loaded.sort(key=lambda one: one[0].sessions[0, 0])
+    first = loaded[0][1]
+    for _, description in loaded:
+        for name in ("tick_size", "lot_size"):
+            stored, wanted = getattr(description, name), getattr(request, name) or getattr(first, name)
+            if not math.isclose(stored, wanted):
+                raise ValueError(f"{description.title} was saved with a {name} of {stored}, not {wanted}")
+        if description.zone != first.zone:
+            raise ValueError(f"{description.title} and {first.title} keep the time of different zones")
+    for (earlier, before), (later, after) in pairwise(loaded):
+        if later.sessions[0, 0] <= earlier.sessions[-1, 1]:
+            raise streams.overlap(after.title, later.sessions[0, 0], before.title, earlier.sessions[-1, 1])
+    recording = parts.joined([recording for recording, _ in loaded], request.levels)
+    return recording, first._replace(title=request.title)

@@ -1,0 +1,185 @@
+"""One table of a source, be it a file or a DataFrame: its layout, and its rows in blocks."""
+
+import csv
+import io
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sekai.finance._book.recorded.reading import files, layouts
+from sekai.finance._book.recorded.reading.cells import Cells, Origin
+from sekai.finance._book.recorded.reading.progress import Progress
+
+_SAMPLE = 2**16  # characters that show a file's layout
+_BLOCK = 2**22  # characters that are parsed at once
+_FRAME_BLOCK = 2**18  # rows
+_HEADER_WITHIN = 20  # lines
+_SEPARATORS = ",;\t|"
+_TEXT_COLUMNS = ("symbol", "exchange", "action", "side", "is_snapshot")
+
+
+class FrameSheet:
+    """A DataFrame. Errors count its rows from 0, as `iloc` does."""
+
+    size = 0  # bytes to read
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        in_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        frame = frame.reset_index(in_index) if in_index else frame
+        self.layout, self.columns = layouts.of_header(list(frame.columns))
+        self.title = self.name = f"the DataFrame of {self.layout}" if self.layout else "the DataFrame"
+        self.messages = float(len(frame))
+        self.first_row = ", ".join(map(str, frame.columns))
+        self._frame = frame
+
+    def blocks(self, wanted: Collection[str], progress: Progress) -> Iterator[Cells]:
+        """Those of the `wanted` columns that it has."""
+        places = _places(self.columns, wanted, self.title)
+        for first in range(0, len(self._frame), _FRAME_BLOCK):
+            block = self._frame.iloc[first : first + _FRAME_BLOCK, list(places.values())]
+            origin = Origin(self.title, "position", np.arange(first, first + len(block)))
+            yield Cells(block.set_axis(list(places), axis=1), origin)
+
+
+class FileSheet:
+    """Delimited text. Errors count its lines from 1, as an editor does, or the records of a DBN file."""
+
+    def __init__(self, file: files.File) -> None:
+        self.file, self.title, self.name, self.size = file, file.title, file.name, file.size
+        blocks: Any = files.text_blocks(file, _SAMPLE)
+        with closing(blocks):
+            sample, used = next(blocks, ("", 1))
+        lines = sample.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
+        self.first_row = next((line for line in lines if line.strip()), "")
+        self.layout: str | None = None
+        self.columns: list[str] = []
+        self._find_layout(lines)
+        self.messages = sample.count("\n") * self.size / used
+
+    def blocks(self, wanted: Collection[str], progress: Progress) -> Iterator[Cells]:
+        """Those of the `wanted` columns that it has."""
+        places = _places(self.columns, wanted, self.title)
+        lines_before, used_before, line_above = 0, 0, ""
+        for text, used in files.text_blocks(self.file, _BLOCK):
+            if not lines_before:
+                text = "".join(text.split("\n", self._lines_above)[self._lines_above :])
+                lines_before = self._lines_above
+            if text and not text.endswith("\n"):
+                self._check_last_line(line_above + text, lines_before + text.count("\n") + 1, wanted)
+                text += "\n"
+            numbers = np.arange(text.count("\n")) + lines_before + 1
+            lines_before += len(numbers)
+            line_above = text[text.rfind("\n", 0, -1) + 1 :]
+            if self.layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
+                progress.expect(self, self.title, lines_before * self.size / used)
+            if not self._is_regular(text, len(numbers)):
+                text, numbers = self._without_empty_lines(text, numbers)
+            if text:
+                yield self._parsed(text, numbers, places)
+            progress.advance(used - used_before)
+            used_before = used
+
+    def _find_layout(self, lines: list[str]) -> None:
+        """From the first line that is a known header or a row of LOBSTER's. Titles may stand above it."""
+        for number, line in enumerate(lines):
+            separator = max(_SEPARATORS, key=line.count)
+            cells = _split(line, separator)
+            layout, columns = layouts.of_header(cells)
+            has_header = layout is not None
+            if not has_header:
+                layout, columns = layouts.of_numbers(cells)
+            if layout:
+                self.layout, self.columns = layout, columns
+                self._separator, self._lines_above = separator, number + has_header
+                return
+            # Only a line of text can be a title. Skipping a row of numbers would hide its fault.
+            if sum(map(layouts.is_number, cells)) > 2:
+                return
+
+    def _check_last_line(self, text: str, number: int, wanted: Collection[str]) -> None:
+        """Vendors end every line, and editors often do not. So look for other signs of a cut."""
+        above, last = (_split(line, self._separator) for line in ["", *text.rsplit("\n", 2)][-2:])
+        if not any(last):
+            return
+        where = f"{self.title}, row {number}"
+        if len(last) < len(self.columns):
+            raise ValueError(
+                f"{where}: the last line is cut off, at field {len(last)} of {len(self.columns)}"
+            )
+        if self.columns[-1] not in wanted:
+            return
+        if above and above[-1] != last[-1] and above[-1].startswith(last[-1]) or last[-1] == "-":
+            raise ValueError(
+                f"{where}: the last line seems cut off, as it stops at {last[-1]!r} with no line break; "
+                "if it is whole, add one"
+            )
+        if self.columns[-1] == "amount" or self.layout == layouts.LOBSTER_BOOK:
+            message = f"{where}: the last line has no line break, so its last number may be cut off"
+            warnings.warn(message, stacklevel=2)
+
+    def _is_regular(self, text: str, lines: int) -> bool:
+        """A quick test that no line is empty, short or long."""
+        between = len(self.columns) - 1
+        has_empty_cells = f"{self._separator * between}\n" in text
+        return text.count(self._separator) == lines * between and not has_empty_cells
+
+    def _without_empty_lines(self, text: str, numbers: np.ndarray) -> tuple[str, np.ndarray]:
+        """The slow way through a block, which also finds a line with the wrong number of fields."""
+        kept, kept_numbers, width = [], [], len(self.columns)
+        filled_width = max(place for place, name in enumerate(self.columns) if name) + 1
+        for number, line in zip(numbers.tolist(), text.split("\n"), strict=False):
+            cells = _split(line, self._separator)
+            if not any(cells):
+                continue
+            if len(cells) < filled_width or any(cells[width:]):
+                fault = "is cut off" if len(cells) < width else "is too long"
+                raise ValueError(
+                    f"{self.title}, row {number}: the line {fault}, with {len(cells)} fields for {width}"
+                )
+            kept.append(line + self._separator * (width - len(cells)) + "\n")
+            kept_numbers.append(number)
+        return "".join(kept), np.array(kept_numbers, np.int64)
+
+    def _parsed(self, text: str, numbers: np.ndarray, places: dict[str, int]) -> Cells:
+        where = f"{self.title}, rows {numbers[0]} to {numbers[-1]}"
+        try:
+            frame = pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=self._separator,
+                header=None,
+                usecols=list(places.values()),
+                dtype={place: "category" for name, place in places.items() if name in _TEXT_COLUMNS},
+                keep_default_na=False,  # NA is a ticker
+                na_values=[""],
+                skipinitialspace=True,
+                low_memory=False,
+            )
+        except ValueError as error:
+            self._without_empty_lines(text, numbers)  # which names the row if it can
+            raise ValueError(f"{where}: {error}") from error
+        if len(frame) != len(numbers):
+            raise ValueError(f"{where}: a quoted cell runs over the end of its line")
+        frame = frame.rename(columns={place: name for name, place in places.items()})
+        if self.file.is_dbn:
+            return Cells(frame, Origin(self.title, "record", numbers - 1))
+        return Cells(frame, Origin(self.title, "row", numbers))
+
+
+Sheet = FileSheet | FrameSheet
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if '"' not in line or len(line) > csv.field_size_limit():
+        return [cell.strip() for cell in line.split(separator)]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _places(columns: list[str], wanted: Collection[str], title: str) -> dict[str, int]:
+    for name in wanted:
+        if columns.count(name) > 1:
+            raise ValueError(f"{title} has more than one column named {name}")
+    return {name: place for place, name in enumerate(columns) if name in wanted}

@@ -1,0 +1,115 @@
+"""The file that `BookData.save` writes: an uncompressed NumPy archive, without pickles."""
+
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sekai.finance._book.recorded.building import EVENT_TYPES
+from sekai.finance._book.recorded.recording import HIDDEN, Depth, Events, Recording
+
+FORMAT = 1
+_FORMAT_ENTRY = "sekai_book_format"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_FIRST_NAME_OFFSET = 30  # of the first entry's name, in a zip
+
+
+class Description(NamedTuple):
+    """What a recording's numbers mean, and where they came from."""
+
+    tick_size: float
+    lot_size: float
+    symbol: str  # "" if the source names none
+    zone: str  # whose time the clock keeps; "" for a simulation
+    title: str  # names the source in errors
+
+
+def as_path(name: str, path: Any) -> Path:
+    """A path that the user gave as the argument `name`."""
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"{name} must be a path, got {path!r:.80}")
+    return Path(path).expanduser()
+
+
+def write(path: Path, recording: Recording, description: Description) -> None:
+    """Replace `path` in one move, so that an interrupted write leaves what was there."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; save takes the name of a file")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be written, as there is no folder {path.parent}")
+    entries: dict[str, Any] = {
+        _FORMAT_ENTRY: FORMAT,  # first, which is where `is_saved` looks
+        **description._asdict(),
+        **{f"event_{name}": column for name, column in recording.events._asdict().items()},
+        **{f"depth_{name}": column for name, column in recording.depth._asdict().items()},
+        "sessions": recording.sessions,
+        "halts": recording.halts,
+    }
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
+    try:
+        with unfinished.open("xb") as file:
+            np.savez(file, **entries)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def is_saved(path: Path) -> bool:
+    """Whether the file begins as a saved one does. Its end may be missing."""
+    with path.open("rb") as file:
+        head = file.read(100)
+    return head.startswith(_ZIP_SIGNATURE) and head.startswith(_FORMAT_ENTRY.encode(), _FIRST_NAME_OFFSET)
+
+
+def read(path: Path) -> tuple[Recording, Description]:
+    """The content of a saved file, whose title is then the file's name."""
+    if not is_saved(path):
+        raise ValueError(f"{path} was not written by BookData.save; read_book reads vendors' files")
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as entries:
+            version = int(entries[_FORMAT_ENTRY])
+            if version == FORMAT:
+                return _recording(entries), _description(entries, path.name)
+    except (zipfile.BadZipFile, EOFError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is cut off or damaged ({error}); save it again from its source") from error
+    raise ValueError(f"{path} has format {version}, and this sekai reads format {FORMAT}; upgrade sekai")
+
+
+def _description(entries: Any, title: str) -> Description:
+    tick_size, lot_size = float(entries["tick_size"]), float(entries["lot_size"])
+    if not (tick_size > 0 and lot_size > 0):
+        raise ValueError("its tick or its lot is not positive")
+    return Description(tick_size, lot_size, str(entries["symbol"]), str(entries["zone"]), title)
+
+
+def _recording(entries: Any) -> Recording:
+    """The zip's checksums notice a changed byte, so these checks are for a file that other code rewrote."""
+
+    def typed(name: str, dtype: Any) -> np.ndarray:
+        return entries[name].astype(dtype, casting="equiv", copy=False)
+
+    events = Events(*(typed(f"event_{name}", EVENT_TYPES[name]) for name in Events._fields))
+    levels = entries["depth_levels"]
+    levels = levels.astype(np.int32 if levels.itemsize == 4 else np.int64, casting="equiv", copy=False)
+    depth = Depth(typed("depth_time", np.int64), levels)
+    sessions, halts = typed("sessions", np.int64), typed("halts", np.int64)
+
+    shapes_agree = (
+        all(column.shape == (len(events.time),) for column in events)
+        and levels.shape[:1] == depth.time.shape
+        and levels.shape[2:] == (4,)
+        and sessions.shape[1:] == halts.shape[1:] == (2,)
+        and len(sessions) > 0
+    )
+    if not shapes_agree:
+        raise ValueError("the shapes of its arrays do not agree")
+    if any((np.diff(times.ravel()) < 0).any() for times in (events.time, depth.time, sessions, halts)):
+        raise ValueError("its times run backwards")
+    if ((events.kind < 0) | (events.kind > HIDDEN)).any():
+        raise ValueError("it has an unknown kind of event")
+    return Recording(events, depth, sessions, halts)
