@@ -4,9 +4,11 @@ The calls run in one child process, under a cap on its memory, so that a missing
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from pathlib import Path
 
@@ -46,6 +48,14 @@ def advance(until, **rates):
 
 def helper(id, name, *args, **kwargs):
     return lambda: getattr(sekai.make(id, **kwargs), name)(*args)
+
+
+def read_endless_messages():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "messages.csv"
+        path.write_text("34200.5,1,7,100,200100,1\n" * 10_000)
+        os.truncate(path, 2 * 10**10)  # a hole, which takes no room on the disk
+        finance.read_book(path)
 
 
 def set_sampler():
@@ -119,6 +129,10 @@ ABSURD = {
     "advance, no cancels": (call(advance, 2e6, cancel_rate=0), "resting orders", 10**7),
     "initialise": (call(Flow().initialise, finance.OrderBook(), RNG, mid=9, levels=10**9), "levels", 10**6),
     "depth": (call(finance.OrderBook().depth, 10**12), "levels", 10**7),
+    "a recording": (call(finance.BookData.simulate, duration=1e12), "duration", 500_000_000),
+    "its levels": (call(finance.BookData.simulate, levels=10**9), "levels", 1000),
+    "levels to read": (call(finance.read_book, [], levels=10**9), "levels", 1000),
+    "messages to read": (read_endless_messages, "messages.csv", 500_000_000),
     "optimum": (helper(MAKING, "optimal_value", n_steps=10**9, max_inventory=10**7), "inventories", 10**7),
     "exact value": (helper(MAKING, "exact_value", np.abs, n_steps=10**6, max_inventory=1), "steps", 10**5),
     **{

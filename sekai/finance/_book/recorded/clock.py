@@ -1,12 +1,12 @@
 """Moments as a user names them, and as the nanoseconds since 1970 that a recording holds."""
 
-import datetime
 import numbers
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sekai.finance._data._timestamps import is_date
 from sekai.utils import _checks as check
 
 SECOND = 10**9
@@ -19,7 +19,7 @@ def nanoseconds(name: str, when: Any, midnight: int, zone: str) -> int:
 
     A number counts seconds from the nanosecond `midnight`. Errors call the argument `name`.
     """
-    if isinstance(when, str | datetime.date | np.datetime64):
+    if is_date(when):
         return _of_date(name, when, zone)
     is_number = isinstance(when, numbers.Real) or getattr(when, "ndim", None) == 0
     if not is_number or isinstance(when, np.timedelta64):

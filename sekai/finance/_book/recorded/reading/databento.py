@@ -1,5 +1,6 @@
 """Databento's market-by-order records, from which the book is rebuilt order by order."""
 
+import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -95,6 +96,11 @@ def _records(table: Columns, grid: Grid) -> list[np.ndarray]:
     action, side, price = columns["action"], columns["side"], columns["price"]
     is_displayed = np.isin(action, (_ADD, _MODIFY, _CANCEL)) | ((action == _FILL) & (side != 0))
     is_hidden = (action == _TRADE) & (side == 0)
+    # Some venues list market orders before an auction, so this is no error. It may be a lost cell, though.
+    lacks_a_price = is_displayed & (action != _CANCEL) & np.isnan(price)
+    if lacks_a_price.any():
+        where, count = origin.at(int(lacks_a_price.argmax())), lacks_a_price.sum()
+        warnings.warn(f"{where}: an order with no price is left out ({count:,} in all)", stacklevel=4)
     # A cancellation is found by its id, so some feeds leave its price at 0.
     has_price = is_displayed & ~((action == _CANCEL) & (price == 0))
     ticks = grid.ticks(np.where(has_price, price, np.nan), origin).astype(np.float64)

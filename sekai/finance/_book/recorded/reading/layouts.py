@@ -36,7 +36,8 @@ def of_numbers(cells: list[str]) -> tuple[str | None, list[str]]:
     """The layout without a header that has this row, or None, and a name for each cell: "" if it is spare."""
     width = max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
     # Newer message files have a seventh column, which names the market participant.
-    if width in (6, 7) and all(map(is_number, cells[:2])) and sum(map(is_number, cells)) >= 5:
+    has_six_numbers = width == 6 or (width == 7 and not is_number(cells[6]))
+    if has_six_numbers and all(map(is_number, cells[:2])) and sum(map(is_number, cells)) >= 5:
         layout, names = LOBSTER_MESSAGES, list(MESSAGE_COLUMNS)
     elif width and width % 4 == 0 and sum(map(is_number, cells)) >= max(width - 1, 4):
         layout, names = LOBSTER_BOOK, book_columns(width // 4)

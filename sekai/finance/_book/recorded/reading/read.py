@@ -17,6 +17,7 @@ from sekai.finance._book.recorded.reading.request import Request, of_one_symbol
 from sekai.finance._book.recorded.reading.sheets import FileSheet, FrameSheet, Sheet
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
+from sekai.finance._data._timestamps import is_date
 from sekai.utils import _checks as check
 
 _READERS: dict[str | None, Any] = {
@@ -92,8 +93,8 @@ def read_book(
 
 
 def _midnight(date: Any) -> int:
-    day = pd.NaT if isinstance(date, int | float) else pd.to_datetime(date, format="ISO8601", errors="coerce")
-    if not isinstance(day, pd.Timestamp) or day != day.normalize():
+    day = pd.to_datetime(date, format="ISO8601", errors="coerce") if is_date(date) else pd.NaT
+    if day is pd.NaT or day != day.normalize():
         raise ValueError(f"date must be a day such as '2012-06-21', got {date!r:.80}")
     return clock.nanoseconds("date", day.tz_localize(None), 0, "")
 

@@ -138,7 +138,7 @@ class FileSheet:
             if len(cells) < filled_width or any(cells[width:]):
                 fault = "is cut off" if len(cells) < width else "is too long"
                 raise ValueError(
-                    f"{self.title}, row {number}: the line {fault}, with {len(cells)} fields for {width}"
+                    f"{self.title}, row {number}: the line {fault}, with {len(cells)} of {width} fields"
                 )
             kept.append(line + self._separator * (width - len(cells)) + "\n")
             kept_numbers.append(number)

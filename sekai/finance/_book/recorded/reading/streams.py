@@ -10,8 +10,8 @@ from sekai.finance._book.recorded import clock
 from sekai.finance._book.recorded.reading.cells import Columns
 from sekai.finance._book.recorded.reading.progress import Progress
 
-# Neither feed says when its market is closed, so a longer silence counts as a night. CME's daily break, the
-# shortest in common use, is silent for 45 minutes.
+# Neither feed says when its market is closed, so a longer silence counts as a night. It is well under an
+# hour, because the daily break of a futures market lasts one, and has orders coming in before its end.
 NIGHT = 30 * 60 * clock.SECOND
 _BATCH = 2**15  # rows that are Python objects at once
 

@@ -1,0 +1,128 @@
+"""Depth updates with trades, and the queue that is assumed for them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sekai.finance import read_book
+from tests.finance.order_flow_files import ASK, BID, depth, events, spans, tardis, written
+
+SNAPSHOT = [(0, True, "bid", 50.0, 1.0), (0, True, "bid", 49.5, 0.1), (0, True, "ask", 50.5, 0.7)]
+GROWN = [*SNAPSHOT, (1, False, "bid", 50.0, 1.4)]  # ten old lots, and four behind them
+DAY = 86_400
+
+
+def test_the_tick_and_the_lot_are_inferred_and_a_first_snapshot_is_no_event():
+    data = read_book(tardis(GROWN, []))
+    assert (data.tick_size, data.lot_size, data.symbol) == (0.5, 0.1, "ABC")
+    assert depth(data, 0) == [[100, 99], [10, 1], [101, 0], [7, 0]]
+    assert events(data) == [(1, "add", BID, 100, 4, 1)]
+
+
+def test_an_unexplained_fall_cancels_from_the_back():
+    data = read_book(tardis([*GROWN, (2, False, "bid", 50.0, 0.9)], []))
+    assert events(data, after=1) == [(2, "remove", BID, 100, 4, 1), (2, "remove", BID, 100, 1, None)]
+
+
+@pytest.mark.parametrize("update_time", [2, 3])
+@pytest.mark.parametrize(
+    ("left", "then"), [(0.3, []), (0.2, [("remove", BID, 100, 1, 1)]), (0.5, [("add", BID, 100, 2)])]
+)
+def test_a_trade_fills_from_the_front_and_explains_a_fall_of_its_size(update_time, left, then):
+    data = read_book(tardis([*GROWN, (update_time, False, "bid", 50.0, left)], [(2, "sell", 50.0, 1.1)]))
+    assert events(data, after=1) == [
+        (2, "fill", BID, 100, 10, None),
+        (2, "remove", BID, 100, 10, None),
+        (2, "fill", BID, 100, 1, 1),
+        (2, "remove", BID, 100, 1, 1),
+        *((update_time, *event, update_time)[:6] for event in then),
+    ]
+    assert depth(data, 2)[1][0] == (round(left * 10) if update_time == 2 else 14)
+
+
+def test_trades_beyond_the_queue_between_ticks_or_with_no_side():
+    trades = [(2, "buy", 50.5, 0.9), (3, "buy", 50.25, 0.1), (4, "unknown", 50.0, 0.2)]
+    assert events(read_book(tardis(SNAPSHOT, trades))) == [
+        (2, "fill", ASK, 101, 7, None),
+        (2, "remove", ASK, 101, 7, None),
+        (2, "fill", ASK, 101, 2, 2),
+        (3, "hidden", 0, 100.5, 1, 3),
+        (4, "hidden", 0, 100, 2, 4),
+    ]
+
+
+def test_a_later_snapshot_acts_as_the_updates_that_it_implies():
+    data = read_book(tardis([*GROWN, (5, True, "bid", 50.0, 1.4), (5, True, "ask", 50.5, 0.8)], []))
+    assert events(data, after=1) == [(5, "add", ASK, 101, 1, 5), (5, "remove", BID, 99, 1, None)]
+    assert depth(data, 5) == [[100, 0], [14, 0], [101, 0], [8, 0]]
+
+
+def test_random_trades_fill_exactly_their_sizes_and_nothing_looks_ahead():
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.integers(1, 300, (2, 500))).tolist()
+    updates = SNAPSHOT + [
+        (t, False, "bid", rng.choice([49, 49.5, 50]), rng.integers(9) / 10) for t in times[0]
+    ]
+    trades = [(t, "sell", rng.choice([49.5, 50]), rng.integers(1, 6) / 10) for t in times[1]]
+    data = read_book(tardis(updates, trades))
+    filled, traded = np.zeros((2, 300), int)
+    for time, kind, _, _, lots, _ in events(data):
+        filled[int(time)] += lots * (kind == "fill")
+    for time, _, _, amount in trades:
+        traded[time] += round(amount * 10)
+    np.testing.assert_array_equal(filled, traded)
+    early = read_book(tardis(*([row for row in rows if row[0] <= 150] for rows in (updates, trades))))
+    assert early._identity() == data.between(end=early.end)._identity()
+
+
+def test_files_and_other_dataframes_read_alike(tmp_path):
+    frames = tardis(GROWN, [(2, "sell", 50.0, 0.3)])
+    paths = [written(frame, tmp_path / f"{n}.csv.gz") for n, frame in enumerate(frames)]
+    bare = [frame.drop(columns=["exchange", "symbol", "local_timestamp"]) for frame in frames]
+    for source in [
+        paths[::-1],
+        tmp_path,
+        [frame.assign(timestamp=pd.to_datetime(frame.timestamp, unit="us")) for frame in bare],
+        [frame.astype({"price": "float32", "amount": "float32"}) for frame in bare],
+        [frame.convert_dtypes() for frame in frames],
+        [frame.assign(timestamp=-frame.timestamp) for frame in frames],  # the time of arrival rules
+    ]:
+        assert read_book(source)._identity() == read_book(frames)._identity()
+
+
+def test_days_are_sessions_and_each_needs_its_trades():
+    first = tardis(GROWN, [(-5, "sell", 50.0, 0.1), (2, "sell", 50.0, 0.1), (9000, "sell", 50.0, 0.1)])
+    second = tardis([(DAY, True, "bid", 60.0, 1.0)], [(DAY + 7, "sell", 60.0, 0.1)])
+    data = read_book([second, first])
+    assert spans(data._recording.sessions) == [(0, 2), (DAY, DAY + 7)]
+    assert depth(data, f"{data.end.date()}") == [[120, 0], [10, 0], [0, 0], [0, 0]]
+    with pytest.raises(ValueError, match="starts at 2021-03-05 00:00:00, but no trades are of that day"):
+        read_book([first, second[0]])
+
+
+def test_bad_input(tmp_path):
+    updates, trades = tardis(GROWN, [(3, "sell", 50.0, 0.1), (4, "buy", 50.5, 0.1)])
+    backwards = written(trades[::-1], tmp_path / "trades.csv")
+    for source, arguments, error in [
+        (updates, {}, "pass its trades too"),
+        (trades, {}, "no column is_snapshot"),
+        ((updates, backwards), {}, "trades.csv, row 3: time runs backwards"),
+        ((updates, trades.assign(side="bid")), {}, "trades, position 0: unknown side 'bid'"),
+        ((updates, trades.assign(symbol="XYZ")), {}, r"several symbols \(ABC, XYZ\)"),
+        ((updates, trades.assign(exchange="other")), {}, "exchange changes to 'other'"),
+        ((updates, trades.assign(local_timestamp=trades.timestamp // 1000)), {}, "not in microseconds"),
+        ((updates, trades.assign(amount=1 / 3)), {}, "cannot be inferred.*lot_size="),
+        ((updates, trades), {"tick_size": 1}, "updates, position 1: the price 49.5 is off the tick grid"),
+        ((updates, trades), {"tick_size": 1e-9}, "beyond the limit of 2,147,483,647 ticks"),
+        ((updates, trades), {"date": "2021-03-04"}, "date is for LOBSTER"),
+    ]:
+        with pytest.raises(ValueError, match=error):
+            read_book(source, **arguments)
+
+
+def test_a_last_amount_that_may_be_cut_off_is_pointed_out(tmp_path):
+    updates, trades = tardis(GROWN, [])
+    path = written(updates, tmp_path / "updates.csv")
+    path.write_text(path.read_text().rstrip())
+    with pytest.warns(UserWarning, match="updates.csv, row 5: .*may be cut off"):
+        assert events(read_book((path, trades))) == [(1, "add", BID, 100, 4, 1)]
