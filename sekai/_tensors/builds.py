@@ -20,15 +20,15 @@ FOLDER_VARIABLE = "SEKAI_CACHE_DIR"
 _loaded: dict[str, Flat] = {}  # by key
 
 
-def built(function: Flat, inputs: list[Input], description: str | None, threaded: bool) -> Flat:
+def built(function: Flat, inputs: list[Input], description: str | None, style: internals.Style) -> Flat:
     """`function` as machine code. Equal descriptions must mean equal graphs; without one, it is traced."""
     program = None if description else exported(function, inputs)
-    key = _key_for(f"{description or graph_text(program)} {inputs} {torch.get_default_dtype()} {threaded}")
+    key = _key_for(f"{description or graph_text(program)} {inputs} {torch.get_default_dtype()} {style}")
 
     def build(path: Path) -> None:
         internals.require_compiler(torch.device("cpu"))
         internals.say_once(f"sekai is compiling a market. Later runs load it from {folder()}")
-        internals.build_package(program or exported(function, inputs), path, threaded)
+        internals.build_package(program or exported(function, inputs), path, style)
 
     if key not in _loaded:
         _loaded[key] = _load(key, build)

@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from tensordict import TensorDict
@@ -93,10 +93,18 @@ _QUICK_BUILD = {
 }
 
 
-def build_package(program: Any, path: Path, threaded: bool) -> None:
-    """Compile an exported program into the file `path`. `threaded` code uses torch's threads."""
+class Style(NamedTuple):
+    """What kind of code to build."""
+
+    threaded: bool  # whether it uses torch's threads
+    vectorised: bool = True  # which makes look-ups in tables slower, as each lane is read on its own
+
+
+def build_package(program: Any, path: Path, style: Style) -> None:
+    """Compile an exported program into the file `path`."""
     build = find("torch._inductor:aoti_compile_and_package")
-    settings: dict[str, Any] = {"cpp.dynamic_threads": True} if threaded else {"cpp.threads": 1}
+    settings: dict[str, Any] = {"cpp.dynamic_threads": True} if style.threaded else {"cpp.threads": 1}
+    settings |= {} if style.vectorised else {"cpp.simdlen": 1}
     known = find("torch._inductor:list_options")()
     settings |= {name: value for name, value in _QUICK_BUILD.items() if name in known}
     try:

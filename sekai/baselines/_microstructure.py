@@ -65,7 +65,7 @@ def sell_at_once(market: Any, state: Any) -> Tensor:
 
 @baseline(ExecutionReplay)
 def passive_twap(market: ExecutionReplay, state: Working) -> Tensor:
-    """Rest at the best price, and send a market order only for the slices that an even schedule has missed."""
+    """Rest at the best price, and send a market order only for slices that are behind an even schedule."""
     missed = market.lots_behind(state._replace(elapsed=state.elapsed - 1))
     return _level_and_slices(_JOIN, _slices_for(market, missed - market.order_size + 1))
 

@@ -63,6 +63,7 @@ class Dynamics(DeclaresPurity, Portable):
     _agents: ClassVar[int | None] = None
     _waits_for_device: ClassVar[bool] = False  # whether its step, though pure, has an operator that does
     _short_episodes: ClassVar[bool] = False  # whether they usually last a few dozen steps, so starts add up
+    _mostly_looks_up: ClassVar[bool] = False  # whether its step reads tables more than it computes
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
     on_host: ClassVar[bool] = False  # `start` or `step` reads values, and so is neither traced nor compiled
     _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # the NumPy objects that `step` calls

@@ -12,6 +12,8 @@ from sekai.finance._book.recorded.decisions import Decisions, obstacle, shown
 class RecordedWindows(EpisodeWindows):
     """Rows are `decisions`, `interval` nanoseconds apart, and `starts` is an array, since it has gaps."""
 
+    _times: np.ndarray
+
     def __init__(
         self, data: BookData, decisions: Decisions, interval: int, n_steps: int, sampler: Any
     ) -> None:

@@ -43,7 +43,8 @@ class Rounds:
             observation, reward, done, info = self._step(policy(self.env, observation), alive)
             tally.add(reward, info, alive)
             if desk is not None:
-                desk.add(*self.env.unwrapped._current(), alive)
+                market, state = self.env.unwrapped._current()
+                desk.add(market, state, alive)
             alive = alive & ~per_env(done, alive)
             tick()
             if not alive.any():

@@ -33,9 +33,9 @@ def _record_torch_compile(monkeypatch, graphs, inductor):
 def _record_exports(monkeypatch, graphs, inductor):
     real_build = internals.build_package
 
-    def build(program, path, threaded):
+    def build(program, path, style):
         if inductor:
-            real_build(program, path, threaded)
+            real_build(program, path, style)
         else:
             path.write_text(str(len(graphs)))
         graphs.append(program)

@@ -1,4 +1,4 @@
-"""An agent in a recorded book, message by message, on Python numbers. It reads order-level messages itself."""
+"""An agent in a recorded book, message by message, on Python numbers. It reads the messages itself."""
 
 import math
 from dataclasses import dataclass

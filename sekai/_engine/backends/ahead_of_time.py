@@ -27,6 +27,10 @@ class AheadOfTime(Replay):
 
     checks_actions = True
 
+    def __init__(self, world: Any, differentiable: bool) -> None:
+        super().__init__(world, differentiable)
+        self._vectorised = not world.dynamics._mostly_looks_up
+
     def prepare(self, function: Program, *parts: Any) -> Program:
         return BuiltOnFirstCall(partial(self._build, function, parts), super().prepare(function, *parts))
 
@@ -38,7 +42,7 @@ class AheadOfTime(Replay):
             _require_unchanged(example, flat.example)
         # Code that can use threads pays for that on every call, so a process that has one gets code without.
         threaded = torch.get_num_threads() > 1
-        run = built(flat, flat.inputs(), flat.description(), threaded)
+        run = built(flat, flat.inputs(), flat.description(), internals.Style(threaded, self._vectorised))
         if threaded and sum(leaf.numel() for leaf in flat.computed.values()) < _MANY_NUMBERS:
             run = internals.on_one_thread(run)
         return _on_trees(flat, run, partial(_after_an_error, super().prepare(function, *parts)))

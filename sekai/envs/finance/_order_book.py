@@ -57,7 +57,7 @@ class SessionFront(Front):
 def for_one_trader(*, n_agents: int | None = None, **parameters: Any) -> LimitOrderBook:
     """The market, or an error that says where the parameters of several traders belong."""
     given = ["n_agents"] * (n_agents is not None)
-    defaults = {"decision_intervals": None, "jitter": 0, "tie_break": "name"}
+    defaults: dict[str, Any] = {"decision_intervals": None, "jitter": 0, "tie_break": "name"}
     given += [
         name
         for name, default in defaults.items()

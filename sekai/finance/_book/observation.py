@@ -42,7 +42,7 @@ def observation(depth: Tensor, trades: Tensor, mid: Tensor, agent: Tensor) -> di
 def own_state(
     inventory: Any, max_inventory: Any, time_left: Any, bid_ahead: Any, ask_ahead: Any
 ) -> list[Any]:
-    """The six numbers or tensors that describe the trader itself. `time_left` is a fraction of the session."""
+    """The six numbers or tensors about the trader itself. `time_left` is a fraction of the session."""
     has_bid, has_ask = bid_ahead != NO_QUOTE, ask_ahead != NO_QUOTE
     held = as_float(inventory) / max_inventory
     return [held, time_left, has_bid, has_ask, choose(has_bid, bid_ahead, 0), choose(has_ask, ask_ahead, 0)]
