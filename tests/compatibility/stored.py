@@ -17,6 +17,7 @@ from sekai.tensor import _snapshot
 from tests.conformance.helpers import leaves
 
 SNAPSHOTS, STATISTICS = (Path(__file__).with_name(name) for name in ("snapshots", "statistics"))
+RECORDING = Path(__file__).with_name("books") / "format_1" / "short.npz"
 N, HORIZON = 2, 4
 WINDOW = {"episode_length": HORIZON, "lookback": 3}
 
@@ -53,10 +54,15 @@ def on_a_panel():
     return make("Market-v0", data=panel(), max_assets=2, exogenous=["rate"], **terms, **WINDOW)
 
 
-def order_book():
+def order_book(**traders):
     flow = finance.ZeroIntelligenceFlow(limit_rate=1, market_rate=1, cancel_rate=0.02)
     session = {"session_length": HORIZON / 2, "decision_interval": 0.5, "warmup": 0.25}
-    return make("LimitOrderBook-v0", flow=flow, levels=2, max_trades=3, **session)
+    return make("LimitOrderBook-v0", flow=flow, levels=2, max_trades=3, **session, **traders)
+
+
+def recorded(id, **parameters):
+    terms = {"session_length": HORIZON, "levels": 2, "max_trades": 3, "latency": 0.25, "taker_fee": 1e-4}
+    return make(id, data=finance.BookData.load(RECORDING), **terms, **parameters)
 
 
 class Doubled(tensor.RewardWrapper):
@@ -83,6 +89,9 @@ ENVS = {
     "market_making": lambda: make("MarketMaking-v0", n_steps=HORIZON),
     "execution": lambda: make("OptimalExecution-v0", n_steps=HORIZON),
     "order_book": order_book,
+    "traders": lambda: order_book(n_agents=2, latency=0.2, tie_break="random"),
+    "book_replay": lambda: recorded("BookReplay-v0", order_size=3),
+    "execution_replay": lambda: recorded("ExecutionReplay-v0"),
     "history": lambda: make("Portfolio-v0", prices=prices(2), **WINDOW),
     "panel": on_a_panel,
     "wrapped": wrapped,

@@ -113,7 +113,7 @@ BAD_REPLAY = {
     "latency": [-0.1, 1.0],
     "order_size": [0],
 }
-BAD_REPLAY |= {"recovery_time": [-1.0], "maker_fee": [np.nan], "sampler": ["best", 10**6]}
+BAD_REPLAY |= {"recovery_time": [-1.0], "taker_fee": [np.nan], "sampler": ["best", 10**6]}
 OTHER_REPLAY = {
     "session_length": 3,
     "recovery_time": 2.0,
@@ -263,7 +263,7 @@ MARKETS = {
     "BookReplay-v0": Market(
         {
             "costly": Variant(RECORDED | {"latency": 0.25, "max_inventory": 2}, pinned=AT_TEN),
-            "at once": Variant(RECORDED | {"sampler": "sequential"}, pinned=AT_TEN),
+            "at once": Variant(RECORDED, pinned=AT_TEN),
         },
         change=("inventory_penalty", 0.5),
         bad=BAD_REPLAY | {"max_inventory": [0], "inventory_penalty": [-0.1]},

@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.conformance.cases import HORIZON, N, every_case, every_market
+from tests.conformance.cases import HORIZON, N, cases_where, every_case, every_market, is_first
 from tests.conformance.helpers import arrays, assert_same, differ, play, random_actions, rollout, rows_mask
 
 # Vectorised and scalar kernels may round the last bit differently.
@@ -64,7 +64,7 @@ def test_an_env_does_not_feel_the_actions_or_resets_of_others(case):
     assert_same(arrays(got, 2), arrays(expected, 2), ROUNDING)
 
 
-@every_market
+@cases_where(lambda case: is_first(case) and not case.variant.pinned)  # a history has only so many windows
 def test_no_path_repeats_across_envs_episodes_or_neighbouring_seeds(case):
     env = make(case, autoreset=False)
     actions = random_actions(env, 1)[:, :1].expand(-1, N, *env.action_space.shape)

@@ -4,6 +4,7 @@ A trained policy finds whatever money the rules leave lying about, so a search l
 market, write a function that draws a `Case`, and give it a row in `MARKETS`.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -284,6 +285,32 @@ def draw_book(rng):
     return Case(parameters, width * (background_lots + 2 * order_size))
 
 
+def draw_replay(rng):
+    """The parameters that both markets in a recording of the default flow take."""
+    parameters = {"data": recorded_flow(), "session_length": 8, "levels": 1, "max_trades": 1}
+    parameters |= {"order_size": pick(rng, 1, 4, 100), "latency": pick(rng, 0, 0.5), "max_quote_offset": 20}
+    return parameters | {"recovery_time": pick(rng, 0, 30)}
+
+
+def draw_book_replay(rng):
+    parameters = draw_replay(rng)
+    parameters |= {"max_inventory": 2 * parameters["order_size"], "inventory_penalty": 0}
+    lots = min(12, 2 * parameters["order_size"]) * parameters["session_length"]
+    return Case(parameters, 2 * lots)  # a lot that rests earns about the spread of one tick
+
+
+def draw_execution_replay(rng):
+    """A tick is one basis point, and no schedule gets two of them for every lot."""
+    return Case(
+        draw_replay(rng) | {"side": pick(rng, "buy", "sell"), "initial_inventory": pick(rng, 1, 50)}, 2.0
+    )
+
+
+@functools.cache
+def recorded_flow():
+    return finance.BookData.simulate(duration=600)
+
+
 MARKETS = {
     "Trading-v0": (draw_trading, [any_action]),
     "Portfolio-v0": (draw_portfolio, [any_action]),
@@ -291,6 +318,8 @@ MARKETS = {
     "MarketMaking-v0": (draw_market_making, [any_action, near_the_optimum]),
     "OptimalExecution-v0": (draw_execution, [any_action, near_the_optimum]),
     "LimitOrderBook-v0": (draw_book, [any_action]),
+    "BookReplay-v0": (draw_book_replay, [any_action]),
+    "ExecutionReplay-v0": (draw_execution_replay, [any_action]),
 }
 QUICK_SEEDS = range(12)
 WIDE_SEEDS = range(100, 160)

@@ -1,5 +1,7 @@
 """BookReplay-v0 and ExecutionReplay-v0: the fill rules, against a plain reference and by hand."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,11 @@ from pytest import approx
 
 import sekai
 from sekai import baselines
-from sekai.finance import BookData, OrderBook, Side, ZeroIntelligenceFlow
+from sekai.cli import main
+from sekai.finance import BookData, OrderBook, Side, ZeroIntelligenceFlow, read_book
 from sekai.finance._book.recorded.recording import ADD, FILL, REMOVE
 from tests.conformance.helpers import assert_same
+from tests.finance import order_flow_files as files
 from tests.markets.order_flow import OPEN, at, random_messages, recording, scripted
 from tests.reference import replay as reference
 
@@ -311,6 +315,36 @@ def test_a_start_without_room_names_the_cause(start, words):
     env = sekai.make(MAKING, data=broken_day(), session_length=6)
     with pytest.raises(ValueError, match=f"{words}.*made_up.csv"):
         env.reset(options={"start": at(start)})
+
+
+def test_a_halt_has_no_start_and_is_named(tmp_path):
+    messages = [*files.MESSAGES, (110, 7, 0, 0, -1, -1), (130, 7, 0, 0, 1, -1)]
+    paths = files.lobster(tmp_path, messages, files.BOOK + files.BOOK[-1:] * 2, close=150_000)
+    env = sekai.make_tensor(MAKING, 200, data=read_book(paths), session_length=15)
+    env.reset(seed=0)
+    assert set((env.recorded_time().view(np.int64) - files.MIDNIGHT) / 1e9) == set(range(130, 136))
+    with pytest.raises(ValueError, match="lies in a halt, from 2021-03-04 00:01:50 to .*ABC_2021-03-04"):
+        env.reset(options={"start": 120})
+
+
+def test_the_command_line_evaluates_a_book(tmp_path, capsys):
+    recording(random_messages(0)).save(path := tmp_path / "day.npz")
+    command = [
+        "evaluate",
+        MAKING,
+        "--book",
+        str(path),
+        "--episodes",
+        "8",
+        "--set",
+        "session_length=5",
+        "--json",
+    ]
+    assert main(command) == 0
+    assert json.loads(capsys.readouterr().out)["policies"]["join_both_quotes"]["passive_share"] == 1
+    assert main(["evaluate", MAKING, "--book", str(tmp_path / "missing.csv")]) == 2
+    assert main(["evaluate", "MarketMaking-v0", "--book", str(path)]) == 2
+    assert "takes no book" in capsys.readouterr().err
 
 
 def test_decisions_fall_on_multiples_of_the_interval_from_midnight():
