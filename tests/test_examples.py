@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import sekai
+from sekai.finance import BookData, read_book
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -81,6 +82,50 @@ def test_order_book_is_scored_beside_two_rules_on_fresh_episodes(run):
     assert idle == "no quotes 0.00"
     assert total != 0 and float(skew.removeprefix("inventory skew ")) == pytest.approx(total, abs=0.006)
     assert np.isfinite(float(learned.removeprefix("learned ")))
+
+
+def test_order_flow_sets_its_terms_on_the_earlier_part_and_is_scored_on_the_later(run, tmp_path):
+    BookData.simulate(duration=100).save(tmp_path / "made_up.book")
+    tiny = ("--books", 16, "--session-length", 5, "--latency", 0.1, "--maker-fee", 1e-5)
+    files = ("--book", tmp_path / "made_up.book", "--plot", tmp_path / "episode.png")
+    lines = run("train_on_order_flow.py", *tiny, *files)
+    earlier, later = read_book(tmp_path / "made_up.book").split(0.7)
+    assert lines[:2] == [f"trained on {earlier}", f"tested on  {later}"]
+    assert (tmp_path / "episode.png").exists() and any("quotes filled" in line for line in lines)
+
+    example = runpy.run_path(str(EXAMPLES / "train_on_order_flow.py"))
+    _, settings = example["parse_arguments"]()
+    terms = example["choose_terms"](example["measure"](earlier, settings), settings)
+    assert lines[2].endswith(f"inventory penalty {terms['inventory_penalty']:.3g}")
+    market = sekai.make_tensor(
+        "BookReplay-v0", 16, data=later, session_length=5, latency=0.1, maker_fee=1e-5, **terms
+    )
+    market.reset(seed=1)
+    total = sum(market.step(torch.ones(16, 3, dtype=torch.int64))["reward"].mean().item() for _ in range(5))
+    joined, learned = (
+        float(next(line for line in lines if line.startswith(name)).removeprefix(name).split()[0])
+        for name in ("join both quotes", "learned")
+    )
+    assert total != 0 and joined == pytest.approx(total, abs=0.006)
+    assert np.isfinite(learned)
+
+
+def test_the_order_flow_dealer_favours_neither_side():
+    example = runpy.run_path(str(EXAMPLES / "train_on_order_flow.py"))
+    dealer = example["Dealer"](example["Scales"](spread=2, variance=1, queue=10, trade=1), 5)
+    torch.nn.init.normal_(dealer.head.weight)
+    book, agent = torch.tensor([[-1.0, 3, 1, 20], [-2, 7, 4, 9]]), torch.tensor([0.4, 1, 1, 0, 2, 0])
+    mirrored = torch.tensor([[-1.0, 20, 1, 3], [-4, 9, 2, 7]]), torch.tensor([-0.4, 1, 0, 1, 0, 2])
+    bid, ask, market_order = dealer(book, agent).split([6, 6, 3])
+    assert not torch.allclose(bid, ask)
+    torch.testing.assert_close(dealer(*mirrored), torch.cat([ask, bid, market_order.flip(0)]))
+
+
+def test_a_missing_order_flow_file_gets_one_line(run, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        run("train_on_order_flow.py", "--book", tmp_path / "absent.zip")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ") and "absent.zip" in line
 
 
 def test_competing_makers_are_scored_for_each_number_on_fresh_episodes(run, tmp_path):

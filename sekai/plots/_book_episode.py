@@ -5,13 +5,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.plots._style import BLUE, GREEN, INK, RED, legend, panels, require_columns, time_axis, whole_ticks
+from sekai.plots._style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    legend,
+    panels,
+    require_columns,
+    time_axis,
+    whole_ticks,
+)
 
 _OWN = ("inventory", "bid_quote", "ask_quote", "buy_price", "sell_price")
 
 
 def book_episode(frame: pd.DataFrame) -> Any:
-    """The resting lots as shading, with the agent's quotes and fills, above its inventory.
+    """The resting lots as shading, with the mid and the agent's quotes and fills, above its inventory.
 
     `frame` is what `Evaluation.episode` returns.
     """
@@ -21,16 +32,19 @@ def book_episode(frame: pd.DataFrame) -> Any:
     handles = [_shade(top, frame, side, color) for side, color in (("bid", GREEN), ("ask", RED))]
     for quote in ("bid_quote", "ask_quote"):  # each has rested through the step that ends on its row
         line = top.hlines(frame[quote].to_numpy()[1:], times[:-1], times[1:], color=INK, linewidth=1.5)
-    handles.append(line)
+    mid = (frame["bid_price_1"] + frame["ask_price_1"]) / 2
+    handles += [*top.step(times, mid, where="post", color=GREY, linewidth=1, zorder=1.5), line]
+    fills = frame[["buy_price", "sell_price"]].count().sum()
+    area = np.interp(fills, [20, 150], [70, 20])  # many large markers would hide the quotes
     for price, marker, color in (("buy_price", "^", GREEN), ("sell_price", "v", RED)):
-        look = {"marker": marker, "color": color, "edgecolor": "white", "linewidth": 0.5, "zorder": 3}
-        handles.append(top.scatter(times, frame[price], s=40, **look))
-    legend(top, handles, ["bids", "asks", "own quotes", "bought", "sold"])
+        look = {"marker": marker, "color": color, "edgecolor": INK, "linewidth": 0.5, "zorder": 3}
+        handles.append(top.scatter(times, frame[price], s=area, **look))
+    legend(top, handles, ["bids", "asks", "mid", "own quotes", "bought", "sold"])
     top.set_ylabel("price in ticks")
     top.ticklabel_format(axis="y", useOffset=False, style="plain")
     bottom.fill_between(times, frame["inventory"], step="post", color=BLUE, alpha=0.6, linewidth=0)
     bottom.axhline(0, color=INK, linewidth=0.8)
-    bottom.set_ylabel("inventory")
+    bottom.set_ylabel("inventory in lots")
     for axes in (top, bottom):
         whole_ticks(axes.yaxis)
     time_axis(bottom, times)
