@@ -13,6 +13,7 @@ from sekai._tensors.portable import DeclaresPurity, Portable, constant, is_built
 from sekai._tensors.random import Draws, Noise, generator_noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._part import Part
 from sekai.utils import _checks as check
 
@@ -48,6 +49,12 @@ class MarketModel(Part):
     def state_spec(self) -> dict[str, tuple[int, ...]]:
         """The shape of one row of each entry of `Simulation.state`."""
         return {}
+
+    def history(self, n_rows: int, seed: int | None = None) -> MarketData:
+        """One simulated path of `n_rows` rows, dated `dt` years apart, with the state as named series."""
+        from sekai.finance._prices._history import simulated_history  # which imports this module
+
+        return simulated_history(self, n_rows, seed)
 
 
 class Row(NamedTuple):

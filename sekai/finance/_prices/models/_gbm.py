@@ -1,7 +1,7 @@
 """Geometric Brownian motion, and the helpers for making up prices with it."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,6 +50,17 @@ class GBM(TensorModel):
         self._drift, self._scale = per_asset(drift, self.n_assets), per_asset(scale, self.n_assets)
         self.step_draws = Draws(normals=self.n_assets)
         self.largest_move = float(np.max(np.abs(drift) + scale * LARGEST_NORMAL * self._correlate.gain()))
+
+    @classmethod
+    def fit(cls, data: Any, *, dt: float | None = None) -> Self:
+        """The model with the mean and covariance of the data's log returns, starting at its last prices.
+
+        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
+        its dates give, or 1/252 without dates.
+        """
+        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+
+        return cls(**fitting.gbm_arguments(data, dt))
 
     def step(self, memory: None, log_prices: Tensor, noise: Noise) -> tuple[None, Tensor]:
         return None, self._drift + self._scale * self._correlate(noise.normals)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from sekai._tensors.trees import Tree
 from sekai.finance._prices.models._base import MarketModel, TensorModel, checked_model
 from sekai.finance._prices.models._composite import Composite
 from sekai.finance._prices.models._draws import outcome, share, thresholds
+from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
 
@@ -48,6 +49,18 @@ class RegimeSwitching(Composite):
             self.initial = first = _probabilities("initial", initial, (count,))
         self._first_cdf, self._next_cdfs = _cdf(first), tuple(map(_cdf, self.transition))
         self._assemble_if_steppable()
+
+    @classmethod
+    def fit(cls, data: Any, n_regimes: int = 2, *, dt: float | None = None) -> Self:
+        """The most likely chain of `n_regimes` GBMs, the calmest first, starting at the data's last prices.
+
+        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
+        its dates give, or 1/252 without dates.
+        """
+        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+
+        regimes, transition = fitting.regime_arguments(data, n_regimes, dt)
+        return cls([GBM(**arguments) for arguments in regimes], transition)
 
     def _parts(self) -> tuple[MarketModel, ...]:
         return self.regimes

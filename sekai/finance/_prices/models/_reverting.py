@@ -1,6 +1,7 @@
 """Models built on the Ornstein-Uhlenbeck process, with its exact transition."""
 
 import math
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +60,17 @@ class MeanReverting(TensorModel):
             self._correlate = Correlator(factor @ factor.T * overlap / np.outer(deviation, deviation), n)
         self.initial_prices = per_asset(self.s0, n)
         self.step_draws = Draws(normals=n)
+
+    @classmethod
+    def fit(cls, data: Any, *, dt: float | None = None) -> Self:
+        """The model that best predicts each log price from the one before, starting at the last prices.
+
+        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
+        its dates give, or 1/252 without dates.
+        """
+        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+
+        return cls(**fitting.reverting_arguments(data, dt))
 
     def step(self, memory: None, log_prices: Tensor, noise: Noise) -> tuple[None, Tensor]:
         return None, self._pull * (self._level - log_prices) + self._scale * self._correlate(noise.normals)

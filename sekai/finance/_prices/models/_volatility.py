@@ -1,5 +1,7 @@
 """Models whose variance moves."""
 
+from typing import Any, Self
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -139,6 +141,17 @@ class GARCH(_MovingVariance):
         self._correlate = Correlator(self.corr, n)
         self.initial_prices = per_asset(self.s0, n)
         self.step_draws = Draws(normals=n)
+
+    @classmethod
+    def fit(cls, data: Any, *, dt: float | None = None) -> Self:
+        """The most likely model for each asset's log returns, starting at the data's last prices.
+
+        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
+        its dates give, or 1/252 without dates.
+        """
+        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+
+        return cls(**fitting.garch_arguments(data, dt))
 
     def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         shock = memory.sqrt() * self._correlate(noise.normals)
