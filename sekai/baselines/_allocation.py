@@ -52,7 +52,10 @@ def _windows(market: Any, state: Holdings) -> Tensor:
     if isinstance(market, Market):
         return market._asset_windows(state, market._occupied(state))
     returns = market.feed.window(state.feed).transpose(1, 2)
-    return torch.stack([returns, torch.ones_like(returns)], -1)
+    windows = torch.stack([returns, torch.ones_like(returns)], -1)
+    if not market.features:
+        return windows
+    return torch.cat([windows, market.feed.features(state.feed).transpose(1, 2)], -1)
 
 
 def _invested(market: Any, scores: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
 from sekai.dynamics._base import Dynamics, Opener, Outcome
 from sekai.dynamics._episode_windows import EpisodeWindows
+from sekai.dynamics._side_data import MAX_WINDOW
 from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions
 from sekai.finance._account._cost_inputs import cost_inputs, field_tables
 from sekai.finance._account._costs import CostModel, as_cost_model
@@ -39,7 +40,6 @@ from sekai.utils._fingerprint import fingerprint
 from sekai.utils._planned import check_planned_batch
 
 MAX_LOOKBACK = 10**6
-MAX_WINDOW = 10**8  # numbers in the lookback of one env
 
 
 class Holdings(NamedTuple):
@@ -75,6 +75,9 @@ class Allocation(Dynamics):
     sampler: Any = "random"
     capital: float = 1_000_000.0
     dt: float | None = None
+    features: Any = ()
+    exogenous: Any = ()
+    defined_flags: bool = False
 
     feed: ClassVar[Feed]
     cost_model: ClassVar[CostModel]
@@ -85,7 +88,10 @@ class Allocation(Dynamics):
     _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
     _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
     _as_given: ClassVar[list[tuple[str, Any]]] = []  # arguments before they were put in the assets' order
-    read_only: ClassVar[tuple[str, ...]] = ("prices", "data", "model", "episode_length", "lookback")
+    read_only: ClassVar[tuple[str, ...]] = (
+        *("prices", "data", "model", "episode_length", "lookback"),
+        *("features", "exogenous", "defined_flags"),
+    )
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
     varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt")
@@ -125,7 +131,7 @@ class Allocation(Dynamics):
         self.assign(**{name: data for name in ("prices", "data") if hasattr(self, name)})
         return data.n_assets
 
-    def assign_feed(self, exogenous: tuple[str, ...] = (), features: tuple[str, ...] = ()) -> None:
+    def assign_feed(self) -> None:
         """Validate the shared parameters, and build the feed, the cost and the reward."""
         self.assign(
             episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
@@ -133,7 +139,12 @@ class Allocation(Dynamics):
             reward=LogReturn() if self.reward is None else checked_reward(self.reward),
             sampler=as_sampler(self.sampler),
             capital=check.real("capital", self.capital, above=0),
+            features=check.names("features", self.features),
+            exogenous=check.names("exogenous", self.exogenous),
+            defined_flags=check.flag("defined_flags", self.defined_flags),
         )
+        if self.features and self.data is None:
+            raise ValueError("features are fields of the data, and a simulated market has none")
         source = self.model if self.data is None else self.data
         n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
         check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
@@ -156,15 +167,22 @@ class Allocation(Dynamics):
         default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
         if self.data is None:
             tables = field_tables(None, costs.requires, slice(0))
-            feed = self._model_feed(default if self.model is None else self.model, exogenous)
+            feed = self._model_feed(default if self.model is None else self.model)
         else:
             tables = field_tables(self.data, costs.requires, self._decisions(self.data))
-            feed = HistoryFeed(self.data, self.lookback, exogenous, features, tables)
+            feed = HistoryFeed(
+                self.data, self.lookback, self.exogenous, self.features, tables, self.defined_flags
+            )
         costs.check(feed.n_assets, frozenset(name for name in tables if np.isnan(tables[name]).any()))
         self.assign(feed=feed, dt=dt, horizon=self.episode_length)
         self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
         self.assign(_integer_uniforms=feed.integer_uniforms and is_built_in(type(self)))
         self._assign_terms(costs, RewardTerms(self.reward))
+
+    def _column_names(self) -> dict[str, list[str]]:
+        if not self.features and not self.exogenous:
+            return {}
+        return {"features": list(self.features), "exogenous": list(self.exogenous)}
 
     def _asset_names(self, n_assets: int) -> Sequence[str]:
         """What values that are given by name are matched to."""
@@ -200,6 +218,8 @@ class Allocation(Dynamics):
             reasons["sampler"] = "it picks windows of a price history, and this market is simulated"
         if "equity" not in self._costs.requires:
             reasons["capital"] = "equity starts at 1, and only a cost that needs it in currency reads capital"
+        if not self.features and not self.exogenous:
+            reasons["defined_flags"] = "it flags features and exogenous series, and none is observed"
         return reasons
 
     def _decisions(self, data: MarketData) -> slice:
@@ -211,15 +231,16 @@ class Allocation(Dynamics):
             raise ValueError("no asset of the data is listed on any row where a decision is made")
         return slice(starts.start, -1)
 
-    def _model_feed(self, model: Any, exogenous: tuple[str, ...]) -> Feed:
+    def _model_feed(self, model: Any) -> Feed:
+        exogenous, flags = self.exogenous, self.defined_flags
         if unknown := [name for name in exogenous if name not in model.state_spec()]:
             raise ValueError(f"exogenous names {unknown[0]!r}, but the model has {list(model.state_spec())}")
         if getattr(model, "lists_assets", False) and not self.takes_gaps:
             raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
         if stays_on_device(model):
-            return ModelFeed(model, self.lookback, exogenous)
+            return ModelFeed(model, self.lookback, exogenous, flags)
         check_path("(lookback + episode_length)", self.lookback + self.episode_length, model.n_assets)
-        return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps)
+        return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps, flags)
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
         self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))

@@ -12,8 +12,9 @@ from sekai._tensors.kernels import defined_and_flagged, stored_flags, with_true_
 from sekai._tensors.layout import columns, join
 from sekai._tensors.portable import constant, is_number
 from sekai._tensors.random import Noise
-from sekai.dynamics._allocation import MAX_WINDOW, Allocation, Holdings, Rebalance
+from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
+from sekai.dynamics._side_data import MAX_WINDOW, series_space
 from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
 from sekai.finance._account._slots import OwnSlots, SharedSlots
 from sekai.finance._labels import in_order, labels_of
@@ -32,8 +33,6 @@ class Market(Allocation):
     _: KW_ONLY
     lookback: int = 20
     max_assets: int | None = None
-    features: Any = ()
-    exogenous: Any = ()
     allow_short: bool = False
     max_leverage: float = 1.0
     cash_rate: float = 0.0
@@ -49,14 +48,7 @@ class Market(Allocation):
     _delisting: ClassVar[Tensor]  # [A]
     takes_gaps = True
     masks_actions = True
-    read_only = (
-        *Allocation.read_only,
-        "max_assets",
-        "features",
-        "exogenous",
-        "allow_short",
-        "privileged_state",
-    )
+    read_only = (*Allocation.read_only, "max_assets", "allow_short", "privileged_state")
     exposed = ("assets", "n_assets")
     pure = True
     varying = (*Allocation.varying, "max_leverage", "_rates")
@@ -64,8 +56,6 @@ class Market(Allocation):
 
     def __post_init__(self) -> None:
         self.assign(
-            features=check.names("features", self.features),
-            exogenous=check.names("exogenous", self.exogenous),
             allow_short=check.flag("allow_short", self.allow_short),
             max_leverage=check.real("max_leverage", self.max_leverage, above=0, at_most=1e6),
             cash_rate=check.real("cash_rate", self.cash_rate),
@@ -76,9 +66,7 @@ class Market(Allocation):
         if self.assign_source() is None:
             self.assign(model=self.default_model(1 / 252 if self.dt is None else self.dt))
             self.assign(read_only=(*self.read_only, "dt"))  # the model was built from it
-        if self.features and self.data is None:
-            raise ValueError("features are fields of the data, and a simulated market has none")
-        self.assign_feed(self.exogenous, self.features)
+        self.assign_feed()
 
         n = self.feed.n_assets
         slots = (
@@ -130,29 +118,16 @@ class Market(Allocation):
         return {"features": list(self.features), "exogenous": list(self.exogenous)}
 
     def _observation_space(self, slots: int) -> Dict:
-        lookback, inf = self.lookback, math.inf
-        check.elements(
-            "max_assets x lookback x (2 + features)",
-            slots,
-            lookback,
-            2 + len(self.features),
-            at_most=MAX_WINDOW,
-        )
-        check_planned_batch("the size of an observation", slots, lookback, 2 + len(self.features))
+        window, inf = (self.lookback, 2 + self.feed.feature_columns), math.inf
+        check.elements("max_assets x lookback x (2 + features)", slots, *window, at_most=MAX_WINDOW)
+        check_planned_batch("the size of an observation", slots, *window)
         parts = {
-            "assets": MaskedBox(-inf, inf, (lookback, 2 + len(self.features)), max_size=slots),
+            "assets": MaskedBox(-inf, inf, window, max_size=slots),
             "portfolio": Box(-inf, inf, (slots + 1,)),
             "account": Box(-inf, inf, (2,)),
         }
         if self.exogenous:
-            widths = [
-                math.prod(self.model.state_spec()[name])
-                if self.data is None
-                else self.data.exogenous_width(name)
-                for name in self.exogenous
-            ]
-            check.elements("lookback x exogenous series", lookback, sum(widths), at_most=MAX_WINDOW)
-            parts["market"] = Box(-inf, inf, (lookback, sum(widths)))
+            parts["market"] = series_space(self.feed)
         return Dict(parts)
 
     def start(self, noise: Noise, opening: Any) -> Holdings:
@@ -223,7 +198,7 @@ class Market(Allocation):
         return self.with_cash(self.seating.by_slot(state.slots, state.account.weights))
 
     def _asset_windows(self, state: Holdings, occupied: Tensor) -> Tensor:
-        """[N, S, lookback, F]: the return, whether it is defined, and the features."""
+        """[N, S, lookback, F]: the return, whether it is defined, the features and any flags of theirs."""
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
         returns = returns.to(self._shown_dtype or returns.dtype)
@@ -235,7 +210,7 @@ class Market(Allocation):
         returns = torch.where(defined, returns, 0.0)
         parts = [returns, defined.to(returns.dtype)]
         if self.features:
-            features = widened(self.feed.recent(state.feed, "features", assets).transpose(1, 2))
+            features = widened(self.feed.features(state.feed, assets).transpose(1, 2))
             parts.append(torch.where(shown, features.to(returns.dtype), 0.0))
         # A history's windows are read env by env, and are best written that way.
         return torch.cat(parts, 3)

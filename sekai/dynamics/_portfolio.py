@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.dynamics._side_data import side_spaces, side_windows
 from sekai.finance._account._costs import CostModel
 from sekai.finance._account._ledger import weights_from_exposures, weights_from_scores
 from sekai.finance._labels import aligned, are_named
@@ -54,8 +55,9 @@ class Portfolio(Allocation):
         self.assign_exposure(long=1.0, short=float(self.allow_short))
 
         weights = Box(-math.inf, math.inf, (n + 1,)) if self.allow_short else Box(0.0, 1.0, (n + 1,))
+        returns = Box(-math.inf, math.inf, (self.lookback, n))
         self.assign(
-            observation_space=Dict(returns=Box(-math.inf, math.inf, (self.lookback, n)), weights=weights),
+            observation_space=Dict(returns=returns, weights=weights, **side_spaces(self.feed)),
             action_space=Box(-1.0, 1.0, (n,)) if self.allow_short else Box(0.0, 1.0, (n + 1,)),
         )
 
@@ -90,13 +92,18 @@ class Portfolio(Allocation):
 
     def _column_names(self) -> dict[str, list[str]]:
         assets = self._asset_names(self.feed.n_assets)
-        return {"assets": list(assets)} if are_named(assets) else {}
+        named = {"assets": list(assets)} if are_named(assets) else {}
+        return named | super()._column_names()
 
     def targets(self, action: Tensor) -> Tensor:
         return weights_from_exposures(action) if self.allow_short else weights_from_scores(action)
 
     def observe(self, state: Holdings) -> dict[str, Tensor]:
-        return {"returns": self.feed.window(state.feed), "weights": self.with_cash(state.account.weights)}
+        return {
+            "returns": self.feed.window(state.feed),
+            "weights": self.with_cash(state.account.weights),
+            **side_windows(self.feed, state.feed),
+        }
 
     def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
         details = self.no_rebalance(state) if details is None else details

@@ -11,6 +11,7 @@ from torch import Tensor
 from sekai._tensors.layout import join
 from sekai._tensors.portable import constant
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.dynamics._side_data import side_spaces, side_windows
 from sekai.finance._prices.models._gbm import GBM
 from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
@@ -18,7 +19,11 @@ from sekai.utils import _checks as check
 
 @dataclass(frozen=True, eq=False)
 class Trading(Allocation):
-    """Each step picks a target position, a fraction of equity, by its index in `positions`."""
+    """Each step picks a target position, a fraction of equity, by its index in `positions`.
+
+    The observation is flat: a lookback of returns, one of each column of the features and of the exogenous
+    series, and last the position.
+    """
 
     prices: Any = None
     _: KW_ONLY
@@ -53,7 +58,8 @@ class Trading(Allocation):
         self.assign_exposure(long=max(*self.positions, 0.0), short=-min(*self.positions, 0.0))
 
         low, high = 0.0 if grid.min() >= 0 else -math.inf, 1.0 if grid.max() <= 1 else math.inf
-        unbounded = np.full(self.lookback, np.inf)
+        side_data = sum(math.prod(space.shape) for space in side_spaces(self.feed).values())
+        unbounded = np.full(self.lookback + side_data, np.inf)
         self.assign(
             observation_space=Box(np.append(-unbounded, low), np.append(unbounded, high)),
             action_space=Discrete(len(grid)),
@@ -70,7 +76,12 @@ class Trading(Allocation):
 
     def observe(self, state: Holdings) -> Tensor:
         returns = self.feed.window(state.feed)[:, :, 0]
-        return join([returns, state.account.weights.clamp(*self._bounds).to(returns.dtype)])
+        # [N, lookback, ...] becomes [N, columns x lookback], in which each column's rows are together.
+        side_data = [
+            window.movedim(1, -1).flatten(1).to(returns.dtype)
+            for window in side_windows(self.feed, state.feed).values()
+        ]
+        return join([returns, *side_data, state.account.weights.clamp(*self._bounds).to(returns.dtype)])
 
     def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
         details = self.no_rebalance(state) if details is None else details

@@ -127,8 +127,9 @@ def backtest(
         policy: a function, module or actor, as `evaluate` takes for a tensor env. It sees a float64 batch
             of one.
         data: a `MarketData`, a DataFrame or an array of prices.
-        market: an id. By default Market-v0 if the data has gaps or a keyword needs it, Trading-v0 for one
-            asset, and otherwise Portfolio-v0. A market of your own must declare its `episode_windows`.
+        market: an id. By default Market-v0 if the data has gaps, a keyword needs it, or `features` or
+            `exogenous` is given; else Trading-v0 for one asset, and Portfolio-v0 for more. A market of your
+            own must declare its `episode_windows`.
         wrappers: functions that each wrap the tensor env, innermost first. Normalisers are frozen.
         periods_per_year: for the summary. By default one over the market's `dt`, which is the data's own
             unless it is given, or 252 without dates.

@@ -64,6 +64,9 @@ def asset_names(windows: EpisodeWindows, count: int) -> list[str]:
 def _default_market(data: MarketData, keywords: Iterable[str]) -> str:
     trading, portfolio, market = (set(one.__dataclass_fields__) for one in (Trading, Portfolio, Market))
     given = set(keywords)
-    if not data.mask.all() or given & (market - portfolio - trading):
+    # The other two take features and exogenous too, but lay them out differently. A policy that is
+    # backtested with them and names no market expects the observation of Market-v0.
+    of_market = (market - portfolio - trading) | {"features", "exogenous"}
+    if not data.mask.all() or given & of_market:
         return "Market-v0"
     return "Trading-v0" if data.n_assets == 1 and not given & (portfolio - trading) else "Portfolio-v0"

@@ -12,19 +12,23 @@ from sekai._tensors.portable import Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
 from sekai._tensors.windows import slide
-from sekai.finance._prices.models._base import LARGEST_MOVE, TensorModel, takes_integers
+from sekai.finance._prices.models._base import LARGEST_MOVE, MarketModel, TensorModel, takes_integers
 
 
 class Feed(Portable):
     """Prices of A assets for N envs. Nothing it returns depends on a row after the current one.
 
     Where a method takes `assets` [N, S], it returns those columns of each env, and all of them for None.
+    A feed that is made with `flags` has twice the columns in `features` and `series`: the values, with 0 for
+    those that are undefined, and then for each value 1 if it is defined and 0 if not.
     """
 
     n_assets: int
     lookback: int
     has_gaps: bool  # whether an asset can be unlisted
     return_range: tuple[float, float]  # bounds on one step's simple return
+    feature_columns = 0  # F
+    series_columns = 0  # E
     start_draws = Draws()
     step_draws = Draws()
     integer_uniforms = False
@@ -53,6 +57,10 @@ class Feed(Portable):
         """[N, A] at the current row."""
         raise NotImplementedError
 
+    def features(self, state: Any, assets: Tensor | None = None) -> Tensor:
+        """[N, lookback, A, F] the fields that were asked for. Only a history has any."""
+        raise NotImplementedError
+
     def series(self, state: Any) -> Tensor:
         """[N, lookback, E] the market-wide series that were asked for, side by side."""
         raise NotImplementedError
@@ -78,9 +86,12 @@ class Path(NamedTuple):
 class ModelFeed(Feed):
     """A model that steps on the device. Only the lookback is kept, however long the episode."""
 
-    def __init__(self, model: TensorModel, lookback: int, exogenous: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: TensorModel, lookback: int, exogenous: tuple[str, ...] = (), flags: bool = False
+    ) -> None:
         self.model, self.n_assets, self.lookback = model, model.n_assets, lookback
         self.exogenous, self.has_gaps = exogenous, model.lists_assets
+        self.flags, self.series_columns = flags, state_columns(model, exogenous, flags)
         self.step_draws, self.integer_uniforms = model.step_draws, takes_integers(model)
         self.start_draws = Draws(
             *(
@@ -129,7 +140,12 @@ class ModelFeed(Feed):
         return self.model.initial_prices * state.climb.to(self.model.initial_prices.dtype).exp()
 
     def series(self, state: Path) -> Any:
-        return state.series
+        values = state.series
+        if values is None or not self.flags:
+            return values
+        # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
+        defined = values == values
+        return join([torch.where(defined, values, 0.0), defined.to(values.dtype)], 2)
 
     def latent(self, state: Path) -> dict[str, Tensor]:
         return self.model.latent(state.memory)
@@ -141,6 +157,12 @@ class ModelFeed(Feed):
         """The series that were asked for, flattened after `leading` axes and joined there."""
         parts = [latent[name].to(like.dtype)[..., None].flatten(leading) for name in self.exogenous]
         return join(parts, leading) if parts else None
+
+
+def state_columns(model: MarketModel, names: tuple[str, ...], flags: bool) -> int:
+    """How many columns those parts of the model's state take in `Feed.series`."""
+    values = sum(math.prod(model.state_spec()[name]) for name in names)
+    return 2 * values if flags else values
 
 
 def _every_row(assets: Tensor, lookback: int) -> Tensor:

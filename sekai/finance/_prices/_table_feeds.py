@@ -12,7 +12,7 @@ from sekai._tensors.portable import constant
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import tree_map
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._prices._feeds import Feed
+from sekai.finance._prices._feeds import Feed, state_columns
 from sekai.finance._prices.models._base import MarketModel, checked_simulation
 from sekai.utils._host import HostPart
 
@@ -59,6 +59,9 @@ class TableFeed(Feed):
     def prices(self, state: Any) -> Tensor:
         return self.current(state, "prices")
 
+    def features(self, state: Any, assets: Tensor | None = None) -> Tensor:
+        return self.recent(state, "features", assets)
+
     def series(self, state: Any) -> Tensor:
         return self.recent(state, "series")
 
@@ -76,11 +79,15 @@ class HistoryFeed(TableFeed):
         exogenous: Iterable[str] = (),
         features: Iterable[str] = (),
         extra: Mapping[str, np.ndarray] | None = None,
+        flags: bool = False,
     ) -> None:
         super().__init__(data.n_assets, lookback, len(data))
-        tables = _tables(data.prices, [data.exogenous_series(name) for name in exogenous])
+        tables = _tables(data.prices, [data.exogenous_series(name) for name in exogenous], flags)
+        if "series" in tables:
+            self.series_columns = tables["series"].shape[-1]
         if fields := [data.field(name) for name in features]:
-            tables["features"] = _observable(np.stack(fields, -1))
+            tables["features"] = _observable(np.stack(fields, -1), flags)
+            self.feature_columns = tables["features"].shape[-1]
         self.has_gaps = not data.mask.all()
         self.return_range = (float(tables["simple"].min()), float(tables["simple"].max()))
         self._tables = {name: torch.from_numpy(table) for name, table in {**tables, **(extra or {})}.items()}
@@ -115,10 +122,17 @@ class HostModelFeed(TableFeed):
     return_range = (-1.0, math.inf)
 
     def __init__(
-        self, model: MarketModel, lookback: int, episode_length: int, exogenous: tuple[str, ...], gaps: bool
+        self,
+        model: MarketModel,
+        lookback: int,
+        episode_length: int,
+        exogenous: tuple[str, ...],
+        gaps: bool,
+        flags: bool = False,
     ) -> None:
         super().__init__(model.n_assets, lookback, lookback + episode_length + 1)
         self.host, self.exogenous, self.has_gaps = HostPart(model), exogenous, gaps
+        self.flags, self.series_columns = flags, state_columns(model, exogenous, flags)
         self._latent_names = tuple(model.state_spec())
 
     def simulate(self, generators: Iterable[np.random.Generator]) -> dict[str, Tensor]:
@@ -141,7 +155,7 @@ class HostModelFeed(TableFeed):
         path = checked_simulation(self.host.part, rng, self.n_rows - 1)
         if not self.has_gaps and np.isnan(path.prices).any():
             raise ValueError(f"{self.host.name} left an asset unlisted; only Market-v0 takes such a model")
-        tables = _tables(path.prices, [path.state[name] for name in self.exogenous])
+        tables = _tables(path.prices, [path.state[name] for name in self.exogenous], self.flags)
         return tables | {f"state {name}": path.state[name] for name in self._latent_names}
 
     def _cursor(self, state: Recording) -> Tensor:
@@ -152,7 +166,7 @@ class HostModelFeed(TableFeed):
         return state.tables[table][(envs.reshape(-1, *[1] * (index[0].ndim - 1)), *index)]
 
 
-def _tables(prices: np.ndarray, series: list[np.ndarray]) -> dict[str, np.ndarray]:
+def _tables(prices: np.ndarray, series: list[np.ndarray], flags: bool) -> dict[str, np.ndarray]:
     simple = np.zeros(prices.shape)
     simple[1:] = prices[1:] / prices[:-1] - 1
     tables = {
@@ -162,10 +176,15 @@ def _tables(prices: np.ndarray, series: list[np.ndarray]) -> dict[str, np.ndarra
         "log": np.ascontiguousarray(np.diff(np.log(prices), axis=0, prepend=np.nan)),
     }
     if series:
-        tables["series"] = _observable(np.hstack([one.reshape(len(prices), -1) for one in series]))
+        tables["series"] = _observable(np.hstack([one.reshape(len(prices), -1) for one in series]), flags)
     return tables
 
 
-def _observable(values: np.ndarray) -> np.ndarray:
-    """What is missing counts as 0, and nothing overflows a float32 observation."""
-    return np.nan_to_num(values.astype(np.float64, order="C")).clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32)
+def _observable(values: np.ndarray, flags: bool) -> np.ndarray:
+    """What is missing counts as 0, and nothing overflows a float32 observation.
+
+    With `flags`, the last axis goes on with a 1 for each value that is defined and a 0 for each that is not.
+    """
+    values = values.astype(np.float64, order="C")
+    shown = np.nan_to_num(values).clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32)
+    return np.concatenate([shown, ~np.isnan(values)], -1) if flags else shown
