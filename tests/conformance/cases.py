@@ -78,6 +78,14 @@ def panel():
     return finance.MarketData(prices, fields=fields, exogenous={"rate": rng.random(60)})
 
 
+def with_side_data(n_assets, rows=60):
+    """Assets that are always listed, with a feature and a series that are undefined on some rows."""
+    rng = np.random.default_rng(5)
+    signal, curve = rng.normal(size=(rows, n_assets)), rng.normal(size=(rows, 2))
+    signal[signal > 0.7], curve[curve > 0.7] = np.nan, np.nan
+    return finance.MarketData(history(n_assets, rows), fields={"signal": signal}, exogenous={"curve": curve})
+
+
 class RandomWalk(finance.MarketModel):
     """A model that runs on the host."""
 
@@ -89,6 +97,7 @@ class RandomWalk(finance.MarketModel):
 
 WINDOW = {"episode_length": HORIZON, "lookback": 3}
 START = {"start": 11}
+SIDE_DATA = {"features": ["signal"], "exogenous": ["curve"], "defined_flags": True}
 BAD_LEDGER = {
     "episode_length": [0, 2.5],
     "lookback": [-1, "3"],
@@ -99,6 +108,9 @@ BAD_LEDGER = {
     "capital": [0.0],
     "reward": ["sharpe"],
     "model": ["gbm"],
+    "features": [["unknown"], 3],
+    "exogenous": [["unknown"]],
+    "defined_flags": ["yes"],
 }
 OTHER_LEDGER = {"episode_length": 3, "capital": 3e5}
 OTHER_COST = {"transaction_cost": 0.004}
@@ -137,6 +149,11 @@ MARKETS = {
                 pinned=START,
                 other_values={"prices": history(1, 41)[:, 0]},
             ),
+            "features": Variant(
+                WINDOW | SIDE_DATA | {"data": with_side_data(1)},
+                pinned=START,
+                other_values={"data": with_side_data(1, 41)},
+            ),
         },
         change=("reward", finance.MeanVariance(30.0)),
         bad=BAD_LEDGER | {"positions": [(), (0, np.nan)], "s0": [0.0], "mu": [np.nan]},
@@ -157,6 +174,7 @@ MARKETS = {
                 other_values={"model": finance.Heston(n_assets=2, mu=0.3)},
             ),
             "host": Variant(WINDOW | {"model": RandomWalk()}, on_host=True),
+            "features": Variant(WINDOW | SIDE_DATA | {"data": with_side_data(3)}, pinned=START),
             "squeezed": Variant(
                 WINDOW | {"prices": history(2, volatility=1.2), "allow_short": True},
                 ends_early=True,
