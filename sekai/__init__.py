@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sekai._parameters.values import LogUniform, PerEnv, Uniform
 from sekai.checker import check_env
 from sekai.core import (
     ActionWrapper,
@@ -67,6 +68,7 @@ from sekai.wrappers import (
     NormalizeObservation,
     NormalizeReward,
     PadSequenceObservation,
+    ParameterObservation,
     RecordEpisodeStatistics,
     RescaleAction,
     TimeAwareObservation,
@@ -80,6 +82,7 @@ from sekai.wrappers import (
     VecNormalizeObservation,
     VecNormalizeReward,
     VecPadSequenceObservation,
+    VecParameterObservation,
     VecRecordEpisodeStatistics,
     VecRescaleAction,
     VecTimeAwareObservation,
@@ -108,6 +111,7 @@ __all__ = [
     "FrameStackObservation",
     "InvalidAction",
     "InvalidObservation",
+    "LogUniform",
     "LookAheadError",
     "MAResetResult",
     "MAStepResult",
@@ -120,6 +124,8 @@ __all__ = [
     "NormalizeReward",
     "ObservationWrapper",
     "PadSequenceObservation",
+    "ParameterObservation",
+    "PerEnv",
     "ProcVecEnv",
     "RecordEpisodeStatistics",
     "RescaleAction",
@@ -138,6 +144,7 @@ __all__ = [
     "TransformObservation",
     "TransformReward",
     "Tuple",
+    "Uniform",
     "VecActionMaskObservation",
     "VecActionWrapper",
     "VecClipAction",
@@ -150,6 +157,7 @@ __all__ = [
     "VecNormalizeReward",
     "VecObservationWrapper",
     "VecPadSequenceObservation",
+    "VecParameterObservation",
     "VecRecordEpisodeStatistics",
     "VecRescaleAction",
     "VecResetResult",

@@ -18,6 +18,7 @@ from sekai.dynamics import Dynamics
 from sekai.errors import EnvAlreadyRegistered, EnvNotFound, VecEnvWorkerError
 from sekai.single import DynamicsEnv
 from sekai.utils import _checks
+from sekai.utils._planned import making_sub_env
 from sekai.vector import DynamicsVecEnv, ProcVecEnv, SyncVecEnv
 from sekai.vector._looped import MAX_SUB_ENVS
 from sekai.vector._worker import state_sources
@@ -161,7 +162,7 @@ def make_vec(
             options["max_episode_steps"] = chosen.max_episode_steps
         return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
 
-    env_fns = [partial(_make_own_copy, chosen, env_kwargs, listed)] * num_envs
+    env_fns = [partial(_make_own_copy, chosen, env_kwargs, listed, i, num_envs) for i in range(num_envs)]
     try:
         env = (SyncVecEnv if mode == "sync" else ProcVecEnv)(env_fns, **options)
     except VecEnvWorkerError as error:
@@ -219,10 +220,11 @@ def make_tensor(
     return lifted
 
 
-def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any) -> Any:
+def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any, place: int, count: int) -> Any:
     """One of several envs, which share what the caller gave but none of the registered defaults."""
     kwargs = {name: value if name in given else copy.deepcopy(value) for name, value in chosen.kwargs.items()}
-    return _make_single(dataclasses.replace(chosen, kwargs=kwargs), wrappers)
+    with making_sub_env(place, count):
+        return _make_single(dataclasses.replace(chosen, kwargs=kwargs), wrappers)
 
 
 def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:

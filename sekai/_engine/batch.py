@@ -53,7 +53,9 @@ class Batch(Runner):
     def adopt(self, dynamics: Dynamics, changed: str) -> None:
         """Go on with `dynamics`, which differs in the parameter `changed`."""
         self._refuse_without_gradients(dynamics)
-        self.commit(self.world.adopt(dynamics, changed, self.state), self.world.clock)
+        state, envs = self.state, torch.arange(self.world.num_envs, device=self.world.device)
+        state = self.world.adopt(dynamics, changed, state, lambda new: new.from_keys(state.streams.key, envs))
+        self.commit(state, self.world.clock)
 
     def step(
         self, action: Tree, paused: Tensor | None = None, restarts: bool = False, with_info: bool = False
@@ -158,7 +160,8 @@ class Batch(Runner):
         """The current action mask as a new tensor, or None if nothing is ever masked."""
         if any(layer.changes_mask for layer in self.layers):
             return self.view().mask
-        return tree_map(torch.clone, self.world.dynamics.mask(self.running_state().market))
+        market, state = self.current()
+        return tree_map(torch.clone, market.mask(state))
 
     def acting(self) -> Tensor:
         """For a market of several agents, [N, A] bool: those whose actions the next step takes."""
@@ -195,13 +198,15 @@ class Batch(Runner):
 
     def market_info(self) -> dict[str, Any]:
         """The market's info for the current state, even with info=False: that of a moment without trading."""
-        return tree_map(torch.clone, self.market.info(self.running_state().market, None))
+        market, state = self.current()
+        return tree_map(torch.clone, market.info(state, None))
 
     def weights_by_asset(self, action: Tree = None) -> Tensor | None:
         """[N, A] the weights that the agent's `action` would trade to, or without one those that are held."""
         if action is not None:
             action = self.programs.stack.market_action(action)
-        return self.market.weights_by_asset(self.running_state().market, action)
+        market, state = self.current()
+        return market.weights_by_asset(state, action)
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:

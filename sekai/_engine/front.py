@@ -2,6 +2,8 @@
 
 import difflib
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._parameters.settings import Settings
+from sekai._parameters.variation import Variation
 from sekai._tensors.trees import Tree, tree_map
 from sekai.core._assignments import is_new_name
 from sekai.dynamics import Dynamics
@@ -37,8 +41,19 @@ class Front:
                 vars(self).pop(f"batch_{name}", None)
 
     def _current(self) -> tuple[Any, Any]:
-        """The dynamics on the env's device, and the state [N, ...]. Raises ResetRequired before a reset."""
+        """The market with each env's own parameters, and the state [N, ...]. Needs a reset first."""
         raise NotImplementedError
+
+    def _settings(self) -> Settings | None:
+        """A market with plain parameters for each env. None if no parameter differs between them."""
+        return None
+
+    def _ask(self, question: Callable[[Any], Any], *, action: bool = False) -> Any:
+        """`question(market)` as this front's users take it: for all envs, or for each if they differ."""
+        if (settings := self._settings()) is not None:
+            return tree_map(partial(self._per_env, action=action), settings.for_each_env(question))
+        answer = question(self.dynamics)
+        return answer if isinstance(answer, float) else tree_map(partial(self._shared, action=action), answer)
 
     def _per_env(self, values: Tensor, *, action: bool = False) -> Any:
         """A helper's result [N, ...] as this front's users take it."""
@@ -98,6 +113,11 @@ class Front:
     @property
     def _parameter_names(self) -> frozenset[str]:
         return frozenset([*self.dynamics.parameters, *self.dynamics.aliases])
+
+    @property
+    def _parameter_sizes(self) -> str:
+        """How many numbers each varied parameter has in one env, as JSON for the same reason as below."""
+        return json.dumps({name: one.low.size for name, one in Variation(self.dynamics).varied.items()})
 
     @property
     def _column_names(self) -> str:

@@ -29,6 +29,7 @@ class Layer(Portable):
     changes_mask = False
     reads_mask = False
     reads_reward = False
+    parameter_names: tuple[str, ...] = ()  # the entries of `info["parameters"]` that it reads
     _nests = False  # whether it moves the observation under the key "observation"
 
     def _identity(self) -> dict[str, Any]:

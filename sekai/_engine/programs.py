@@ -51,6 +51,7 @@ class Programs:
         packs = shown_dtypes is not None and type(backend) is AheadOfTime and dynamics._is_built_in()
         self.stack = stack = Stack(
             dynamics,
+            world.variation,
             layers,
             device,
             world.dtype,

@@ -37,7 +37,9 @@ def start(
     opening, memory = opener._open(Restart(rows, wanted, lambda: streams.key, options), state.opener)
     opening = tree_map(lambda x: x.to(rows.device, stack.dtype if x.is_floating_point() else None), opening)
     noise = stack.start_noise(streams.key, None, stack.dtype)
-    state, frame = stack.begin(state._replace(streams=streams, opener=memory), opening, noise, wanted)
+    parameters = stack.variation.parameters(stack.dynamics, stack.variation.from_keys(streams.key, rows))
+    state = state._replace(streams=streams, opener=memory, parameters=parameters)
+    state, frame = stack.begin(state, opening, noise, wanted)
     return state, stack.copied(frame)
 
 

@@ -10,6 +10,7 @@ from sekai._engine.actions import Actions
 from sekai._engine.agents import ForEachAgent
 from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState, Frame, packed, stored
+from sekai._parameters.variation import Variation
 from sekai._tensors.layout import env_innermost
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
@@ -31,6 +32,7 @@ class Stack(Portable):
     def __init__(
         self,
         dynamics: Dynamics,
+        variation: Variation,
         layers: Sequence[Layer],
         device: torch.device,
         dtype: torch.dtype,
@@ -40,6 +42,7 @@ class Stack(Portable):
         reports_later: bool = False,
         packs_info: bool = False,
     ) -> None:
+        self.variation, self.shows_parameters = variation, info or any(one.parameter_names for one in layers)
         if dynamics._agents is not None:
             layers = [ForEachAgent(layer, dynamics._agents) for layer in layers]
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
@@ -49,9 +52,10 @@ class Stack(Portable):
         self.step_noise = KeyedNoise(dynamics.step_draws, dynamics._integer_uniforms).to(device, dtype)
 
     def begin(self, state: EnvState, opening: Tree, noise: Noise, counted: Tensor) -> tuple[EnvState, Frame]:
-        """The first state and frame of new episodes, on the given noise."""
-        market = self.dynamics.start(noise, opening)
-        frame, wrappers, shared = self._frame(market, None), {}, []
+        """The first state and frame of new episodes, on the given noise and on `state.parameters`."""
+        dynamics = self.variation.applied(self.dynamics, state.parameters)
+        market = dynamics.start(noise, opening)
+        frame, wrappers, shared = self._frame(dynamics, state, market, None), {}, []
         for layer, key, before in zip(self.layers, state.wrappers, state.shared, strict=True):
             wrappers[key], after, frame = layer.start(before, frame, counted)
             frame = layer.view(wrappers[key], after, frame)
@@ -62,8 +66,9 @@ class Stack(Portable):
         self, state: EnvState, action: Tree, noise: Noise, counted: Tensor
     ) -> tuple[EnvState, Frame, Outcome]:
         """One step on the given noise. The outcome is the market's, before any wrapper."""
-        market, outcome = self.dynamics._step_rows(state.market, self.market_action(action), noise, counted)
-        frame, wrappers, shared = self._frame(market, outcome.details, *outcome[:3]), {}, []
+        dynamics = self.variation.applied(self.dynamics, state.parameters)
+        market, outcome = dynamics._step_rows(state.market, self.market_action(action), noise, counted)
+        frame, wrappers, shared = self._frame(dynamics, state, market, outcome.details, *outcome[:3]), {}, []
         for layer, key, before in zip(self.layers, state.wrappers, state.shared, strict=True):
             wrappers[key], after, frame = layer.step(state.wrappers[key], before, frame, counted)
             frame = layer.view(wrappers[key], after, frame)
@@ -97,7 +102,9 @@ class Stack(Portable):
 
     def view(self, state: EnvState) -> Frame:
         """What `state` shows. Its info is that of a moment without trading."""
-        frame = self._frame(state.market, None)
+        frame = self._frame(
+            self.variation.applied(self.dynamics, state.parameters), state, state.market, None
+        )
         for layer, own, shared in zip(self.layers, state.wrappers.values(), state.shared, strict=True):
             frame = layer.view(own, shared, frame)
         return self.copied(frame)
@@ -117,9 +124,16 @@ class Stack(Portable):
         info = packed(frame.info) if self.packs_info else tree_map(torch.clone, frame.info)
         return rest._replace(observation=shown, info=info)
 
-    def _frame(self, market: Any, details: Any, *result: Any) -> Frame:
-        info = self.dynamics.info(market, details) if self.info else None
-        return Frame(self.dynamics.observe(market), self.dynamics.mask(market), info, *result)
+    def _frame(self, dynamics: Dynamics, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
+        """What `market` shows, which is the market's state after `state`."""
+        info = dynamics.info(market, details) if self.info else None
+        if state.parameters is not None and self.shows_parameters:
+            info = {**(info or {}), "parameters": tree_map(self._shown_parameter, state.parameters.values)}
+        return Frame(dynamics.observe(market), dynamics.mask(market), info, *result)
+
+    def _shown_parameter(self, values: Tensor) -> Tensor:
+        values, agents = values.to(self.dtype), self.dynamics._agents
+        return values if agents is None else values[:, None].expand(-1, agents, *values.shape[1:])
 
 
 def _copy_for_numpy(dtype: torch.dtype, part: Tensor) -> Tensor:

@@ -40,6 +40,7 @@ class EnvState(NamedTuple):
     wrappers: dict[int, Tree] = {}  # each wrapper's own state, under its key
     opener: Tree = None  # what outlives an episode, such as the place of a sequential sampler
     streams: Any = None
+    parameters: Any = None  # a `Parameters`, if any differ between envs
     # What belongs to the batch as a whole.
     shared: tuple[Tree, ...] = ()  # for each wrapper, such as a normaliser's statistics
     samples: Any = None  # [1] int64: the random actions drawn since the last seeding
@@ -47,7 +48,7 @@ class EnvState(NamedTuple):
     waiting: Any = None  # a `Waiting`; None if no row can be waiting
 
 
-_PER_ENV = 4  # the leading fields of EnvState that have an env axis
+_PER_ENV = 5  # the leading fields of EnvState that have an env axis
 
 
 def map_rows(function: Callable[..., Any], state: EnvState, *others: EnvState) -> EnvState:
@@ -65,7 +66,7 @@ def stored(state: EnvState, before: EnvState) -> EnvState:
 
 def without_episodes(state: EnvState) -> EnvState:
     """What a restart needs of `state`."""
-    return EnvState(None, dict.fromkeys(state.wrappers), *state[2:-1])
+    return EnvState(None, dict.fromkeys(state.wrappers), state.opener, state.streams, None, *state[5:-1])
 
 
 class Frame(NamedTuple):

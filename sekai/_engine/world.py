@@ -1,22 +1,26 @@
 """One running market, which an env and all wrappers around it share, and the base of what steps it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
 
 from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState
+from sekai._parameters.settings import Settings, settings_of, swept_values
+from sekai._parameters.variation import Variation
 from sekai._tensors.trees import tree_map
 from sekai.dynamics import Dynamics
 from sekai.errors import ResetRequired
+from sekai.utils._planned import planned_place
 
 
 class World:
     """The parameters and the state of a batch of `num_envs`, or of a single env if that is None.
 
     `original` is the market as it was given, and `dynamics` is its copy on the device and in the dtype.
+    `variation` has the parameters that differ between envs.
     """
 
     def __init__(
@@ -29,6 +33,11 @@ class World:
     ) -> None:
         self.num_envs, self.device, self.dtype, self._shown_dtype = num_envs, device, dtype, shown_dtype
         self.dynamics, self.original = self._bound(dynamics), dynamics
+        # A single env may be one of several that a vector env makes, and that share a `PerEnv`.
+        self.place, self._among = planned_place() if num_envs is None else (0, int(num_envs))
+        self.variation = self._variation(dynamics)
+        self.observed_parameters: set[str] = set()  # the varied ones that a wrapper shows
+        self._sweep: Settings | None = None
         self.opener = self.dynamics.opener(num_envs, device)
         self.state = EnvState(opener=self.opener._first_memory())
         # What the host knows without reading the state: the steps since all rows began together.
@@ -48,9 +57,37 @@ class World:
         dynamics = self.dynamics
         return self.on_cpu or dynamics.on_host or dynamics._waits_for_device or self.opener.on_host
 
-    def adopt(self, dynamics: Dynamics, changed: str, state: EnvState) -> EnvState:
-        """Run `dynamics`, which differs in the parameter `changed`. Returns `state` for it to continue."""
+    def market_in(self, state: EnvState) -> Dynamics:
+        """`dynamics` with each env's own parameters in `state`, for use outside a step."""
+        market = self.variation.applied(self.dynamics, state.parameters)
+        if state.parameters is not None:
+            market.assign(_find_settings=lambda: self.settings(lambda: state))
+        return market
+
+    def settings(self, running_state: Callable[[], EnvState]) -> Settings:
+        """A plain market for each env. Only drawn parameters need the state, and so a running episode."""
+        varied = self.variation.varied
+        if (swept := swept_values(varied)) is None:
+            values = running_state().parameters.values
+            return settings_of(self.original, {varied[name]: values[name].cpu().numpy() for name in varied})
+        if self._sweep is None:
+            envs = slice(self.place, self.place + (self.num_envs or 1))
+            self._sweep = settings_of(self.original, {one: table[envs] for one, table in swept.items()})
+        return self._sweep
+
+    def adopt(self, dynamics: Dynamics, changed: str, state: EnvState, draw: Callable[..., Any]) -> EnvState:
+        """Run `dynamics`, which differs in the parameter `changed`. Returns `state` for it to continue.
+
+        `draw(variation)` gives values to running episodes, for a parameter that is newly varied.
+        """
         bound = self._bound(dynamics)
+        variation = self._variation(dynamics)
+        for name in self.observed_parameters:
+            if name not in variation.varied or variation.shape_of(name) != self.variation.shape_of(name):
+                raise ValueError(
+                    f"a ParameterObservation shows {name}, so that must stay a Uniform, LogUniform or PerEnv "
+                    "of the same shape; Uniform(x, x) holds it at x"
+                )
         dynamics._warn_of_ignored(changed)
         if changed in dynamics.opener_parameters:
             self.opener = bound.opener(self.num_envs, self.device)
@@ -59,9 +96,18 @@ class World:
             for part in bound._host_parts:
                 if part not in self.dynamics._host_parts:  # it joins in mid-episode, with no memory
                     part.restart(None)
-            state = state._replace(market=bound.carry(state.market, changed))
+            kept = variation.unchanged(self.variation, state.parameters.values) if state.parameters else {}
+            parameters = variation.parameters(bound, draw(variation) | kept)
+            market = variation.applied(bound, parameters).carry(state.market, changed)
+            state = state._replace(market=market, parameters=parameters)
         self.dynamics, self.original, self.version = bound, dynamics, self.version + 1
+        self.variation, self._sweep = variation, None
         return state
+
+    def _variation(self, dynamics: Dynamics) -> Variation:
+        variation = Variation(dynamics)
+        variation.require_envs(self._among)
+        return variation.to(self.device, self.dtype)
 
     def _bound(self, dynamics: Dynamics) -> Dynamics:
         if self.num_envs is None:
@@ -102,6 +148,7 @@ class Runner:
         outer._has_stores = self._has_stores or layer.store is not None
         outer._space = self._space if layer.space is None else layer.space
         self.world.wrappers_made += 1
+        self.world.observed_parameters.update(layer.parameter_names)
         return outer
 
     def set_limit(self, layer: Any, limit: int) -> None:
@@ -113,6 +160,19 @@ class Runner:
     def market(self) -> Dynamics:
         """The market's parameters and pure functions, on the device."""
         return self.world.dynamics
+
+    def current(self) -> tuple[Dynamics, Any]:
+        """The market with each env's own parameters, and its state [N, ...]."""
+        state = self.running_tensors()
+        return self.world.market_in(state), state.market
+
+    def plain_markets(self) -> Settings | None:
+        """A market with plain parameters for each env. None if no parameter differs between them."""
+        return self.world.settings(self.running_tensors) if self.world.variation else None
+
+    def running_tensors(self) -> EnvState:
+        """`running_state` as the market's functions take it."""
+        return self.running_state()
 
     def read_options(self, options: Sequence[Any]) -> list[Any] | None:
         """Validate a dict of reset options or None for each env. None if there is nothing to read."""

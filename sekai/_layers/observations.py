@@ -1,5 +1,6 @@
 """Layers that reshape an observation or add to it. Each has the `space` of what it shows."""
 
+import json
 import math
 from typing import Any
 
@@ -90,24 +91,39 @@ class TimeAware(Counter):
             raise ValueError("normalize_time needs max_episode_steps, or a TimeLimit inside this wrapper")
         end = 1.0 if self.normalize_time else math.inf if self.limit is None else float(self.limit)
         self._dtype, self._end = dtype, end
-        self.space: Any
-        if isinstance(space, gym.Box):
-            low, high = np.append(space.low, 0.0), np.append(space.high, end)
-            self.space = Box(low, high, dtype=np.result_type(space.dtype, np.float32))
-        elif isinstance(space, gym.Tuple):
-            self.space = Tuple([*space, Box(0.0, end, (1,))])
-        else:
-            self.space, self._nests = with_entry(space, dict_key, Box(0.0, end, (1,)))
+        self.space, self._nests = _with_numbers(space, dict_key, Box(0.0, end, (1,)))
 
     def view(self, own: Tensor, shared: None, frame: Frame) -> Frame:
         time = own.to(self._dtype)[:, None]
         time = (time / self.limit if self.normalize_time else time).clamp(max=self._end)
-        seen = {"observation": frame.observation} if self._nests else frame.observation
-        if isinstance(seen, dict):
-            return frame._replace(observation=with_part(seen, (self.dict_key,), time))
-        if isinstance(seen, tuple):
-            return frame._replace(observation=(*seen, time))
-        return frame._replace(observation=join([seen[..., None].flatten(1).to(self._dtype), time]))
+        return _showing(frame, time, self.dict_key, self._nests)
+
+
+class ShowParameters(Layer):
+    """The values of varied parameters side by side, placed as `TimeAware` places the time."""
+
+    def __init__(self, env: Any, names: Any, dict_key: str) -> None:
+        self.sizes = _parameter_sizes(env)
+        self.parameter_names = tuple(self.sizes) if names is None else check.names("names", names)
+        if unknown := [name for name in self.parameter_names if name not in self.sizes]:
+            raise ValueError(f"{unknown[0]!r} does not differ between envs; these do: {list(self.sizes)}")
+        if not self.parameter_names:
+            raise ValueError(
+                "ParameterObservation needs a parameter that is a Uniform, LogUniform or PerEnv; "
+                "Uniform(x, x) shows a fixed x"
+            )
+        self.dict_key = dict_key
+        # Without bounds, as a range may be widened while the env runs.
+        entry = Box(-math.inf, math.inf, (sum(self.sizes[name] for name in self.parameter_names),))
+        self.space, self._nests = _with_numbers(env.observation_space, dict_key, entry)
+
+    def _identity(self) -> dict[str, Any]:
+        return {"names": self.parameter_names, "dict_key": self.dict_key}
+
+    def view(self, own: None, shared: None, frame: Frame) -> Frame:
+        values = frame.info["parameters"]
+        side_by_side = join([values[name][..., None].flatten(1) for name in self.parameter_names])
+        return _showing(frame, side_by_side, self.dict_key, self._nests)
 
 
 class ShowMask(Layer):
@@ -131,6 +147,34 @@ def mask_of(frame: Frame, width: int) -> Tensor:
         return frame.mask
     like = first_leaf(frame.observation)
     return like.new_ones((like.shape[0], width), dtype=torch.bool)
+
+
+def _with_numbers(space: gym.Space, dict_key: str, entry: Box) -> tuple[gym.Space, bool]:
+    """`space` with the vector `entry`, and whether the rest moves under "observation" for that."""
+    if isinstance(space, gym.Box):
+        low, high = np.append(space.low, entry.low), np.append(space.high, entry.high)
+        return Box(low, high, dtype=np.result_type(space.dtype, np.float32)), False
+    if isinstance(space, gym.Tuple):
+        return Tuple([*space, entry]), False
+    return with_entry(space, dict_key, entry)
+
+
+def _showing(frame: Frame, numbers: Tensor, dict_key: str, nests: bool) -> Frame:
+    """`frame` with `numbers` [N, k] where `_with_numbers` has made room for them."""
+    seen = {"observation": frame.observation} if nests else frame.observation
+    if isinstance(seen, dict):
+        return frame._replace(observation=with_part(seen, (dict_key,), numbers))
+    if isinstance(seen, tuple):
+        return frame._replace(observation=(*seen, numbers))
+    return frame._replace(observation=join([seen[..., None].flatten(1).to(numbers.dtype), numbers]))
+
+
+def _parameter_sizes(env: Any) -> dict[str, int]:
+    """How many numbers each varied parameter of the market under `env` has in one env."""
+    if not env.unwrapped.has_attr("_parameter_sizes"):
+        return {}
+    sizes = env.unwrapped.get_attr("_parameter_sizes")
+    return json.loads(sizes if isinstance(sizes, str) else sizes[0])
 
 
 def _choices(space: gym.Space) -> tuple[tuple[int, int], ...] | None:

@@ -28,3 +28,8 @@ class TimeAwareSettings:
 
 class MaskSettings:
     key = Setting()
+
+
+class ParameterSettings:
+    parameter_names = Setting()
+    dict_key = Setting()

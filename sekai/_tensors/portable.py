@@ -25,6 +25,11 @@ def filled(like: Tensor, value: Any) -> Tensor:
     return torch.zeros_like(like) + value if isinstance(value, Tensor) else torch.full_like(like, value)
 
 
+def in_rows(value: Any) -> Any:
+    """A varying `value` that broadcasts against [N, A], also where it is a tensor [N] of each env's own."""
+    return value[:, None] if isinstance(value, Tensor) and value.ndim == 1 else value
+
+
 def is_built_in(definition: Any) -> bool:
     """Whether a class or function is sekai's own. A user's subclass of one of sekai's classes is not."""
     return str(getattr(definition, "__module__", "")).startswith("sekai.")
@@ -37,6 +42,7 @@ class Portable:
     pure: bool = True
     # The attributes of a pure part whose values shape no graph. A compiled graph takes such a number as an
     # input, so the methods then see a tensor in its place. A tensor that is named here may have any length.
+    # Where a market's envs each have their own value of such a parameter, that tensor is [N].
     varying: ClassVar[tuple[str, ...]] = ()
     # What a built-in part keeps only to show it, such as an argument that its constants were made from.
     _unused_in_graphs: ClassVar[tuple[str, ...]] = ()

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import filled
 from sekai.baselines._baseline import Baseline, baseline
 from sekai.dynamics._allocation import Holdings
 from sekai.dynamics._market import Market
@@ -58,10 +59,15 @@ def _windows(market: Any, state: Holdings) -> Tensor:
     return torch.cat([windows, market.feed.features(state.feed).transpose(1, 2)], -1)
 
 
+def _leverage(market: Any, like: Tensor) -> Tensor:
+    """[N, 1] each env's `max_leverage`."""
+    return filled(like[:, 0], getattr(market, "max_leverage", 1.0))[:, None]
+
+
 def _invested(market: Any, scores: Tensor) -> Tensor:
     """Weights in proportion to `scores` that spend all of equity, or as much as `max_leverage` allows."""
     total = scores.sum(-1, keepdim=True)
-    return scores / torch.where(total > 0, total, 1.0) * min(getattr(market, "max_leverage", 1.0), 1.0)
+    return scores / torch.where(total > 0, total, 1.0) * _leverage(market, scores).clamp(max=1)
 
 
 def _equal(market: Any, state: Holdings) -> Tensor:
@@ -73,7 +79,7 @@ def _action(market: Any, weights: Tensor) -> Tensor:
     """The action that asks for the long `weights` [N, S]."""
     if market.allow_short:
         return weights.clamp(-1, 1)
-    scores = weights / getattr(market, "max_leverage", 1.0)
+    scores = weights / _leverage(market, weights)
     return torch.cat([scores, 1 - scores.sum(-1, keepdim=True)], -1).clamp(0, 1)
 
 

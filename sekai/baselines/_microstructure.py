@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._parameters.settings import solvable_markets
 from sekai.baselines._baseline import Baseline, baseline
 from sekai.dynamics._book_replay import BookReplay
 from sekai.dynamics._book_trading import MakesMarkets
@@ -35,7 +36,12 @@ def fixed_quotes(bid: float = 1.0, ask: float | None = None) -> Baseline:
     return Baseline(quote, (MarketMaking,))
 
 
-@baseline(MarketMaking, OptimalExecution, requires=lambda m: isinstance(m, MarketMaking) and m.problem())
+def _has_an_optimum(market: Any) -> None:
+    if isinstance(market, MarketMaking):
+        solvable_markets(market)[0].problem()  # its size is the same in every env
+
+
+@baseline(MarketMaking, OptimalExecution, requires=_has_an_optimum)
 def optimal(market: Any, state: Any) -> Tensor:
     """The env's `optimal_action()`."""
     return market.optimal_action(state)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.values import Varied
 from sekai._tensors.kernels import along_envs
 from sekai._tensors.layout import join
 from sekai._tensors.portable import filled, is_built_in
@@ -34,7 +35,13 @@ from sekai.finance._prices._samplers import (
     checked_offset,
 )
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
-from sekai.finance._prices.models._base import MarketModel, check_path, checked_model, stays_on_device
+from sekai.finance._prices.models._base import (
+    MarketModel,
+    check_path,
+    checked_model,
+    refuse_varied_on_host,
+    stays_on_device,
+)
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._planned import check_planned_batch
@@ -92,6 +99,8 @@ class Allocation(Dynamics):
         *("prices", "data", "model", "episode_length", "lookback"),
         *("features", "exogenous", "defined_flags"),
     )
+    _passed_on: ClassVar[tuple[str, ...]] = ("transaction_cost",)
+    _same_for_all = {"dt": "it is the calendar, which all share"}
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
     varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt")
@@ -165,6 +174,9 @@ class Allocation(Dynamics):
             raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
 
         default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
+        for name in self._default_model_takes:
+            if isinstance(getattr(self, name), Varied):  # the model's copy is the one that is drawn
+                self.assign(**{name: getattr(default, name)})
         if self.data is None:
             tables = field_tables(None, costs.requires, slice(0))
             feed = self._model_feed(default if self.model is None else self.model)
@@ -239,6 +251,7 @@ class Allocation(Dynamics):
             raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
         if stays_on_device(model):
             return ModelFeed(model, self.lookback, exogenous, flags)
+        refuse_varied_on_host(model)
         check_path("(lookback + episode_length)", self.lookback + self.episode_length, model.n_assets)
         return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps, flags)
 
@@ -260,6 +273,10 @@ class Allocation(Dynamics):
             gross = max(long, short)
             drifted = 1.0 if self._unlevered else gross * (1 + max(best, worst, 0)) / (1 - loss)
             self.assign(ends_early=not self._costs.largest_rate * (gross + drifted) < 1 - 5e-7)
+
+    def _cover_corners(self, corners: list[Any]) -> None:
+        self.assign(ends_early=any(corner.ends_early for corner in corners))
+        self.assign(_unlevered=all(corner._unlevered for corner in corners))
 
     @property
     def reward_fn(self) -> RewardFunction:

@@ -1,8 +1,9 @@
 """What a market is: frozen parameters, a named state of tensors, and pure functions."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, wraps
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._parameters.building import TakesVaried, build_varied, varied_among
 from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
@@ -34,8 +36,27 @@ class Outcome(NamedTuple):
     faults: tuple[Tensor, ...] = ()  # [N] bool for each of `Dynamics.faults`
 
 
+def _taking_varied(post_init: Callable[..., None]) -> Callable[..., None]:
+    """A market's `__post_init__`, which is written for plain numbers, for varied parameters too."""
+
+    @wraps(post_init)
+    def validate(market: "Dynamics", *init_only: Any) -> None:
+        def build(plain: dict[str, Any]) -> Dynamics:
+            corner = copy.copy(market)
+            corner.assign(**plain)
+            post_init(corner, *init_only)
+            return corner
+
+        if varied := varied_among(market, vars(market)):
+            build_varied(market, varied, build)
+        else:
+            post_init(market, *init_only)
+
+    return validate
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Dynamics(DeclaresPurity, Portable):
+class Dynamics(DeclaresPurity, TakesVaried, Portable):
     """A market, written once for every front.
 
     A subclass is a frozen dataclass of parameters. Its `__post_init__` validates them and calls `assign`
@@ -43,7 +64,9 @@ class Dynamics(DeclaresPurity, Portable):
     NamedTuple of tensors [N, ...] with an int64 field `elapsed`, the steps taken in the episode.
     `start`, `step`, `observe`, `mask` and `info` are pure: no branch on a tensor's value, no loop over
     envs, no generator and no NumPy. A subclass that also reads nothing but its arguments and its own
-    attributes says `pure = True`, and then runs as fast as the built-in markets.
+    attributes says `pure = True`, and then runs as fast as the built-in markets. A real parameter
+    that it lists in `varying` may be a `Uniform`, `LogUniform` or `PerEnv`; its methods then see a
+    tensor [N].
     """
 
     # Set through `assign` or overridden; as class variables they are not parameters.
@@ -72,6 +95,13 @@ class Dynamics(DeclaresPurity, Portable):
     # Set by a front that narrows observations anyway, so that a large one can be built narrow.
     _shown_dtype: ClassVar[torch.dtype | None] = None
     _unused_in_graphs: ClassVar[tuple[str, ...]] = ("horizon", "idle_action")
+    _holds_parameters: ClassVar[bool] = True
+    _find_settings: ClassVar[Any] = None  # set on a copy that holds each env's own parameters
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__post_init__" in vars(cls):
+            cls.__post_init__ = _taking_varied(vars(cls)["__post_init__"])  # type: ignore[attr-defined]
 
     def assign(self, **attributes: Any) -> None:
         """Set attributes from `__post_init__`, although the dataclass is frozen."""

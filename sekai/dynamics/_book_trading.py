@@ -1,6 +1,7 @@
 """The parameters, spaces and results that the markets in an order book share."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -33,7 +34,6 @@ class TradesInBook(Dynamics):
     taker_fee: float = 0.0
 
     n_steps: ClassVar[int]
-    _has_latency: ClassVar[bool]
     masks_actions = True
     exposed: ClassVar[tuple[str, ...]] = ("n_steps",)
     varying: ClassVar[tuple[str, ...]] = (
@@ -42,6 +42,9 @@ class TradesInBook(Dynamics):
     read_only: ClassVar[tuple[str, ...]] = (
         *("session_length", "decision_interval", "levels", "max_quote_offset", "order_size", "max_trades"),
         "latency",
+    )
+    _same_for_all: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("session_length", "decision_interval"), "it sets the number of steps"
     )
 
     def __post_init__(self) -> None:
@@ -64,7 +67,7 @@ class TradesInBook(Dynamics):
         check.size("session_length / decision_interval", decisions, check.MAX_STEPS, "steps")
         # 0.3 / 0.1 must make three steps, whichever way it rounds.
         n_steps = max(math.ceil(decisions * rules.SAME_TIME), 1)
-        self.assign(n_steps=n_steps, horizon=n_steps, _has_latency=self.latency > 0)
+        self.assign(n_steps=n_steps, horizon=n_steps)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.values import lowest
+from sekai._tensors.portable import in_rows
 from sekai._tensors.random import BITS, derive, integer_pairs
 from sekai.dynamics._order_book import Clock, LimitOrderBook, Trading
 from sekai.finance._book.batched.state import Sent
@@ -42,7 +44,7 @@ def checked_jitter(jitter: Any, intervals: Sequence[float], latency: float) -> f
 
 def warn_of_wash_trades(market: LimitOrderBook, n_agents: int) -> None:
     """No exchange has such fees, and cooperating policies will find them."""
-    if n_agents > 1 and market.maker_fee + market.taker_fee < 0:
+    if n_agents > 1 and lowest(market.maker_fee) + lowest(market.taker_fee) < 0:
         warn("maker_fee + taker_fee is negative, so two traders make money by trading with each other")
 
 
@@ -61,6 +63,7 @@ class CompetingTraders(LimitOrderBook):
     pure = True
     varying = (*LimitOrderBook.varying, "decision_intervals", "jitter")
     read_only = (*LimitOrderBook.read_only, "n_agents", "decision_intervals", "jitter")
+    _same_for_all = {**LimitOrderBook._same_for_all, "decision_intervals": "it sets the number of steps"}
 
     def __post_init__(self) -> None:
         n_agents = check.count("n_agents", self.n_agents, at_most=MAX_AGENTS)
@@ -78,6 +81,11 @@ class CompetingTraders(LimitOrderBook):
         if self.jitter or len(set(intervals)) > 1:  # the number of steps is then not known beforehand
             self.assign(horizon=None, ends_early=True, exposed=())
 
+    def _cover_corners(self, corners: list[Any]) -> None:
+        super()._cover_corners(corners)
+        if any(corner.ends_early for corner in corners):
+            self.assign(horizon=None, ends_early=True, exposed=())
+
     def info(self, state: Trading, details: Any) -> dict[str, Any]:
         return super().info(state, details) | {"acting": self._acting(state)}
 
@@ -92,7 +100,7 @@ class CompetingTraders(LimitOrderBook):
         traders = torch.arange(self.n_agents, device=key.device)
         draws = integer_pairs(derive(key, 0), traders[:, None])  # a key apart from that of the flow's tape
         for_wait, for_turn = (draw.T.double() * 2.0**-BITS for draw in draws)
-        wait = 1 + self.jitter * (2 * for_wait - 1)
+        wait = 1 + in_rows(self.jitter) * (2 * for_wait - 1)
         next_decision = torch.where(before.acting, before.next_decision + wait, before.next_decision)
         turn = torch.where(before.acting, for_turn if self.tie_break == "random" else 0.0, before.turn)
 

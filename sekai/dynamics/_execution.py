@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.layout import columns
-from sekai._tensors.portable import filled
+from sekai._tensors.portable import filled, in_rows
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.spaces import Box
@@ -167,13 +167,13 @@ class OptimalExecution(Dynamics):
         return (self.n_steps - state.elapsed).clamp(min=1)[:, None]
 
     def _best_fraction(self, left: Tensor) -> Tensor:
-        urgency = math.sqrt(self.risk_aversion * self.sigma**2 / self._net_impact)
-        decay = 2 * math.asinh(urgency * self.dt / 2)
-        if decay == 0:
-            return 1 / left
+        """For the float64 periods `left` [N, 1]."""
+        numbers = (self.risk_aversion, self.sigma, self._net_impact, self.dt)
+        risk_aversion, sigma, net_impact, dt = (torch.zeros_like(left) + in_rows(one) for one in numbers)
+        decay = 2 * torch.asinh((risk_aversion * sigma**2 / net_impact).sqrt() * dt / 2)
         # sinh(decay * (left - 1)) / sinh(decay * left), in a form that cannot overflow.
-        kept = math.exp(-decay) * torch.expm1(-2 * decay * (left - 1)) / torch.expm1(-2 * decay * left)
-        return 1 - kept
+        kept = torch.exp(-decay) * torch.expm1(-2 * decay * (left - 1)) / torch.expm1(-2 * decay * left)
+        return torch.where(decay > 0, 1 - kept, 1 / left)
 
     def almgren_chriss_trajectory(self) -> Tensor:
         """[n_steps + 1] float64: the optimal holdings in shares, from the whole inventory down to zero."""

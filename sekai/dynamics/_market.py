@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.values import highest
 from sekai._tensors.kernels import defined_and_flagged, stored_flags, with_true_column
 from sekai._tensors.layout import columns, join
-from sekai._tensors.portable import constant, is_number
+from sekai._tensors.portable import constant, in_rows, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
@@ -44,15 +45,14 @@ class Market(Allocation):
     feed: ClassVar[Any]
     assets: ClassVar[tuple[str, ...]]
     seating: ClassVar[OwnSlots]
-    _rates: ClassVar[Rates]
     _delisting: ClassVar[Tensor]  # [A]
     takes_gaps = True
     masks_actions = True
     read_only = (*Allocation.read_only, "max_assets", "allow_short", "privileged_state")
     exposed = ("assets", "n_assets")
     pure = True
-    varying = (*Allocation.varying, "max_leverage", "_rates")
-    _unused_in_graphs = (*Allocation._unused_in_graphs, "assets", "margin_rate")
+    varying = (*Allocation.varying, "max_leverage", "cash_rate", "margin_rate", "borrow_rate")
+    _unused_in_graphs = (*Allocation._unused_in_graphs, "assets")
 
     def __post_init__(self) -> None:
         self.assign(
@@ -79,22 +79,27 @@ class Market(Allocation):
         delisting = in_order("delisting_return", given, names)
         delisting = check.reals("delisting_return", delisting, at_least=-1, at_most=1e6)
         check.per_asset("delisting_return", delisting, n)
-        margin_rate = self.cash_rate if self.margin_rate is None else self.margin_rate
         self.assign(
             assets=assets,
             max_assets=slots,
             seating=SharedSlots(n, slots) if slots < n else OwnSlots(n, slots),
             delisting_return=delisting if delisting.ndim else float(delisting),
             _delisting=constant(np.broadcast_to(delisting, n)),
-            _rates=Rates(
-                *(rate * (self.dt or 0) for rate in (self.cash_rate, margin_rate, self.borrow_rate))
-            ),
             observation_space=self._observation_space(slots),
             action_space=Box(-1.0, 1.0, (slots,)) if self.allow_short else Box(0.0, 1.0, (slots + 1,)),
         )
         long, short = self.max_leverage, self.max_leverage * self.allow_short
         worst = np.abs(delisting).max() if short else -delisting.min()
         self.assign_exposure(long, short, float(worst), self._rates.largest_drag(long, short))
+
+    def _derive_constants(self, delisting_return: Tensor) -> dict[str, Tensor]:
+        return {"_delisting": delisting_return}
+
+    @property
+    def _rates(self) -> Rates:
+        margin_rate = self.cash_rate if self.margin_rate is None else self.margin_rate
+        dt: Any = self.dt  # never None once it is validated
+        return Rates(self.cash_rate * dt, margin_rate * dt, self.borrow_rate * dt)
 
     @property
     def n_assets(self) -> int:
@@ -108,7 +113,7 @@ class Market(Allocation):
         reasons = super()._ignored()
         if not self.allow_short:
             reasons["borrow_rate"] = "it is paid on short positions, and allow_short is False"
-        if self.max_leverage <= 1:
+        if highest(self.max_leverage) <= 1:
             reasons["margin_rate"] = "it is paid on borrowed cash, and max_leverage is at most 1"
         if self.data is not None:
             reasons["privileged_state"] = "it shows a model's hidden state, and a price history has none"
@@ -148,9 +153,9 @@ class Market(Allocation):
         slots = self.seating.n_slots
         wanted = torch.where(self._occupied(state), action[:, :slots], 0.0)
         if self.allow_short:
-            return weights_from_exposures(wanted, self.max_leverage)
+            return weights_from_exposures(wanted, in_rows(self.max_leverage))
         weights = weights_from_scores(join([wanted, action[:, slots:]]))
-        return weights if is_number(self.max_leverage, 1) else self.max_leverage * weights
+        return weights if is_number(self.max_leverage, 1) else in_rows(self.max_leverage) * weights
 
     def weights_by_asset(self, state: Holdings, action: Tensor | None) -> Tensor:
         if action is None:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.kernels import expm1
 from sekai._tensors.layout import columns
 from sekai._tensors.portable import filled
@@ -67,6 +68,7 @@ class MarketMaking(Dynamics):
         *("s0", "sigma", "total_time", "n_steps", "fill_intensity", "fill_decay", "risk_aversion"),
         *("max_inventory", "order_size", "max_offset"),
     )
+    _same_for_all = {"max_offset": "it is the bound of the action space"}
 
     def __post_init__(self) -> None:
         self.assign(
@@ -160,9 +162,9 @@ class MarketMaking(Dynamics):
 
     def avellaneda_stoikov_action(self, state: Dealer) -> Tensor:
         """[N, 2] bid and ask distances, centred on the reservation price."""
-        gamma, decay = self.risk_aversion, self.fill_decay
+        gamma, decay = filled(state.drift, self.risk_aversion), self.fill_decay
         risk = gamma * self.sigma**2 * self.time_remaining(state)
-        half_spread = risk / 2 + (math.log1p(gamma / decay) / gamma if gamma else 1 / decay)
+        half_spread = risk / 2 + torch.where(gamma > 0, torch.log1p(gamma / decay) / gamma, 1 / decay)
         skew = state.inventory * risk
         return columns(half_spread + skew, half_spread - skew).clamp(0, self.max_offset)
 
@@ -170,6 +172,7 @@ class MarketMaking(Dynamics):
         """The highest expected return of an episode."""
         return solve(self.problem())[0]
 
+    @one_setting_at_a_time
     def optimal_action(self, state: Dealer) -> Tensor:
         """[N, 2] the bid and ask distances that earn `optimal_value`."""
         tables, kind = _OPTIMAL_QUOTES.setdefault(self, {}), (state.drift.device, state.drift.dtype)

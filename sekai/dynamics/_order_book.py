@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import filled, in_rows
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import named_leaves, tree_map
 from sekai.dynamics._base import Opener, Outcome
@@ -85,19 +86,25 @@ class LimitOrderBook(MakesMarkets):
         self._check_flow()
         if type(self.flow) is ZeroIntelligenceFlow:
             duration = self.warmup + self.session_length
-            room = self.capacity or flow.capacity_for(self.flow, duration, self._agents or 1)
+            room = self.capacity or flow.capacity_for(self.flow._fullest(), duration, self._agents or 1)
             self.assign(_room=room, capacity=room if room <= MAX_CAPACITY else None)
             rates = (self.flow.limit_rate, self.flow.market_rate, self.flow.cancel_rate)
             self.assign(_rates=rates, _tables=tape.thresholds(self.flow))
 
     def _check_flow(self) -> None:
-        given, duration = self.flow, self.warmup + self.session_length
+        duration = self.warmup + self.session_length
+        given = self.flow._fullest() if type(self.flow) is ZeroIntelligenceFlow else self.flow
         rate = 4 * getattr(given, "limit_rate", 0) + 2 * getattr(given, "market_rate", 0)
         check.size("the flow over warmup + session_length", rate * duration, MAX_EVENTS, "events")
         if isinstance(given, ZeroIntelligenceFlow):
             check_run(given, "warmup", self.warmup)
             check_run(given, "one decision_interval", min(self.decision_interval, self.session_length))
             check_resting(given, "warmup + session_length", duration)
+
+    def _cover_corners(self, corners: list[Any]) -> None:
+        if type(self.flow) is ZeroIntelligenceFlow:  # the longest warm-up needs the most room
+            largest = max(corners, key=lambda corner: corner._room)
+            self.assign(_room=largest._room, capacity=largest.capacity)
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if num_envs is None:
@@ -129,14 +136,17 @@ class LimitOrderBook(MakesMarkets):
     def step(self, state: Trading, action: Tensor, noise: Noise) -> tuple[Trading, Outcome]:
         before, now, acting = state.account, state.clock.time, state.clock.acting
         decision = torch.where(acting[:, :, None], self._decision(state, action), state.decision)
-        arrival = torch.where(acting, now[:, None] + self.latency, state.arrival)
+        arrival = torch.where(acting, now[:, None] + in_rows(self.latency), state.arrival)
         clock = self._next_clock(state, noise.key)
         sent, stretch = self._in_order(decision, arrival, clock), self._stretch(now, clock.time, noise.key)
         books, traded, view = loop.run(state.books, sent, before.inventory, stretch, self._limits)
 
-        account, dt = accounts.settled(before, traded, self.maker_fee, self.taker_fee), clock.time - now
+        account, dt = (
+            accounts.settled(before, traded, *map(in_rows, (self.maker_fee, self.taker_fee))),
+            clock.time - now,
+        )
         mids = state.books.touch.sum(1, keepdim=True), books.touch.sum(1, keepdim=True)
-        reward = accounts.reward(before, account, mids, self.inventory_penalty, dt[:, None])
+        reward = accounts.reward(before, account, mids, in_rows(self.inventory_penalty), dt[:, None])
         arrival = torch.where(arrival < clock.time[:, None], math.inf, arrival)
         time_left = (1 - clock.time / self.session_length).to(state.time_left.dtype)
         after = Trading(state.elapsed + 1, books, view, account, decision, arrival, clock, time_left)
@@ -180,8 +190,8 @@ class LimitOrderBook(MakesMarkets):
     def _decision(self, state: Trading, action: Tensor) -> Tensor:
         """[N, A, 5]. Without latency, a level counts from the book as the orders before it have left it."""
         bid_level, ask_level, market_order = action.reshape(*state.arrival.shape, 3).unbind(2)
-        seen = state.view.best_of_others
-        seen = seen if self._has_latency else torch.full_like(seen, ON_ARRIVAL)
+        has_latency = filled(state.clock.time, self.latency) > 0
+        seen = torch.where(has_latency[:, None, None], state.view.best_of_others, ON_ARRIVAL)
         decision = Decision(bid_level, ask_level, market_order - 1, *seen.unbind(2))
         held = state.account.inventory
         return torch.stack(rules.within_limit(decision, held, self.order_size, self.max_inventory), 2)

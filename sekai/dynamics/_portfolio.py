@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from sekai._parameters.values import checked, lowest
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.dynamics._side_data import side_spaces, side_windows
 from sekai.finance._account._costs import CostModel
@@ -33,6 +34,7 @@ class Portfolio(Allocation):
 
     read_only = (*Allocation.read_only, "n_assets", "allow_short")
     _default_model_takes = ("mu", "sigma", "corr")
+    _passed_on = (*Allocation._passed_on, *_default_model_takes)
     pure = True
     _unused_in_graphs = (*Allocation._unused_in_graphs, "sigma", "corr")
 
@@ -42,9 +44,9 @@ class Portfolio(Allocation):
         labels, mu, sigma, corr = aligned((), mu=self.mu, sigma=self.sigma, corr=self.corr)
         self.assign(
             allow_short=check.flag("allow_short", self.allow_short),
-            mu=check.reals("mu", mu),
-            sigma=None if sigma is None else check.reals("sigma", sigma, at_least=0),
-            corr=None if corr is None else check.reals("corr", corr, max_ndim=2),
+            mu=checked(check.reals, "mu", mu),
+            sigma=None if sigma is None else checked(check.reals, "sigma", sigma, at_least=0),
+            corr=None if corr is None else checked(check.reals, "corr", corr, max_ndim=2),
             _labels=labels,
         )
         n = self._count_assets(self.assign_source(self.prices))
@@ -66,9 +68,10 @@ class Portfolio(Allocation):
             check.count("n_assets", self.n_assets, at_most=MAX_ASSETS)
         if of_source is not None:
             return of_source
-        sized = {name: x for name, x in (("mu", self.mu), ("sigma", self.sigma)) if np.ndim(x)}
-        unsized = not sized and np.ndim(self.corr) != 2
-        return asset_count(5 if self.n_assets is None and unsized else self.n_assets, self.corr, **sized)
+        mu, sigma, corr = map(lowest, (self.mu, self.sigma, self.corr))
+        sized = {name: x for name, x in (("mu", mu), ("sigma", sigma)) if np.ndim(x)}
+        unsized = not sized and np.ndim(corr) != 2
+        return asset_count(5 if self.n_assets is None and unsized else self.n_assets, corr, **sized)
 
     def default_model(self, dt: float) -> GBM:
         n = self.n_assets or 0

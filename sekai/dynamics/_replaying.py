@@ -43,6 +43,7 @@ class Replaying(TradesInBook):
     sampler: Any = "random"
 
     _tables: ClassVar[Tables]
+    _has_latency: ClassVar[bool]
     _windows: ClassVar[RecordedWindows]
     _still_taken: ClassVar[
         float
@@ -51,6 +52,7 @@ class Replaying(TradesInBook):
     opener_parameters = ("sampler",)
     varying = (*TradesInBook.varying, "_still_taken")
     read_only = (*TradesInBook.read_only, "data")
+    _same_for_all = {**TradesInBook._same_for_all, "latency": "it shapes the tables that all share"}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,6 +75,9 @@ class Replaying(TradesInBook):
         self.assign(data=data, recovery_time=recovery, sampler=windows.sampler, _has_latency=latency > 0)
         self.assign(_tables=tables, _windows=windows)
         self.assign(_still_taken=math.exp(-self.decision_interval / recovery) if recovery else 0.0)
+
+    def _derive_constants(self, recovery_time: Tensor, decision_interval: Tensor) -> dict[str, Tensor]:
+        return {"_still_taken": torch.exp(-decision_interval / recovery_time)[..., 0]}
 
     def episode_windows(self) -> EpisodeWindows:
         return self._windows

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from sekai._parameters.values import checked
 from sekai._tensors.layout import join
 from sekai._tensors.portable import constant
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
@@ -36,6 +37,7 @@ class Trading(Allocation):
     _bounds: ClassVar[tuple[float, float]]  # of the drifted position
     read_only = (*Allocation.read_only, "positions")
     _default_model_takes = ("mu", "sigma", "s0")
+    _passed_on = (*Allocation._passed_on, *_default_model_takes)
     pure = True
     varying = (*Allocation.varying, "_bounds")
 
@@ -45,9 +47,9 @@ class Trading(Allocation):
             raise ValueError(f"positions must be a list of target positions, got {self.positions!r}")
         self.assign(
             positions=tuple(grid.tolist()),
-            mu=check.real("mu", self.mu),
-            sigma=check.real("sigma", self.sigma, at_least=0),
-            s0=check.real("s0", self.s0, above=0),
+            mu=checked(check.real, "mu", self.mu),
+            sigma=checked(check.real, "sigma", self.sigma, at_least=0),
+            s0=checked(check.real, "s0", self.s0, above=0),
         )
         n_assets = self.assign_source(self.prices)
         if self.model is not None and n_assets != 1:

@@ -16,7 +16,7 @@ from sekai.evaluation._policies import Policy, acting
 from sekai.evaluation._rounds import TensorRounds
 from sekai.evaluation._whole_history import asset_names, whole_history
 from sekai.finance._performance._metrics import checked_periods
-from sekai.finance._performance._summaries import cash_rate_of, summary_above
+from sekai.finance._performance._summaries import as_risk_free, cash_rate_of, summary_above
 from sekai.plots._backtest import WEIGHT_PREFIX
 from sekai.utils import _checks as check
 
@@ -159,7 +159,7 @@ def backtest(
     periods = periods or checked_periods(own_periods)
     if risk_free is None:
         # Interest accrues by the market's own clock, whatever length of year the summary was told to assume.
-        risk_free = cash_rate_of(env) * (periods / own_periods)
+        risk_free = as_risk_free(cash_rate_of(env)) * (periods / own_periods)
     times = calendar.timestamps[first : first + len(table)]
     index = pd.Index(times, name="date" if calendar.is_datetime else "step")
     assets = asset_names(windows, table.shape[1] - len(_LEDGER))

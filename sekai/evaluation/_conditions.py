@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from sekai._layers.statistics import HoldsReturnStatistics
+from sekai._parameters.variation import Variation
 from sekai._tensors.portable import is_built_in
 from sekai.dynamics import Dynamics
 from sekai.dynamics._episode_windows import checked_windows
@@ -40,7 +41,7 @@ class Conditions(NamedTuple):
     reward_scale: float  # what undoes the frozen reward normalisers
     step_limit: int | None
     optimum: float | None
-    cash_rate: float  # annual
+    cash_rate: float | None  # annual; None if it is varied
     sampling: Sampling | None  # None without a declared history
     undeclared: str | None  # the attribute that looks like a history, where none is declared
 
@@ -94,7 +95,7 @@ def _steps_in_its_own_way(base: Any) -> bool:
 
 
 def _optimum(market: Any) -> float | None:
-    if not isinstance(market, Dynamics):
+    if not isinstance(market, Dynamics) or Variation(market):  # each env then has an optimum of its own
         return None
     for kind in type(market).__mro__:
         if "optimal_value" in vars(kind):

@@ -18,6 +18,7 @@ from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
 from sekai.evaluation._seating import acting_together, agents_of, seated
+from sekai.finance._performance._summaries import as_risk_free
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
@@ -75,7 +76,9 @@ def evaluate(
     starts = first_rows(conditions, episodes, rounds.width, seed)
     named_starts = None if starts is None else [start_of(conditions, *path) for path in enumerate(starts)]
     scales = np.resize([one.reward_scale for one in conditions], episodes)
-    rates = np.resize([one.cash_rate if risk_free is None else risk_free for one in conditions], episodes)
+    rates = np.resize(
+        [as_risk_free(one.cash_rate) if risk_free is None else risk_free for one in conditions], episodes
+    )
 
     firsts, limits = range(0, episodes, rounds.width), [one.step_limit or 0 for one in conditions]
     bar = tqdm(

@@ -13,6 +13,8 @@ from sekai._tensors.portable import is_built_in
 class Part:
     """A piece of a market. The attributes that are named after its constructor's arguments describe it."""
 
+    _holds_parameters = True
+
     def _identity(self) -> dict[str, Any]:
         arguments = inspect.signature(type(self).__init__).parameters
         return {name: vars(self)[name] for name in arguments if name in vars(self)}

@@ -13,7 +13,6 @@ from sekai._engine.front import Front
 from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Dynamics
 from sekai.dynamics._restart import Restart
-from sekai.errors import ResetRequired
 from sekai.single._runner import UNROLLED, SingleRunner, SingleWorld
 from sekai.spaces._actions import checked_action
 
@@ -75,7 +74,7 @@ class DynamicsEnv(Front, Env):
         return shown[name] if name in shown else super().__getattr__(name)
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
-        self._runner.adopt(dynamics, changed)
+        self._runner.adopt(dynamics, changed, self.rng)
         self._take_spaces(dynamics)
 
     def _take_spaces(self, dynamics: Dynamics) -> None:
@@ -88,9 +87,10 @@ class DynamicsEnv(Front, Env):
         )
 
     def _current(self) -> tuple[Any, Any]:
-        if not self._runner.started:
-            raise ResetRequired("call reset() before using the env")
-        return self._runner.market, self._runner.tensors().market
+        return self._runner.current()
+
+    def _settings(self) -> Any:
+        return self._runner.plain_markets()
 
     def _per_env(self, values: Tensor, *, action: bool = False) -> Any:
         return self._shared(values[0], action=action)

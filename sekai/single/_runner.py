@@ -14,7 +14,7 @@ from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, Frame, map_rows, without_episodes
 from sekai._engine.world import Runner, World
 from sekai._tensors.internals import Unavailable
-from sekai._tensors.portable import is_pure
+from sekai._tensors.portable import constant, is_pure
 from sekai._tensors.trees import Tree, tree_map
 from sekai.core import ResetResult, StepResult
 from sekai.dynamics import Dynamics, Noise
@@ -56,20 +56,32 @@ class SingleRunner(Runner):
         state, like = self.state, self.world.like
         wrappers = {key: like.wrappers.get(key) for key in state.wrappers}
         market, wrappers = tree_map(_tensor, (like.market, wrappers), state[:2])
-        return _with_shared_tensors(state._replace(market=market, wrappers=wrappers))
+        return self._with_other_tensors(state._replace(market=market, wrappers=wrappers))
 
-    def adopt(self, dynamics: Dynamics, changed: str) -> None:
+    def running_tensors(self) -> EnvState:
+        if not self.started:
+            raise ResetRequired("call reset() before using the env")
+        return self.tensors()
+
+    def adopt(self, dynamics: Dynamics, changed: str, rng: Any) -> None:
         """Go on with `dynamics`, which differs in the parameter `changed`."""
-        self.commit(self._kept(self.world.adopt(dynamics, changed, self.tensors())))
+        row = constant([self.world.place])
+        state = self.world.adopt(dynamics, changed, self.tensors(), lambda new: new.from_generator(rng, row))
+        self.commit(self._kept(state))
 
     def start(self, opening: Tree, rng: Any) -> ResetResult:
         """Begin an episode. `opening` holds tensors [1, ...]."""
-        self.world.opening, (uniforms, normals) = opening, self.world.dynamics.start_draws
+        world, state = self.world, without_episodes(self.state)
+        world.opening, (uniforms, normals) = opening, world.dynamics.start_draws
+        if world.variation:
+            values = world.variation.from_generator(rng, constant([world.place]))
+            world.like = world.like._replace(parameters=world.variation.parameters(world.dynamics, values))
+            state = state._replace(parameters=plain(world.like.parameters))
         noise = (
             _drawn(rng.random, uniforms) if uniforms else (),
             _drawn(rng.standard_normal, normals) if normals else (),
         )
-        state, result, _ = self._run("start", without_episodes(self.state), plain(opening), noise)
+        state, result, _ = self._run("start", state, plain(opening), noise)
         for part in self.world.dynamics._host_parts:
             part.restart(None)
         self.commit(state)
@@ -127,7 +139,7 @@ class SingleRunner(Runner):
         if "stack" not in self._built:
             world, dtypes = self.world, dtypes_of(self.observation_space)
             self._built["stack"] = Stack(
-                self.market, self.layers, world.device, world.dtype, shown_dtypes=dtypes
+                self.market, world.variation, self.layers, world.device, world.dtype, shown_dtypes=dtypes
             )
         return self._built["stack"]
 
@@ -135,11 +147,18 @@ class SingleRunner(Runner):
         """The arguments of `_start` or `_step`, from their plain forms."""
         noise = Noise(*(torch.from_numpy(np.array(numbers, np.float64).reshape(1, -1)) for numbers in draws))
         if name == "start":
-            return _with_shared_tensors(state), tree_map(_tensor, self.world.opening, given), noise
+            return self._with_other_tensors(state), tree_map(_tensor, self.world.opening, given), noise
         return (
             self.tensors(),
             tree_map(_tensor, self.market._example_action(self.world.opening), given),
             noise,
+        )
+
+    def _with_other_tensors(self, state: EnvState) -> EnvState:
+        """`state` with its parameters and the wrappers' shared state as tensors."""
+        return state._replace(
+            parameters=tree_map(_tensor, self.world.like.parameters, state.parameters),
+            shared=tree_map(lambda array: torch.from_numpy(np.array(array)), state.shared),
         )
 
     def _kept(self, state: EnvState) -> EnvState:
@@ -234,10 +253,6 @@ def _plain(leaf: Tensor) -> Any:
 
 def _tensor(like: Tensor, values: Any) -> Tensor:
     return torch.from_numpy(np.array(values, like.numpy().dtype).reshape(like.shape))
-
-
-def _with_shared_tensors(state: EnvState) -> EnvState:
-    return state._replace(shared=tree_map(lambda array: torch.from_numpy(np.array(array)), state.shared))
 
 
 def _only_row(batch: np.ndarray) -> Any:

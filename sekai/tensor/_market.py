@@ -62,7 +62,10 @@ class DynamicsTensorEnv(Front, TensorEnv):
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:
-        return self._batch.world.dynamics, self._batch.running_state().market
+        return self._batch.current()
+
+    def _settings(self) -> Any:
+        return self._batch.plain_markets()
 
     def _shared(self, values: Tensor, *, action: bool = False) -> Tensor:
         return values.to(self.device, self.dtype if values.is_floating_point() else values.dtype, copy=True)

@@ -81,6 +81,7 @@ def restore(batch: Batch, snapshot: Any) -> None:
         wrappers=dict(zip(like.wrappers, saved["rows"]["layers"], strict=True)),
         opener=opener,
         streams=saved["streams"],
+        parameters=world.variation.parameters(world.dynamics, saved["rows"]["parameters"]),
         shared=saved["pooled"],
         samples=torch.full_like(like.samples, samples),
         waiting=Waiting(saved["waiting"], last_shown) if anyone_waits else None,
@@ -138,6 +139,7 @@ def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> Tree:
 def _stored(batch: Batch, state: EnvState) -> dict[str, Tree]:
     """The tensors of `state`, nested under the names that the format gives them."""
     rows = {"market": state.market, "layers": tuple(state.wrappers.values())}
+    rows["parameters"] = state.parameters and state.parameters.values  # the rest follows from these
     return {"rows": rows, "pooled": state.shared, "streams": state.streams, "waiting": batch.waiting_flags()}
 
 

@@ -1,6 +1,6 @@
 """The built-in tensor wrappers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from sekai._engine.actions import Actions
 from sekai._layers.actions import Clip, Rescale
 from sekai._layers.episodes import Limit, Record
 from sekai._layers.normalization import ScaleObservation, ScaleReward
-from sekai._layers.observations import Flatten, FrameStack, ShowMask, TimeAware
-from sekai._layers.settings import FrameStackSettings, MaskSettings, TimeAwareSettings
+from sekai._layers.observations import Flatten, FrameStack, ShowMask, ShowParameters, TimeAware
+from sekai._layers.settings import FrameStackSettings, MaskSettings, ParameterSettings, TimeAwareSettings
 from sekai._layers.statistics import HoldsObservationStatistics, HoldsReturnStatistics, HoldsStatistics
 from sekai._tensors.trees import Tree
 from sekai.core._wrapper import step_limit
@@ -100,6 +100,20 @@ class TimeAwareObservation(TimeAwareSettings, Wrapper):
         super().__init__(env)
         limit = step_limit(env, max_episode_steps)
         self._add(TimeAware(env.observation_space, limit, normalize_time, dict_key, env.dtype))
+
+
+class ParameterObservation(ParameterSettings, Wrapper):
+    """Shows each env's values of the parameters that are a `Uniform`, `LogUniform` or `PerEnv`.
+
+    They are appended to a Box, or added as one tensor [N, k] under `dict_key`, in the order of `names`. By
+    default those are all the keys of `info["parameters"]`, which is there even with `info=False`.
+    """
+
+    def __init__(
+        self, env: TensorEnv, names: Sequence[str] | None = None, *, dict_key: str = "parameters"
+    ) -> None:
+        super().__init__(env)
+        self._add(ShowParameters(env, names, dict_key))
 
 
 class TimeLimit(Wrapper):

@@ -19,6 +19,15 @@ MAX_MAGNITUDE = 1e15  # so that the square of a parameter is finite in float32
 MAX_SCALE = 1e30  # of a product of parameters, so that sums of it are finite in float32
 
 
+class NotOneValue:
+    """The base of `Uniform`, `LogUniform` and `PerEnv`, which these functions refuse."""
+
+
+def _refuse_varied(name: str, value: Any) -> None:
+    if isinstance(value, NotOneValue):
+        raise ValueError(f"{name} cannot differ between envs, got {value!r}")
+
+
 def _scalar(value: Any) -> Any:
     """Unwrap a zero-dimensional array or tensor."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
@@ -38,6 +47,7 @@ def real(
     at_most: float | None = MAX_MAGNITUDE,
 ) -> float:
     """A finite number within the given bounds."""
+    _refuse_varied(name, value)
     value = _scalar(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _fits_a_float(value):
         raise ValueError(f"{name} must be a finite number, got {value!r:.80}")
@@ -54,6 +64,7 @@ def reals(
     max_ndim: int = 1,
 ) -> np.ndarray:
     """A read-only float64 copy of a number or a non-empty array, finite and within the given bounds."""
+    _refuse_varied(name, values)
     try:
         array = np.asarray(values).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
@@ -83,6 +94,7 @@ def moderate(
 
 def count(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
     """A whole number within the given bounds; 3.0 passes and 2.5 does not."""
+    _refuse_varied(name, value)
     value = _scalar(value)
     whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not whole:

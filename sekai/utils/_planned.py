@@ -23,3 +23,21 @@ def check_planned_batch(what: str, *sizes: int) -> None:
     """Refuse an array with `sizes` for each env, if the planned batch of them would be absurd."""
     num_envs, at_most = _planned.get()
     check.elements(f"num_envs x {what}", num_envs, *sizes, at_most=at_most)
+
+
+_place = contextvars.ContextVar("which single env of how many is being made", default=(0, 1))
+
+
+@contextlib.contextmanager
+def making_sub_env(place: int, num_envs: int) -> Iterator[None]:
+    """Single envs that are made meanwhile are the one at `place` among the `num_envs` of a vector env."""
+    token = _place.set((place, num_envs))
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
+def planned_place() -> tuple[int, int]:
+    """(place, num_envs) of the single env that is being made."""
+    return _place.get()

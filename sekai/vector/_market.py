@@ -151,6 +151,8 @@ class DynamicsVecEnv(Front, MarketHooks):
             self._runner.set_limit(self._runner.layers[0], self._time_limit or NO_LIMIT)
 
     def _is_shared(self, name: str) -> bool:
+        if self._runner.world.variation and name in self._shared_results:
+            return False  # each env has an answer of its own
         return super()._is_shared(name) or self._shows(name)
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
@@ -158,4 +160,7 @@ class DynamicsVecEnv(Front, MarketHooks):
         self._take_spaces(dynamics)
 
     def _current(self) -> tuple[Any, Any]:
-        return self._runner.market, self._runner.running_state().market
+        return self._runner.current()
+
+    def _settings(self) -> Any:
+        return self._runner.plain_markets()

@@ -17,10 +17,12 @@ from sekai.wrappers._observations import (
     ActionMaskObservation,
     FlattenObservation,
     FrameStackObservation,
+    ParameterObservation,
     TimeAwareObservation,
     VecActionMaskObservation,
     VecFlattenObservation,
     VecFrameStackObservation,
+    VecParameterObservation,
     VecTimeAwareObservation,
 )
 from sekai.wrappers._padding import PadSequenceObservation, VecPadSequenceObservation
@@ -40,6 +42,7 @@ __all__ = [
     "NormalizeObservation",
     "NormalizeReward",
     "PadSequenceObservation",
+    "ParameterObservation",
     "RecordEpisodeStatistics",
     "RescaleAction",
     "TimeAwareObservation",
@@ -53,6 +56,7 @@ __all__ = [
     "VecNormalizeObservation",
     "VecNormalizeReward",
     "VecPadSequenceObservation",
+    "VecParameterObservation",
     "VecRecordEpisodeStatistics",
     "VecRescaleAction",
     "VecTimeAwareObservation",

@@ -4,6 +4,7 @@ Over one of sekai's own markets, and through its own wrappers, the layer joins t
 anything else it runs as a step of its own, on what the wrapped env returned.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from sekai._engine.front import to_numpy
 from sekai._engine.layer import Layer
 from sekai._engine.programs import Settings
 from sekai._engine.world import World
-from sekai._tensors.portable import is_built_in
+from sekai._tensors.portable import constant, is_built_in
 from sekai._tensors.trees import put_rows, tree_map
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
 from sekai.errors import ResetRequired
@@ -54,6 +55,7 @@ class _Layered:
 
     def _use(self, layer: Layer) -> None:
         self._layer = layer
+        self._latest_parameters: dict[int, dict[str, Any]] = {}  # by row, over a relay
         if layer.space is not None:
             self.observation_space = layer.space
         self._update_route()
@@ -85,8 +87,9 @@ class _Layered:
             runner = Batch(World(Relay(), self.num_envs, CPU, torch.float64), Settings(), for_numpy=True)
         return _Route(None, runner.under(self._layer), recorders=(self,) * self._records)
 
-    def _given(self, observations: Any, rows: int) -> Shown:
-        """As much of the wrapped env's observations and mask as the layer reads."""
+    def _given(self, observations: Any, infos: Sequence[Any]) -> Shown:
+        """As much of the wrapped env's observations, mask and infos, one for each row, as the layer reads."""
+        rows = len(infos)
         layer, seen, allowed = self._layer, None, None
         if layer.space is not None:
             seen = as_tensors(self._inner.observation_space, observations, rows)
@@ -94,7 +97,21 @@ class _Layered:
             flat = flatten_action_mask(self.action_space, get_action_mask(self._inner))
             width = action_mask_space(self.action_space).shape[0]
             allowed = torch.from_numpy(np.broadcast_to(flat, (rows, width)) != 0)
-        return Shown(seen, allowed, {})
+        return Shown(seen, allowed, self._parameters_in(infos))
+
+    def _parameters_in(self, infos: Sequence[Any]) -> dict[str, Any]:
+        """An info with the parameters [rows, ...] that the layer reads."""
+        if not self._layer.parameter_names:
+            return {}
+        # A row that rests has an empty info, and one that has restarted shows its next episode already.
+        for row, info in enumerate(infos):
+            if info:
+                self._latest_parameters[row] = info.get("reset_info", info)["parameters"]
+        return self._as_info([self._latest_parameters[row] for row in range(len(infos))])
+
+    def _as_info(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        columns = {name: [row[name] for row in rows] for name in self._layer.parameter_names}
+        return {"parameters": {name: constant(column).double() for name, column in columns.items()}}
 
     def _shown(self, seen: Any, inner: Any) -> Any:
         """The layer's observation, with the parts of the wrapped env's that no tensor can hold."""
@@ -126,7 +143,7 @@ class LayeredWrapper(_Layered, Wrapper):
         if route.market is not None:
             return route.market._reset_under(route.runner, seed, options)
         observation, info = self.env.reset(seed=seed, options=options)
-        return ResetResult(self._shown(self._start_relay(observation), observation), info)
+        return ResetResult(self._shown(self._start_relay(observation, info), observation), info)
 
     def step(self, action: Any) -> StepResult:
         if self._records and not self._route.runner.started:
@@ -143,14 +160,14 @@ class LayeredWrapper(_Layered, Wrapper):
                 result = result._replace(info={**result.info, "episode": recorder._finish(*totals)})
         return result
 
-    def _start_relay(self, observation: Any) -> Any:
-        return self._route.runner.start(self._given(observation, 1), None).observation
+    def _start_relay(self, observation: Any, info: Any) -> Any:
+        return self._route.runner.start(self._given(observation, [info]), None).observation
 
     def _relayed(self, runner: SingleRunner, action: Any) -> tuple[StepResult, Any]:
         runner.require_running()
         observation, reward, terminated, truncated, info = self.env.step(action)
         paid = float(reward) if self._layer.reads_reward else 0.0
-        shown = plain(self._given(observation, 1))
+        shown = plain(self._given(observation, [info]))
         result, episodes = runner.step((shown, [paid], [bool(terminated)], [bool(truncated)]), None)
         reward = reward if result.reward == paid else result.reward
         observation = self._shown(result.observation, observation)
@@ -173,7 +190,7 @@ class LayeredVecWrapper(_Layered, VecWrapper):
         if route.market is not None:
             return route.market._reset_under(route.runner, seed, options)
         observations, infos = self.venv.reset(seed=seed, options=options)
-        return VecResetResult(self._shown(self._start_relay(observations), observations), infos)
+        return VecResetResult(self._shown(self._start_relay(observations, infos), observations), infos)
 
     def step(self, actions: Any) -> VecStepResult:
         if not self._route.runner.started:
@@ -211,16 +228,16 @@ class LayeredVecWrapper(_Layered, VecWrapper):
             resting[row] = "final_observation" not in result.infos[row]
         return resting if resting.any() else None
 
-    def _start_relay(self, observations: Any) -> Any:
+    def _start_relay(self, observations: Any, infos: Any) -> Any:
         batch = self._route.runner
-        batch.world.opener.shown = self._given(observations, self.num_envs)
+        batch.world.opener.shown = self._given(observations, infos)
         return to_numpy(batch.reset().observation)
 
     def _relayed(self, batch: Any, actions: Any, held: np.ndarray | None) -> tuple[VecStepResult, Any]:
         result, n = self.venv.step(actions), self.num_envs
         ended = np.flatnonzero(result.dones if held is None else result.dones & ~held).tolist()
         restarted = [row for row in ended if "final_observation" in result.infos[row]]
-        current = self._given(result.observations, n)
+        current = self._given(result.observations, result.infos)
         final = self._before_restart(current, restarted, result.infos) if restarted else current
 
         # The wrapped env decides which rows rest, so the relay is told that none ends.
@@ -245,7 +262,7 @@ class LayeredVecWrapper(_Layered, VecWrapper):
 
     def _before_restart(self, current: Shown, rows: list[int], infos: Any) -> Shown:
         """`current` as it was before `rows` restarted."""
-        (observation, mask, _), index = current, torch.tensor(rows, device=CPU)
+        (observation, mask, info), index = current, torch.tensor(rows, device=CPU)
         if observation is not None:
             space = self.venv.observation_space
             finals = space_utils.concatenate(space, [infos[row]["final_observation"] for row in rows])
@@ -253,7 +270,9 @@ class LayeredVecWrapper(_Layered, VecWrapper):
         if mask is not None and not self._wrapper_masks() and (masks := self.unwrapped._final_masks):
             flat = np.stack([flatten_action_mask(self.action_space, masks[row]) != 0 for row in rows])
             mask = put_rows(index, torch.from_numpy(flat), mask)
-        return Shown(observation, mask, {})
+        if info:
+            info = put_rows(index, self._as_info([infos[row]["parameters"] for row in rows]), info)
+        return Shown(observation, mask, info)
 
     def _wrapper_masks(self) -> bool:
         """Whether the mask is a vector wrapper's, which cannot be asked about a moment that has passed."""

@@ -1,11 +1,12 @@
 """Wrappers that reshape an observation or add to it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from sekai._layers.observations import Flatten, FrameStack, ShowMask, TimeAware
-from sekai._layers.settings import FrameStackSettings, MaskSettings, TimeAwareSettings
+from sekai._layers.observations import Flatten, FrameStack, ShowMask, ShowParameters, TimeAware
+from sekai._layers.settings import FrameStackSettings, MaskSettings, ParameterSettings, TimeAwareSettings
 from sekai.core._wrapper import step_limit
 from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper
 
@@ -100,3 +101,25 @@ class VecActionMaskObservation(MaskSettings, LayeredVecWrapper):
     def __init__(self, venv: Any, *, key: str = "action_mask") -> None:
         super().__init__(venv)
         self._use(ShowMask(venv.observation_space, venv.action_space, key))
+
+
+class ParameterObservation(ParameterSettings, LayeredWrapper):
+    """Shows the episode's values of the parameters that are a `Uniform`, `LogUniform` or `PerEnv`.
+
+    They are appended to a Box, or added as one vector under `dict_key`, in the order of `names`. By default
+    those are all the keys of `info["parameters"]`.
+    """
+
+    def __init__(self, env: Any, names: Sequence[str] | None = None, *, dict_key: str = "parameters") -> None:
+        super().__init__(env)
+        self._use(ShowParameters(env, names, dict_key))
+
+
+class VecParameterObservation(ParameterSettings, LayeredVecWrapper):
+    """`ParameterObservation` for a vector env."""
+
+    def __init__(
+        self, venv: Any, names: Sequence[str] | None = None, *, dict_key: str = "parameters"
+    ) -> None:
+        super().__init__(venv)
+        self._use(ShowParameters(venv, names, dict_key))

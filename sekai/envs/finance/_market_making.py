@@ -1,5 +1,6 @@
 """MarketMaking-v0."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ class _Helpers(MarketFront):
         offsets = self._argument("offset", offset)
         if offsets.is_cpu and offsets.isnan().any():
             raise ValueError("offset must not be NaN")
-        return self._shared(self.dynamics.fill_probability(offsets))
+        return self._ask(lambda market: market.fill_probability(offsets))
 
     def avellaneda_stoikov_action(self) -> Any:
         """The closed-form bid and ask distances for the current state: (2,), or (num_envs, 2) in a batch."""
@@ -45,11 +46,11 @@ class _Helpers(MarketFront):
         market, state = self._current()
         return self._per_env(market.optimal_action(state), action=True)
 
-    def optimal_value(self) -> float:
+    def optimal_value(self) -> Any:
         """The expected return of a whole episode of `optimal_action`, which no policy can beat."""
-        return self.dynamics.optimal_value()
+        return self._ask(lambda market: market.optimal_value())
 
-    def exact_value(self, policy: Any) -> float:
+    def exact_value(self, policy: Any) -> Any:
         """The expected return of a whole episode of a deterministic policy, with no sampling.
 
         `policy` is a function or torch module from unwrapped observations (M, 2) to actions (M, 2), a TorchRL
@@ -61,14 +62,14 @@ class _Helpers(MarketFront):
         if not getattr(policy, "_deterministic", True):
             raise ValueError(f"exact_value needs a deterministic policy, and {policy.__name__} is not one")
         with torch.no_grad():
-            return self.dynamics.exact_value(lambda states: self._quotes(policy, states))
+            return self._ask(lambda market: market.exact_value(partial(self._quotes, policy, market)))
 
-    def _quotes(self, policy: Any, states: Dealer) -> Tensor:
+    def _quotes(self, policy: Any, market: MarketMaking, states: Dealer) -> Tensor:
         # A user's `policy(env, observation)` for one env knows nothing of batches.
         if isinstance(self, SingleFront) and takes_env(policy) and not hasattr(policy, "_deterministic"):
             each = zip(*(column.split(1) for column in states), strict=True)
-            return torch.cat([_Supposed(self, Dealer(*row), single=True).ask(policy) for row in each])
-        return _Supposed(self, states, single=False).ask(policy)
+            return torch.cat([_Supposed(self, market, Dealer(*row), single=True).ask(policy) for row in each])
+        return _Supposed(self, market, states, single=False).ask(policy)
 
 
 class _Supposed(_Helpers):
@@ -77,7 +78,8 @@ class _Supposed(_Helpers):
     num_envs: int
     unwrapped: "_Supposed"
 
-    def __init__(self, front: _Helpers, states: Dealer, *, single: bool) -> None:
+    def __init__(self, front: _Helpers, market: MarketMaking, states: Dealer, *, single: bool) -> None:
+        self._plain = market
         self._real, self._single, self.num_envs = front, single, len(states.elapsed)
         self._states = tree_map(front._shared, states) if isinstance(front, TensorFront) else states
         self.unwrapped = self
@@ -85,7 +87,7 @@ class _Supposed(_Helpers):
 
     @property
     def dynamics(self) -> MarketMaking:  # type: ignore[override]
-        return self._real.dynamics
+        return self._plain
 
     @property
     def elapsed_steps(self) -> Any:

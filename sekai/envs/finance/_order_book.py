@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from sekai._engine.front import Front
+from sekai._parameters.settings import plain_market
+from sekai._parameters.variation import Variation
+from sekai._tensors.portable import constant
 from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Opener
 from sekai.dynamics._order_book import LimitOrderBook
@@ -14,13 +17,15 @@ from sekai.errors import ResetRequired
 from sekai.finance import OrderBook
 from sekai.finance._book.exact._session import Session
 from sekai.spaces._actions import checked_action
+from sekai.utils._planned import planned_place
 
 
 class SessionFront(Front):
     """What the envs on the exact book share: parameters, the book, and the session under way."""
 
     def __init__(self, market: LimitOrderBook) -> None:
-        self._market, self._book = market, OrderBook()
+        self._place, self._among = planned_place()
+        self._market, self._variation, self._book = market, self._variation_of(market), OrderBook()
         self._session: Session | None = None
         self._elapsed = 0
 
@@ -39,19 +44,38 @@ class SessionFront(Front):
         return self._elapsed
 
     def _adopt(self, dynamics: Any, changed: str) -> None:
-        self._market = dynamics
+        variation = self._variation_of(dynamics)
         if self._session is not None:
-            self._session.market = dynamics
+            kept = variation.unchanged(self._variation, self._session.parameters)
+            values = self._drawn(variation, self.rng) | kept
+            self._session.market, self._session.parameters = _plain(dynamics, variation, values), values
+        self._market, self._variation = dynamics, variation
 
     def _open(self, rng: np.random.Generator, n_traders: int) -> Session:
         self._session, self._elapsed = None, 0  # if the flow raises, the book is already cleared
-        self._session = Session(self._market, self._book, rng, n_traders)
+        values = self._drawn(self._variation, rng)
+        self._session = Session(_plain(self._market, self._variation, values), self._book, rng, n_traders)
+        self._session.parameters = values
         return self._session
+
+    def _variation_of(self, market: LimitOrderBook) -> Variation:
+        variation = Variation(market)
+        variation.require_envs(self._among)
+        return variation
+
+    def _drawn(self, variation: Variation, rng: np.random.Generator) -> dict[str, Any]:
+        values = variation.from_generator(rng, constant([self._place]))
+        return {name: value.item() for name, value in values.items()}
 
     def _opened(self) -> Session:
         if self._session is None:
             raise ResetRequired("call reset() before using the env")
         return self._session
+
+
+def _plain(market: LimitOrderBook, variation: Variation, values: dict[str, float]) -> LimitOrderBook:
+    """The exact book runs in Python, so each episode gets a market of its own with plain numbers."""
+    return plain_market(market, {variation.varied[name]: value for name, value in values.items()})
 
 
 def for_one_trader(*, n_agents: int | None = None, **parameters: Any) -> LimitOrderBook:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sekai._parameters.values import highest
 from sekai.core import MAResetResult, MAStepResult, MultiAgentEnv
 from sekai.dynamics._competing_traders import (
     MAX_AGENTS,
@@ -79,7 +80,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
 
     @jitter.setter
     def jitter(self, value: float) -> None:
-        self._jitter = checked_jitter(value, self._intervals, self._market.latency)
+        self._jitter = checked_jitter(value, self._intervals, highest(self._market.latency))
 
     @property
     def tie_break(self) -> str:

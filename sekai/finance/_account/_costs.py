@@ -9,7 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._tensors.portable import DeclaresPurity, Portable, constant
+from sekai._parameters.building import TakesVaried, takes_varied
+from sekai._parameters.values import Varied, lowest
+from sekai._tensors.portable import DeclaresPurity, Portable, constant, in_rows
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import in_order, labels_of, unlabelled
 from sekai.finance._part import Part, as_floats, in_kind
@@ -77,7 +79,7 @@ class CompositeCost(CostModel):
         return matched
 
 
-class TensorCost(CostModel, DeclaresPurity, Portable):
+class TensorCost(CostModel, DeclaresPurity, TakesVaried, Portable):
     """A cost that stays on the device and compiles. A subclass implements `step`, purely, in torch.
 
     Tensor attributes follow the env to its device and dtype. Called directly, it takes arrays or tensors
@@ -98,7 +100,12 @@ class TensorCost(CostModel, DeclaresPurity, Portable):
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
         """Raise if this cannot price `n_assets`, when the inputs in `unknown` can be NaN for all of them."""
 
+    def _cover_corners(self, corners: list[Any]) -> None:
+        self.largest_rate = max(corner.largest_rate for corner in corners)
+
     def __call__(self, trades: Any, **inputs: Any) -> Any:
+        if self._varied_names:
+            raise ValueError(f"{self!r} differs between envs, so only an env can price trades with it")
         assets = labels_of(trades)
         given, matched = as_floats("trades", unlabelled(trades)), self._for_assets(assets)
         shaped = torch.atleast_1d(given)
@@ -158,14 +165,18 @@ class ProportionalCost(_AtRates):
     pure = True
     varying = ("_rate",)
 
+    @takes_varied
     def __init__(self, rate: ArrayLike) -> None:
         self._take_rates(rate)
+
+    def _derive_constants(self, rate: Tensor) -> dict[str, Tensor]:
+        return {"_by_asset": rate}
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
         return None, _at_rate(self._rate, self._by_asset, trades)
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
-        check.per_asset("rate", self.rate, n_assets)
+        check.per_asset("rate", lowest(self.rate), n_assets)
 
 
 class SpreadCost(_AtRates):
@@ -179,12 +190,16 @@ class SpreadCost(_AtRates):
     pure = True
     varying = ("_rate", "fallback_spread")
 
+    @takes_varied
     def __init__(self, half_spread: ArrayLike | None = None, *, fallback_spread: float | None = None) -> None:
         self.fallback_spread = _optional("fallback_spread", fallback_spread)
         if half_spread is None:
             self.half_spread, self.requires = None, frozenset({"spread"})
         else:
             self._take_rates(half_spread)
+
+    def _derive_constants(self, half_spread: Tensor | None) -> dict[str, Tensor]:
+        return {} if half_spread is None else {"_by_asset": half_spread}
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
         if self.half_spread is not None:
@@ -193,7 +208,7 @@ class SpreadCost(_AtRates):
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
         if self.half_spread is not None:
-            check.per_asset("half_spread", self.half_spread, n_assets)
+            check.per_asset("half_spread", lowest(self.half_spread), n_assets)
         elif "spread" in unknown and self.fallback_spread is None:
             raise ValueError("SpreadCost meets a row in which no asset has a spread; set fallback_spread")
 
@@ -209,6 +224,7 @@ class SquareRootImpact(TensorCost):
     requires = frozenset({"equity", "volatility", "volume"})
     largest_rate = 1.0
 
+    @takes_varied
     def __init__(self, coefficient: float = 0.5, *, fallback_volatility: float | None = None) -> None:
         self.coefficient = check.real("coefficient", coefficient, at_least=0)
         self.fallback_volatility = _optional("fallback_volatility", fallback_volatility)
@@ -218,7 +234,8 @@ class SquareRootImpact(TensorCost):
         # The root's slope is infinite at 0, which would make the gradient of an untraded asset NaN.
         share = torch.where(size > 0, size, 1.0) * inputs["equity"][:, None] / inputs["volume"]
         share = share.clamp(max=torch.finfo(share.dtype).max)  # a volatility of 0 times infinity is NaN
-        rate = self.coefficient * _or(inputs["volatility"], self.fallback_volatility) * share.sqrt()
+        volatility = _or(inputs["volatility"], self.fallback_volatility)
+        rate = in_rows(self.coefficient) * volatility * share.sqrt()
         return None, (size * rate.clamp(max=1)).sum(-1)
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
@@ -233,12 +250,13 @@ class FixedCost(TensorCost):
     varying = ("amount", "threshold")
     requires = frozenset({"equity"})
 
+    @takes_varied
     def __init__(self, amount: float, *, threshold: float = 1e-6) -> None:
         self.amount = check.real("amount", amount, at_least=0)
         self.threshold = check.real("threshold", threshold, at_least=0)
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
-        orders = torch.where(trades.abs() > self.threshold, torch.ones_like(trades), 0.0).sum(-1)
+        orders = torch.where(trades.abs() > in_rows(self.threshold), torch.ones_like(trades), 0.0).sum(-1)
         return None, self.amount * orders / inputs["equity"]
 
 
@@ -251,6 +269,9 @@ def as_cost_model(cost: Any, assets: Sequence[str] = ()) -> CostModel:
     """A cost model for `assets` from one, or from a proportional rate."""
     if isinstance(cost, bool):
         raise ValueError(f"transaction_cost must be a rate or a CostModel, got {cost}")
+    if isinstance(cost, Varied):
+        as_cost_model(lowest(cost))  # so that an error names the argument that was given
+        return ProportionalCost(cost)
     if not isinstance(cost, CostModel):
         rates = in_order("transaction_cost", cost, assets)
         return ProportionalCost(check.reals("transaction_cost", rates, at_least=0))
@@ -295,4 +316,4 @@ def _optional(name: str, value: float | None) -> float | None:
 
 
 def _or(values: Tensor, fallback: float | None) -> Tensor:
-    return torch.where(values.isnan(), 0.0 if fallback is None else fallback, values)
+    return torch.where(values.isnan(), 0.0 if fallback is None else in_rows(fallback), values)

@@ -107,7 +107,8 @@ class RecordPerformance(Wrapper):
         if episode.compounds:
             episode.turnover.append(_read_optional(info, self._turnover_key, "turnover"))
             episode.costs.append(_read_optional(info, self._cost_key, "cost"))
-            episode.cash_rates.append(cash_rate_of(self))
+            rate = cash_rate_of(self)
+            episode.cash_rates.append(info["parameters"]["cash_rate"] if rate is None else rate)
         if terminated or truncated:
             self._episode = None
             self.summaries.append(self._summarize(episode))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sekai._parameters.values import Varied
 from sekai.finance._performance import _metrics
 from sekai.finance._performance._metrics import Metric
 from sekai.finance._performance._rounding import has_float32_dtype, steadied
@@ -107,10 +108,21 @@ def summary_above(
     return summary._replace(sortino_ratio=sortino, calmar_ratio=calmar)
 
 
-def cash_rate_of(env: Any) -> float:
-    """The annual rate that idle cash earns in a single env or a market's batch; 0 if it names none."""
+def cash_rate_of(env: Any) -> float | None:
+    """The annual rate that idle cash earns in an env; 0 if it names none, None if that is not one number."""
     rate: Any = getattr(getattr(env.unwrapped, "dynamics", env.unwrapped), "cash_rate", None)
+    if isinstance(rate, Varied):
+        return None
     return float(rate) if isinstance(rate, numbers.Real) else 0.0
+
+
+def as_risk_free(cash_rate: float | None) -> float:
+    """The result of `cash_rate_of`, where it has to stand in for a risk-free rate."""
+    if cash_rate is None:
+        raise ValueError(
+            "cash_rate differs between envs, so say with risk_free= what Sharpe ratios are above"
+        )
+    return cash_rate
 
 
 def pnl_summary(pnl: Any, periods_per_year: float = 252, *, scale: float = 0.0) -> PnLSummary:

@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from sekai._parameters.building import TakesVaried, takes_varied
+from sekai._parameters.values import highest, lowest
 from sekai.finance._book.exact._matching import OrderBook
 from sekai.finance._book.exact._records import Fill
 from sekai.finance._book.rules import ASK, BACKGROUND, BID
@@ -22,7 +24,7 @@ _MAX_RESTING = 10**7
 _MAX_FIRST_ORDERS = 10**6
 
 
-class ZeroIntelligenceFlow(Part):
+class ZeroIntelligenceFlow(Part, TakesVaried):
     """Poisson limit orders, market orders and cancellations, all of owner -1.
 
     `limit_rate` and `market_rate` are per unit of time and per side; `cancel_rate` is per unit of time and
@@ -30,6 +32,9 @@ class ZeroIntelligenceFlow(Part):
     `1..max_offset` weighted by `exp(-offset_decay * k)`. Sizes are `1 + Poisson(mean_size - 1)` lots.
     """
 
+    varying = ("limit_rate", "market_rate", "cancel_rate")
+
+    @takes_varied
     def __init__(
         self,
         limit_rate: float = 10.0,
@@ -47,6 +52,13 @@ class ZeroIntelligenceFlow(Part):
         self.max_offset = check.count("max_offset", max_offset, at_most=10_000)
         self.offset_decay = check.real("offset_decay", offset_decay, at_least=0)
         self.mean_size = check.real("mean_size", mean_size, at_least=1, at_most=1e4)
+
+    def _fullest(self) -> "ZeroIntelligenceFlow":
+        """Of rates that differ between envs, the plain flow that brings most orders and cancels fewest."""
+        if not self._varied_names:
+            return self
+        rates = highest(self.limit_rate), highest(self.market_rate), lowest(self.cancel_rate)
+        return ZeroIntelligenceFlow(*rates, self.max_offset, self.offset_decay, self.mean_size)
 
     def initialise(
         self,

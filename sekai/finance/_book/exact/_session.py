@@ -35,6 +35,7 @@ class Session:
         self, market: "LimitOrderBook", book: OrderBook, rng: np.random.Generator, n_traders: int
     ) -> None:
         self.market, self.book = market, book
+        self.parameters: dict[str, float] = {}  # the values of those that differ between episodes or envs
         self.time = self.dt = 0.0
         self.traders = {number: _Trader() for number in range(n_traders)}
         self._sent: deque[tuple[float, int, Decision]] = deque()  # (arrival, trader, decision), in order
@@ -109,7 +110,8 @@ class Session:
         """The trader's info, in Python numbers."""
         trader = self.traders[number]
         statement = accounts.statement(trader.account, self._touch[BID], self._touch[ASK])
-        return {"timestamp": self.time, "dt": self.dt, **statement, "fills": trader.traded.fills}
+        info = {"timestamp": self.time, "dt": self.dt, **statement, "fills": trader.traded.fills}
+        return info | {"parameters": dict(self.parameters)} if self.parameters else info
 
     def _decision(self, number: int, action: Sequence[int]) -> Decision:
         seen_bid = seen_ask = ON_ARRIVAL

@@ -9,12 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.arguments import varied_arguments
+from sekai._parameters.building import TakesVaried, constant_arguments
+from sekai._parameters.variation import Variation
 from sekai._tensors.portable import DeclaresPurity, Portable, constant, is_built_in
 from sekai._tensors.random import Draws, Noise, generator_noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._part import Part
+from sekai.finance._prices.models._correlation import as_matrices, factor_for_each_env
 from sekai.utils import _checks as check
 
 MAX_ASSETS = 10_000
@@ -23,8 +27,6 @@ _MAX_LOOPED_STEPS = 10**7  # of a model that takes them one by one
 # A simulated price may move a millionfold in one step and no further, which keeps float32 finite
 # and leaves an unlevered long position something.
 LARGEST_MOVE = math.log(1e6)
-# Up to here a sum over columns beats a matrix product, and fuses with its neighbours when compiled.
-_FEW_ASSETS = 16
 
 
 class Simulation(NamedTuple):
@@ -65,7 +67,7 @@ class Row(NamedTuple):
     latent: dict[str, Tensor]  # as in `state_spec`, each [N, ...]
 
 
-class TensorModel(MarketModel, DeclaresPurity, Portable):
+class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
     """A model that steps in torch, on the device of its env.
 
     A subclass sets `n_assets`, `dt`, `step_draws` and `initial_prices`, a float64 tensor [A].
@@ -82,6 +84,7 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
     memoryless = False
     lists_assets = False  # whether `listed` returns a tensor
     _integer_uniforms = False  # whether it also takes them unrounded, to make the same choices in any dtype
+    _same_for_all = {"dt": "it is the calendar, which all share"}
 
     def start(self, noise: Noise) -> Tree:
         """The memory at row 0. `noise.normals` is [N, k] even for k = 0, in the env's dtype."""
@@ -105,6 +108,14 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
         n_steps, paths = simulation_size(self, n_steps, n_paths)
         if not self.memoryless:
             check.size("n_steps, for a model with memory,", n_steps, _MAX_LOOPED_STEPS)
+        variation = Variation(self)
+        variation.require_envs(paths, "paths")
+        values = variation.from_generator(rng, torch.arange(paths, device="cpu"))
+        model = variation.applied(self, variation.parameters(self, values))
+        whole = model._simulated(rng, n_steps, paths)
+        return tree_map(lambda array: array[0], whole) if n_paths is None else whole
+
+    def _simulated(self, rng: np.random.Generator, n_steps: int, paths: int) -> Simulation:
         memory = self.start(generator_noise(rng, self.start_draws, paths))
         rows = tree_map(
             lambda leaf: leaf[:, None], self._row(memory, torch.zeros(paths, self.n_assets).double())
@@ -116,8 +127,21 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
         mask = None if rows.listed is None else rows.listed.numpy() > 0
         if mask is not None:
             prices[~mask] = np.nan
-        whole = Simulation(prices, mask, tree_map(Tensor.numpy, rows.latent))
-        return tree_map(lambda array: array[0], whole) if n_paths is None else whole
+        return Simulation(prices, mask, tree_map(Tensor.numpy, rows.latent))
+
+    def _assign_constants(self) -> None:
+        """For a built-in constructor: set each of `_derive_constants` as a tensor [A]."""
+        for name, values in self._derive_constants(**constant_arguments(self)).items():
+            vars(self)[name] = per_asset(values.numpy(), self.n_assets)
+
+    def _varied_correlation(self, corr: Tensor) -> dict[str, Tensor]:
+        """For `_derive_constants`: each env's own factor, if its `corr` [N, 1] differs."""
+        return factor_for_each_env(as_matrices(corr, self.n_assets)) if "corr" in self._varied_names else {}
+
+    def _cover_corners(self, corners: list[Any]) -> None:
+        # Correlated shocks can add up to more between the ends of `corr` than at either.
+        is_unknown = "corr" in self._varied_names
+        self.largest_move = math.inf if is_unknown else max(corner.largest_move for corner in corners)
 
     def _stays_on_device(self) -> bool:
         """False if only `simulate` gives this model's paths."""
@@ -138,6 +162,9 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
         The rows hold the `wanted` entries of the state, or all.
         """
         climb = noise.normals.new_zeros(noise.normals.shape[0], self.n_assets)
+        if self.memoryless and self._varied_names:  # its constants [N, A] broadcast over a leading axis
+            by_step = tree_map(lambda draws: draws.transpose(0, 1), noise)
+            return None, Row(self._advance(None, climb, by_step)[1].transpose(0, 1), None, {})
         if self.memoryless:
             return None, Row(self._advance(None, climb, noise)[1], None, {})
 
@@ -158,6 +185,15 @@ class TensorModel(MarketModel, DeclaresPurity, Portable):
 def stays_on_device(model: MarketModel) -> bool:
     """Whether an env can step `model` in torch; otherwise it calls `simulate` on the host."""
     return isinstance(model, TensorModel) and model._stays_on_device()
+
+
+def refuse_varied_on_host(model: MarketModel) -> None:
+    """Such a model draws inside `simulate`, where its env can neither show nor store the values."""
+    if names := list(varied_arguments(model)):
+        raise ValueError(
+            f"{names[0]} cannot differ between envs, as {type(model).__name__} or a part of it runs on the "
+            "host, through simulate; Randomized draws parameters for such a model"
+        )
 
 
 def takes_integers(model: Any) -> bool:
@@ -246,45 +282,3 @@ def checked_prices(name: str, values: Any) -> np.ndarray:
 def per_asset(values: np.ndarray | float, n_assets: int) -> Tensor:
     """A constant [n_assets] from one number or one for each."""
     return constant(np.broadcast_to(values, n_assets))
-
-
-class Correlator(Portable):
-    """Turns independent normals [..., A] into correlated ones."""
-
-    def __init__(self, corr: Any, n_assets: int) -> None:
-        self.factor = None if corr is None else constant(_factor(corr, n_assets))
-
-    def __call__(self, normals: Tensor) -> Tensor:
-        if self.factor is None:
-            return normals
-        if len(self.factor) > _FEW_ASSETS:
-            # In float64, as torch may be set to round the factors of a float32 product to a few bits.
-            return (normals.double() @ self.factor.double().T).to(normals.dtype)
-        total = normals[..., :1] * self.factor[:, 0]
-        for column in range(1, len(self.factor)):
-            total = total + normals[..., column : column + 1] * self.factor[:, column]
-        return total
-
-    def gain(self) -> np.ndarray | float:
-        """How many times the largest input each output can be."""
-        return 1.0 if self.factor is None else self.factor.abs().sum(1).numpy()
-
-
-def _factor(corr: Any, n_assets: int) -> np.ndarray:
-    """A matrix whose product with its transpose is `corr`: Cholesky's wherever that exists."""
-    matrix = check.reals("corr", corr, at_least=-1 - 1e-6, at_most=1 + 1e-6, max_ndim=2)
-    if matrix.ndim == 0:
-        matrix = np.where(np.eye(n_assets, dtype=bool), 1.0, matrix)
-    if matrix.shape != (n_assets, n_assets):
-        raise ValueError(
-            f"corr must be a number or a {n_assets} x {n_assets} matrix, got shape {matrix.shape}"
-        )
-    if not (np.allclose(matrix, matrix.T, atol=1e-6) and np.allclose(matrix.diagonal(), 1)):
-        raise ValueError("corr must be symmetric, with ones on its diagonal")
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(matrix)
-    if values[0] < -1e-8:
-        raise ValueError(f"corr must be positive semi-definite; its smallest eigenvalue is {values[0]:.3g}")
-    return vectors * np.sqrt(values.clip(min=0))

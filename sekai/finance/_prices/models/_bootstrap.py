@@ -6,11 +6,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._parameters.building import takes_varied
 from sekai._tensors.portable import constant
 from sekai._tensors.random import BITS, Draws, Noise, as_integers
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices, per_asset
+from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
 from sekai.utils import _checks as check
 
 # One draw is too coarse to pick evenly from a long history, so two give their first 20 bits each.
@@ -28,6 +29,7 @@ class BlockBootstrap(TensorModel):
     step_draws = Draws(uniforms=2)
     _integer_uniforms = True
 
+    @takes_varied
     def __init__(
         self, returns: ArrayLike, *, block_size: int = 20, s0: ArrayLike = 100.0, dt: float = 1 / 252
     ) -> None:
@@ -43,8 +45,11 @@ class BlockBootstrap(TensorModel):
         self.n_assets = asset_count(None, None, returns=self.returns[0], s0=self.s0)
 
         self._table = constant(self.returns)
-        self.initial_prices = per_asset(self.s0, self.n_assets)
+        self._assign_constants()
         self.largest_move = float(np.abs(self.returns).max())
+
+    def _derive_constants(self, s0: Tensor) -> dict[str, Tensor]:
+        return {"initial_prices": s0}
 
     def start(self, noise: Noise) -> Tree:
         """The memory is the row last replayed and the place of the next one in its block, both [N]."""

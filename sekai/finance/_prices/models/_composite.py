@@ -1,6 +1,7 @@
 """Models that are made of other models, any of which may only have `simulate`."""
 
 import copy
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,12 @@ from sekai.finance._prices.models._base import (
 
 class Composite(TensorModel):
     """Steps its parts on the device if they all can. If not, `simulate` steps over their recorded paths."""
+
+    def __getattr__(self, name: str) -> Any:
+        # Looked up each time, as those of the first part may differ between envs.
+        if name == "initial_prices":
+            return self._parts()[0].initial_prices  # type: ignore[attr-defined]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _parts(self) -> tuple[MarketModel, ...]:
         raise NotImplementedError

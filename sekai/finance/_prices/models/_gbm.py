@@ -1,22 +1,21 @@
 """Geometric Brownian motion, and the helpers for making up prices with it."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._parameters.building import takes_varied
 from sekai._tensors.random import LARGEST_NORMAL, Draws, Noise
 from sekai.finance._labels import aligned, unlabelled
 from sekai.finance._prices.models._base import (
     MAX_ASSETS,
-    Correlator,
     TensorModel,
     asset_count,
     checked_prices,
-    per_asset,
 )
+from sekai.finance._prices.models._correlation import Correlator
 from sekai.utils import _checks as check
 
 
@@ -25,7 +24,10 @@ class GBM(TensorModel):
 
     pure = True
     memoryless = True
+    _drift: Tensor  # of the log price, in one step
+    _scale: Tensor
 
+    @takes_varied
     def __init__(
         self,
         mu: ArrayLike = 0.0,
@@ -44,12 +46,17 @@ class GBM(TensorModel):
         self.dt = check.real("dt", dt, above=0)
         self.n_assets = asset_count(n_assets, self.corr, mu=self.mu, sigma=self.sigma, s0=self.s0)
 
-        drift, scale = (self.mu - self.sigma**2 / 2) * self.dt, self.sigma * math.sqrt(self.dt)
         self._correlate = Correlator(self.corr, self.n_assets)
-        self.initial_prices = per_asset(self.s0, self.n_assets)
-        self._drift, self._scale = per_asset(drift, self.n_assets), per_asset(scale, self.n_assets)
+        self._assign_constants()
         self.step_draws = Draws(normals=self.n_assets)
-        self.largest_move = float(np.max(np.abs(drift) + scale * LARGEST_NORMAL * self._correlate.gain()))
+        reach = self._scale.numpy() * LARGEST_NORMAL * self._correlate.gain()
+        self.largest_move = float(np.max(self._drift.abs().numpy() + reach))
+
+    def _derive_constants(
+        self, mu: Tensor, sigma: Tensor, s0: Tensor, corr: Tensor, dt: Tensor
+    ) -> dict[str, Tensor]:
+        drift, scale = (mu - sigma**2 / 2) * dt, sigma * dt.sqrt()
+        return {"initial_prices": s0, "_drift": drift, "_scale": scale, **self._varied_correlation(corr)}
 
     @classmethod
     def fit(cls, data: Any, *, dt: float | None = None) -> Self:

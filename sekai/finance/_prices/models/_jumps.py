@@ -1,23 +1,25 @@
 """Merton's jump diffusion."""
 
-import math
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._parameters.building import takes_varied
+from sekai._parameters.values import highest
+from sekai._tensors.kernels import expm1
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import BITS, Draws, Noise, as_integers
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import (
     LARGEST_MOVE,
-    Correlator,
     TensorModel,
     asset_count,
     checked_prices,
-    per_asset,
 )
+from sekai.finance._prices.models._correlation import Correlator
 from sekai.finance._prices.models._draws import outcome, thresholds
 from sekai.utils import _checks as check
 
@@ -25,6 +27,7 @@ _MAX_JUMPS_A_STEP = 1e6
 _MAX_TABLE = 2**24
 # Up to here comparing with a whole table beats searching it.
 _SHORT_TABLE = 32
+_MAX_VARIED_JUMPS = 5  # in a step, on average; up to here a short table from a count of 0 will do
 
 
 class MertonJumpDiffusion(TensorModel):
@@ -36,7 +39,12 @@ class MertonJumpDiffusion(TensorModel):
 
     pure = True
     _integer_uniforms = True
+    _drift: Tensor
+    _scale: Tensor
+    _jump_mean: Tensor
+    _jump_std: Tensor
 
+    @takes_varied
     def __init__(
         self,
         mu: ArrayLike = 0.05,
@@ -73,14 +81,41 @@ class MertonJumpDiffusion(TensorModel):
         names = ("mu", "sigma", "jump_intensity", "jump_mean", "jump_std", "s0")
         self.n_assets = n = asset_count(n_assets, self.corr, **{name: vars(self)[name] for name in names})
 
-        compensation = self.jump_intensity * np.expm1(self.jump_mean + self.jump_std**2 / 2)
-        self._drift = per_asset((self.mu - self.sigma**2 / 2 - compensation) * self.dt, n)
-        self._scale = per_asset(self.sigma * math.sqrt(self.dt), n)
-        self._jump_mean, self._jump_std = per_asset(self.jump_mean, n), per_asset(self.jump_std, n)
         self._count = _Poisson(self.jump_intensity * self.dt)
         self._correlate = Correlator(self.corr, n)
-        self.initial_prices = per_asset(self.s0, n)
+        self._assign_constants()
         self.step_draws = Draws(uniforms=n, normals=2 * n)
+
+    def _derive_constants(
+        self,
+        mu: Tensor,
+        sigma: Tensor,
+        jump_intensity: Tensor,
+        jump_mean: Tensor,
+        jump_std: Tensor,
+        s0: Tensor,
+        corr: Tensor,
+        dt: Tensor,
+    ) -> dict[str, Tensor]:
+        compensation = jump_intensity * expm1(jump_mean + jump_std**2 / 2)
+        constants = {
+            "initial_prices": s0,
+            "_drift": (mu - sigma**2 / 2 - compensation) * dt,
+            "_scale": sigma * dt.sqrt(),
+            "_jump_mean": jump_mean,
+            "_jump_std": jump_std,
+            **self._varied_correlation(corr),
+        }
+        if "jump_intensity" in self._varied_names:
+            constants["_count.levels"] = self._count.levels_for(jump_intensity * dt)
+        return constants
+
+    def _cover_corners(self, corners: list[Any]) -> None:
+        super()._cover_corners(corners)
+        if "jump_intensity" in self._varied_names:
+            most = highest(self.jump_intensity) * self.dt
+            check.size("jump_intensity * dt, where it differs between envs,", np.max(most), _MAX_VARIED_JUMPS)
+            self._count = _Poisson(most)  # whose table is wide enough for every env
 
     def state_spec(self) -> dict[str, tuple[int, ...]]:
         return {"jumps": (self.n_assets,)}
@@ -116,8 +151,14 @@ class _Poisson(Portable):
             width *= 4
         self.levels = thresholds(np.pad(cdf[:, :needed], ((0, 0), (0, width - needed)), constant_values=1))
 
+    def levels_for(self, means: Tensor) -> Tensor:
+        """A table for each env [N, k, width] from float64 `means` [N, k], which are at most its own."""
+        counts = torch.arange(self.levels.shape[-1], dtype=means.dtype, device=means.device)
+        chances = (torch.xlogy(counts, means[..., None]) - means[..., None] - torch.lgamma(counts + 1)).exp()
+        return (chances.cumsum(-1).clamp(max=1) * 2.0**BITS).ceil().sub(1).to(torch.int32)
+
     def __call__(self, uniforms: Tensor, dtype: torch.dtype) -> Tensor:
-        if self.levels.shape[1] <= _SHORT_TABLE:
+        if self.levels.shape[-1] <= _SHORT_TABLE:
             return self.least + outcome(uniforms[..., None], self.levels, dtype)[..., 0]
         by_table = as_integers(uniforms).T.reshape(len(self.levels), -1).contiguous()
         found = torch.searchsorted(self.levels, by_table)

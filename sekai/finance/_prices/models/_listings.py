@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._parameters.building import takes_varied
+from sekai._tensors.kernels import expm1
 from sekai._tensors.random import Draws, Noise, as_fractions
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model, per_asset
+from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model
 from sekai.finance._prices.models._composite import Composite
 from sekai.finance._prices.models._draws import reaches, share
 from sekai.utils import _checks as check
@@ -33,7 +34,14 @@ class ListingProcess(Composite):
     pure = True
     lists_assets = True
     _integer_uniforms = True
+    # The chances of listing and delisting in a step and of not being listed at first, and two reciprocals.
+    _joining: Tensor
+    _leaving: Tensor
+    _over_leaving: Tensor
+    _absent: Tensor
+    _over_absent: Tensor
 
+    @takes_varied
     def __init__(
         self,
         model: MarketModel,
@@ -65,21 +73,27 @@ class ListingProcess(Composite):
         if self.min_listed > self.n_assets:
             raise ValueError(f"min_listed is {self.min_listed}, but model has only {self.n_assets} assets")
 
-        self._joining = per_asset(-np.expm1(-self.listing_rate * self.dt), self.n_assets)
-        self._leaving = self._odds(-np.expm1(-self.delisting_rate * self.dt))
-        self._absent_at_first = self._odds(1 - self.initial_listed)
+        self._assign_constants()
         self._assemble_if_steppable()
 
-    def _odds(self, chance: np.ndarray) -> tuple[Tensor, Tensor]:
-        """A chance of leaving and its reciprocal, as `_score` takes them."""
-        return per_asset(chance, self.n_assets), per_asset(1 / np.maximum(chance, 1e-30), self.n_assets)
+    def _derive_constants(
+        self, initial_listed: Tensor, listing_rate: Tensor, delisting_rate: Tensor, dt: Tensor
+    ) -> dict[str, Tensor]:
+        leaving, absent = -expm1(-delisting_rate * dt), 1 - initial_listed
+        return {
+            "_joining": -expm1(-listing_rate * dt),
+            "_leaving": leaving,
+            "_over_leaving": 1 / leaving.clamp(min=1e-30),
+            "_absent": absent,
+            "_over_absent": 1 / absent.clamp(min=1e-30),
+        }
 
     def _parts(self) -> tuple[MarketModel, ...]:
         return (self.model,)
 
     def _assemble(self, *parts: TensorModel) -> None:
         vars(self)["model"] = model = parts[0]
-        self.initial_prices, self.largest_move = model.initial_prices, model.largest_move
+        self.largest_move = model.largest_move
         self.start_draws = Draws(self.n_assets + model.start_draws.uniforms, model.start_draws.normals)
         self.step_draws = Draws(self.n_assets + model.step_draws.uniforms, model.step_draws.normals)
 
@@ -90,7 +104,7 @@ class ListingProcess(Composite):
         """The memory is this process's listings [N, A] and the inner model's memory."""
         inner = self.model.start(share(noise, self.model, self.model.start_draws, skip=self.n_assets))
         uniforms = as_fractions(noise.uniforms[:, : self.n_assets], noise.normals.dtype)
-        return self._admit(_score(uniforms, *self._absent_at_first), uniforms, inner), inner
+        return self._admit(_score(uniforms, self._absent, self._over_absent), uniforms, inner), inner
 
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         listed, inner = memory
@@ -99,7 +113,7 @@ class ListingProcess(Composite):
         )
         uniforms = as_fractions(noise.uniforms[:, : self.n_assets], noise.normals.dtype)
         joiners = torch.where(uniforms < self._joining, uniforms, _OUTSIDER)
-        scores = torch.where(listed > 0, _score(uniforms, *self._leaving), joiners)
+        scores = torch.where(listed > 0, _score(uniforms, self._leaving, self._over_leaving), joiners)
         return (self._admit(scores, uniforms, inner), inner), moves
 
     def listed(self, memory: Tree) -> Tensor:

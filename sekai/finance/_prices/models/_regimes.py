@@ -67,7 +67,6 @@ class RegimeSwitching(Composite):
 
     def _assemble(self, *parts: TensorModel) -> None:
         vars(self)["regimes"] = _without_listings(parts)
-        self.initial_prices = parts[0].initial_prices
         self.largest_move = max(part.largest_move for part in parts)
         self.start_draws = _shared_draws([part.start_draws for part in parts])
         self.step_draws = _shared_draws([part.step_draws for part in parts])

@@ -1,30 +1,43 @@
 """Models built on the Ornstein-Uhlenbeck process, with its exact transition."""
 
-import math
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._parameters.building import takes_varied
+from sekai._tensors.kernels import expm1
 from sekai._tensors.layout import columns
+from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
+from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
+from sekai.finance._prices.models._correlation import Correlator, as_matrices, factor_for_each_env
 from sekai.utils import _checks as check
 
 
-def decayed_time(rate: np.ndarray | float, dt: float) -> np.ndarray:
+def decayed_time(rate: Tensor, dt: Tensor) -> Tensor:
     """The integral of exp(-rate t) from 0 to `dt`, also for a rate of 0."""
-    exponent = np.maximum(rate * dt, 1e-300)
-    return -np.expm1(-exponent) / exponent * dt
+    exponent = (rate * dt).clamp(min=1e-300)
+    return -expm1(-exponent) / exponent * dt
+
+
+def _kept_correlation(theta: Tensor, dt: Tensor) -> Tensor:
+    """[..., A, A] from `theta` [..., A]: shocks that fade at different speeds end a step less correlated."""
+    deviation = decayed_time(2 * theta, dt).sqrt()
+    overlap = decayed_time(theta[..., :, None] + theta[..., None, :], dt)
+    return overlap / (deviation[..., :, None] * deviation[..., None, :])
 
 
 class MeanReverting(TensorModel):
     """The log price x follows dx = theta (log(mean) - x) dt + sigma dW, with `theta` and `sigma` annual."""
 
     pure = True
+    _pull: Tensor  # the share of the way to `_level` that one step goes
+    _level: Tensor
+    _scale: Tensor
 
+    @takes_varied
     def __init__(
         self,
         theta: ArrayLike = 5.0,
@@ -48,18 +61,30 @@ class MeanReverting(TensorModel):
         sized = {name: vars(self)[name] for name in ("theta", "mean", "sigma", "s0")}
         self.n_assets = n = asset_count(n_assets, self.corr, **sized)
 
-        self._pull = per_asset(-np.expm1(-self.theta * self.dt), n)
-        self._level = per_asset(np.log(self.mean), n)
-        deviation = np.sqrt(decayed_time(2 * self.theta, self.dt))
-        self._scale = per_asset(self.sigma * deviation, n)
         self._correlate = Correlator(self.corr, n)
-        if self._correlate.factor is not None and self.theta.ndim:
-            # Shocks that fade at different speeds are less correlated by the end of a step.
-            overlap = decayed_time(np.add.outer(self.theta, self.theta), self.dt)
-            factor = self._correlate.factor.numpy()
-            self._correlate = Correlator(factor @ factor.T * overlap / np.outer(deviation, deviation), n)
-        self.initial_prices = per_asset(self.s0, n)
+        self._fades_unevenly = self._correlate.factor is not None and self.theta.ndim > 0
+        self._corr_is_matrix = self.corr is not None and self.corr.ndim == 2
+        if self._fades_unevenly and (factor := self._correlate.factor) is not None:
+            kept = _kept_correlation(constant(self.theta), constant(self.dt))
+            self._correlate = Correlator((factor @ factor.T * kept).numpy(), n)
+        self._assign_constants()
         self.step_draws = Draws(normals=n)
+
+    def _derive_constants(
+        self, theta: Tensor, mean: Tensor, sigma: Tensor, s0: Tensor, corr: Tensor, dt: Tensor
+    ) -> dict[str, Tensor]:
+        if self._fades_unevenly and not self._varied_names.isdisjoint({"theta", "corr"}):
+            matrices = corr if self._corr_is_matrix else as_matrices(corr, self.n_assets)
+            correlation = factor_for_each_env(matrices * _kept_correlation(theta, dt))
+        else:
+            correlation = self._varied_correlation(corr)
+        return {
+            "initial_prices": s0,
+            "_pull": -expm1(-theta * dt),
+            "_level": mean.log(),
+            "_scale": sigma * decayed_time(2 * theta, dt).sqrt(),
+            **correlation,
+        }
 
     @classmethod
     def fit(cls, data: Any, *, dt: float | None = None) -> Self:
@@ -84,10 +109,16 @@ class CointegratedPair(TensorModel):
     """
 
     pure = True
-    varying = ("_log_ratio", "_drift", "_scale", "_pull", "_spread_scale")
     n_assets = 2
     step_draws = Draws(normals=2)
+    # Each has a last axis of assets, as all constants of a model do, but is the same for both.
+    _log_ratio: Tensor
+    _drift: Tensor
+    _scale: Tensor
+    _pull: Tensor
+    _spread_scale: Tensor
 
+    @takes_varied
     def __init__(
         self,
         mu: float = 0.05,
@@ -108,12 +139,19 @@ class CointegratedPair(TensorModel):
         if self.s0.shape not in ((), (2,)):
             raise ValueError(f"s0 must be one price or two, got {self.s0.size} in a sequence")
 
-        self.initial_prices = per_asset(self.s0, 2)
-        self._log_ratio = float(self.initial_prices.log().diff())
-        self._drift = (self.mu - self.sigma**2 / 2) * self.dt
-        self._scale = self.sigma * math.sqrt(self.dt)
-        self._pull = -math.expm1(-self.theta * self.dt)
-        self._spread_scale = self.spread_sigma * math.sqrt(decayed_time(2 * self.theta, self.dt))
+        self._assign_constants()
+
+    def _derive_constants(
+        self, mu: Tensor, sigma: Tensor, theta: Tensor, spread_sigma: Tensor, s0: Tensor, dt: Tensor
+    ) -> dict[str, Tensor]:
+        return {
+            "initial_prices": s0,
+            "_log_ratio": s0[..., -1:].log() - s0[..., :1].log(),
+            "_drift": (mu - sigma**2 / 2) * dt,
+            "_scale": sigma * dt.sqrt(),
+            "_pull": -expm1(-theta * dt),
+            "_spread_scale": spread_sigma * decayed_time(2 * theta, dt).sqrt(),
+        }
 
     def state_spec(self) -> dict[str, tuple[int, ...]]:
         return {"spread": ()}
@@ -123,9 +161,9 @@ class CointegratedPair(TensorModel):
 
     def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         # Read from the prices, so that as one regime of several it closes the gaps that the others open.
-        spread = log_prices[:, 1] - log_prices[:, 0] - self._log_ratio
-        change = self._spread_scale * noise.normals[:, 1] - self._pull * spread
-        common = self._drift + self._scale * noise.normals[:, 0]
+        spread = log_prices[:, 1] - log_prices[:, 0] - self._log_ratio[..., 0]
+        change = self._spread_scale[..., 0] * noise.normals[:, 1] - self._pull[..., 0] * spread
+        common = self._drift[..., 0] + self._scale[..., 0] * noise.normals[:, 0]
         return spread + change, columns(common, common + change)
 
     def latent(self, memory: Tensor) -> dict[str, Tensor]:

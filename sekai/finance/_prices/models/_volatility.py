@@ -7,9 +7,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sekai._parameters.building import takes_varied
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import Correlator, TensorModel, asset_count, checked_prices, per_asset
+from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
+from sekai.finance._prices.models._correlation import Correlator
 from sekai.finance._prices.models._reverting import decayed_time
 from sekai.utils import _checks as check
 
@@ -21,6 +23,7 @@ class _MovingVariance(TensorModel):
     """Its memory is the variance [N, A]."""
 
     _first_variance: Tensor
+    _drift: Tensor
 
     def state_spec(self) -> dict[str, tuple[int, ...]]:
         return {"variance": (self.n_assets,)}
@@ -40,7 +43,18 @@ class Heston(_MovingVariance):
     """
 
     pure = True
+    # Three expectations, each a line in the current variance: of the variance summed over a step, and the
+    # mean and the spread (variance) of the next one.
+    _over_step_at_zero: Tensor
+    _over_step_slope: Tensor
+    _mean_at_zero: Tensor
+    _mean_slope: Tensor
+    _spread_at_zero: Tensor
+    _spread_slope: Tensor
+    _rho: Tensor
+    _unexplained: Tensor  # the weight of the variance's own shock
 
+    @takes_varied
     def __init__(
         self,
         mu: ArrayLike = 0.05,
@@ -71,28 +85,50 @@ class Heston(_MovingVariance):
         sized = {name: vars(self)[name] for name in ("mu", "kappa", "theta", "xi", "rho", "v0", "s0")}
         self.n_assets = n = asset_count(n_assets, self.corr, **sized)
 
-        kept, span = np.exp(-self.kappa * self.dt), decayed_time(self.kappa, self.dt)
-        inflow = self.theta * self.kappa * span
-        # Three expectations, each a line in the current variance: (intercept, slope).
-        self._over_step = per_asset(self.theta * np.maximum(self.dt - span, 0), n), per_asset(span, n)
-        self._next_mean = per_asset(inflow, n), per_asset(kept, n)
-        self._next_spread = (
-            per_asset(self.xi**2 * span * inflow / 2, n),
-            per_asset(self.xi**2 * span * kept, n),
-        )
-        self._leverage = per_asset(self.rho, n), per_asset(np.sqrt(1 - self.rho**2), n)
-        self._drift, self._first_variance = per_asset(self.mu * self.dt, n), per_asset(self.v0, n)
         self._correlate = Correlator(self.corr, n)
-        self.initial_prices = per_asset(self.s0, n)
+        self._assign_constants()
         self.step_draws = Draws(normals=2 * n)
+
+    def _derive_constants(
+        self,
+        mu: Tensor,
+        kappa: Tensor,
+        theta: Tensor,
+        xi: Tensor,
+        rho: Tensor,
+        v0: Tensor,
+        s0: Tensor,
+        corr: Tensor,
+        dt: Tensor,
+    ) -> dict[str, Tensor]:
+        kept, span = torch.exp(-kappa * dt), decayed_time(kappa, dt)
+        inflow = theta * kappa * span
+        return {
+            "initial_prices": s0,
+            "_first_variance": v0,
+            "_drift": mu * dt,
+            "_over_step_at_zero": theta * (dt - span).clamp(min=0),
+            "_over_step_slope": span,
+            "_mean_at_zero": inflow,
+            "_mean_slope": kept,
+            "_spread_at_zero": xi**2 * span * inflow / 2,
+            "_spread_slope": xi**2 * span * kept,
+            "_rho": rho,
+            "_unexplained": (1 - rho**2).sqrt(),
+            **self._varied_correlation(corr),
+        }
+
+    def _cover_corners(self, corners: list[Any]) -> None:
+        super()._cover_corners(corners)
+        if corners[0].v0 is corners[0].theta:  # it was left out, and so follows each env's own theta
+            vars(self)["v0"] = self.theta
 
     def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         shock = self._correlate(noise.normals[:, : self.n_assets])
-        variance_shock = self._leverage[0] * shock + self._leverage[1] * noise.normals[:, self.n_assets :]
-        over_step, mean, spread = (
-            intercept + slope * memory
-            for intercept, slope in (self._over_step, self._next_mean, self._next_spread)
-        )
+        variance_shock = self._rho * shock + self._unexplained * noise.normals[:, self.n_assets :]
+        over_step = self._over_step_at_zero + self._over_step_slope * memory
+        mean = self._mean_at_zero + self._mean_slope * memory
+        spread = self._spread_at_zero + self._spread_slope * memory
         log_variance = torch.log1p(spread / (mean * mean).clamp(min=1e-30))
         after = mean * torch.exp(log_variance.sqrt() * variance_shock - 0.5 * log_variance)
         return after, self._drift - 0.5 * over_step + over_step.sqrt() * shock
@@ -106,7 +142,11 @@ class GARCH(_MovingVariance):
     """
 
     pure = True
+    _omega: Tensor
+    _alpha: Tensor
+    _beta: Tensor
 
+    @takes_varied
     def __init__(
         self,
         omega: ArrayLike = 1e-6,
@@ -135,12 +175,22 @@ class GARCH(_MovingVariance):
         if np.max(persistence) >= 1:
             raise ValueError(f"alpha + beta must be below 1, got {np.max(persistence):g}")
 
-        self._omega, self._alpha, self._beta = (per_asset(x, n) for x in (self.omega, self.alpha, self.beta))
-        self._drift = per_asset(self.mu * self.dt, n)
-        self._first_variance = per_asset(self.omega / (1 - persistence), n)
         self._correlate = Correlator(self.corr, n)
-        self.initial_prices = per_asset(self.s0, n)
+        self._assign_constants()
         self.step_draws = Draws(normals=n)
+
+    def _derive_constants(
+        self, omega: Tensor, alpha: Tensor, beta: Tensor, mu: Tensor, s0: Tensor, corr: Tensor, dt: Tensor
+    ) -> dict[str, Tensor]:
+        return {
+            "initial_prices": s0,
+            "_first_variance": omega / (1 - (alpha + beta)),
+            "_drift": mu * dt,
+            "_omega": omega,
+            "_alpha": alpha,
+            "_beta": beta,
+            **self._varied_correlation(corr),
+        }
 
     @classmethod
     def fit(cls, data: Any, *, dt: float | None = None) -> Self:

@@ -1,0 +1,1 @@
+"""Parameters that differ between the envs of a batch. They are called *varied* here."""

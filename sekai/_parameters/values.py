@@ -1,0 +1,107 @@
+"""What a user gives in place of a number, so that a parameter differs between envs."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sekai.utils import _checks as check
+
+
+class Varied(check.NotOneValue):
+    """A parameter whose value in every env lies from `low` to `high`, each one number or one an asset."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{name} is read-only; make a new {type(self).__name__} to change it")
+
+    def __float__(self) -> NoReturn:
+        raise ValueError(f"{self!r} stands where one number for all envs is needed")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        self.__float__()
+
+
+class _Drawn(Varied):
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        name = type(self).__name__
+        lows, highs = _numbers(f"the low of {name}", low, 1), _numbers(f"the high of {name}", high, 1)
+        if lows.ndim and highs.ndim and len(lows) != len(highs):
+            raise ValueError(f"{name} has {len(lows)} values for low, but {len(highs)} for high")
+        shape = lows.shape or highs.shape
+        vars(self).update(low=np.broadcast_to(lows, shape), high=np.broadcast_to(highs, shape))
+        if (self.low > self.high).any():
+            raise ValueError(f"low must not exceed high, got {self!r}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({_brief(self.low)}, {_brief(self.high)})"
+
+
+class Uniform(_Drawn):
+    """A parameter that each env draws evenly from `low` to `high`, anew for each episode.
+
+    With two numbers, an env draws one value, which all its assets share. With a bound for each asset, it
+    draws a value for each, independently.
+    """
+
+
+class LogUniform(_Drawn):
+    """As `Uniform`, but even in the logarithm, for a positive parameter whose order of magnitude is open."""
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        super().__init__(low, high)
+        check.reals("the low of LogUniform", self.low, above=0)
+
+
+class PerEnv(Varied):
+    """A parameter that env `i` has as `values[i]` in every episode. `values` is (envs,) or (envs, assets)."""
+
+    values: np.ndarray
+
+    def __init__(self, values: ArrayLike) -> None:
+        unindexed = values.to_numpy() if isinstance(values, pd.Series) else values  # its index runs over envs
+        table = _numbers("the values of PerEnv", unindexed, 2)
+        if table.ndim == 0:
+            raise ValueError(f"PerEnv takes a sequence with one value for each env, got {values!r}")
+        vars(self).update(values=table, low=np.asarray(table.min(0)), high=np.asarray(table.max(0)))
+
+    def __repr__(self) -> str:
+        return f"PerEnv({_brief(self.values)})"
+
+
+def lowest(value: Any) -> Any:
+    """The least that a parameter is in any env."""
+    return as_given(value.low) if isinstance(value, Varied) else value
+
+
+def highest(value: Any) -> Any:
+    """The most that a parameter is in any env."""
+    return as_given(value.high) if isinstance(value, Varied) else value
+
+
+def checked(validate: Callable[..., Any], name: str, value: Any, **limits: Any) -> Any:
+    """`validate(name, value, **limits)`. A varied `value` stays as it is, if both its bounds pass."""
+    if not isinstance(value, Varied):
+        return validate(name, value, **limits)
+    for bound in (lowest(value), highest(value)):
+        validate(name, bound, **limits)
+    return value
+
+
+def as_given(values: np.ndarray) -> Any:
+    """One env's value as a user would pass it: a float, or an array with an entry for each asset."""
+    return values if values.ndim else float(values)
+
+
+def _numbers(name: str, values: Any, max_ndim: int) -> np.ndarray:
+    if hasattr(values, "keys") and not isinstance(values.keys(), pd.RangeIndex):
+        raise ValueError(f"{name} cannot be matched to assets by name; give an array in the assets' order")
+    return check.reals(name, values, max_ndim=max_ndim)
+
+
+def _brief(values: np.ndarray) -> str:
+    return repr(values.tolist()) if values.size <= 12 else f"<array {values.shape}>"

@@ -1,0 +1,82 @@
+"""Correlating the shocks of several assets, with one matrix for all envs or with one for each."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai._tensors.portable import Portable, constant
+from sekai.utils import _checks as check
+
+# Up to here a sum over columns beats a matrix product, and fuses with its neighbours when compiled.
+_FEW_ASSETS = 16
+MAX_ASSETS_WITH_OWN_MATRIX = 64  # each env stores its factor, and a restart takes a step for each column
+
+
+class Correlator(Portable):
+    """Turns independent normals [..., A] into correlated ones."""
+
+    def __init__(self, corr: Any, n_assets: int) -> None:
+        self.factor = None if corr is None else constant(_factor(corr, n_assets))
+
+    def __call__(self, normals: Tensor) -> Tensor:
+        if self.factor is None:
+            return normals
+        factor, n_assets = self.factor, self.factor.shape[-1]  # [A, A], or [N, A, A]
+        if n_assets > _FEW_ASSETS and factor.ndim == 2:
+            # In float64, as torch may be set to round the factors of a float32 product to a few bits.
+            return (normals.double() @ factor.double().T).to(normals.dtype)
+        total = normals[..., :1] * factor[..., 0]
+        for column in range(1, n_assets):
+            total = total + normals[..., column : column + 1] * factor[..., column]
+        return total
+
+    def gain(self) -> np.ndarray | float:
+        """How many times the largest input each output can be."""
+        return 1.0 if self.factor is None else self.factor.abs().sum(1).numpy()
+
+
+def _factor(corr: Any, n_assets: int) -> np.ndarray:
+    """A matrix whose product with its transpose is `corr`: Cholesky's wherever that exists."""
+    matrix = check.reals("corr", corr, at_least=-1 - 1e-6, at_most=1 + 1e-6, max_ndim=2)
+    if matrix.ndim == 0:
+        matrix = np.where(np.eye(n_assets, dtype=bool), 1.0, matrix)
+    if matrix.shape != (n_assets, n_assets):
+        raise ValueError(
+            f"corr must be a number or a {n_assets} x {n_assets} matrix, got shape {matrix.shape}"
+        )
+    if not (np.allclose(matrix, matrix.T, atol=1e-6) and np.allclose(matrix.diagonal(), 1)):
+        raise ValueError("corr must be symmetric, with ones on its diagonal")
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrix)
+    if values[0] < -1e-8:
+        raise ValueError(f"corr must be positive semi-definite; its smallest eigenvalue is {values[0]:.3g}")
+    return vectors * np.sqrt(values.clip(min=0))
+
+
+def as_matrices(corr: Tensor, n_assets: int) -> Tensor:
+    """[..., A, A] from one pairwise correlation [..., 1]."""
+    diagonal = torch.eye(n_assets, dtype=torch.bool, device=corr.device)
+    return torch.where(diagonal, 1.0, corr[..., None])
+
+
+def factor_for_each_env(matrices: Tensor) -> dict[str, Tensor]:
+    """The constant that gives a model's `_correlate` the correlation `matrices` [N, A, A].
+
+    It is Cholesky's factor, written out because torch's neither takes a singular matrix nor compiles.
+    """
+    check.size(
+        "n_assets, for a correlation that differs between envs,",
+        matrices.shape[1],
+        MAX_ASSETS_WITH_OWN_MATRIX,
+    )
+    rest, columns = matrices, []
+    for asset in range(matrices.shape[1]):
+        variance = rest[:, asset, asset, None]  # what the assets before it leave unexplained
+        column = torch.where(variance > 1e-12, rest[:, :, asset] / variance.clamp(min=1e-12).sqrt(), 0.0)
+        rest = rest - column[:, :, None] * column[:, None, :]
+        columns.append(column)
+    return {"_correlate.factor": torch.stack(columns, 2)}
