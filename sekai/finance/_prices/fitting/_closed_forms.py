@@ -1,0 +1,71 @@
+"""The models whose estimates are formulas: GBM and MeanReverting."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sekai.finance._prices.fitting._correlation import correlation, made_valid, pairwise_correlation
+from sekai.finance._prices.fitting._sample import ROUNDING, Arguments, Sample, read_sample
+from sekai.finance._prices.models._reverting import decayed_time
+from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
+
+_FEWEST_FOR_GBM = 10
+_FEWEST_FOR_REVERTING = 20
+# Of the log price. A pull so weak that its level is beyond the prices that a model takes is a trend.
+_LOWEST_LEVEL, _HIGHEST_LEVEL = -math.log(check.MAX_SCALE), math.log(check.MAX_MAGNITUDE)
+
+
+def gbm_arguments(data: Any, dt: float | None) -> Arguments:
+    """The arguments of the GBM whose log returns have the sample's means, variances and correlations."""
+    sample = read_sample("GBM", data, dt, _FEWEST_FOR_GBM)
+    returns = sample.returns
+    return gbm_with_moments(
+        sample, np.nanmean(returns, axis=0), np.nanstd(returns, axis=0, ddof=1), correlation(returns)
+    )
+
+
+def gbm_with_moments(
+    sample: Sample, means: np.ndarray, deviations: np.ndarray, corr: np.ndarray
+) -> Arguments:
+    """The arguments of a GBM, from the `means` and `deviations` (A,) of its log returns over one step."""
+    mu = (means + deviations**2 / 2) / sample.dt  # the mean price grows faster than the log price
+    return sample.arguments(corr, mu=mu, sigma=deviations / math.sqrt(sample.dt))
+
+
+def reverting_arguments(data: Any, dt: float | None) -> Arguments:
+    """The arguments of MeanReverting, from a regression of each return on the log price before it."""
+    sample = read_sample("MeanReverting", data, dt, _FEWEST_FOR_REVERTING)
+    returns = sample.returns
+    before = np.where(np.isfinite(returns), sample.log_prices[:-1], np.nan)
+    sample.refuse(np.nanstd(before, axis=0) < ROUNDING, "the price is constant until its last move")
+    mean_before, mean_return = np.nanmean(before, axis=0), np.nanmean(returns, axis=0)
+    distances, moves = before - mean_before, returns - mean_return
+
+    # The share of the way to its level that the log price goes in one step.
+    pull = -np.nansum(distances * moves, axis=0) / np.nansum(distances**2, axis=0)
+    sample.refuse(pull >= 1, "the price reverts within one row, so its speed takes more frequent data")
+    level = mean_before + np.divide(mean_return, pull, out=np.full_like(pull, np.inf), where=pull > 0)
+    trends = (level < _LOWEST_LEVEL) | (level > _HIGHEST_LEVEL)
+    _report_trends(sample, trends)
+    pull, level = np.where(trends, 0.0, pull), np.where(trends, np.log(sample.last_prices), level)
+
+    shocks = moves + pull * distances
+    deviations = np.sqrt(np.nansum(shocks**2, axis=0) / (np.isfinite(shocks).sum(axis=0) - 2))
+    sample.refuse(deviations < ROUNDING, "the price reverts at a constant rate, with no volatility")
+    theta = -np.log1p(-pull) / sample.dt
+    # A step shows only what is left of each shock at its end, which shrinks variances and correlations.
+    overlap = decayed_time(np.add.outer(theta, theta), sample.dt)
+    left = np.sqrt(overlap.diagonal())
+    corr = made_valid(pairwise_correlation(shocks) * np.outer(left, left) / overlap)
+    return sample.arguments(corr, theta=theta, mean=np.exp(level), sigma=deviations / left)
+
+
+def _report_trends(sample: Sample, trends: np.ndarray) -> None:
+    """Most wide universes hold a few prices that trend, which should not stop the fit of the others."""
+    columns, cause = np.flatnonzero(trends), "the price trends, and does not revert to a mean"
+    if trends.all():
+        raise sample.error(columns, cause)
+    if trends.any():
+        warn(f"theta is 0 for {sample.names(columns)}: {cause}")

@@ -1,0 +1,96 @@
+"""The likelihood of normal returns whose mean and covariance follow a hidden Markov chain.
+
+Returns are scaled to a mean of 0 and a variance of 1. There are K regimes, A assets and T rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sekai.finance._prices.fitting._chain import posterior
+from sekai.finance._prices.fitting._correlation import correlation
+from sekai.finance._prices.fitting._normal import Explained, Moments, Rows
+
+# The plain likelihood has no maximum, as a regime can shrink onto one row. So each regime also counts one
+# row with the moments of the whole sample, and each pair of regimes a fraction of a switch.
+_PRIOR_ROWS = 1.0
+_PRIOR_SWITCHES = 0.1
+_RIDGE = 1e-6  # a variance added to every return, so that assets that move as one leave an inverse
+
+
+class Regimes(NamedTuple):
+    """The parameters of the chain."""
+
+    means: np.ndarray  # (K, A)
+    covariances: np.ndarray  # (K, A, A)
+    transition: np.ndarray  # (K, K), positive
+
+
+class Evidence(NamedTuple):
+    """What the returns and the priors say of some `Regimes`."""
+
+    log_likelihood: float  # less a constant
+    weights: np.ndarray  # (K, T) the probability of each regime at each row
+    switches: np.ndarray  # (K, K) the expected number of steps from each regime to each
+    moments: list[Moments]  # of each regime, around its mean
+    blurs: np.ndarray  # (K, A) each regime's weighted sum of the blur
+
+
+class Likelihood:
+    """Of `returns` (T, A), NaN where missing, each of which is uncertain by the variance `blur` (T, A)."""
+
+    def __init__(self, returns: np.ndarray, blur: np.ndarray) -> None:
+        self._rows = Rows(returns)
+        self._pooled = correlation(returns) + _RIDGE * np.eye(returns.shape[1])
+        precision = np.linalg.inv(self._pooled)
+        self._as_one_regime = Explained(self._rows, np.zeros(returns.shape[1]), precision)
+        # An asset's own error cannot exceed the variance that the other assets leave unexplained.
+        own = np.minimum(blur + _RIDGE, 1 / precision.diagonal())
+        self._blur = np.ascontiguousarray(own.T) * self._rows.known
+
+    def evidence(self, regimes: Regimes) -> Evidence:
+        precisions = np.linalg.inv(regimes.covariances)
+        explained = [Explained(self._rows, *pair) for pair in zip(regimes.means, precisions, strict=True)]
+        log_densities = np.stack([each.log_densities for each in explained])
+        log_densities -= 0.5 * precisions.diagonal(axis1=1, axis2=2) @ self._blur
+        chain = posterior(log_densities, regimes.transition)
+
+        total = chain.log_likelihood + _PRIOR_SWITCHES * np.log(regimes.transition).sum()
+        moments = []
+        for regime, (mean, precision) in enumerate(zip(regimes.means, precisions, strict=True)):
+            distance = np.sum(precision * self._pooled) + mean @ precision @ mean
+            total += 0.5 * _PRIOR_ROWS * (np.linalg.slogdet(precision)[1] - distance)
+            moments.append(self._with_prior(explained[regime].moments(chain.weights[regime]), mean))
+        switches = chain.switches + _PRIOR_SWITCHES
+        return Evidence(total, chain.weights, switches, moments, chain.weights @ self._blur.T)
+
+    def guess(self, labels: np.ndarray, n_regimes: int) -> Regimes:
+        """The regimes that follow from taking `labels` (T,) for the regime of each row."""
+        means = np.zeros((n_regimes, len(self._pooled)))
+        moments = []
+        for regime, mean in enumerate(means):
+            rows, total, products = self._as_one_regime.moments(labels == regime)
+            blurred = Moments(rows, total, products + np.diag(self._blur @ (labels == regime)))
+            moments.append(self._with_prior(blurred, mean))
+        switches = np.ones((n_regimes, n_regimes))
+        np.add.at(switches, (labels[:-1], labels[1:]), 1)
+        return from_moments(means, moments, switches)
+
+    def surprises(self) -> np.ndarray:
+        """(T,) how unlike the whole sample each row is, for each return that it has."""
+        return self._as_one_regime.distances / np.maximum(self._rows.known.sum(axis=0), 1)
+
+    def _with_prior(self, moments: Moments, mean: np.ndarray) -> Moments:
+        return Moments(
+            moments.rows + _PRIOR_ROWS,
+            moments.total - _PRIOR_ROWS * mean,
+            moments.products + _PRIOR_ROWS * (self._pooled + np.outer(mean, mean)),
+        )
+
+
+def from_moments(centres: np.ndarray, moments: list[Moments], switches: np.ndarray) -> Regimes:
+    """The regimes that have these `moments` around `centres` (K, A), and these `switches` (K, K)."""
+    shifts = np.stack([each.total / each.rows for each in moments])
+    products = np.stack([each.products / each.rows for each in moments])
+    covariances = products - shifts[:, :, None] * shifts[:, None, :]
+    return Regimes(centres + shifts, covariances, switches / switches.sum(axis=1, keepdims=True))
