@@ -75,7 +75,11 @@ def _from_index(name: str, index: pd.Index) -> np.ndarray:
 def periods_over_span(timestamps: np.ndarray) -> float:
     """The steps between `(T,)` increasing dates, over their span in years of 365.25 days."""
     span = pd.Timestamp(timestamps[-1]) - pd.Timestamp(timestamps[0])
-    return (len(timestamps) - 1) / (span / _YEAR)
+    try:
+        years = span / _YEAR
+    except pd.errors.OutOfBoundsTimedelta:  # pandas divides in the finer unit, which a long span overflows
+        years = span / _YEAR.as_unit("s")
+    return (len(timestamps) - 1) / years
 
 
 def shown(time: np.generic) -> str:

@@ -6,7 +6,13 @@ import numpy as np
 
 from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._prices.models._base import MarketModel, check_path, checked_model, checked_simulation
+from sekai.finance._prices.models._base import (
+    MarketModel,
+    Simulation,
+    check_path,
+    checked_model,
+    checked_simulation,
+)
 from sekai.utils import _checks as check
 
 _FIRST_DAY = np.datetime64("2000-01-03")
@@ -23,15 +29,7 @@ def simulated_history(model: MarketModel, n_rows: int, seed: int | None) -> Mark
     check_path("n_rows", n_rows, model.n_assets)
     rng = np.random.default_rng(None if seed is None else check.seed(seed))
     unit = _time_unit(n_rows, float(model.dt))
-    try:
-        path = checked_simulation(model, rng, n_rows - 1)
-    except ValueError as error:
-        # The span explains the usual failure, a price that drifts out of the range of a float.
-        years = (n_rows - 1) * model.dt
-        raise ValueError(
-            f"cannot simulate {n_rows:,} rows, which span {years:,.6g} years: {error}"
-        ) from error
-
+    path = _path(model, rng, n_rows)
     series = {name: _as_series(rows) for name, rows in path.state.items() if _holds_numbers(rows)}
     with _gaps.already_reported():  # a model's gaps are delistings, however short, and never holidays
         return MarketData(
@@ -40,6 +38,18 @@ def simulated_history(model: MarketModel, n_rows: int, seed: int | None) -> Mark
             assets=model._assets or None,
             exogenous=series,
         )
+
+
+def _path(model: MarketModel, rng: np.random.Generator, n_rows: int) -> Simulation:
+    try:
+        return checked_simulation(model, rng, n_rows - 1)
+    except ValueError as error:
+        if "positive and finite" not in str(error):
+            raise
+        raise ValueError(
+            f"{error}. {n_rows:,} rows span {(n_rows - 1) * model.dt:,.6g} years; if a price drifts out of "
+            "the range of a float in that time, ask for fewer rows"
+        ) from None
 
 
 def _time_unit(n_rows: int, dt: float) -> str:

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 
 from sekai.finance._prices.fitting._correlation import correlation, made_valid, pairwise_correlation
-from sekai.finance._prices.fitting._sample import ROUNDING, Arguments, Sample, read_sample
+from sekai.finance._prices.fitting._sample import (
+    HIGHEST_PRICE,
+    LOWEST_PRICE,
+    ROUNDING,
+    Arguments,
+    Sample,
+    read_sample,
+)
 from sekai.finance._prices.models._reverting import decayed_time
-from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
 
 _FEWEST_FOR_GBM = 10
 _FEWEST_FOR_REVERTING = 20
-# Of the log price. A pull so weak that its level is beyond the prices that a model takes is a trend.
-_LOWEST_LEVEL, _HIGHEST_LEVEL = -math.log(check.MAX_SCALE), math.log(check.MAX_MAGNITUDE)
 
 
 def gbm_arguments(data: Any, dt: float | None) -> Arguments:
@@ -47,9 +51,11 @@ def reverting_arguments(data: Any, dt: float | None) -> Arguments:
     pull = -np.nansum(distances * moves, axis=0) / np.nansum(distances**2, axis=0)
     sample.refuse(pull >= 1, "the price reverts within one row, so its speed takes more frequent data")
     level = mean_before + np.divide(mean_return, pull, out=np.full_like(pull, np.inf), where=pull > 0)
-    trends = (level < _LOWEST_LEVEL) | (level > _HIGHEST_LEVEL)
+    # A pull so weak that its level lies beyond any price is a trend too.
+    trends = (level <= math.log(LOWEST_PRICE)) | (level >= math.log(HIGHEST_PRICE))
     _report_trends(sample, trends)
-    pull, level = np.where(trends, 0.0, pull), np.where(trends, np.log(sample.last_prices), level)
+    pull[trends] = 0.0
+    mean = np.exp(level, out=sample.last_prices.copy(), where=~trends)
 
     shocks = moves + pull * distances
     deviations = np.sqrt(np.nansum(shocks**2, axis=0) / (np.isfinite(shocks).sum(axis=0) - 2))
@@ -59,7 +65,7 @@ def reverting_arguments(data: Any, dt: float | None) -> Arguments:
     overlap = decayed_time(np.add.outer(theta, theta), sample.dt)
     left = np.sqrt(overlap.diagonal())
     corr = made_valid(pairwise_correlation(shocks) * np.outer(left, left) / overlap)
-    return sample.arguments(corr, theta=theta, mean=np.exp(level), sigma=deviations / left)
+    return sample.arguments(corr, theta=theta, mean=mean, sigma=deviations / left)
 
 
 def _report_trends(sample: Sample, trends: np.ndarray) -> None:

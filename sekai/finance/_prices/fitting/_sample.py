@@ -14,6 +14,7 @@ from sekai.utils import _checks as check
 
 Arguments = dict[str, Any]  # of a model's constructor
 
+LOWEST_PRICE, HIGHEST_PRICE = 1 / check.MAX_SCALE, check.MAX_MAGNITUDE  # that a model takes
 ROUNDING = 1e-13  # log returns that differ by less may differ only by the rounding of floats
 
 
@@ -25,7 +26,7 @@ class Sample:
     assets: tuple[str, ...]
     log_prices: np.ndarray  # (T + 1, A), NaN while not listed
     returns: np.ndarray  # (T, A) log returns; NaN beside a missing price, so that none spans a gap
-    last_prices: np.ndarray  # (A,) each asset's latest
+    last_prices: np.ndarray  # (A,) each asset's latest, within the range that a model takes
     dt: float
 
     def names(self, columns: Iterable[int]) -> str:
@@ -61,7 +62,8 @@ def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) ->
     dt = 1 / (data.periods_per_year or 252) if dt is None else check.real("dt", dt, above=0)
     log_prices = np.log(data.prices)
     last_rows = len(data) - 1 - data.mask[::-1].argmax(axis=0)
-    last_prices = data.prices[last_rows, np.arange(data.n_assets)]
+    # A simulated path of many centuries can end outside a model's range, and its returns are as good as any.
+    last_prices = data.prices[last_rows, np.arange(data.n_assets)].clip(LOWEST_PRICE, HIGHEST_PRICE)
     sample = Sample(model, data.assets, log_prices, np.diff(log_prices, axis=0), last_prices, dt)
 
     counts = np.isfinite(sample.returns).sum(axis=0)

@@ -50,7 +50,8 @@ def search(
         options=options,
     )
     # A line search gives up when rounding hides any further gain, which can happen right at the minimum.
+    gave_up = result.status == 2
     slope = np.abs(np.clip(result.x - result.jac, lower, upper) - result.x).max()
-    converged = np.isfinite(result.fun) and (result.success or slope < _NEARLY_FLAT)
+    converged = np.isfinite(result.fun) and (result.success or (gave_up and slope < _NEARLY_FLAT))
     failure = f"the optimiser did not converge in {result.nit} iterations (SciPy: {result.message})"
     return Found(result.x * errors, float(result.fun), None if converged else failure)
