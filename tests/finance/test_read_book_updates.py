@@ -1,9 +1,12 @@
 """Depth updates with trades, and the queue that is assumed for them."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import sekai
 from sekai.finance import read_book
 from tests.finance.order_flow_files import ASK, BID, depth, events, spans, tardis, written
 
@@ -73,6 +76,49 @@ def test_random_trades_fill_exactly_their_sizes_and_nothing_looks_ahead():
     np.testing.assert_array_equal(filled, traded)
     early = read_book(tardis(*([row for row in rows if row[0] <= 150] for rows in (updates, trades))))
     assert early._identity() == data.between(end=early.end)._identity()
+
+
+def delayed(frame, seconds):
+    return frame.assign(local_timestamp=frame.timestamp + round(seconds * 1e6))
+
+
+@pytest.mark.parametrize("lag", [0.5, 3.5])
+def test_trades_that_arrive_after_their_updates_fill_the_same_orders(lag):
+    rng, size, updates, trades = np.random.default_rng(0), 10, list(SNAPSHOT), []
+    for time in range(5, 1000, 5):
+        traded, cancelled = rng.multinomial(size, [0.3, 0.2, 0.5])[:2]
+        trades += [(time, "sell", 50.0, lots / 10) for lots in (traded // 2, traded - traded // 2) if lots]
+        size -= traded + cancelled
+        updates += [(time, False, "bid", 50.0, size / 10), (time + 1, False, "ask", 50.5, time % 7 + 1)]
+        size += rng.integers(1, 9)
+        updates.append((time + 4, False, "bid", 50.0, size / 10))
+    updates, trades = tardis(updates, trades)
+
+    def lots_by_entry(data):
+        filled = Counter()
+        for time, kind, _, _, lots, entered in events(data):
+            filled[time // 5, entered] += lots * (kind == "fill")
+        return +filled
+
+    def lots_by_kind(data):
+        return pd.DataFrame(events(data)).groupby(1)[4].sum().to_dict()
+
+    prompt, late = read_book((updates, trades)), read_book((updates, delayed(trades, lag)))
+    assert lots_by_entry(late) == lots_by_entry(prompt) and lots_by_kind(late) == lots_by_kind(prompt)
+    # Nothing of a trade shows before it arrives.
+    assert {time % 5 for time, kind, *_ in events(late) if kind == "fill"} == {lag}
+
+
+@pytest.mark.parametrize(("stamp", "lag", "filled"), [(2.3, 0.2, 0), (2.4, 0.1, 0), (2.45, 0.05, 2)])
+def test_an_update_that_overtakes_its_trade_does_not_fill_the_agent(stamp, lag, filled):
+    """Ten lots are ahead and six trade. That reaches the agent only if six others left first."""
+    later = [(2.4, False, "bid", 50.0, 0.4), (9, False, "ask", 50.5, 0.8)]
+    updates, trades = tardis(SNAPSHOT + later, [(stamp, "sell", 50.0, 0.6)])
+    env = sekai.make(
+        "BookReplay-v0", data=read_book((updates, delayed(trades, lag))), session_length=3, order_size=5
+    )
+    env.reset(options={"start": 1})
+    assert [env.step([1, 0, 1]).info["inventory"] for _ in range(3)] == [0, filled, filled]
 
 
 def test_files_and_other_dataframes_read_alike(tmp_path):

@@ -1,7 +1,9 @@
 """Depth updates and trades in Tardis's layouts. They have no orders, so a queue is assumed at each price."""
 
-from collections import deque
+from bisect import insort
+from collections import defaultdict, deque
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,7 @@ _HIT_SIDES = {"buy": ASK, "sell": BID, "unknown": 0}  # a trade names the side o
 _COLUMNS = ("exchange", "symbol", "is_snapshot", "side", "price", "amount")
 _LATEST_MICROSECOND = 9 * 10**15  # that nanoseconds in int64 can hold
 _MILLISECONDS = (10**12, 4 * 10**12)  # 2001 to 2096; as microseconds, a few weeks of 1970
+_LONGEST_LAG = 10 * clock.SECOND  # of a trade's arrival behind the update that shows it
 
 
 def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]:
@@ -33,13 +36,15 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     time_column = (
         "local_timestamp" if all("local_timestamp" in one.columns for one in sheets) else "timestamp"
     )
+    # The exchange's stamps then tell which trades an update has overtaken.
+    stamp_column = "timestamp" if all("timestamp" in one.columns for one in sheets) else time_column
     progress.begin("reading", sum(sheet.size for sheet in sheets), "B")
     tables: dict[str | None, list[Columns | None]] = {layouts.UPDATES: [], layouts.TRADES: []}
     for sheet in sheets:
         if time_column not in sheet.columns:
             raise ValueError(f"{sheet.title} has no column timestamp, and the others have no local_timestamp")
-        blocks = instrument.rows(sheet.blocks((time_column, *_COLUMNS), progress))
-        tables[sheet.layout].append(gathered(blocks, partial(_columns, time_column)))
+        blocks = instrument.rows(sheet.blocks((time_column, stamp_column, *_COLUMNS), progress))
+        tables[sheet.layout].append(gathered(blocks, partial(_columns, time_column, stamp_column)))
     updates, trades = streams.in_order(tables[layouts.UPDATES]), streams.in_order(tables[layouts.TRADES])
     if not updates:
         raise instrument.refuse_no_rows()
@@ -83,13 +88,14 @@ def _refuse_days_without_trades(updates: list[Columns], trades: list[Columns]) -
             raise ValueError(f"{table.origin.title} starts at {start}, but no trades are of that day")
 
 
-def _columns(time_column: str, cells: Cells) -> dict[str, np.ndarray]:
+def _columns(time_column: str, stamp_column: str, cells: Cells) -> dict[str, np.ndarray]:
     if "is_snapshot" in cells.frame:
         kind, side = cells.coded("is_snapshot", _IS_SNAPSHOT), cells.coded("side", _BOOK_SIDES)
     else:
         kind, side = np.full(len(cells.frame), _TRADE, np.int8), cells.coded("side", _HIT_SIDES)
     return {
         "time": cells.times(time_column, partial(_of_microseconds, cells.origin)),
+        "stamp": cells.times(stamp_column, lambda microseconds: microseconds * 1000),
         "kind": kind,
         "side": side,
         "price": cells.numbers("price"),
@@ -114,16 +120,15 @@ def _merged(updates: list[Columns], trades: list[Columns], grid: Grid) -> list[n
         updates_so_far = np.searchsorted(update_times, time, "right")
         has_a_book = (updates_so_far > 0) & (time - update_times[updates_so_far - 1] <= streams.NIGHT)
         side = np.where(ticks % 1 == 0, columns["side"], 0)  # nothing is displayed between ticks
-        piece = (time, columns["kind"], side, ticks, lots, np.zeros(len(time), bool))
+        piece = (time, columns["stamp"], columns["kind"], side, ticks, lots, np.zeros(len(time), bool))
         pieces.append([column[has_a_book] for column in piece])
     last_time = 0
     for columns, origin in updates:
         time, ticks = columns["time"], grid.ticks(columns["price"], origin)
         starts_anew = _begins_a_snapshot(time, columns["kind"])
         starts_anew[0] |= streams.is_another_day(last_time, int(time[0]))
-        pieces.append(
-            [time, columns["kind"], columns["side"], ticks, grid.lots(columns["amount"], origin), starts_anew]
-        )
+        lots = grid.lots(columns["amount"], origin)
+        pieces.append([time, columns["stamp"], columns["kind"], columns["side"], ticks, lots, starts_anew])
         last_time = int(time[-1])
     by_time = np.argsort(np.concatenate([piece[0] for piece in pieces]), kind="stable")
     return [np.concatenate(column)[by_time] for column in zip(*pieces, strict=True)]
@@ -147,22 +152,37 @@ class _Level:
         self.shown = 0  # by the latest update
 
 
+class _Fall(NamedTuple):
+    """Lots of one order that an update took out, and that no trade has explained yet."""
+
+    time: int
+    stamp: int
+    entered: int
+    lots: int
+
+
 class _Book:
     """Applies messages, and notes the events and the depth that follow from them."""
 
     def __init__(self, levels: int) -> None:
         self.events, self.depth = EventLog(), DepthLog(levels)
         self._levels: dict[tuple[int, int], _Level] = {}  # by side and price
-        self._time = 0
+        self._falls: dict[tuple[int, int], deque[_Fall]] = defaultdict(deque)  # likewise; oldest first
+        self._time = self._stamp = 0
         self._is_first_snapshot = False  # whose orders are older than the recording
         # While the book is being sent anew: the levels from before that have not been listed again.
         self._unconfirmed: set[tuple[int, int]] = set()
 
-    def apply(self, time: int, kind: int, side: int, price: float, lots: int, starts_anew: bool) -> None:
-        """One message, in ticks and lots. `starts_anew` means that the book before it no longer holds."""
+    def apply(
+        self, time: int, stamp: int, kind: int, side: int, price: float, lots: int, starts_anew: bool
+    ) -> None:
+        """One message, in ticks and lots, that arrives at `time` with the exchange's `stamp`.
+
+        `starts_anew` means that the book before it no longer holds.
+        """
         if self._unconfirmed and (time != self._time or kind != _SNAPSHOT):
             self.finish_snapshot()
-        self._time = time
+        self._time, self._stamp = time, stamp
         if starts_anew:
             self._is_first_snapshot = not self._levels
             self._unconfirmed = set(self._levels)
@@ -188,28 +208,58 @@ class _Book:
             level.orders.append((UNKNOWN if is_old else time, lots - level.queued))
             if not is_old:
                 self.events.note(time, ADD, side, price, lots - level.queued, time)
-        unexplained = level.queued - lots
+        unexplained, falls = level.queued - lots, []
         while unexplained > 0:
             entered, size = level.orders.pop()
             if size > unexplained:
                 level.orders.append((entered, size - unexplained))
             self.events.note(time, REMOVE, side, price, min(size, unexplained), entered)
+            falls.append(_Fall(time, self._stamp, entered, min(size, unexplained)))
             unexplained -= size
+        if falls:  # of these, a late trade gives back those nearest the front first
+            self._recent_falls(side, price).extend(reversed(falls))
         level.queued = level.shown = lots
         if not lots:
             del self._levels[side, price]
 
     def _trade(self, side: int, price: float, lots: int) -> None:
         """Fill from the front. The depth stays as shown until an update says otherwise."""
-        time, level = self._time, self._levels.get((side, int(price)))
-        while lots and level and level.orders:
+        time, level = self._time, self._levels.get((side, int(price))) or _Level()
+        has_left = self._put_back(level, side, int(price), lots)  # lots whose removal is noted already
+        while lots and level.orders:
             entered, size = level.orders.popleft()
             filled = min(size, lots)
             if size > filled:
                 level.orders.appendleft((entered, size - filled))
             self.events.note(time, FILL, side, price, filled, entered)
-            self.events.note(time, REMOVE, side, price, filled, entered)
+            if filled > has_left:
+                self.events.note(time, REMOVE, side, price, filled - has_left, entered)
+            has_left = max(has_left - filled, 0)
             level.queued -= filled
             lots -= filled
         if lots:  # beyond the queue, it met an order that came after the latest update, or a hidden one
             self.events.note(time, FILL if side else HIDDEN, side, price, lots, time)
+
+    def _put_back(self, level: _Level, side: int, price: int, lots: int) -> int:
+        """Undo the cancellations that were in truth this trade of `lots`, and return how many lots they had.
+
+        An update that is stamped no earlier than the trade shows it, even if the update arrived first.
+        """
+        falls, returned = self._recent_falls(side, price), 0
+        while falls and returned < lots:
+            fall = falls.popleft()
+            if fall.stamp < self._stamp:
+                continue
+            size = min(fall.lots, lots - returned)
+            if fall.lots > size:
+                falls.appendleft(fall._replace(lots=fall.lots - size))
+            insort(level.orders, (fall.entered, size), key=lambda order: order[0])
+            returned += size
+        level.queued += returned
+        return returned
+
+    def _recent_falls(self, side: int, price: int) -> deque[_Fall]:
+        falls = self._falls[side, price]
+        while falls and falls[0].time < self._time - _LONGEST_LAG:
+            falls.popleft()
+        return falls
