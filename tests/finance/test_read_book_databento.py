@@ -186,6 +186,32 @@ def test_a_damaged_dbn_file_and_a_missing_extra(tmp_path, monkeypatch):
         read_book(tmp_path / "a.dbn")
 
 
+@pytest.mark.parametrize(
+    ("columns", "schema"),
+    [
+        ({"rtype": 10}, "mbp-10"),
+        ({"rtype": "MBP-1"}, "mbp-1"),
+        ({"rtype": 0}, "trades"),
+        ({"rtype": 99}, "with rtype 99"),
+        ({"bid_px_00": 10.0, "bid_px_01": 9.75}, "mbp-10"),
+    ],
+)
+def test_another_schema_is_refused_by_name(tmp_path, columns, schema):
+    frame = mbo(OPENING).assign(**columns)
+    for source in (frame, frame.drop(columns="order_id"), written(frame, tmp_path / "other.csv")):
+        with pytest.raises(ValueError, match=f"has Databento's schema {schema}, not mbo"):
+            read_book(source)
+    written(mbo(VARIED).assign(rtype=160), tmp_path / "orders.csv")
+    with pytest.warns(UserWarning, match=f"other.csv was left out, as it has Databento's schema {schema}"):
+        assert events(read_book(tmp_path)) == events(read_book(mbo(VARIED)))
+
+
+def test_a_later_record_of_another_schema_is_refused(tmp_path):
+    path = written(mbo(OPENING).assign(rtype=[160, 10]), tmp_path / "joined.csv")
+    with pytest.raises(ValueError, match="joined.csv, row 3: the record has Databento's schema mbp-10"):
+        read_book(path)
+
+
 def test_one_of_several_symbols(tmp_path):
     path = written(pd.concat([mbo(OPENING, "NA"), mbo(VARIED, "XYZ")]), tmp_path / "two.csv")
     with pytest.raises(ValueError, match=r"two.csv, row 4: .*several symbols \(NA, XYZ\).*symbol="):
@@ -201,7 +227,10 @@ def test_one_odd_price_is_a_fault_and_not_a_finer_tick():
         read_book(mbo([*orders, (50, "A", "B", 55.1, 1, 50)]))
     assert read_book(mbo([*orders, (50, "A", "B", 55.1, 1, 50)]), tick_size=0.05).tick_size == 0.05
     stubs = [(50, "A", "B", 0.0001, 1, 50), (50, "A", "A", 199999.9999, 1, 51)]
-    assert events(read_book(mbo(orders + stubs))) == events(read_book(mbo(orders)))
+    with pytest.warns(UserWarning, match=r"position 40: the price 0.0001 .* left out \(2 in all\)"):
+        assert events(read_book(mbo(orders + stubs))) == events(read_book(mbo(orders)))
+    with pytest.raises(ValueError, match="position 42: the price 0.0001 is off the tick grid"):
+        read_book(mbo([*orders, *stubs, (51, "F", "B", 0.0001, 1, 50)]))
     with pytest.raises(ValueError, match="cannot be inferred.*tick_size="):
         read_book(mbo(orders[:1]))
 

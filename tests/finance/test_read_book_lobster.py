@@ -127,8 +127,23 @@ def test_a_time_with_a_zone_is_converted_to_new_york(tmp_path):
 
 
 def test_a_stub_quote_off_the_grid_is_left_out(tmp_path):
-    data = read_book(lobster(tmp_path, MESSAGES, changed(changed(BOOK, 7, 6, 1), 7, 7, 100)))
+    with pytest.warns(UserWarning, match=r"orderbook_2.csv, row 7: the price 0.0001 .* \(1 in all\)"):
+        data = read_book(lobster(tmp_path, MESSAGES, changed(changed(BOOK, 7, 6, 1), 7, 7, 100)))
     assert data.tick_size == 0.01 and depth(data, 106)[:2] == [[1999, 0], [15, 0]]
+
+
+def test_a_price_that_lost_digits_is_pointed_out_and_refused_if_it_traded(tmp_path):
+    with pytest.warns(UserWarning, match="message_2.csv, row 2: the price 0.0199 is far from the market"):
+        read_book(lobster(tmp_path, changed(MESSAGES, 2, 4, 199)))
+    with pytest.raises(ValueError, match="message_2.csv, row 4: the price 0.0201 is off the tick grid"):
+        read_book(lobster(tmp_path, changed(MESSAGES, 4, 4, 201)))
+
+
+@pytest.mark.parametrize(("column", "name"), [(0, "time"), (1, "type")])
+def test_a_fault_in_the_first_row_is_named_in_a_folder_too(tmp_path, column, name):
+    lobster(tmp_path, changed(MESSAGES, 1, column, "x"))
+    with pytest.raises(ValueError, match=f"message_2.csv, row 1: {name} is 'x', which is not a number"):
+        read_book(tmp_path)
 
 
 @pytest.mark.parametrize(

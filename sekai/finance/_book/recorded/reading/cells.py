@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sekai.finance._book.recorded import clock
+from sekai.utils._warnings import warn
 
 
 class Origin(NamedTuple):
@@ -25,8 +26,13 @@ class Origin(NamedTuple):
     def refuse(self, is_bad: np.ndarray, values: Any, cause: str) -> None:
         """Raise if any of `(N, ...)` is bad. The first bad one of `values` takes the place of `{}`."""
         if is_bad.any():
-            place = np.unravel_index(is_bad.argmax(), is_bad.shape)
-            raise ValueError(f"{self.at(int(place[0]))}: {cause.format(_shown(np.asarray(values)[place]))}")
+            raise ValueError(self._first_fault(is_bad, values, cause))
+
+    def warn(self, is_bad: np.ndarray, values: Any, cause: str) -> None:
+        """Like `refuse`, but one warning, which also counts the bad rows."""
+        if is_bad.any():
+            rows = is_bad.reshape(len(is_bad), -1).any(axis=1).sum()
+            warn(f"{self._first_fault(is_bad, values, cause)} ({rows:,} in all)")
 
     def refuse_backward(self, times: np.ndarray) -> None:
         """Raise if `(N,)` nanoseconds ever fall."""
@@ -34,6 +40,10 @@ class Origin(NamedTuple):
         if len(falls):
             before, after = map(clock.shown, times[falls[0] : falls[0] + 2])
             raise ValueError(f"{self.at(falls[0] + 1)}: time runs backwards, from {before} to {after}")
+
+    def _first_fault(self, is_bad: np.ndarray, values: Any, cause: str) -> str:
+        place = np.unravel_index(is_bad.argmax(), is_bad.shape)
+        return f"{self.at(int(place[0]))}: {cause.format(_shown(np.asarray(values)[place]))}"
 
 
 class Cells(NamedTuple):

@@ -1,6 +1,5 @@
 """Databento's market-by-order records, from which the book is rebuilt order by order."""
 
-import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ _ADD, _CANCEL, _MODIFY, _CLEAR, _TRADE, _FILL, _NOTHING = range(7)
 _ACTIONS = {"A": _ADD, "C": _CANCEL, "M": _MODIFY, "R": _CLEAR, "T": _TRADE, "F": _FILL, "N": _NOTHING}
 _SIDES = {"B": BID, "A": ASK, "N": 0}
 _BAD_TIME, _SNAPSHOT, _TOP_OF_BOOK = 8, 32, 64  # bits of `flags`
-_COLUMNS = (*layouts.MBO_COLUMNS, "flags", "symbol", "instrument_id", "publisher_id")
+_COLUMNS = (*layouts.MBO_COLUMNS, "rtype", "flags", "symbol", "instrument_id", "publisher_id")
 
 _RAW_SCALE = 1e9
 _NO_RAW_PRICE = 9e18  # the largest int64 stands for none
@@ -52,6 +51,8 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
 
 
 def _columns(cells: Cells) -> dict[str, np.ndarray]:
+    if "rtype" in cells.frame:
+        _refuse_other_schemas(cells)
     action, side = cells.coded("action", _ACTIONS), cells.coded("side", _SIDES)
     flags = cells.integers("flags") if "flags" in cells.frame else np.zeros(len(action), np.int64)
     refuse = cells.origin.refuse
@@ -66,6 +67,15 @@ def _columns(cells: Cells) -> dict[str, np.ndarray]:
         "order": cells.integers("order_id"),
         "flags": flags.astype(np.uint8),
     }
+
+
+def _refuse_other_schemas(cells: Cells) -> None:
+    """The first record has been looked at, but tables of several schemas may have been joined."""
+    indices, rtypes = cells.words("rtype")
+    for index, rtype in enumerate(rtypes):
+        if rtype and (schema := layouts.schema_of(rtype)) != "mbo":
+            where = cells.origin.at(int((indices == index).argmax()))
+            raise ValueError(f"{where}: the record has Databento's schema {schema}, not mbo")
 
 
 def _checked_nanoseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
@@ -98,12 +108,10 @@ def _records(table: Columns, grid: Grid) -> list[np.ndarray]:
     is_hidden = (action == _TRADE) & (side == 0)
     # Some venues list market orders before an auction, so this is no error. It may be a lost cell, though.
     lacks_a_price = is_displayed & (action != _CANCEL) & np.isnan(price)
-    if lacks_a_price.any():
-        where, count = origin.at(int(lacks_a_price.argmax())), lacks_a_price.sum()
-        warnings.warn(f"{where}: an order with no price is left out ({count:,} in all)", stacklevel=4)
+    origin.warn(lacks_a_price, price, "an order with no price is left out")
     # A cancellation is found by its id, so some feeds leave its price at 0.
     has_price = is_displayed & ~((action == _CANCEL) & (price == 0))
-    ticks = grid.ticks(np.where(has_price, price, np.nan), origin).astype(np.float64)
+    ticks = grid.ticks(np.where(has_price, price, np.nan), origin, action == _FILL).astype(np.float64)
     ticks[is_hidden] = grid.trade_ticks(price[is_hidden], origin.take(is_hidden))
     lots = grid.lots(np.where(is_displayed | is_hidden, columns["size"], 0), origin)
     return [columns["time"], action, side, ticks, lots, columns["order"], columns["flags"] & _SNAPSHOT > 0]

@@ -27,11 +27,12 @@ class Grid(NamedTuple):
     tick_size: float
     lot_size: float
 
-    def ticks(self, prices: np.ndarray, origin: Origin) -> np.ndarray:
+    def ticks(self, prices: np.ndarray, origin: Origin, has_traded: np.ndarray | bool = False) -> np.ndarray:
         """The prices of displayed orders as int64. It is 0 for NaN, and for a stub that has no place.
 
         A stub is an order far from the market, such as a bid of 0.0001 for a stock that trades in cents at
-        200. One that is off the grid or out of range is left out, since it would never trade.
+        200. One that is off the grid or out of range is left out with a warning, since it would never
+        trade. So an order that `has_traded` is no stub.
         """
         origin.refuse(prices <= 0, prices, "the price {} is not positive")
         exact = np.nan_to_num(prices / self.tick_size)
@@ -39,12 +40,14 @@ class Grid(NamedTuple):
         is_off = ~_is_whole(exact) | ((ticks == 0) & (exact > 0))
         is_beyond = ticks > MAX_PRICE
         if is_off.any() or is_beyond.any():
-            is_stub = _is_stub(prices)
+            is_stub = _is_stub(prices) & np.logical_not(has_traded)
             tick = f"{self.tick_size:.12g}"
             cause = f"the price {{}} is off the tick grid of {tick}; if the tick is another, pass tick_size="
             origin.refuse(is_off & ~is_stub, prices, cause)
             cause = f"the price {{}} is beyond the limit of {MAX_PRICE:,} ticks of {tick}; check tick_size="
             origin.refuse(is_beyond & ~is_stub, prices, cause)
+            cause = f"the price {{}} is far from the market and has no place on the tick grid of {tick}"
+            origin.warn(is_off | is_beyond, prices, f"{cause}, so it is left out")
             ticks[is_off | is_beyond] = 0
         return ticks.astype(np.int64)
 

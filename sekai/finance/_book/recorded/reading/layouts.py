@@ -11,6 +11,18 @@ TRADES = "trades"
 
 MBO_COLUMNS = ("ts_recv", "action", "side", "price", "size", "order_id")
 MESSAGE_COLUMNS = ("time", "type", "order id", "size", "price", "direction")
+# Databento's, by the `rtype` of their records.
+_SCHEMAS: dict[float, str] = {0: "trades", 1: "mbp-1 or tbbo", 10: "mbp-10", 18: "status", 19: "definition"}
+_SCHEMAS |= {
+    20: "imbalance",
+    24: "statistics",
+    32: "ohlcv-1s",
+    33: "ohlcv-1m",
+    34: "ohlcv-1h",
+    35: "ohlcv-1d",
+}
+_SCHEMAS |= {160: "mbo", 177: "cmbp-1", 192: "cbbo-1s", 193: "cbbo-1m", 194: "tcbbo"}
+_SCHEMAS |= {195: "bbo-1s", 196: "bbo-1m", 197: "tbbo"}
 _LEVEL_COLUMNS = ("ask price", "ask size", "bid price", "bid size")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
@@ -30,6 +42,23 @@ def of_header(cells: list[Any]) -> tuple[str | None, list[str]]:
     if present >= {"side", "price", "amount"} and present & {"timestamp", "local_timestamp"}:
         return (UPDATES if "is_snapshot" in present else TRADES), names
     return None, names
+
+
+def other_schema(names: list[str], first_row: list[Any]) -> str | None:
+    """The name of a Databento table's schema, unless it is mbo. Some others have all of mbo's columns."""
+    if not {"ts_recv", "ts_event"}.intersection(names):
+        return None
+    rtype = str(dict(zip(names, first_row, strict=False)).get("rtype", ""))
+    if rtype and schema_of(rtype) != "mbo":
+        return schema_of(rtype)
+    if "bid_px_00" in names and not rtype:
+        return "mbp-10" if "bid_px_01" in names else "mbp-1 or tbbo"
+    return None
+
+
+def schema_of(rtype: str) -> str:
+    """The name of the Databento schema whose records have this `rtype`, which is a number or a name."""
+    return _SCHEMAS.get(float(rtype), f"with rtype {rtype}") if is_number(rtype) else rtype.lower()
 
 
 def of_numbers(cells: list[str]) -> tuple[str | None, list[str]]:

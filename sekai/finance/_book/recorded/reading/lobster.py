@@ -215,7 +215,8 @@ def _events(messages: Columns, grid: Grid) -> Events:
     kind, time = columns["type"], columns["time"]
     is_displayed, is_hidden = kind <= _EXECUTION, kind == _HIDDEN_EXECUTION
     in_currency = columns["price"] / _PRICE_SCALE
-    price = grid.ticks(np.where(is_displayed, in_currency, np.nan), origin).astype(np.float64)
+    displayed = np.where(is_displayed, in_currency, np.nan)
+    price = grid.ticks(displayed, origin, kind == _EXECUTION).astype(np.float64)
     price[is_hidden] = grid.trade_ticks(in_currency[is_hidden], origin.take(is_hidden))
     size = grid.lots(np.where(is_displayed | is_hidden, columns["size"], 0), origin)
     entered = np.where(is_hidden, time, _entry_times(columns["order"], kind == _SUBMISSION, time))

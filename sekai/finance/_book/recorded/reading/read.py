@@ -124,6 +124,8 @@ def _sheets(found: list[Any], progress: Progress) -> list[Sheet]:
         sheet = FileSheet(item) if is_file else FrameSheet(item)
         if sheet.layout is None:
             fault = f"begins with {sheet.first_row!r:.200}" if sheet.first_row else "is empty"
+            if sheet.other_schema:
+                fault = f"has Databento's schema {sheet.other_schema}, not mbo"
             if not is_file or item.was_named:
                 raise ValueError(f"{sheet.title} {fault}; expected {layouts.EXPECTED}")
             warnings.warn(f"{sheet.title} was left out, as it {fault}", stacklevel=3)

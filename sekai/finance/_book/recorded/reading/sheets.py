@@ -19,7 +19,7 @@ _BLOCK = 2**22  # characters that are parsed at once
 _FRAME_BLOCK = 2**18  # rows
 _HEADER_WITHIN = 20  # lines
 _SEPARATORS = ",;\t|"
-_TEXT_COLUMNS = ("symbol", "exchange", "action", "side", "is_snapshot")
+_TEXT_COLUMNS = ("symbol", "exchange", "rtype", "action", "side", "is_snapshot")
 
 
 class FrameSheet:
@@ -31,6 +31,10 @@ class FrameSheet:
         in_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(in_index) if in_index else frame
         self.layout, self.columns = layouts.of_header(list(frame.columns))
+        first_cells = ["" if pd.isna(cell) is True else cell for cell in frame.head(1).to_numpy(object).flat]
+        self.other_schema = layouts.other_schema(self.columns, first_cells)
+        if self.other_schema:
+            self.layout = None
         self.title = self.name = f"the DataFrame of {self.layout}" if self.layout else "the DataFrame"
         self.messages = float(len(frame))
         self.first_row = ", ".join(map(str, frame.columns))
@@ -56,6 +60,7 @@ class FileSheet:
         lines = sample.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
         self.first_row = next((line for line in lines if line.strip()), "")
         self.layout: str | None = None
+        self.other_schema: str | None = None  # of Databento's
         self.columns: list[str] = []
         self._find_layout(lines)
         self.messages = sample.count("\n") * self.size / used
@@ -89,15 +94,22 @@ class FileSheet:
             separator = max(_SEPARATORS, key=line.count)
             cells = _split(line, separator)
             layout, columns = layouts.of_header(cells)
+            below = _split(next(filter(str.strip, lines[number + 1 :]), ""), separator)
+            self.other_schema = layouts.other_schema(columns, below)
+            if self.other_schema:
+                return
             has_header = layout is not None
+            # Only a line of text can be a title. Skipping a row of numbers would hide its fault.
+            is_a_row = sum(map(layouts.is_number, cells)) > 2
             if not has_header:
                 layout, columns = layouts.of_numbers(cells)
+            if is_a_row and not layout:  # the next row may tell, and reading then names this one's fault
+                layout, columns = layouts.of_numbers(below)
             if layout:
                 self.layout, self.columns = layout, columns
                 self._separator, self._lines_above = separator, number + has_header
                 return
-            # Only a line of text can be a title. Skipping a row of numbers would hide its fault.
-            if sum(map(layouts.is_number, cells)) > 2:
+            if is_a_row:
                 return
 
     def _check_last_line(self, text: str, number: int, wanted: Collection[str]) -> None:
