@@ -96,7 +96,7 @@ class ExecutionReplay(Replaying):
         forced = torch.where(elapsed >= self.n_steps, left - rested.lots, 0)
         closing = self._closing_order(row + 1, forced, taken)
         left = left - rested.lots - forced
-        quote = quote._replace(price=torch.where(left > 0, quote.price, 0))
+        quote = quote._replace(left=torch.minimum(quote.left, left))
 
         activity = tree_map(Tensor.double, fills.together(early, took, placed, rested, closing))
         traded, first_mid = activity.traded, state.first_doubled_mid.double() / 2

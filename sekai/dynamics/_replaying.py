@@ -24,7 +24,7 @@ class Moment(NamedTuple):
     """Where N envs are after a step, and what they did in it, for reports and figures."""
 
     row: Tensor  # [N] of the tables
-    quotes: tuple[Tensor, Tensor]  # [N] the prices of the resting bid and ask, or 0
+    quotes: tuple[Tensor, Tensor]  # [N] the prices of the step's bid and ask, filled or not, or 0
     inventory: Tensor
     activity: Activity
 

@@ -30,7 +30,7 @@ def book_episode(frame: pd.DataFrame) -> Any:
     times = frame.index.to_numpy()
     figure, (top, bottom) = panels((10, 6), 2, sharex=True, height_ratios=[3, 1])
     handles = [_shade(top, frame, side, color) for side, color in (("bid", GREEN), ("ask", RED))]
-    for quote in ("bid_quote", "ask_quote"):  # each has rested through the step that ends on its row
+    for quote in ("bid_quote", "ask_quote"):  # each was set or kept in the step that ends on its row
         line = top.hlines(frame[quote].to_numpy()[1:], times[:-1], times[1:], color=INK, linewidth=1.5)
     mid = (frame["bid_price_1"] + frame["ask_price_1"]) / 2
     handles += [*top.step(times, mid, where="post", color=GREY, linewidth=1, zorder=1.5), line]

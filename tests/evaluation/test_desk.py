@@ -58,6 +58,41 @@ def test_the_measures_and_the_episode_by_hand(front):
     assert bought[:, 1].compressed().tolist() == [99, 101]
 
 
+def evaluated(market, messages, action, **terms):
+    """One episode of the same action, from the open."""
+    env = sekai.make(market, data=scripted(*messages), session_length=3, sampler=0, **terms)
+    return sekai.evaluate(env, {"mine": lambda env, observation: action}, 1, progress=False)
+
+
+def test_a_fall_of_the_mid_is_in_a_sellers_favour():
+    messages = [(0.5, "T", 0, 101, 3, 0), (1.5, "C", 1, 99, 10, 1)]
+    assert evaluated(MAKING, messages, [0, 1, 1], order_size=5)["mine"]["mid_move_1"] == 1
+
+
+def test_a_quote_that_fills_in_two_parts_counts_once():
+    messages = [(0.5, "T", 0, 99, 2, 0), (1.5, "T", 0, 99, 2, 0)]
+    result = evaluated(MAKING, messages, [1, 1, 1], order_size=5)
+    assert list(result.episode("mine")["bought"]) == [0, 2, 2, 0]
+    assert result["mine"]["quotes_filled"] == 0.5  # the ask never trades
+
+
+@pytest.mark.parametrize(
+    ("market", "action", "terms", "drawn"),
+    [
+        (MAKING, [0, 1, 1], {}, 3),
+        (MAKING, [0, 1, 1], {"max_inventory": 1}, 1),
+        ("ExecutionReplay-v0", [1, 0], {"initial_inventory": 2}, 2),
+    ],
+)
+def test_quotes_that_were_filled_in_their_step_are_drawn(market, action, terms, drawn):
+    messages = [(seconds, "T", 0, 101, 9, 0) for seconds in (0.5, 1.5, 2.5)]
+    result = evaluated(market, messages, action, **terms)
+    episode = result.episode("mine")
+    assert episode["sold"].sum() == drawn and episode["ask_quote"].equals(episode["sell_price"])
+    asks = result.plot_episode("mine").axes[0].collections[-3].get_segments()
+    assert [line[0, 1] for line in asks if len(line)] == [101] * drawn
+
+
 def test_windows_of_one_day_overlap_and_those_of_two_do_not():
     day = 86_400 * 10**9
     today = random_messages(0, 30)

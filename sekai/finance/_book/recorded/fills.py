@@ -20,8 +20,8 @@ _NEVER = -1
 class Quote(NamedTuple):
     """The agent's resting order on one side."""
 
-    price: Tensor  # 0 if there is none
-    left: Tensor  # lots
+    price: Tensor  # 0 if none was set; a filled one keeps it until the next action, for reports
+    left: Tensor  # lots; 0 if none rests
     since: Tensor  # the row on whose arrival it came to rest
     ahead: Tensor  # lots
     last_filled: Tensor  # the row of the latest step in which it traded
@@ -66,8 +66,8 @@ def rest(tables: Tables, quote: Quote, side: int, row: Tensor, phase: int) -> tu
     activity = Activity(
         traded, lots, lots, torch.zeros_like(lots), _count(trades & (quote.last_filled == _NEVER))
     )
-    price = torch.where(left > 0, quote.price, 0)
-    return Quote(price, left, quote.since, ahead, torch.where(trades, row, quote.last_filled)), activity
+    last_filled = torch.where(trades, row, quote.last_filled)
+    return Quote(quote.price, left, quote.since, ahead, last_filled), activity
 
 
 def requote(
@@ -89,13 +89,14 @@ def requote(
 def stays(tables: Tables, quote: Quote, side: int, level: Tensor, row: Tensor) -> Tensor:
     """[N] bool: whether `quote` keeps its place when `level` is asked for at the decision on `row`."""
     seen = tables.best(tables.at_decision[row], side)
-    return rules.quote_stays(side, level, quote.price, rules.asked_price(side, level, seen, seen), seen)
+    asked = rules.asked_price(side, level, seen, seen)
+    return (quote.left > 0) & rules.quote_stays(side, level, quote.price, asked, seen)
 
 
 def lots_ahead(tables: Tables, quote: Quote, side: int, book: Tensor) -> Tensor:
     """Of `quote`, or `NO_QUOTE`. A file may omit removals, so it is held to the size that is shown."""
     ahead = torch.minimum(quote.ahead, _shown(tables, book, side, quote.price))
-    return torch.where(quote.price > 0, ahead, NO_QUOTE)
+    return torch.where(quote.left > 0, ahead, NO_QUOTE)
 
 
 def market_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: Tensor) -> Activity:
