@@ -1,6 +1,7 @@
 """BookReplay-v0 and ExecutionReplay-v0: the fill rules, against a plain reference and by hand."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -325,6 +326,36 @@ def test_a_halt_has_no_start_and_is_named(tmp_path):
     assert set((env.recorded_time().view(np.int64) - files.MIDNIGHT) / 1e9) == set(range(130, 136))
     with pytest.raises(ValueError, match="lies in a halt, from 2021-03-04 00:01:50 to .*ABC_2021-03-04"):
         env.reset(options={"start": 120})
+    with pytest.raises(ValueError, match="lies in a halt.*the next valid start is 2021-03-04 00:02:10$"):
+        env.reset(options={"start": 129.5})
+
+
+@pytest.mark.parametrize(
+    ("start", "advice"), [(-1, "next valid start is .*10:00:00$"), (15, "next.*:22$"), (25, "last.*:24$")]
+)
+def test_a_refused_start_names_a_valid_one(start, advice):
+    env = sekai.make(MAKING, data=broken_day(), session_length=6)
+    with pytest.raises(ValueError, match=advice):
+        env.reset(options={"start": at(start)})
+
+
+def test_a_long_wait_for_the_first_trade_is_pointed_out():
+    data = scripted((900.5, "T", 0, 100, 1, 0), until=1100)
+    words = r"901 of the 1,001 windows of made_up.csv .* data.between\('2024-03-05 10:15:00.5'\)"
+    with pytest.warns(UserWarning, match=words):
+        sekai.make(EXECUTION, data=data, session_length=100)
+    crossed = scripted((0, "A", 1, 102, 1, 5), (900, "C", 1, 102, 1, 5), (901, "T", 0, 100, 1, 0), until=1100)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        for quiet in (data.between("2024-03-05 10:15:00.5"), data.between(at(400)), crossed):
+            sekai.make(EXECUTION, data=quiet, session_length=100)
+
+
+def test_each_session_waits_for_a_trade_of_its_own():
+    second_day = [(86_400, "A", 1, 60, 1, 5), (87_100, "T", 0, 100, 1, 0)]
+    data = scripted((5, "T", 0, 100, 1, 0), *second_day, until=87_200)
+    with pytest.warns(UserWarning, match="^700 of the .* from 2024-03-06 10:00:00 to 2024-03-06 10:11:40"):
+        sekai.make(MAKING, data=data, session_length=5)
 
 
 def test_the_command_line_evaluates_a_book(tmp_path, capsys):
@@ -359,6 +390,7 @@ def test_decisions_fall_on_multiples_of_the_interval_from_midnight():
     [
         ({"session_length": 11}, "the longest stretch of .*made_up.csv.* is 10"),
         ({"session_length": 2.5}, "whole number of steps"),
+        ({"session_length": 6, "sampler": 36_000}, "the data hold only 10 windows.*is not a time"),
         ({"data": "day.csv"}, "read_book"),
         ({"decision_interval": 1e-7, "session_length": 1e-6}, "decision_interval"),
     ],

@@ -86,5 +86,8 @@ def checked_offset(sampler: EpisodeSampler, offset: Any, n_starts: int) -> int:
     name = f"the offset from the sampler {type(sampler).__name__}"
     offset = check.count(name, offset, at_least=0)
     if offset >= n_starts:
-        raise ValueError(f"{name} is {offset}, but the prices hold only {n_starts} windows")
+        raise ValueError(
+            f"{name} is {offset}, but the data hold only {n_starts} windows; an offset counts valid starts "
+            "from 0, and is not a time"
+        )
     return offset

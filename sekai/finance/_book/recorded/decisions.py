@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sekai.finance._book.recorded.recording import Depth, Recording
+from sekai.finance._book.recorded.recording import FILL, HIDDEN, Depth, Recording
 from sekai.utils import _checks as check
 
 MAX_DECISIONS = 50_000_000
 _DAY = 86_400 * 10**9
+_LONG_WAIT = 600 * 10**9  # for a session's first trade
 
 
 class Decisions(NamedTuple):
@@ -31,11 +32,11 @@ def decisions_in(recording: Recording, interval: int) -> Decisions:
 
 def obstacle(recording: Recording, first: int, last: int) -> str | None:
     """What keeps an episode from running between two times, as a phrase; None if nothing does."""
-    sessions, halts, depth = recording.sessions, recording.halts, recording.depth
+    sessions, depth = recording.sessions, recording.depth
     if not ((sessions[:, 0] <= first) & (last <= sessions[:, 1])).any():
         return "time that was not recorded"
-    if len(met := halts[(halts[:, 0] <= last) & (first <= halts[:, 1])]):
-        return f"a halt, from {shown(met[0, 0])} to {shown(met[0, 1])}"
+    if cause := halt(recording, first, last):
+        return cause
     rows = np.arange(depth.time.searchsorted(first, "right") - 1, depth.time.searchsorted(last, "right"))
     if rows[0] < 0:
         return "time before the first message"
@@ -43,6 +44,25 @@ def obstacle(recording: Recording, first: int, last: int) -> str | None:
         kind = "crossed" if depth.levels[bad[0], 0, ::2].all() else "one-sided"
         return f"a book that is {kind}, from {shown(depth.time[bad[0]])}"
     return None
+
+
+def halt(recording: Recording, first: int, last: int) -> str | None:
+    """The first halt between two times, as a phrase; None if there is none."""
+    halts = recording.halts
+    met = halts[(halts[:, 0] <= last) & (first <= halts[:, 1])]
+    return f"a halt, from {shown(met[0, 0])} to {shown(met[0, 1])}" if len(met) else None
+
+
+def waits_for_a_first_trade(recording: Recording, starts: np.ndarray) -> np.ndarray:
+    """(K, 2): a session's first of the sorted times `starts` and its first trade, if those are far apart.
+
+    For a session with no trade, the second is its end.
+    """
+    events, (opens, closes) = recording.events, recording.sessions.T
+    trades = events.time[(events.kind == FILL) | (events.kind == HIDDEN)]
+    first_trades = np.minimum(np.append(trades, closes[-1])[trades.searchsorted(opens)], closes)
+    first_starts = np.append(starts, closes[-1])[starts.searchsorted(opens)]
+    return np.stack([first_starts, first_trades], 1)[first_trades - first_starts > _LONG_WAIT]
 
 
 def shown(time: int) -> str:
