@@ -33,7 +33,7 @@ class Making(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BookReplay(Replaying, MakesMarkets):
-    """LimitOrderBook-v0's trader among recorded orders, with its exact place in each queue."""
+    """LimitOrderBook-v0's trader among recorded orders, with its place in each queue."""
 
     pure = True
     ends_early = False

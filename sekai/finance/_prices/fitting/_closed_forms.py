@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sekai._tensors.portable import constant
 from sekai.finance._prices.fitting._correlation import correlation, made_valid, pairwise_correlation
 from sekai.finance._prices.fitting._sample import (
     HIGHEST_PRICE,
@@ -62,7 +63,7 @@ def reverting_arguments(data: Any, dt: float | None) -> Arguments:
     sample.refuse(deviations < ROUNDING, "the price reverts at a constant rate, with no volatility")
     theta = -np.log1p(-pull) / sample.dt
     # A step shows only what is left of each shock at its end, which shrinks variances and correlations.
-    overlap = decayed_time(np.add.outer(theta, theta), sample.dt)
+    overlap = decayed_time(constant(np.add.outer(theta, theta)), constant(sample.dt)).numpy()
     left = np.sqrt(overlap.diagonal())
     corr = made_valid(pairwise_correlation(shocks) * np.outer(left, left) / overlap)
     return sample.arguments(corr, theta=theta, mean=mean, sigma=deviations / left)
