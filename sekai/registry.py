@@ -344,6 +344,8 @@ for _name in (
     "LimitOrderBook",
     "BookReplay",
     "ExecutionReplay",
+    "Hedging",
+    "SignalTrading",
 ):
     register(
         f"{_name}-v0",

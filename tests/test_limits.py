@@ -27,6 +27,7 @@ MARGIN = 512 * 2**20  # bytes beyond the size of the process after its imports
 RNG = np.random.default_rng(0)
 TRADING, PORTFOLIO, MARKET = "Trading-v0", "Portfolio-v0", "Market-v0"
 MAKING, EXECUTION, BOOK = "MarketMaking-v0", "OptimalExecution-v0", "LimitOrderBook-v0"
+HEDGING, SIGNALS = "Hedging-v0", "SignalTrading-v0"
 ENVS, ELEMENTS, WINDOW, PATH = 2**26, 2**33, 10**8, 250_000_000
 HISTORY = np.ones((400, 500))
 ON_HOST = finance.Randomized(lambda rng: finance.GBM(n_assets=10))
@@ -66,7 +67,16 @@ def set_sampler():
 ON_EVERY_FRONT = [
     *[(id, {"lookback": 10**9}, "lookback", 10**6) for id in (TRADING, PORTFOLIO, MARKET)],
     *[(id, {"episode_length": 10**12}, "episode_length", 10**9) for id in (TRADING, PORTFOLIO, MARKET)],
-    *[(id, {"n_steps": 10**12}, "n_steps", 10**9) for id in (MAKING, EXECUTION)],
+    *[(id, {"n_steps": 10**12}, "n_steps", 10**9) for id in (MAKING, EXECUTION, HEDGING, SIGNALS)],
+    *[(id, {"lookback": 10**9}, "lookback", 10**6) for id in (HEDGING, SIGNALS)],
+    (SIGNALS, {"n_assets": 10**9}, "n_assets", 10**4),
+    (SIGNALS, {"strengths": np.ones(10**4)}, "strengths", 1000),
+    (
+        SIGNALS,
+        {"n_assets": 10**4, "lookback": 10**5, "observe_signals": False},
+        "lookback x n_assets",
+        WINDOW,
+    ),
     (PORTFOLIO, {"n_assets": 10**9}, "n_assets", 10**4),
     (PORTFOLIO, {"n_assets": 10**4, "lookback": 10**5}, "lookback x assets", WINDOW),
     (PORTFOLIO, {"model": ON_HOST, "episode_length": 10**8}, "episode_length", PATH),
@@ -99,6 +109,8 @@ ON_BATCHES = [
     (PORTFOLIO, 10**4, {"model": ON_HOST, "episode_length": 10**6}, "num_envs x (lookback", ELEMENTS),
     (PORTFOLIO, 2 * 10**6, {"model": ON_HOST}, "num_envs, with a model", 2**20),
     (TRADING, 10**7, {"prices": HISTORY[:, 0], "sampler": OwnSampler()}, "num_envs, with a sampler", 2**20),
+    (HEDGING, 10**7, {"lookback": 10**4}, "num_envs x the size of an observation", ELEMENTS),
+    (SIGNALS, 10**7, {"n_assets": 1000}, "num_envs x the random numbers", ELEMENTS),
     (BOOK, 10**7, {"capacity": 2**16}, "num_envs x capacity", ELEMENTS),
     (BOOK, 10**7, {"max_trades": 10**4}, "num_envs x the size of an observation", ELEMENTS),
     (BOOK, 2, {"flow": Flow(limit_rate=1e5)}, "capacity", 2**16),

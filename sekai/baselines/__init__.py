@@ -30,6 +30,7 @@ from sekai.baselines._microstructure import (
     sell_at_once,
     twap,
 )
+from sekai.baselines._solvable import delta_hedge, markowitz, myopic, unhedged, whalley_wilmott
 from sekai.core import MultiAgentEnv as _MultiAgentEnv
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "always_short",
     "avellaneda_stoikov",
     "buy_and_hold",
+    "delta_hedge",
     "equal_weight",
     "feature_tilt",
     "fixed_quotes",
@@ -46,8 +48,10 @@ __all__ = [
     "inventory_skew",
     "inverse_volatility",
     "join_both_quotes",
+    "markowitz",
     "momentum",
     "momentum_tilt",
+    "myopic",
     "no_quotes",
     "optimal",
     "passive_twap",
@@ -56,11 +60,15 @@ __all__ = [
     "return_tilt",
     "sell_at_once",
     "twap",
+    "unhedged",
+    "whalley_wilmott",
 ]
 
 random = _Random()
 
 _LINEUPS = (
+    (delta_hedge, whalley_wilmott, unhedged),
+    (myopic, markowitz),
     (equal_weight, buy_and_hold, inverse_volatility, momentum_tilt, regime_oracle, all_cash),
     (momentum, flat, always_short),
     (avellaneda_stoikov, fixed_quotes(0.5), fixed_quotes(1.0)),

@@ -10,6 +10,7 @@ from sekai.baselines._baseline import Baseline, baseline
 from sekai.dynamics._allocation import Holdings
 from sekai.dynamics._market import Market
 from sekai.dynamics._portfolio import Portfolio
+from sekai.dynamics._signal_trading import SignalTrading
 from sekai.dynamics._trading import Trading
 from sekai.utils._warnings import warn
 
@@ -92,9 +93,11 @@ def buy_and_hold(market: Any, state: Holdings) -> Tensor:
     return _action(market, torch.where((held == 0).all(-1, keepdim=True), _equal(market, state), held))
 
 
-@baseline(Trading, requires=_needs(0))
-def flat(market: Trading, state: Holdings) -> Tensor:
+@baseline(Trading, SignalTrading, requires=_needs(0))
+def flat(market: Any, state: Any) -> Tensor:
     """Hold no position."""
+    if isinstance(market, SignalTrading):
+        return torch.zeros_like(state.positions)
     return torch.full_like(state.elapsed, _position(market, 0))
 
 

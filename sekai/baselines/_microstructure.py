@@ -11,8 +11,10 @@ from sekai.dynamics._book_replay import BookReplay
 from sekai.dynamics._book_trading import MakesMarkets
 from sekai.dynamics._execution import Liquidation, OptimalExecution
 from sekai.dynamics._execution_replay import ExecutionReplay, Working
+from sekai.dynamics._hedging import Hedging
 from sekai.dynamics._market_making import Dealer, MarketMaking
 from sekai.dynamics._order_book import LimitOrderBook
+from sekai.dynamics._signal_trading import SignalTrading
 from sekai.utils import _checks as check
 
 _NO_QUOTE, _JOIN, _BEHIND, _NO_MARKET_ORDER = 0, 1, 3, 1
@@ -36,12 +38,13 @@ def fixed_quotes(bid: float = 1.0, ask: float | None = None) -> Baseline:
     return Baseline(quote, (MarketMaking,))
 
 
-def _has_an_optimum(market: Any) -> None:
-    if isinstance(market, MarketMaking):
-        solvable_markets(market)[0].problem()  # its size is the same in every env
+def _needs_optimum(market: Any) -> None:
+    if not isinstance(market, OptimalExecution):  # whose closed form always exists
+        for plain in solvable_markets(market):
+            plain.problem()
 
 
-@baseline(MarketMaking, OptimalExecution, requires=_has_an_optimum)
+@baseline(MarketMaking, OptimalExecution, Hedging, SignalTrading, requires=_needs_optimum)
 def optimal(market: Any, state: Any) -> Tensor:
     """The env's `optimal_action()`."""
     return market.optimal_action(state)

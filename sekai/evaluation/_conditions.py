@@ -1,6 +1,7 @@
 """What an env's episodes are played under, which may differ from one sub-env to the next."""
 
 import math
+import numbers
 from typing import Any, NamedTuple
 
 from sekai._layers.statistics import HoldsReturnStatistics
@@ -42,6 +43,7 @@ class Conditions(NamedTuple):
     step_limit: int | None
     optimum: float | None
     cash_rate: float | None  # annual; None if it is varied
+    risk_aversion: float | None  # the market's own, if it has one
     sampling: Sampling | None  # None without a declared history
     undeclared: str | None  # the attribute that looks like a history, where none is declared
 
@@ -72,6 +74,12 @@ def shared_optimum(conditions: list[Conditions]) -> float | None:
     return optima.pop() if len(optima) == 1 else None
 
 
+def shared_risk_aversion(conditions: list[Conditions]) -> float:
+    """The market's, if every sub-env has the same, and otherwise 1."""
+    first, *others = {one.risk_aversion for one in conditions}
+    return 1.0 if others or first is None else first
+
+
 def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
     market = market_of(env)
     horizon = market.horizon if isinstance(market, Dynamics) else None
@@ -81,11 +89,17 @@ def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
         step_limit=horizon,
         optimum=_optimum(market) if with_optimum else None,
         cash_rate=cash_rate_of(env),
+        risk_aversion=_risk_aversion(market),
         sampling=None
         if windows is None
         else Sampling(windows.starts, windows.episode_length, windows.sampler, windows._times),
         undeclared=undeclared_history(market, horizon),
     )
+
+
+def _risk_aversion(market: Any) -> float | None:
+    aversion = getattr(market, "risk_aversion", None)
+    return float(aversion) if isinstance(aversion, numbers.Real) and 0 <= float(aversion) < math.inf else None
 
 
 def _steps_in_its_own_way(base: Any) -> bool:
@@ -101,7 +115,7 @@ def _optimum(market: Any) -> float | None:
         if "optimal_value" in vars(kind):
             try:
                 return float(market.optimal_value())  # type: ignore[attr-defined]
-            except ValueError:  # too large to solve
+            except ValueError:  # there is none, or it is too large to solve
                 return None
         if {"start", "step"} & vars(kind).keys():  # an inherited optimum is that of other rules
             return None

@@ -10,7 +10,7 @@ import torch
 from tqdm.auto import tqdm
 
 from sekai.baselines import for_env
-from sekai.evaluation._conditions import conditions_of, shared_optimum
+from sekai.evaluation._conditions import conditions_of, shared_optimum, shared_risk_aversion
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
 from sekai.evaluation._paths import evidence_of, first_rows, start_of
@@ -37,6 +37,7 @@ def evaluate(
     confidence: float = 0.95,
     progress: bool = True,
     risk_free: float | None = None,
+    risk_aversion: float | None = None,
 ) -> Evaluation:
     """Play every policy once on each of the same `episodes` paths, and compare their returns.
 
@@ -50,10 +51,13 @@ def evaluate(
         confidence: of the intervals.
         progress: show a bar on stderr.
         risk_free: the annual rate that Sharpe ratios are above. By default the market's `cash_rate`, or 0.
+        risk_aversion: of the entropic risk of final wealth. By default the market's `risk_aversion`, or 1.
     """
     episodes, seed = check.count("episodes", episodes, at_most=MAX_EPISODES), check.seed(seed)
     confidence = check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
     risk_free = None if risk_free is None else check.real("risk_free", risk_free)
+    if risk_aversion is not None:
+        risk_aversion = check.real("risk_aversion", risk_aversion, at_least=0)
     if isinstance(env, str):
         env = make_tensor(env, min(episodes, _LARGEST_BATCH), info=False)
     if getattr(type(env), "_kind", None) not in ROUNDS:
@@ -112,7 +116,9 @@ def evaluate(
     evidence = evidence_of(conditions, episodes, starts)
     if named_starts and all(isinstance(start, np.datetime64) for start in named_starts):
         starts = np.array(named_starts[:episodes])
-    return Evaluation(totals, baseline, evidence, confidence, shared_optimum(conditions), starts, desks)
+    optimum = shared_optimum(conditions)
+    aversion = shared_risk_aversion(conditions) if risk_aversion is None else risk_aversion
+    return Evaluation(totals, baseline, evidence, confidence, optimum, starts, desks, aversion)
 
 
 @contextlib.contextmanager

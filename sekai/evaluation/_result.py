@@ -10,7 +10,7 @@ import pandas as pd
 from sekai import plots
 from sekai.evaluation._desk import HORIZONS, Desk
 from sekai.evaluation._intervals import Evidence
-from sekai.evaluation._risk import risk_measures
+from sekai.evaluation._risk import entropic_risk, risk_measures
 from sekai.utils import _checks as check
 
 _TAIL = 0.05
@@ -31,6 +31,7 @@ class Evaluation:
         starts: on a history, the row of each path's first decision; -1 for a sub-env that is simulated.
             In a recorded book it is the time of that decision.
         risk_free: the annual rate that the Sharpe ratios are above; the mean over paths if sub-envs differ.
+        risk_aversion: that of the entropic risk; None if the market reports no wealth.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Evaluation:
         optimum: float | None,
         starts: np.ndarray | None,
         desks: Mapping[str, Desk] | None = None,
+        risk_aversion: float = 1.0,
     ) -> None:
         self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
         self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
@@ -54,6 +56,10 @@ class Evaluation:
         self._episodes = {name: desk.episode() for name, desk in (desks or {}).items()}
         for name, desk in (desks or {}).items():
             self._rows[name] |= desk.measures()
+        self.risk_aversion = risk_aversion if "wealth" in totals[baseline] else None
+        if self.risk_aversion is not None:
+            for name, one in totals.items():
+                self._rows[name]["entropic_risk"] = entropic_risk(one["wealth"], risk_aversion)
 
     def _row(
         self, totals: Mapping[str, np.ndarray], baseline: np.ndarray, evidence: Evidence
@@ -88,7 +94,8 @@ class Evaluation:
             name: {key: value if math.isfinite(value) else None for key, value in row.items()}
             for name, row in self._rows.items()
         }
-        return {name: getattr(self, name) for name in names} | {"policies": policies}
+        settings = {name: getattr(self, name) for name in (*names, "risk_aversion")}
+        return settings | {"policies": policies}
 
     def plot(self) -> Any:
         """A matplotlib figure of the means and the paired differences."""
@@ -127,6 +134,8 @@ class Evaluation:
                 table[_HEADINGS.get(name, name)] = frame[name].map(
                     f"{{:.{2 if name == 'sharpe' else places}f}}".format
                 )
+        if self.risk_aversion is not None:
+            table[f"entropic({self.risk_aversion:g})"] = frame["entropic_risk"].map(f"{{:.{places}f}}".format)
         lines = [
             table.to_string(),
             f"{self.episodes:,} episodes, the same for all; ± is the {percent} confidence interval.",

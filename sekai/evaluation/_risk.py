@@ -15,12 +15,15 @@ class Tally:
     """Each episode's return and length and, if the info has "equity" or "wealth", its risk; each [N].
 
     The totals are float64, apart from "is_float32": whether every level of the equity fitted that format.
+    Their "wealth" is the latest one.
     """
 
     def __init__(self, info: Mapping[str, Any], like: Tensor) -> None:
         zero = torch.zeros_like(like, dtype=torch.float64)
         self.key = next((key for key in ("equity", "wealth") if key in info), None)
         self.totals = dict.fromkeys(("return", "length"), zero)
+        if "wealth" in info:
+            self.totals["wealth"] = _floats(info["wealth"], zero)
         if self.key is not None:
             self.level = self.peak = _floats(info[self.key], zero)
             self.totals |= dict.fromkeys(("change", "square", "max_drawdown"), zero)
@@ -32,6 +35,9 @@ class Tally:
         """One step, which counts in the episodes that were `alive` [N] before it."""
         totals = self.totals
         gains = {"return": reward.double(), "length": torch.ones_like(totals["length"])}
+        if "wealth" in totals:
+            wealth = _floats(info.get("wealth", math.nan), totals["wealth"])
+            totals["wealth"] = torch.where(alive, wealth, totals["wealth"])
         if self.key is not None:
             level = torch.where(alive, _floats(info.get(self.key, math.nan), self.level), self.level)
             self.peak = torch.maximum(self.peak, level)
@@ -71,6 +77,15 @@ def risk_measures(totals: Mapping[str, Any]) -> dict[str, float]:
     if "max_drawdown" in totals:
         measures["max_drawdown"] = float(totals["max_drawdown"].mean())
     return measures
+
+
+def entropic_risk(wealth: np.ndarray, aversion: float) -> float:
+    """`log(mean(exp(-aversion * wealth))) / aversion`, and at an aversion of 0 its limit, the mean loss."""
+    if aversion == 0:
+        return -float(wealth.mean())
+    # Measured from the worst outcome nothing overflows, and `expm1` keeps the digits of a small aversion.
+    worst = wealth.min()
+    return float(np.log1p(np.expm1(-aversion * (wealth - worst)).mean()) / aversion - worst)
 
 
 def _floats(values: Any, like: Tensor) -> Tensor:

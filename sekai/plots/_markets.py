@@ -1,10 +1,10 @@
-"""Pictures of market making, liquidation and the order book."""
+"""Pictures of market making, liquidation, positions and the order book."""
 
 from typing import Any
 
 import numpy as np
 
-from sekai.plots._style import BLUE, GREEN, INK, RED, legend, numbers, panels, time_axis, whole_ticks
+from sekai.plots._style import BLUE, GREEN, INK, PALETTE, RED, legend, numbers, panels, time_axis, whole_ticks
 
 _MOST_PATHS = 50
 
@@ -50,6 +50,30 @@ def liquidation(holdings: Any, closed_form: Any = None, *, periods: Any = None) 
     axes.set(xlabel="period", ylabel="left to sell", xmargin=0.01)
     axes.yaxis.set_major_formatter("{x:,.10g}")
     whole_ticks(axes.xaxis)
+    return figure
+
+
+def positions(wealth: Any, held: Any, delta: Any = None, *, steps: Any = None) -> Any:
+    """A trader's wealth `(T,)`, above the positions `held`, and for a hedge the option's `delta` `(T,)`.
+
+    `held` is `(T,)`, or `(T, A)` for A assets of which the first 50 are drawn.
+    """
+    wealth = numbers("wealth", wealth)
+    n = len(wealth)
+    held = numbers("held", held, n, ndims=(1, 2)).reshape(n, -1)[:, :_MOST_PATHS]
+    x = np.arange(n) if steps is None else numbers("steps", steps, n)
+    figure, (top, bottom) = panels((8, 5), 2, sharex=True)
+    top.plot(x, wealth, color=INK, linewidth=1.4)
+    top.set_ylabel("wealth")
+    bottom.set_prop_cycle(color=PALETTE)
+    # Each position was held over the step that led to its row.
+    lines = bottom.step(x, held, where="pre", linewidth=1.2)[:1]
+    if delta is not None:
+        lines += bottom.plot(x, numbers("delta", delta, n), color=INK, linestyle="--", linewidth=1.2)
+        legend(bottom, lines, ["held", "delta"])
+    bottom.set_ylabel("position")
+    time_axis(bottom, x)
+    figure.align_ylabels()
     return figure
 
 

@@ -27,6 +27,8 @@ HORIZONS = {
     "Portfolio-v0": "episode_length",
     "MarketMaking-v0": "n_steps",
     "OptimalExecution-v0": "n_steps",
+    "Hedging-v0": "n_steps",
+    "SignalTrading-v0": "n_steps",
 }
 
 

@@ -92,6 +92,12 @@ ENVS = {
     "traders": lambda: order_book(n_agents=2, latency=0.2, tie_break="random"),
     "book_replay": lambda: recorded("BookReplay-v0", order_size=3),
     "execution_replay": lambda: recorded("ExecutionReplay-v0"),
+    "hedging": lambda: make("Hedging-v0", n_steps=HORIZON, lookback=2),
+    "hedging_history": lambda: make("Hedging-v0", n_steps=HORIZON, kind="put", data=prices(1)),
+    "signals": lambda: make("SignalTrading-v0", n_steps=HORIZON),
+    "hidden_signals": lambda: make(
+        "SignalTrading-v0", n_steps=HORIZON, n_assets=2, corr=0.3, observe_signals=False, lookback=3
+    ),
     "history": lambda: make("Portfolio-v0", prices=prices(2), **WINDOW),
     "panel": on_a_panel,
     "wrapped": wrapped,

@@ -95,6 +95,10 @@ class RandomWalk(finance.MarketModel):
         return finance.Simulation(np.exp(rng.normal(0, 0.02, (n_steps + 1, 2)).cumsum(0)))
 
 
+def some_gbm(rng):
+    return finance.GBM(sigma=rng.uniform(0.1, 0.4))
+
+
 WINDOW = {"episode_length": HORIZON, "lookback": 3}
 START = {"start": 11}
 SIDE_DATA = {"features": ["signal"], "exogenous": ["curve"], "defined_flags": True}
@@ -133,6 +137,7 @@ OTHER_REPLAY = {
     "taker_fee": 2e-4,
     "order_size": 2,
 }
+ONE_ON_HOST = finance.Randomized(some_gbm)
 CHURNING = finance.ListingProcess(finance.GBM(n_assets=5), listing_rate=60, delisting_rate=60)
 
 MARKETS = {
@@ -297,6 +302,69 @@ MARKETS = {
         bad=BAD_REPLAY | {"side": ["short"], "initial_inventory": [0, 2.5], "max_slices": [0]},
         other_values=OTHER_REPLAY | {"initial_inventory": 14},
         read_only=("data", "side", "initial_inventory"),
+    ),
+    "Hedging-v0": Market(
+        {
+            "simulated": Variant(
+                {"n_steps": HORIZON, "lookback": 2},
+                other_values={"sigma": 0.4, "maturity": 0.5, "n_steps": 3},
+            ),
+            "put": Variant({"n_steps": HORIZON, "kind": "put"}, other_values={"sigma": 0.0}),
+            "history": Variant(
+                {"n_steps": HORIZON, "lookback": 3, "data": history(1)[:, 0]},
+                pinned=START,
+                other_values={"data": history(1, 41)[:, 0], "n_steps": 3},
+            ),
+            "heston": Variant({"n_steps": HORIZON, "maturity": HORIZON / 252, "model": finance.Heston()}),
+            "host": Variant(
+                {"n_steps": HORIZON, "maturity": HORIZON / 252, "model": ONE_ON_HOST}, on_host=True
+            ),
+        },
+        change=("cost", 0.05),
+        bad={
+            "kind": ["straddle"],
+            "strike": [0.0, np.inf],
+            "s0": [-100.0],
+            "maturity": [0.0],
+            "n_steps": [0, 2.5],
+            "sigma": [-0.2, np.nan],
+            "implied_volatility": [-0.2],
+            "cost": [-0.1, np.nan],
+            "risk_aversion": [-1.0],
+            "lookback": [-1],
+            "sampler": ["best"],
+            "model": ["gbm", finance.GBM(n_assets=2), finance.ListingProcess(finance.GBM(), min_listed=0)],
+            "data": [history(2), history(1, 5)],
+        },
+        other_values={"strike": 7.5, "s0": 7.0, "implied_volatility": 0.3, "cost": 0.0, "risk_aversion": 3.0},
+        read_only=("lookback", "model", "data"),
+        differentiable=True,
+    ),
+    "SignalTrading-v0": Market(
+        {
+            "correlated": Variant(
+                {"n_steps": HORIZON, "n_assets": 3, "corr": 0.4, "max_position": 2.0},
+                other_values={"corr": -0.2},
+            ),
+            "hidden": Variant({"n_steps": HORIZON, "observe_signals": False, "lookback": 3}),
+        },
+        change=("cost", 0.5),
+        bad={
+            "n_assets": [0, 2.5],
+            "corr": [1.0, -0.5, np.nan, np.eye(3)],
+            "n_steps": [0],
+            "strengths": [(), (0.1,), (0.1, -0.1)],
+            "half_lives": [(3, 0), (3, 30, 300), "slow"],
+            "risk_aversion": [-0.1],
+            "cost": [-1.0, np.inf],
+            "max_position": [0.0],
+            "observe_signals": ["no"],
+            "lookback": [0],
+        },
+        other_values={"n_steps": 3, "strengths": (0.3, 0.0), "half_lives": (1, 8)}
+        | {"risk_aversion": 0.5, "cost": 0.2, "max_position": 1.5},
+        read_only=("n_assets", "observe_signals", "lookback"),
+        differentiable=True,
     ),
     how_to.ID: Market(
         {"simulated": Variant({"n_steps": HORIZON})},

@@ -16,15 +16,19 @@ import torch
 import sekai
 from sekai import finance
 from sekai.dynamics._execution import OptimalExecution
+from sekai.dynamics._hedging import Hedging
 from sekai.dynamics._market import Market
 from sekai.dynamics._market_making import MarketMaking
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.dynamics._portfolio import Portfolio
+from sekai.dynamics._signal_trading import SignalTrading
 from sekai.dynamics._trading import Trading
 from tests.markets.policy_search import ROWS, any_action, near_the_optimum, search
 
 # Parameters are drawn independently, so some have no effect beside the others, and the gaps are on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:.* is ignored", "ignore:there is a gap in the prices")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.* is ignored", "ignore:there is a gap in the prices", "ignore:the optimum is only an upper bound"
+)
 
 DT = 1 / 252
 # Long enough that the luck of the history itself is small beside that of the episodes drawn from it.
@@ -258,7 +262,43 @@ def draw_execution(rng):
     return Case(parameters, sekai.make("OptimalExecution-v0", **parameters).optimal_value())
 
 
-# For each market: what draws its parameters with their bound, and the policy families to search in turn.
+def draw_hedging(rng):
+    n_steps, maturity, s0 = pick(rng, 1, 3, 8), log_uniform(rng, 0.02, 1), log_uniform(rng, 1, 1e3)
+    sigma = pick(rng, 0.0, 0.2, log_uniform(rng, 0.05, 0.6))
+    drifting = finance.GBM(rng.uniform(-0.5, 0.5), sigma, dt=maturity / n_steps)
+    parameters = {
+        "kind": pick(rng, "call", "put"),
+        "n_steps": n_steps,
+        "maturity": maturity,
+        "s0": s0,
+        # Further out, a rare payoff may not occur in a sample at all, and the standard error does not show it.
+        "strike": s0 * math.exp(rng.uniform(-1, 1) * max(sigma, 0.05) * math.sqrt(maturity)),
+        "implied_volatility": pick(rng, sigma, 0.0, log_uniform(rng, 0.05, 0.6)),
+        "cost": pick(rng, 0.0, log_uniform(rng, 1e-4, 0.05)),
+        "risk_aversion": pick(rng, 0.0, log_uniform(rng, 1, 1e3) / s0),
+        **pick(rng, {"sigma": sigma}, {"model": drifting}),
+    }
+    best = sekai.make("Hedging-v0", **parameters).optimal_value()
+    return Case(parameters, best + 1e-3 * abs(best) + 1e-6 * s0)  # for the grid, and for float32's prices
+
+
+def draw_signal_trading(rng):
+    n_assets, n_signals = pick(rng, 1, 2, 4), pick(rng, 1, 3)
+    parameters = {
+        "n_assets": n_assets,
+        "corr": pick(rng, -0.3, 0.0, 0.9),
+        "n_steps": pick(rng, 1, 4, 12),
+        "strengths": [pick(rng, 0.0, log_uniform(rng, 0.05, 3)) for _ in range(n_signals)],
+        "half_lives": [log_uniform(rng, 0.1, 100) for _ in range(n_signals)],
+        "risk_aversion": pick(rng, 0.0, log_uniform(rng, 0.05, 5)),
+        "cost": pick(rng, 0.0, log_uniform(rng, 0.05, 5)),
+        "max_position": log_uniform(rng, 0.5, 30),
+        "observe_signals": pick(rng, True, True, False),
+        "lookback": 2,
+    }
+    return Case(parameters, sekai.make("SignalTrading-v0", **parameters).optimal_value())
+
+
 def draw_book(rng):
     """The background keeps its orders within `width` ticks of each other, so no lot can earn more than that.
 
@@ -311,6 +351,7 @@ def recorded_flow():
     return finance.BookData.simulate(duration=600)
 
 
+# For each market: what draws its parameters with their bound, and the policy families to search in turn.
 MARKETS = {
     "Trading-v0": (draw_trading, [any_action]),
     "Portfolio-v0": (draw_portfolio, [any_action]),
@@ -320,6 +361,8 @@ MARKETS = {
     "LimitOrderBook-v0": (draw_book, [any_action]),
     "BookReplay-v0": (draw_book_replay, [any_action]),
     "ExecutionReplay-v0": (draw_execution_replay, [any_action]),
+    "Hedging-v0": (draw_hedging, [any_action, near_the_optimum]),
+    "SignalTrading-v0": (draw_signal_trading, [any_action, near_the_optimum]),
 }
 QUICK_SEEDS = range(12)
 WIDE_SEEDS = range(100, 160)
@@ -405,6 +448,23 @@ class FillsAtAnyDistance(LimitOrderBook):
         return after, outcome._replace(reward=outcome.reward + action[:, 1])
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RefundsTheCost(Hedging):
+    def step(self, state, action, noise):
+        after, outcome = super().step(state, action, noise)
+        return after, outcome._replace(reward=outcome.reward + outcome.details)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IgnoresTheRiskOfShorts(SignalTrading):
+    def step(self, state, action, noise):
+        after, outcome = super().step(state, action, noise)
+        is_short = after.positions.sum(1) < 0
+        return after, outcome._replace(
+            reward=torch.where(is_short, after.wealth - state.wealth, outcome.reward)
+        )
+
+
 @pytest.mark.parametrize(
     ("market", "broken"),
     [
@@ -414,6 +474,8 @@ class FillsAtAnyDistance(LimitOrderBook):
         ("MarketMaking-v0", ForgetsTheInventoryLimit),
         ("OptimalExecution-v0", ForgivesTheLastSale),
         ("LimitOrderBook-v0", FillsAtAnyDistance),
+        ("Hedging-v0", RefundsTheCost),
+        ("SignalTrading-v0", IgnoresTheRiskOfShorts),
     ],
 )
 def test_the_quick_search_finds_planted_money(market, broken):

@@ -9,6 +9,7 @@ from sekai.compat._common import _rendering
 
 pytest.importorskip("matplotlib")
 MARKETS = ["Trading", "Portfolio", "Market", "MarketMaking", "OptimalExecution", "LimitOrderBook"]
+MARKETS += ["Hedging", "SignalTrading"]
 
 
 @pytest.mark.parametrize("market", MARKETS)

@@ -17,7 +17,7 @@ _HEIGHT, _WIDTH, _DPI = 480, 720, 80
 _MOST_STEPS = 5000  # for one env
 _MOST_NUMBERS = 2**22  # for all envs together
 _QUOTES = ("mid_price", "bid", "ask", "inventory")
-_KEPT = (*_QUOTES, "equity", "position", "weights", "shares_sold")
+_KEPT = (*_QUOTES, "equity", "position", "weights", "shares_sold", "wealth", "positions", "delta")
 
 
 class Recorder:
@@ -70,6 +70,9 @@ class Recorder:
         if shared >= {"shares_sold", "inventory"}:
             schedule = self._attribute("almgren_chriss_trajectory", row)
             return plots.liquidation(series["inventory"], schedule, periods=series["step"])
+        if "wealth" in shared and shared & {"position", "positions"}:
+            held = series["position" if "position" in shared else "positions"]
+            return plots.positions(series["wealth"], held, series.get("delta"), steps=series["step"])
         if book is not None and book.shape[1:] == (4,):
             return plots.depth(book)
         figure, (axes,) = panels((8, 5))

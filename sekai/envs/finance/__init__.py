@@ -6,6 +6,7 @@ from sekai.envs.finance._execution import (
     OptimalExecutionTensorEnv,
     OptimalExecutionVecEnv,
 )
+from sekai.envs.finance._hedging import HedgingEnv, HedgingTensorEnv, HedgingVecEnv
 from sekai.envs.finance._market import MarketEnv, MarketTensorEnv, MarketVecEnv
 from sekai.envs.finance._market_making import MarketMakingEnv, MarketMakingTensorEnv, MarketMakingVecEnv
 from sekai.envs.finance._order_book import LimitOrderBookEnv
@@ -19,6 +20,7 @@ from sekai.envs.finance._replay import (
     ExecutionReplayTensorEnv,
     ExecutionReplayVecEnv,
 )
+from sekai.envs.finance._signal_trading import SignalTradingEnv, SignalTradingTensorEnv, SignalTradingVecEnv
 from sekai.envs.finance._trading import TradingEnv, TradingTensorEnv, TradingVecEnv
 from sekai.finance._prices.models import default_market
 from sekai.finance._prices.models._gbm import random_correlation, sample_window, simulate_gbm
@@ -30,6 +32,9 @@ __all__ = [
     "ExecutionReplayEnv",
     "ExecutionReplayTensorEnv",
     "ExecutionReplayVecEnv",
+    "HedgingEnv",
+    "HedgingTensorEnv",
+    "HedgingVecEnv",
     "LimitOrderBookTensorEnv",
     "LimitOrderBookVecEnv",
     "LimitOrderBookEnv",
@@ -46,6 +51,9 @@ __all__ = [
     "PortfolioEnv",
     "PortfolioTensorEnv",
     "PortfolioVecEnv",
+    "SignalTradingEnv",
+    "SignalTradingTensorEnv",
+    "SignalTradingVecEnv",
     "TradingEnv",
     "TradingTensorEnv",
     "TradingVecEnv",

@@ -1,0 +1,176 @@
+"""Hedging a sold European option at a proportional cost."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sekai._tensors.layout import columns, join
+from sekai._tensors.portable import filled
+from sekai._tensors.random import Noise
+from sekai.dynamics import _black_scholes as black_scholes
+from sekai.dynamics._base import Outcome
+from sekai.dynamics._hedging_induction import Problem, best_holding, no_trade_band, solve
+from sekai.dynamics._solutions import solution_of
+from sekai.dynamics._underlying import OnUnderlying
+from sekai.spaces import Box
+from sekai.utils import _checks as check
+
+# Between these, the ratio of two prices and the square of a gain are finite in float32.
+_LOWEST_PRICE, _HIGHEST_PRICE = 1 / check.MAX_MAGNITUDE, check.MAX_MAGNITUDE
+
+
+class Hedge(NamedTuple):
+    """Each [N], but for `source`."""
+
+    elapsed: Tensor
+    source: Any  # of the prices
+    price: Tensor
+    option: Tensor  # its value when it was last marked, so that new terms show in the next gain
+    held: Tensor  # units of the asset
+    wealth: Tensor  # the sum of the gains
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Hedging(OnUnderlying):
+    """Hold between -1 and 1 units of an asset against one sold option, which is marked by Black-Scholes."""
+
+    kind: str = "call"
+    strike: float = 100.0
+    s0: float = 100.0
+    implied_volatility: float = 0.2
+    cost: float = 0.002
+    risk_aversion: float = 1.0
+
+    pure = True
+    _short_episodes = True
+    varying = (*OnUnderlying.varying, "strike", "s0", "implied_volatility", "cost", "risk_aversion")
+
+    def __post_init__(self) -> None:
+        self.assign(
+            kind=check.choice("kind", self.kind, ("call", "put")),
+            strike=check.real("strike", self.strike, above=0, at_least=_LOWEST_PRICE),
+            s0=check.real("s0", self.s0, above=0, at_least=_LOWEST_PRICE),
+            implied_volatility=check.real("implied_volatility", self.implied_volatility, at_least=0),
+            cost=check.real("cost", self.cost, at_least=0),
+            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
+        )
+        super().__post_init__()
+        check.scale("implied_volatility**2 * maturity", self.implied_volatility**2 * self.maturity)
+        check.scale(
+            "the largest penalty, risk_aversion * (max(s0, strike) * (1 + cost))**2,",
+            max(self.risk_aversion, 1) * (max(self.s0, self.strike) * (1 + self.cost)) ** 2,
+        )
+        returns = [math.inf] * self.lookback
+        self.assign(
+            observation_space=Box(
+                [-math.inf, 0.0, -1.0, -1.0, *(-bound for bound in returns)],
+                [math.inf, 1.0, 1.0, 1.0, *returns],
+            ),
+            action_space=Box(-1.0, 1.0, (1,)),
+        )
+
+    def start(self, noise: Noise, opening: Any) -> Hedge:
+        zero = noise.normals.new_zeros(noise.normals.shape[0])
+        elapsed, price = zero.long(), filled(zero, self.s0)
+        source = self.start_source(noise, opening)
+        return Hedge(elapsed, source, price, self._option_value(price, elapsed), zero, zero)
+
+    def step(self, state: Hedge, action: Tensor, noise: Noise) -> tuple[Hedge, Outcome]:
+        held, elapsed = action[:, 0].clamp(-1, 1), state.elapsed + 1
+        source, change = self.step_source(state.source, noise)
+        price = (state.price + state.price * change).clamp(_LOWEST_PRICE, _HIGHEST_PRICE)
+        option = self._option_value(price, elapsed)
+
+        paid = self.cost * state.price * (held - state.held).abs()
+        gain = held * (price - state.price) - (option - state.option) - paid
+        reward = gain - self.risk_aversion / 2 * gain * gain
+
+        after, over = (
+            Hedge(elapsed, source, price, option, held, state.wealth + gain),
+            elapsed >= self.n_steps,
+        )
+        return after, Outcome(reward, over, torch.zeros_like(over), paid)
+
+    def observe(self, state: Hedge) -> Tensor:
+        moneyness, time_left = torch.log(state.price / self.strike), self._left(state.price, state.elapsed)
+        seen = columns(moneyness, time_left, state.held, self._delta(state))
+        return join([seen, self.recent_returns(state.source)]) if self.lookback else seen
+
+    def info(self, state: Hedge, details: Tensor | None) -> dict[str, Any]:
+        return {
+            "price": state.price,
+            "option_value": state.option,
+            "delta": self._delta(state),
+            "position": state.held,
+            "trading_cost": torch.zeros_like(state.price) if details is None else details,
+            "wealth": state.wealth,
+            "timestamp": self.timestamp(state.source, state.elapsed, state.price.dtype),
+            "dt": filled(state.price, self.dt),
+        }
+
+    def delta_hedge_action(self, state: Hedge) -> Tensor:
+        """[N, 1] the Black-Scholes delta."""
+        return self._delta(state)[:, None]
+
+    def whalley_wilmott_action(self, state: Hedge) -> Tensor:
+        """[N, 1] the nearest holding within the band of Whalley and Wilmott (1997) around the delta."""
+        gamma = black_scholes.gamma(state.price, self.strike, self._deviation(state.price, state.elapsed))
+        aversion = filled(state.price, self.risk_aversion)
+        reach = (1.5 * self.cost * state.price / aversion) ** (1 / 3) * gamma ** (2 / 3)
+        # With no aversion to risk, no trade is worth a cost. The band then takes in every holding.
+        reach, delta = torch.where(aversion > 0, reach.nan_to_num(), 2.0), self._delta(state)
+        return state.held.clamp(delta - reach, delta + reach)[:, None]
+
+    def optimal_value(self) -> float:
+        """The highest expected return of an episode."""
+        return solution_of(self, solve, self.problem()).value.item()
+
+    def optimal_action(self, state: Hedge) -> Tensor:
+        """[N, 1] the holdings that earn `optimal_value`."""
+        problem, step = self.problem(), state.elapsed.clamp(max=self.n_steps - 1)
+        solution = solution_of(self, solve, problem, state.price.device)
+        return best_holding(problem, solution, step, state.price, state.held)[:, None]
+
+    def no_trade_band(self, prices: Tensor, step: int) -> Tensor:
+        """[..., 2] the lowest and the highest holding that the optimum leaves alone at `prices` [...]."""
+        problem = self.problem()
+        steps = torch.full_like(prices, step, dtype=torch.int64)
+        return no_trade_band(problem, solution_of(self, solve, problem, prices.device), steps, prices)
+
+    def problem(self) -> Problem:
+        """What the induction needs. Refused if the prices are no GBM, or if it is too large."""
+        drift, deviation = self.lognormal_step()
+        problem = Problem(
+            sign=self._sign,
+            strike=self.strike,
+            s0=self.s0,
+            n_steps=self.n_steps,
+            drift=drift,
+            deviation=deviation,
+            implied_deviation=self.implied_volatility * math.sqrt(self.dt),
+            cost=self.cost,
+            risk_aversion=self.risk_aversion,
+        )
+        problem.check_size()
+        return problem
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.kind == "call" else -1
+
+    def _left(self, price: Tensor, elapsed: Tensor) -> Tensor:
+        """[N] the fraction of the option's life, in the dtype of `price`."""
+        return (self.n_steps - elapsed).to(price.dtype).clamp(min=0) / self.n_steps
+
+    def _deviation(self, price: Tensor, elapsed: Tensor) -> Tensor:
+        return self.implied_volatility * (self.maturity * self._left(price, elapsed)).sqrt()
+
+    def _option_value(self, price: Tensor, elapsed: Tensor) -> Tensor:
+        return black_scholes.value(self._sign, price, self.strike, self._deviation(price, elapsed))
+
+    def _delta(self, state: Hedge) -> Tensor:
+        deviation = self._deviation(state.price, state.elapsed)
+        return black_scholes.delta(self._sign, state.price, self.strike, deviation)

@@ -1,0 +1,258 @@
+"""Trading on forecasts that fade, at a quadratic cost (Gârleanu and Pedersen, 2013)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai._tensors.layout import join
+from sekai._tensors.portable import constant, filled
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.scan import scan
+from sekai._tensors.windows import slide
+from sekai.dynamics._allocation import MAX_LOOKBACK, MAX_WINDOW
+from sekai.dynamics._base import Dynamics, Outcome
+from sekai.dynamics._riccati import Problem, solve
+from sekai.dynamics._solutions import solution_of
+from sekai.finance._prices.models._base import MAX_ASSETS
+from sekai.spaces import Box
+from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
+
+MAX_SIGNALS = 1000
+# A limit this many deviations of the best position away takes under 0.1% off the optimum.
+_ROOM_TO_TRADE = 3.5
+
+
+class Forecasts(NamedTuple):
+    """For A assets with K signals each."""
+
+    elapsed: Tensor  # [N]
+    scores: Tensor  # [N, A, K] the signals, each over its strength
+    positions: Tensor  # [N, A]
+    wealth: Tensor  # [N] what the positions have gained, less what trading has cost
+    moves: Tensor | None  # [N, lookback, A], where the signals are hidden
+
+
+class Trade(NamedTuple):
+    """One step."""
+
+    moves: Tensor  # [N, A]
+    paid: Tensor  # [N]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SignalTrading(Dynamics):
+    """Hold a position in each asset, whose next move is the sum of its signals and a unit shock."""
+
+    n_assets: int = 1
+    corr: float = 0.0
+    n_steps: int = 250
+    strengths: Sequence[float] = (0.1, 0.05)
+    half_lives: Sequence[float] = (3.0, 30.0)
+    risk_aversion: float = 0.1
+    cost: float = 1.0
+    max_position: float = 10.0
+    observe_signals: bool = True
+    lookback: int = 30
+
+    _strengths: ClassVar[Tensor]
+    _persistence: ClassVar[Tensor]
+    _renewal: ClassVar[Tensor]
+    ends_early = False
+    pure = True
+    read_only = ("n_assets", "observe_signals", "lookback")
+    varying = ("corr", "n_steps", "strengths", "half_lives", "risk_aversion", "cost", "max_position")
+
+    def __post_init__(self) -> None:
+        strengths = np.atleast_1d(check.moderate("strengths", self.strengths, at_least=0))
+        half_lives = np.atleast_1d(check.moderate("half_lives", self.half_lives, above=0))
+        self.assign(
+            n_assets=check.count("n_assets", self.n_assets, at_most=MAX_ASSETS),
+            corr=check.real("corr", self.corr, at_least=-1, at_most=1),
+            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
+            strengths=tuple(strengths.tolist()),
+            half_lives=tuple(half_lives.tolist()),
+            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
+            cost=check.real("cost", self.cost, at_least=0),
+            max_position=check.real("max_position", self.max_position, above=0),
+            observe_signals=check.flag("observe_signals", self.observe_signals),
+            lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
+        )
+        self._check_together()
+        assets, signals = self.n_assets, self.n_assets * len(strengths)
+        unbounded = np.full((signals if self.observe_signals else self.lookback * assets) + assets, np.inf)
+        self.assign(
+            **self._signal_constants(constant(strengths), constant(half_lives)),
+            observation_space=Box(np.append(-unbounded, 0.0), np.append(unbounded, 1.0)),
+            action_space=Box(-self.max_position, self.max_position, (assets,)),
+            horizon=self.n_steps,
+            step_draws=Draws(normals=assets + signals),
+            start_draws=Draws(normals=signals + self._steps_before_the_start * (assets + signals)),
+        )
+
+    def _check_together(self) -> None:
+        assets, signals = self.n_assets, len(self.strengths)
+        check.size("the length of strengths", signals, MAX_SIGNALS)
+        if len(self.half_lives) != signals:
+            raise ValueError(
+                f"strengths and half_lives need one entry a signal, got {signals} and {len(self.half_lives)}"
+            )
+        if assets > 1 and min(self._variances) <= 0:
+            raise ValueError(
+                f"corr must lie strictly between {-1 / (assets - 1):g} and 1 for {assets} assets, or some "
+                f"positions would have no risk; got {self.corr:g}"
+            )
+        steps = self._steps_before_the_start
+        check.elements("lookback x n_assets x (signals + 1)", steps, assets, signals + 1, at_most=MAX_WINDOW)
+        gross = assets * self.max_position
+        check.scale("the largest gain, n_assets * max_position * strengths,", gross * sum(self.strengths))
+        check.scale(
+            "the largest penalty, (risk_aversion + cost) * (n_assets * max_position)**2,",
+            max(self.risk_aversion + self.cost, 1) * gross**2,
+        )
+
+    @staticmethod
+    def _signal_constants(strengths: Tensor, half_lives: Tensor) -> dict[str, Tensor]:
+        """From [..., K], the tensors [..., 1, K] that a step multiplies the scores and their shocks by."""
+        decay = math.log(2) / half_lives[..., None, :]
+        renewal = (-torch.expm1(-2 * decay)).sqrt()  # which keeps the variance of a score at 1
+        return {"_strengths": strengths[..., None, :], "_persistence": (-decay).exp(), "_renewal": renewal}
+
+    def start(self, noise: Noise, opening: None) -> Forecasts:
+        signals = self.n_assets * len(self.strengths)
+        scores, moves = noise.normals[:, :signals].unflatten(1, (self.n_assets, -1)), None
+        if not self.observe_signals:
+            by_step = noise.normals[:, signals:].unflatten(1, (self.lookback, -1))
+            scores, moves = scan(self._move, scores, by_step)
+        zero = noise.normals.new_zeros(noise.normals.shape[0])
+        return Forecasts(zero.long(), scores, torch.zeros_like(scores[:, :, 0]), zero, moves)
+
+    def step(self, state: Forecasts, action: Tensor, noise: Noise) -> tuple[Forecasts, Outcome]:
+        positions, elapsed = self._within_limit(action), state.elapsed + 1
+        scores, moves = self._move(state.scores, noise.normals)
+        paid = self.cost / 2 * self._variance(positions - state.positions)
+        gain = (positions * moves).sum(1) - paid
+        reward = gain - self.risk_aversion / 2 * self._variance(positions)
+
+        seen = None if state.moves is None else slide(state.moves, moves)
+        after, over = (
+            Forecasts(elapsed, scores, positions, state.wealth + gain, seen),
+            elapsed >= self.n_steps,
+        )
+        return after, Outcome(reward, over, torch.zeros_like(over), Trade(moves, paid))
+
+    def observe(self, state: Forecasts) -> Tensor:
+        seen = state.scores * self._strengths if state.moves is None else state.moves
+        time_left = (self.n_steps - state.elapsed).to(state.wealth.dtype).clamp(min=0) / self.n_steps
+        return join([seen.flatten(1), state.positions, time_left[:, None]])
+
+    def info(self, state: Forecasts, details: Trade | None) -> dict[str, Any]:
+        if details is None:
+            details = Trade(torch.zeros_like(state.positions), torch.zeros_like(state.wealth))
+        return {
+            "positions": state.positions,
+            "moves": details.moves,
+            "trading_cost": details.paid,
+            "wealth": state.wealth,
+            "timestamp": state.elapsed,
+            "dt": torch.ones_like(state.wealth),
+        }
+
+    def check_batch(self, num_envs: int) -> None:
+        check.elements("num_envs x the random numbers of a start", num_envs, self.start_draws.normals)
+        super().check_batch(num_envs)
+
+    def myopic_action(self, state: Forecasts) -> Tensor:
+        """[N, A] the positions that earn most in this step alone, clipped to the limit."""
+        return self._best_for_one_step(state, self.cost)
+
+    def markowitz_action(self, state: Forecasts) -> Tensor:
+        """[N, A] the positions that would earn most if trading were free, clipped to the limit."""
+        return self._best_for_one_step(state, 0.0)
+
+    def optimal_action(self, state: Forecasts) -> Tensor:
+        """[N, A] the best positions if there were no limit, clipped to it."""
+        problem = self.problem()
+        if problem.risk_aversion == problem.cost == 0:
+            return self.markowitz_action(state)
+        solution = solution_of(self, solve, problem, state.wealth.device)
+        step, dtype = state.elapsed.clamp(max=self.n_steps - 1), state.wealth.dtype
+        kept, weights = solution.kept[step, None].to(dtype), solution.weights[step, None].to(dtype)
+        aim = self._covariance_power((state.scores * self._strengths * weights).sum(2), -1)
+        return self._within_limit(kept * state.positions + aim)
+
+    def optimal_value(self) -> float:
+        """The highest expected return of an episode, for a policy that sees the signals and has no limit."""
+        problem = self.problem()
+        if problem.risk_aversion == problem.cost == 0:  # then only the limit holds a position back
+            mean_forecast = math.sqrt(2 / math.pi) * math.hypot(*self.strengths)
+            return self.n_steps * self.n_assets * self.max_position * mean_forecast
+        solution, (together, apart) = solution_of(self, solve, problem), self._variances
+        variances = np.array([together] + [apart] * (self.n_assets - 1))  # the eigenvalues of Σ
+        deviation = math.sqrt(solution.position_variance.item() * np.mean(variances**-2))
+        if self.max_position < _ROOM_TO_TRADE * deviation:
+            warn(
+                f"the optimum is only an upper bound here: its positions have a deviation of up to "
+                f"{deviation:.3g}, and often reach max_position = {self.max_position:g}"
+            )
+        return solution.value.item() * float(np.sum(1 / variances))
+
+    def problem(self) -> Problem:
+        """What the recursion needs. Refused if it is too large."""
+        signals = tuple(self.strengths), tuple(self.half_lives)
+        problem = Problem(self.n_steps, *signals, self.risk_aversion, self.cost)
+        problem.check_size()
+        return problem
+
+    def _ignored(self) -> dict[str, str]:
+        reasons = {"corr": "there is only one asset"} if self.n_assets == 1 else {}
+        return reasons | ({"lookback": "it needs observe_signals=False"} if self.observe_signals else {})
+
+    @property
+    def _steps_before_the_start(self) -> int:
+        return 0 if self.observe_signals else self.lookback
+
+    @property
+    def _variances(self) -> tuple[Any, Any]:
+        """The eigenvalues of Σ: for equal positions in all assets, and for positions that sum to zero."""
+        return 1 + (self.n_assets - 1) * self.corr, 1 - self.corr
+
+    def _covariance_power(self, vectors: Tensor, power: float) -> Tensor:
+        """[N, A] Σ to the `power`, times `vectors` [N, A]. It needs no matrix, as all assets are alike."""
+        if self.n_assets == 1:
+            return vectors
+        together, apart = (_column(vectors, variance**power) for variance in self._variances)
+        mean = vectors.sum(1, keepdim=True) / self.n_assets
+        return together * mean + apart * (vectors - mean)
+
+    def _variance(self, positions: Tensor) -> Tensor:
+        """[N] x'Σx."""
+        return (positions * self._covariance_power(positions, 1)).sum(1)
+
+    def _move(self, scores: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
+        """The next scores, and the moves [N, A] that `scores` forecast."""
+        shocks, news = normals[:, : self.n_assets], normals[:, self.n_assets :].unflatten(1, scores.shape[1:])
+        moves = (scores * self._strengths).sum(2) + self._covariance_power(shocks, 0.5)
+        return self._persistence * scores + self._renewal * news, moves
+
+    def _within_limit(self, positions: Tensor) -> Tensor:
+        limit = _column(positions, self.max_position)
+        return torch.minimum(torch.maximum(positions, -limit), limit)
+
+    def _best_for_one_step(self, state: Forecasts, cost: Any) -> Tensor:
+        forecast = (state.scores * self._strengths).sum(2)
+        cost, aversion = _column(forecast, cost), _column(forecast, self.risk_aversion)
+        best = (self._covariance_power(forecast, -1) + cost * state.positions) / (aversion + cost)
+        # With neither risk nor cost, each asset is held at the limit, on the side of its own forecast.
+        all_in = forecast.sign() * _column(forecast, self.max_position)
+        return self._within_limit(torch.where(aversion + cost > 0, best, all_in))
+
+
+def _column(like: Tensor, value: Any) -> Tensor:
+    """[N, 1] a parameter that is one number or one for each env, in the dtype of `like` [N, A]."""
+    return filled(like[:, 0], value)[:, None]

@@ -1,0 +1,178 @@
+"""Where the prices of an option's one asset come from: a GBM, any model, or a history."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sekai._tensors.kernels import expm1
+from sekai._tensors.portable import filled
+from sekai._tensors.random import Draws, Noise
+from sekai._tensors.windows import slide
+from sekai.dynamics._allocation import MAX_LOOKBACK
+from sekai.dynamics._base import Dynamics
+from sekai.dynamics._episode_windows import EpisodeWindows
+from sekai.dynamics._opener import Opener
+from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener
+from sekai.finance._data._market_data import as_market_data
+from sekai.finance._prices._feeds import Feed, ModelFeed
+from sekai.finance._prices._samplers import RandomStart, as_sampler
+from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
+from sekai.finance._prices.models._base import LARGEST_MOVE, check_path, checked_model, stays_on_device
+from sekai.finance._prices.models._gbm import GBM
+from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OnUnderlying(Dynamics):
+    """A market that follows one asset for `maturity` years, in `n_steps` steps.
+
+    Its state keeps the `source` that `start_source` returns and `step_source` moves on.
+    """
+
+    maturity: float = 0.25
+    n_steps: int = 50
+    sigma: float = 0.2
+    model: Any = None
+    data: Any = None
+    sampler: Any = "random"
+    lookback: int = 0
+
+    feed: ClassVar[Feed | None]  # None for the GBM of `sigma`, which a feed would fix for all envs
+    ends_early = False
+    exposed = ("dt",)
+    read_only: ClassVar[tuple[str, ...]] = ("model", "data", "lookback")
+    varying: ClassVar[tuple[str, ...]] = ("maturity", "n_steps", "sigma")
+    _unused_in_graphs = (*Dynamics._unused_in_graphs, "model", "read_only")
+
+    def __post_init__(self) -> None:
+        self.assign(
+            maturity=check.real("maturity", self.maturity, above=0),
+            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
+            sigma=check.real("sigma", self.sigma, at_least=0),
+            sampler=as_sampler(self.sampler),
+            lookback=check.count("lookback", self.lookback, at_least=0, at_most=MAX_LOOKBACK),
+        )
+        check.scale("sigma**2 * maturity", self.sigma**2 * self.maturity)
+        if self.data is not None and self.model is not None:
+            raise ValueError("give a price history (data) or a model, not both")
+        self.assign(horizon=self.n_steps)
+        if self.data is None and self.model is None:
+            self.assign(feed=None, start_draws=Draws(normals=self.lookback), step_draws=Draws(normals=1))
+            return
+        feed = self._model_feed() if self.data is None else self._history_feed()
+        self.assign(feed=feed, start_draws=feed.start_draws, step_draws=feed.step_draws)
+        self.assign(_integer_uniforms=feed.integer_uniforms and self._is_built_in())
+
+    def _history_feed(self) -> Feed:
+        data = as_market_data(self.data)
+        if data.n_assets != 1:
+            raise ValueError(f"data must hold one asset, got {data.n_assets}; use data.select([name])")
+        if not data.mask.all():
+            raise ValueError(f"data must be finite, but is NaN at row {data.mask.argmin()}; fill the gaps")
+        needed = max(self.lookback, data.warmup) + self.n_steps + 1
+        if len(data) < needed:
+            raise ValueError(f"data has {len(data)} rows, but the lookback and n_steps need {needed}")
+        self.assign(data=data)
+        self.episode_windows()  # which refuses a sampler that starts beyond them
+        return HistoryFeed(data, self.lookback)
+
+    def _model_feed(self) -> Feed:
+        model = checked_model("model", self.model)
+        if model.n_assets != 1:
+            raise ValueError(f"model must have one asset, got {model.n_assets}")
+        if getattr(model, "lists_assets", False):
+            raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
+        if stays_on_device(model):
+            return ModelFeed(model, max(self.lookback, 1))  # type: ignore[arg-type]  # it always keeps a row
+        check_path("(lookback + n_steps)", self.lookback + self.n_steps, 1)
+        self.assign(read_only=(*self.read_only, "n_steps"))  # the state holds the whole path
+        return HostModelFeed(model, self.lookback, self.n_steps, (), gaps=False)
+
+    @property
+    def dt(self) -> float:
+        """The length of a step, in years."""
+        return self.maturity / self.n_steps
+
+    def start_source(self, noise: Noise, opening: Any) -> Any:
+        """The feed's state. Without a feed it is the lookback's log returns [N, lookback], or None."""
+        if self.feed is not None:
+            return self.feed.start(noise, opening)
+        return self._log_returns(noise.normals) if self.lookback else None
+
+    def step_source(self, source: Any, noise: Noise) -> tuple[Any, Tensor]:
+        """`source` a step later, and the simple return [N] of that step."""
+        if self.feed is not None:
+            source, returns = self.feed.step(source, noise)
+            return source, returns[:, 0]
+        move = self._log_returns(noise.normals)[:, 0]
+        return slide(source, move) if self.lookback else None, expm1(move)
+
+    def recent_returns(self, source: Any) -> Tensor:
+        """[N, lookback] log returns, oldest first, for a lookback of at least 1."""
+        return source if self.feed is None else self.feed.window(source)[:, :, 0]
+
+    def timestamp(self, source: Any, elapsed: Tensor, dtype: torch.dtype) -> Tensor:
+        """[N] the row of a history, or the years since the start of a simulation."""
+        return source if isinstance(self.feed, HistoryFeed) else elapsed.to(dtype) * self.dt
+
+    def _log_returns(self, normals: Tensor) -> Tensor:
+        deviation = filled(normals[:, 0], self.sigma * self.dt**0.5)[:, None]
+        return (deviation * (normals - deviation / 2)).clamp(-LARGEST_MOVE, LARGEST_MOVE)
+
+    def lognormal_step(self) -> tuple[float, float]:
+        """The mean and the deviation of a step's log return. Only a GBM has them, and an exact optimum."""
+        if self.feed is None:
+            mu, sigma, dt = 0.0, self.sigma, self.dt
+        elif type(self.model) is GBM:
+            mu, sigma, dt = self.model.mu.item(), self.model.sigma.item(), self.model.dt
+        else:
+            source = "data" if self.model is None else f"a {type(self.model).__name__} model"
+            raise ValueError(f"the optimum is known only under GBM, and these prices come from {source}")
+        return (mu - sigma**2 / 2) * dt, sigma * math.sqrt(dt)
+
+    def check_batch(self, num_envs: int) -> None:
+        if isinstance(self.feed, HostModelFeed):
+            check.size("num_envs, with a model that runs on the host,", num_envs, MAX_HOST_ENVS)
+            check.elements("num_envs x (lookback + n_steps)", num_envs, self.lookback + self.n_steps)
+        super().check_batch(num_envs)
+
+    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
+        if self.data is None:
+            return SimulationOpener(self.feed if isinstance(self.feed, HostModelFeed) else None)
+        return super().opener(num_envs, device)
+
+    def episode_windows(self) -> EpisodeWindows | None:
+        if self.data is None:
+            return None
+        return EpisodeWindows(self.data, self.n_steps, lookback=self.lookback, sampler=self.sampler)
+
+    def labels(self) -> dict[str, np.ndarray]:
+        return {} if self.data is None else {"timestamp": self.data.timestamps}
+
+    def _ignored(self) -> dict[str, str]:
+        reasons = {}
+        if self.feed is not None:
+            reasons["sigma"] = f"the prices come from the {'model' if self.data is None else 'price history'}"
+        if self.data is None and type(self.sampler) is not RandomStart:
+            reasons["sampler"] = "it picks windows of a price history, and this market is simulated"
+        return reasons
+
+    def _warn_of_ignored(self, changed: str | None = None) -> None:
+        """Also warn if prices move by another clock than the option's, which misprices it."""
+        super()._warn_of_ignored(changed)
+        if self.model is not None:
+            what, years, tolerance = "a step of the model", self.model.dt, 1e-3
+        elif self.data is not None and self.data.periods_per_year:
+            what, years, tolerance = "a row of the data", 1 / self.data.periods_per_year, 0.05  # for holidays
+        else:
+            return
+        if changed in (None, "maturity", "n_steps") and not math.isclose(years, self.dt, rel_tol=tolerance):
+            warn(
+                f"{what} takes {years:g} years, but the option ages by maturity / n_steps = {self.dt:g}; "
+                f"maturity={years * self.n_steps:g} would make them agree"
+            )
