@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from sekai.envs.finance import random_correlation
 
@@ -92,6 +93,58 @@ class OptimalExecution(ByHand):
 
     def observe(self) -> np.ndarray:
         return np.stack([self.left, self.time_left(), self.drift / (0.95 * math.sqrt(5))]).T
+
+
+class Hedging(ByHand):
+    horizon = 50
+    deviation = 0.2 * math.sqrt(0.25 / 50)  # of one step
+
+    def start(self) -> None:
+        self.price = np.full(self.n, 100, F)
+        self.held, self.wealth = np.zeros((2, self.n), F)
+        self.mark()
+
+    def mark(self) -> None:
+        """Value the call at the current price."""
+        left = max(self.deviation * math.sqrt(self.horizon - self.elapsed), 1e-15)
+        self.moneyness = np.log(self.price / 100)
+        d1 = self.moneyness / left + left / 2
+        self.delta = ndtr(d1)
+        self.option = self.price * self.delta - 100 * ndtr(d1 - left)
+
+    def advance(self, action: np.ndarray) -> np.ndarray:
+        held, price, option = action[:, 0].clip(-1, 1), self.price, self.option
+        self.price = price * np.exp(self.deviation * self.normals() - self.deviation**2 / 2)
+        self.mark()
+        gain = held * (self.price - price) - (self.option - option) - 0.002 * price * np.abs(held - self.held)
+        self.held = held
+        self.wealth += gain
+        return gain - gain * gain / 2
+
+    def observe(self) -> np.ndarray:
+        return np.stack([self.moneyness, self.time_left(), self.held, self.delta]).T
+
+
+class SignalTrading(ByHand):
+    horizon = 250
+    strengths = np.array([[0.1], [0.05]], F)
+    persistence = 0.5 ** (1 / np.array([[3], [30]], F))
+    renewal = strengths * np.sqrt(1 - persistence**2)
+
+    def start(self) -> None:
+        self.signals = self.strengths * self.normals(2)
+        self.position, self.wealth = np.zeros((2, self.n), F)
+
+    def advance(self, action: np.ndarray) -> np.ndarray:
+        position, shocks = action[:, 0].clip(-10, 10), self.normals(3)
+        gain = position * (self.signals.sum(0) + shocks[0]) - (position - self.position) ** 2 / 2
+        self.signals = self.persistence * self.signals + self.renewal * shocks[1:]
+        self.position = position
+        self.wealth += gain
+        return gain - 0.05 * position**2
+
+    def observe(self) -> np.ndarray:
+        return np.stack([*self.signals, self.position, self.time_left()]).T
 
 
 class Ledger(ByHand):

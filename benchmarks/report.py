@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import sekai
-from benchmarks.timing import BOOK, FRONTS
+from benchmarks.timing import FRONTS, ONE_BY_HAND
 
 LABELS = {
     "numpy": "NumPy by hand",
@@ -91,7 +91,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
             if one := rates(rows, front):
                 style = "o--" if front == "numpy" else "o-"
                 (lines[label],) = axes.loglog(list(one), list(one.values()), style, color=color, markersize=4)
-        axes.set_title(market + " (by hand: one book)" * (market == BOOK), fontsize=10)
+        axes.set_title(market + " (by hand: one book)" * (market in ONE_BY_HAND), fontsize=10)
         axes.grid(alpha=0.25)
         axes.set(xlabel="envs", ylabel="" if index % wide else "env steps a second")
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)

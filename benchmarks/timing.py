@@ -13,8 +13,10 @@ import torch
 import sekai
 from benchmarks import by_hand
 from benchmarks.plain_book import PlainBook
+from benchmarks.plain_replay import PlainReplay
 
-BOOK = "LimitOrderBook-v0"
+BOOK, REPLAY = "LimitOrderBook-v0", "BookReplay-v0"
+ONE_BY_HAND = (BOOK, REPLAY)  # the markets whose baseline is one env in plain Python
 MOST_BOOKS = 1024
 ROUNDS = 3
 COMPILED_FRONTS = ("compiled", "all_cores", "make_vec_compiled")
@@ -25,7 +27,10 @@ BASELINES: dict[str, type[by_hand.ByHand]] = {
     "Market-v0": by_hand.Market,
     "MarketMaking-v0": by_hand.MarketMaking,
     "OptimalExecution-v0": by_hand.OptimalExecution,
+    "Hedging-v0": by_hand.Hedging,
+    "SignalTrading-v0": by_hand.SignalTrading,
     BOOK: PlainBook,
+    REPLAY: PlainReplay,
 }
 
 
@@ -34,7 +39,7 @@ def actions(market: str, n: int) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     if market == "Trading-v0":
         cycle = rng.integers(3, size=(8, n))
-    elif market == BOOK:
+    elif market in (BOOK, REPLAY):
         cycle = rng.integers((6, 6, 3), size=(8, n, 3))
     else:
         ranges = {"Portfolio-v0": (6, 1), "Market-v0": (11, 1), "MarketMaking-v0": (2, 2)}
@@ -58,7 +63,7 @@ class Player:
     """Plays whole episodes of one front, restarts included. Only "all_cores" has several threads."""
 
     def __init__(self, market: str, front: str, n: int, device: str) -> None:
-        self.n = n = 1 if (market, front) == (BOOK, "numpy") else n
+        self.n = n = 1 if market in ONE_BY_HAND and front == "numpy" else n
         self.front, self.device = front, "cpu"
         self.threads = (os.cpu_count() or 1) if front == "all_cores" else 1
         self.moves: list[Any] = actions(market, n)

@@ -79,7 +79,7 @@ def plot_bands(market: TensorEnv, hedger: Hedger) -> Figure:
 
         exact, x = market.no_trade_band(prices, step).cpu(), prices.cpu()
         axes.fill_between(x, *exact.T, color="C0", alpha=0.3, linewidth=0, label="exact band")
-        axes.plot(x, learned.cpu(), color="C1", label=["learned band", None])
+        axes.plot(x, learned.clamp(-1, 1).cpu(), color="C1", label=["learned band", None])
         axes.plot(x, delta.cpu(), color="0.3", linestyle="--", linewidth=1, label="delta")
         axes.set(title=f"step {step} of {market.n_steps}", xlabel="price")
     figure.axes[0].set_ylabel("holding")

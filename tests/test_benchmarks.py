@@ -9,7 +9,8 @@ import sekai
 from benchmarks import scaling
 from benchmarks.__main__ import main
 from benchmarks.report import crossover, machine
-from benchmarks.timing import BASELINES, BOOK, Player, actions
+from benchmarks.timing import BASELINES, ONE_BY_HAND, REPLAY, Player, actions
+from tests.conformance.helpers import assert_same
 
 
 def returns(market, moves):
@@ -99,7 +100,37 @@ def test_the_seller_by_hand_earns_the_optimal_value():
     assert earned.mean() == pytest.approx(market.optimal_value(), abs=4 * earned.std() / 20_000**0.5)
 
 
-@pytest.mark.parametrize("market", BASELINES)
+@pytest.mark.parametrize(
+    ("market", "policy", "value"),
+    [
+        ("Hedging-v0", lambda seen: seen[:, 3:], -0.6777),  # the delta hedge
+        ("SignalTrading-v0", lambda seen: seen[:, :3].sum(1, keepdims=True) / 1.1, 6.1971),  # myopic
+    ],
+    ids=["hedger", "signal trader"],
+)
+def test_a_rule_by_hand_earns_its_exact_value(market, policy, value):
+    env = BASELINES[market](20_000)
+    observation, earned = env.observe(), 0
+    for _ in range(env.horizon):
+        observation, reward, _ = env.step(policy(observation))
+        earned += reward
+    assert observation.dtype == reward.dtype == np.float32
+    assert earned.mean() == pytest.approx(value, abs=4 * float(earned.std()) / 20_000**0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_the_replay_by_hand_trades_as_the_market_does(seed):
+    env, by_hand = sekai.make(REPLAY), BASELINES[REPLAY](1, seed)
+    env.reset(options={"start": np.datetime64(by_hand.seconds[by_hand.row].time, "ns")})
+    for move in np.random.default_rng(seed).integers((6, 6, 3), size=(by_hand.horizon - 1, 1, 3)):
+        result, (observation, reward, _) = env.step(move[0]), by_hand.step(move)
+        assert_same([observation, reward[0]], [result.observation, result.reward], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "market", [pytest.param(one, marks=[pytest.mark.slow] * (one == REPLAY)) for one in BASELINES]
+)
 def test_baselines_have_the_markets_observation_and_horizon(market):
     env, by_hand = sekai.make(market), BASELINES[market](1)
     env.reset(seed=0)
@@ -107,7 +138,7 @@ def test_baselines_have_the_markets_observation_and_horizon(market):
         result, (observation, reward, done) = env.step(move[0]), by_hand.step(move)
         assert done[0] == result.done and np.isfinite(reward).all()
     assert result.done
-    assert shapes(observation, int(market != BOOK)) == shapes(result.observation, 0)
+    assert shapes(observation, int(market not in ONE_BY_HAND)) == shapes(result.observation, 0)
 
 
 def test_the_crossover_is_interpolated_on_log_axes():

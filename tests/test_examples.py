@@ -40,6 +40,31 @@ def test_market_maker_is_scored_beside_the_closed_form(run, tmp_path):
     assert 30 < float(learned[1]) < 59.3
 
 
+def deep_hedging(monkeypatch, capsys, *arguments):
+    monkeypatch.setattr(sys, "argv", ["deep_hedging.py", *map(str, arguments)])
+    runpy.run_path(str(EXAMPLES / "deep_hedging.py"), run_name="__main__")
+    return capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.slow
+def test_deep_hedging_closes_most_of_the_gap_and_draws_its_band(monkeypatch, capsys, tmp_path):
+    small = ("--iterations", 40, "--test-episodes", 4000, "--plot", tmp_path / "bands.png")
+    lines = deep_hedging(monkeypatch, capsys, *small)
+    means = {line.split()[0]: float(line.split()[1]) for line in lines[1:5]}
+    closed = (means["learned"] - means["delta_hedge"]) / (means["optimal"] - means["delta_hedge"])
+    assert float(lines[-1].split()[1].rstrip("%")) / 100 == pytest.approx(closed, abs=2e-3)
+    assert 0.8 < closed < 1.05 and (tmp_path / "bands.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "bad", [("--iterations", 0), ("--test-episodes", 1), ("--plot", "missing/bands.png")]
+)
+def test_deep_hedging_refuses_a_bad_option_before_training(monkeypatch, capsys, bad):
+    with pytest.raises(SystemExit, match="2"):
+        deep_hedging(monkeypatch, capsys, *bad)
+    assert bad[0] in capsys.readouterr().err.splitlines()[-1]
+
+
 def test_portfolio_is_tested_on_the_later_rows_alone(run, tmp_path):
     prices = closes()
     # From row 350 on every asset gains 0.1% a day, so any earlier return would show in the report.

@@ -151,6 +151,9 @@ ABSURD = {
         name: (helper(EXECUTION, name, n_steps=10**9), "n_steps", 10**7)
         for name in ("almgren_chriss_actions", "almgren_chriss_trajectory", "optimal_value")
     },
+    "best hedge": (helper(HEDGING, "optimal_value", n_steps=10**9), "n_steps x the prices", 400_000),
+    "of a wild price": (helper(HEDGING, "optimal_value", sigma=1e6), "sigma", 3),
+    "best trading": (helper(SIGNALS, "optimal_value", n_steps=10**9), "n_steps", 10**5),
     "simulate_gbm": (call(simulate_gbm, RNG, 10**9), "n_steps x assets", PATH),
     "a wide path": (call(finance.GBM(n_assets=5000).simulate, RNG, 10**6), "n_steps x assets", PATH),
     "a stepped path": (call(finance.Heston().simulate, RNG, 10**8), "n_steps", 10**7),

@@ -271,7 +271,7 @@ def draw_hedging(rng):
         "n_steps": n_steps,
         "maturity": maturity,
         "s0": s0,
-        # Further out, a rare payoff may not occur in a sample at all, and the standard error does not show it.
+        # Further out, a sample may miss a rare payoff, and its standard error does not show that.
         "strike": s0 * math.exp(rng.uniform(-1, 1) * max(sigma, 0.05) * math.sqrt(maturity)),
         "implied_volatility": pick(rng, sigma, 0.0, log_uniform(rng, 0.05, 0.6)),
         "cost": pick(rng, 0.0, log_uniform(rng, 1e-4, 0.05)),

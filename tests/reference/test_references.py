@@ -7,8 +7,10 @@ import pytest
 from pytest import approx
 
 from tests.reference.execution import Execution, actions_of
+from tests.reference.hedging import Hedging
 from tests.reference.ledger import action_to_weights, portfolio_episode, trading_episode
 from tests.reference.market_making import MarketMaking, State
+from tests.reference.signal_trading import SignalTrading
 
 SHORT, FLAT, LONG = range(3)
 ONE_FREE_STEP = {"lookback": 1, "episode_length": 1, "transaction_cost": 0.0}
@@ -125,3 +127,17 @@ def test_selling_at_once_ends_the_episode():
     _, step = market.step(market.reset()[0], [7.0], 1.5)
     assert step.terminated
     assert step.reward == approx(-2512.5)
+
+
+def test_the_premium_and_one_hedged_step_by_hand():
+    assert (
+        Hedging().greeks(0, 100.0)[0] == Hedging(kind="put").greeks(0, 100.0)[0] == approx(3.98776, abs=5e-6)
+    )
+    _, step = Hedging(n_steps=1).episode([math.log(1.1)], [[0.5]])
+    gain = 0.5 * 10 - (10 - 3.98776) - 0.002 * 100 * 0.5
+    assert (step.info["wealth"], step.reward) == approx((gain, gain - gain**2 / 2), abs=2e-5)
+
+
+def test_signal_trading_exact_means():
+    values = [SignalTrading().linear_policy(cost)[0] for cost in (None, 1.0, 0.0)]
+    assert values == approx([7.8805, 6.1971, -37.7904], abs=5e-5)
