@@ -92,16 +92,20 @@ def solve(problem: Problem) -> Solution:
 
 def best_holding(problem: Problem, solution: Solution, step: Tensor, price: Tensor, held: Tensor) -> Tensor:
     """[N] what to hold next, interpolated between the prices and the holdings of the grid."""
-    holdings, trades = solution.holdings.to(held.dtype), solution.trades
+    holdings = solution.holdings.to(held.dtype)
+
+    def trade_at(row: Tensor, held: Tensor) -> Tensor:
+        column = (torch.bucketize(held.contiguous(), holdings) - 1).clamp(0, len(holdings) - 2)
+        across = (held - holdings[column]) / (holdings[column + 1] - holdings[column])
+        left, right = (solution.trades[step, row, at].to(held.dtype) for at in (column, column + 1))
+        return torch.lerp(left, right, across)
+
+    # The band moves with the price. Each node is asked about the same place in its own band, or else the
+    # edges would blur, and the policy would trade a little where it should not.
     row, up = _place(problem, solution, step, price)
-    column = (torch.bucketize(held.contiguous(), holdings) - 1).clamp(0, len(holdings) - 2)
-    across = (held - holdings[column]) / (holdings[column + 1] - holdings[column])
-
-    def trade_at(row: Tensor) -> Tensor:
-        left, right = trades[step, row, column], trades[step, row, column + 1]
-        return torch.lerp(left.to(held.dtype), right.to(held.dtype), across)
-
-    return (held + torch.lerp(trade_at(row), trade_at(row + 1), up)).clamp(-1, 1)
+    shift = (solution.bands[step, row + 1] - solution.bands[step, row]).mean(1).to(held.dtype)
+    below, above = trade_at(row, held - up * shift), trade_at(row + 1, held + (1 - up) * shift)
+    return (held + torch.lerp(below, above, up)).clamp(-1, 1)
 
 
 def no_trade_band(problem: Problem, solution: Solution, step: Tensor, price: Tensor) -> Tensor:
