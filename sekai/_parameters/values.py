@@ -1,5 +1,6 @@
 """What a user gives in place of a number, so that a parameter differs between envs."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -18,6 +19,15 @@ class Varied(check.NotOneValue):
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"{name} is read-only; make a new {type(self).__name__} to change it")
+
+    def __truediv__(self, divisor: float) -> "Varied":
+        """For what a market shows of it in other units, as `dt` is `total_time / n_steps`."""
+        scaled = copy.copy(self)
+        vars(scaled).update({name: np.asarray(values / divisor) for name, values in vars(self).items()})
+        return scaled
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
 
     def __float__(self) -> NoReturn:
         raise ValueError(f"{self!r} stands where one number for all envs is needed")

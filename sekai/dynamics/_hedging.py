@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.layout import columns, join
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
@@ -128,6 +129,7 @@ class Hedging(OnUnderlying):
         """The highest expected return of an episode."""
         return solution_of(self, solve, self.problem()).value.item()
 
+    @one_setting_at_a_time
     def optimal_action(self, state: Hedge) -> Tensor:
         """[N, 1] the holdings that earn `optimal_value`."""
         problem, step = self.problem(), state.elapsed.clamp(max=self.n_steps - 1)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.layout import join
 from sekai._tensors.portable import constant, filled
 from sekai._tensors.random import Draws, Noise
@@ -67,6 +68,7 @@ class SignalTrading(Dynamics):
     pure = True
     read_only = ("n_assets", "observe_signals", "lookback")
     varying = ("corr", "n_steps", "strengths", "half_lives", "risk_aversion", "cost", "max_position")
+    _same_for_all = {"max_position": "it is the bound of the action space"}
 
     def __post_init__(self) -> None:
         strengths = np.atleast_1d(check.moderate("strengths", self.strengths, at_least=0))
@@ -87,7 +89,7 @@ class SignalTrading(Dynamics):
         assets, signals = self.n_assets, self.n_assets * len(strengths)
         unbounded = np.full((signals if self.observe_signals else self.lookback * assets) + assets, np.inf)
         self.assign(
-            **self._signal_constants(constant(strengths), constant(half_lives)),
+            **self._derive_constants(constant(strengths), constant(half_lives)),
             observation_space=Box(np.append(-unbounded, 0.0), np.append(unbounded, 1.0)),
             action_space=Box(-self.max_position, self.max_position, (assets,)),
             horizon=self.n_steps,
@@ -116,8 +118,7 @@ class SignalTrading(Dynamics):
             max(self.risk_aversion + self.cost, 1) * gross**2,
         )
 
-    @staticmethod
-    def _signal_constants(strengths: Tensor, half_lives: Tensor) -> dict[str, Tensor]:
+    def _derive_constants(self, strengths: Tensor, half_lives: Tensor) -> dict[str, Tensor]:
         """From [..., K], the tensors [..., 1, K] that a step multiplies the scores and their shocks by."""
         decay = math.log(2) / half_lives[..., None, :]
         renewal = (-torch.expm1(-2 * decay)).sqrt()  # which keeps the variance of a score at 1
@@ -175,6 +176,7 @@ class SignalTrading(Dynamics):
         """[N, A] the positions that would earn most if trading were free, clipped to the limit."""
         return self._best_for_one_step(state, 0.0)
 
+    @one_setting_at_a_time
     def optimal_action(self, state: Forecasts) -> Tensor:
         """[N, A] the best positions if there were no limit, clipped to it."""
         problem = self.problem()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.values import highest, lowest
 from sekai._tensors.kernels import expm1
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
@@ -21,7 +22,13 @@ from sekai.finance._data._market_data import as_market_data
 from sekai.finance._prices._feeds import Feed, ModelFeed
 from sekai.finance._prices._samplers import RandomStart, as_sampler
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
-from sekai.finance._prices.models._base import LARGEST_MOVE, check_path, checked_model, stays_on_device
+from sekai.finance._prices.models._base import (
+    LARGEST_MOVE,
+    check_path,
+    checked_model,
+    refuse_varied_on_host,
+    stays_on_device,
+)
 from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
@@ -89,6 +96,7 @@ class OnUnderlying(Dynamics):
             raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
         if stays_on_device(model):
             return ModelFeed(model, max(self.lookback, 1))  # type: ignore[arg-type]  # it always keeps a row
+        refuse_varied_on_host(model)
         check_path("(lookback + n_steps)", self.lookback + self.n_steps, 1)
         self.assign(read_only=(*self.read_only, "n_steps"))  # the state holds the whole path
         return HostModelFeed(model, self.lookback, self.n_steps, (), gaps=False)
@@ -171,7 +179,8 @@ class OnUnderlying(Dynamics):
             what, years, tolerance = "a row of the data", 1 / self.data.periods_per_year, 0.05  # for holidays
         else:
             return
-        if changed in (None, "maturity", "n_steps") and not math.isclose(years, self.dt, rel_tol=tolerance):
+        agrees = all(math.isclose(years, dt, rel_tol=tolerance) for dt in (lowest(self.dt), highest(self.dt)))
+        if changed in (None, "maturity", "n_steps") and not agrees:
             warn(
                 f"{what} takes {years:g} years, but the option ages by maturity / n_steps = {self.dt:g}; "
                 f"maturity={years * self.n_steps:g} would make them agree"

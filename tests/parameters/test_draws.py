@@ -171,6 +171,10 @@ class TestKnownAnswers:
             ("MarketMaking-v0", baselines.avellaneda_stoikov),
             ("MarketMaking-v0", baselines.optimal),
             ("OptimalExecution-v0", baselines.almgren_chriss),
+            ("Hedging-v0", baselines.whalley_wilmott),
+            ("Hedging-v0", baselines.optimal),
+            ("SignalTrading-v0", baselines.myopic),
+            ("SignalTrading-v0", baselines.optimal),
         ],
     )
     def test_a_baseline_uses_each_envs_own_values(self, market, policy):
@@ -194,6 +198,11 @@ class TestKnownAnswers:
         single = sekai.make(market, n_steps=9, sigma=Uniform(1, 4))
         drawn = single.reset(seed=0).info["parameters"]["sigma"]
         assert single.optimal_value() == optimum(drawn)
+
+    def test_a_steps_length_is_shown_as_a_range(self):
+        assert repr(maker(total_time=Uniform(3, 6)).dt) == "Uniform(1.0, 2.0)"
+        with pytest.warns(UserWarning, match="the option ages by .* = Uniform"):
+            sekai.make("Hedging-v0", model=finance.GBM(), maturity=Uniform(50 / 252, 1))
 
     def test_exact_value_is_each_envs_own(self):
         env = maker(2, sigma=PerEnv([4, 1]))

@@ -52,6 +52,16 @@ MARKETS = {
         | {"permanent_impact": (0, 1e-6), "temporary_impact": (1e-6, 9e-6), "fixed_cost": (0, 1)}
         | {"risk_aversion": (0, 1e-5)},
     ),
+    "Hedging-v0": (
+        {"n_steps": 4, "lookback": 2},
+        {"maturity": (0.1, 1), "sigma": (0, 0.5), "strike": (90, 120), "s0": (80, 105)}
+        | {"implied_volatility": (0, 0.5), "cost": (0, 0.01), "risk_aversion": (0, 3)},
+    ),
+    "SignalTrading-v0": (
+        {"n_steps": 4, "n_assets": 3, "observe_signals": False, "lookback": 2},
+        {"corr": (-0.3, 0.8), "strengths": ([0, 1], [2, 3]), "half_lives": ([1, 9], [50, 2])}
+        | {"risk_aversion": (0, 3), "cost": (0, 2)},
+    ),
     "LimitOrderBook-v0": (
         {**BOOK, "warmup": 1.0},
         {**FEES, "latency": (0, 0.6), "inventory_penalty": (0, 1), "warmup": (0, 3)},
@@ -62,7 +72,7 @@ MARKETS = {
     ),
     "ExecutionReplay-v0": ({**BOOK, "order_size": 3}, {**FEES, "recovery_time": (0, 100)}),
 }
-SAME_FOR_ALL = {"dt", "max_offset", "session_length", "decision_interval", "latency"}
+SAME_FOR_ALL = {"dt", "max_offset", "max_position", "session_length", "decision_interval", "latency"}
 
 PRICES = {"s0": (10, 50), "corr": (-0.3, 0.8)}
 DIFFUSION = {"mu": (-1, 2), "sigma": (0.1, 0.5)}

@@ -16,9 +16,9 @@ class _Helpers(MarketFront):
         market, state = self._current()
         return self._per_env(market.optimal_action(state), action=True)
 
-    def optimal_value(self) -> float:
+    def optimal_value(self) -> Any:
         """The expected return of a whole episode of `optimal_action`, which no policy can beat."""
-        return self.dynamics.optimal_value()
+        return self._ask(lambda market: market.optimal_value())
 
     def no_trade_band(self, prices: Any, step: int = 0) -> Any:
         """(..., 2) the lowest and the highest holding that the optimum leaves alone at `prices` (...).
@@ -30,7 +30,7 @@ class _Helpers(MarketFront):
             raise ValueError(f"step must be below n_steps = {self.dynamics.n_steps}, got {step}")
         if not (prices > 0).all():
             raise ValueError("prices must be above 0")
-        return self._shared(self.dynamics.no_trade_band(prices, step))
+        return self._ask(lambda market: market.no_trade_band(prices, step))
 
 
 class HedgingEnv(_Helpers, SingleFront):

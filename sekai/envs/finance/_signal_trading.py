@@ -15,12 +15,12 @@ class _Helpers(MarketFront):
         market, state = self._current()
         return self._per_env(market.optimal_action(state), action=True)
 
-    def optimal_value(self) -> float:
+    def optimal_value(self) -> Any:
         """The expected return of a whole episode of `optimal_action`, which no policy can beat.
 
         It is out of reach where `max_position` binds, and for a policy that cannot see the signals.
         """
-        return self.dynamics.optimal_value()
+        return self._ask(lambda market: market.optimal_value())
 
 
 class SignalTradingEnv(_Helpers, SingleFront):
