@@ -67,7 +67,7 @@ class SignalTrading(Dynamics):
     ends_early = False
     pure = True
     read_only = ("n_assets", "observe_signals", "lookback")
-    varying = ("corr", "n_steps", "strengths", "half_lives", "risk_aversion", "cost", "max_position")
+    varying = ("corr", "n_steps", "risk_aversion", "cost", "max_position")
     _same_for_all = {"max_position": "it is the bound of the action space"}
 
     def __post_init__(self) -> None:
@@ -125,7 +125,7 @@ class SignalTrading(Dynamics):
         return {"_strengths": strengths[..., None, :], "_persistence": (-decay).exp(), "_renewal": renewal}
 
     def start(self, noise: Noise, opening: None) -> Forecasts:
-        signals = self.n_assets * len(self.strengths)
+        signals = self.n_assets * self._strengths.shape[-1]
         scores, moves = noise.normals[:, :signals].unflatten(1, (self.n_assets, -1)), None
         if not self.observe_signals:
             by_step = noise.normals[:, signals:].unflatten(1, (self.lookback, -1))
