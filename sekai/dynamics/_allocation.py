@@ -85,6 +85,7 @@ class Allocation(Dynamics):
     features: Any = ()
     exogenous: Any = ()
     defined_flags: bool = False
+    rebalance_every: int = 1
 
     feed: ClassVar[Feed]
     cost_model: ClassVar[CostModel]
@@ -92,6 +93,7 @@ class Allocation(Dynamics):
     _costs: ClassVar[CostTerms]
     _rewards: ClassVar[RewardTerms]
     _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
+    _skips_steps: ClassVar[bool]  # whether the action is ignored on some steps
     _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
     _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
     _as_given: ClassVar[list[tuple[str, Any]]] = []  # arguments before they were put in the assets' order
@@ -103,7 +105,7 @@ class Allocation(Dynamics):
     _same_for_all = {"dt": "it is the calendar, which all share"}
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
-    varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt")
+    varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt", "rebalance_every")
     _unused_in_graphs: ClassVar[tuple[str, ...]] = (
         *Dynamics._unused_in_graphs,
         *("prices", "model", "transaction_cost", "cost_model", "reward", "read_only"),
@@ -151,7 +153,9 @@ class Allocation(Dynamics):
             features=check.names("features", self.features),
             exogenous=check.names("exogenous", self.exogenous),
             defined_flags=check.flag("defined_flags", self.defined_flags),
+            rebalance_every=check.count("rebalance_every", self.rebalance_every, at_most=check.MAX_STEPS),
         )
+        self.assign(_skips_steps=self.rebalance_every > 1)
         if self.features and self.data is None:
             raise ValueError("features are fields of the data, and a simulated market has none")
         source = self.model if self.data is None else self.data
@@ -267,8 +271,13 @@ class Allocation(Dynamics):
         `worst` is a loss on an asset that the feed does not know of, and `drag` is financing at its worst.
         """
         lowest, best = self.feed.return_range
-        loss = max(-lowest * long, worst * max(long, short), best * short if short else 0.0) + drag
         self.assign(_unlevered=long <= 1 and not short, ends_early=True)
+        if self._skips_steps:
+            # Weights that are left to drift can reach all of equity, or any multiple of it on borrowed money.
+            if not self._unlevered:
+                return
+            long = 1.0
+        loss = max(-lowest * long, worst * max(long, short), best * short if short else 0.0) + drag
         if loss < 1 - 5e-7:
             gross = max(long, short)
             drifted = 1.0 if self._unlevered else gross * (1 + max(best, worst, 0)) / (1 - loss)
@@ -323,7 +332,19 @@ class Allocation(Dynamics):
         return EpisodeWindows(self.data, self.episode_length, lookback=self.lookback, sampler=self.sampler)
 
     def weights_by_asset(self, state: Holdings, action: Tensor | None) -> Tensor:
-        return state.account.weights if action is None else self.targets(action)
+        held = state.account.weights
+        if action is None:
+            return held
+        target = self._asset_targets(state, action)
+        return torch.where(self.trades_now(state)[:, None], target, held) if self._skips_steps else target
+
+    def _asset_targets(self, state: Holdings, action: Tensor) -> Tensor:
+        """[N, A] the weights that an action asks for in `state`, whether or not it counts there."""
+        return self.targets(action)
+
+    def trades_now(self, state: Holdings) -> Tensor:
+        """[N] bool: where the next step's action counts. Elsewhere the weights drift."""
+        return state.elapsed % self.rebalance_every == 0
 
     def start(self, noise: Noise, opening: Any) -> Holdings:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
@@ -343,11 +364,21 @@ class Allocation(Dynamics):
     def hold(
         self, state: Holdings, target: Tensor, feed: Any, returns: Tensor, financing: Tensor | None = None
     ) -> tuple[Holdings, Outcome]:
-        """Trade to `target` [N, A] and hold it over `returns`, into the row `feed`."""
+        """Trade to `target` [N, A] and hold it over `returns`, into the row `feed`.
+
+        Where the action does not count, the weights of `state` are held instead.
+        """
+        trading = self.trades_now(state) if self._skips_steps else None
+        if trading is not None:
+            target = torch.where(trading[:, None], target, state.account.weights)
         target, equity = along_envs(target), state.account.shown_equity()
         trades = target - state.account.weights
         inputs = cost_inputs(self.feed, state.feed, self._costs.requires, equity, self.capital)
         cost_memory, cost, cost_faults = self._costs.step(state.cost, trades, inputs)
+        if trading is not None:  # a user's cost may charge even for trades of zero
+            cost = torch.where(trading, cost, 0.0)
+        if financing is None:
+            financing = self._financing(state, feed, target)
         account, growth = settle(state.account.equity, target, returns, cost, financing, self.ends_early)
 
         turnover = trades.abs().sum(-1)
@@ -359,6 +390,10 @@ class Allocation(Dynamics):
         truncated = (after.elapsed >= self.episode_length) & ~growth.ruined
         details = Rebalance(turnover, cost, returns, financing)
         return after, Outcome(reward, growth.ruined, truncated, details, (*cost_faults, *reward_faults))
+
+    def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
+        """[N] what `weights` [N, A] earn beside their returns from `state` into the row `feed`, or None."""
+        return None
 
     def with_cash(self, weights: Tensor) -> Tensor:
         """[N, k + 1] from weights [N, k]."""

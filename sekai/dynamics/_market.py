@@ -140,11 +140,11 @@ class Market(Allocation):
         return state._replace(slots=self.seating.update(None, self.feed.listed(state.feed)))
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
-        target = self.seating.by_asset(state.slots, self.slot_targets(state, action))
+        target = self._asset_targets(state, action)
         feed, returns = self.feed.step(state.feed, noise)
         listed = self.feed.listed(feed)
         returns = torch.where(listed, returns, self._delisting)
-        after, outcome = self.hold(state, target, feed, returns, self._rates.financing(target))
+        after, outcome = self.hold(state, target, feed, returns)
         account = after.account._replace(weights=torch.where(listed, after.account.weights, 0.0))
         return after._replace(account=account, slots=self.seating.update(state.slots, listed)), outcome
 
@@ -157,9 +157,10 @@ class Market(Allocation):
         weights = weights_from_scores(join([wanted, action[:, slots:]]))
         return weights if is_number(self.max_leverage, 1) else in_rows(self.max_leverage) * weights
 
-    def weights_by_asset(self, state: Holdings, action: Tensor | None) -> Tensor:
-        if action is None:
-            return super().weights_by_asset(state, None)
+    def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
+        return self._rates.financing(weights)
+
+    def _asset_targets(self, state: Holdings, action: Tensor) -> Tensor:
         return self.seating.by_asset(state.slots, self.slot_targets(state, action))
 
     def slot_assets(self, state: Holdings) -> Tensor:
