@@ -72,7 +72,7 @@ class SignalTrading(Dynamics):
 
     def __post_init__(self) -> None:
         strengths = np.atleast_1d(check.moderate("strengths", self.strengths, at_least=0))
-        half_lives = np.atleast_1d(check.moderate("half_lives", self.half_lives, above=0))
+        half_lives = np.atleast_1d(check.moderate("half_lives", self.half_lives, above=0, at_least=1e-15))
         self.assign(
             n_assets=check.count("n_assets", self.n_assets, at_most=MAX_ASSETS),
             corr=check.real("corr", self.corr, at_least=-1, at_most=1),
@@ -183,10 +183,11 @@ class SignalTrading(Dynamics):
         if problem.risk_aversion == problem.cost == 0:
             return self.markowitz_action(state)
         solution = solution_of(self, solve, problem, state.wealth.device)
-        step, dtype = state.elapsed.clamp(max=self.n_steps - 1), state.wealth.dtype
-        kept, weights = solution.kept[step, None].to(dtype), solution.weights[step, None].to(dtype)
+        step = state.elapsed.clamp(max=self.n_steps - 1)
+        # In float64 until they are clipped, as the positions have no bound where risk and cost are tiny.
+        kept, weights = solution.kept[step, None], solution.weights[step, None]
         aim = self._covariance_power((state.scores * self._strengths * weights).sum(2), -1)
-        return self._within_limit(kept * state.positions + aim)
+        return self._within_limit(kept * state.positions + aim).to(state.positions.dtype)
 
     def optimal_value(self) -> float:
         """The highest expected return of an episode, for a policy that sees the signals and has no limit."""
@@ -200,7 +201,7 @@ class SignalTrading(Dynamics):
         if self.max_position < _ROOM_TO_TRADE * deviation:
             warn(
                 f"the optimum is only an upper bound here: its positions have a deviation of up to "
-                f"{deviation:.3g}, and often reach max_position = {self.max_position:g}"
+                f"{deviation:.3g}, and can reach max_position = {self.max_position:g}"
             )
         return solution.value.item() * float(np.sum(1 / variances))
 
