@@ -53,9 +53,11 @@ class Stack(Portable):
 
     def begin(self, state: EnvState, opening: Tree, noise: Noise, counted: Tensor) -> tuple[EnvState, Frame]:
         """The first state and frame of new episodes, on the given noise and on `state.parameters`."""
-        dynamics = self.variation.applied(self.dynamics, state.parameters)
-        market = dynamics.start(noise, opening)
-        frame, wrappers, shared = self._frame(dynamics, state, market, None), {}, []
+        return self.begun_in(state, self.market_in(state).start(noise, opening), counted)
+
+    def begun_in(self, state: EnvState, market: Any, counted: Tensor) -> tuple[EnvState, Frame]:
+        """The wrappers' part of `begin`, for the market's first state `market`."""
+        frame, wrappers, shared = self._frame(state, market, None), {}, []
         for layer, key, before in zip(self.layers, state.wrappers, state.shared, strict=True):
             wrappers[key], after, frame = layer.start(before, frame, counted)
             frame = layer.view(wrappers[key], after, frame)
@@ -66,14 +68,24 @@ class Stack(Portable):
         self, state: EnvState, action: Tree, noise: Noise, counted: Tensor
     ) -> tuple[EnvState, Frame, Outcome]:
         """One step on the given noise. The outcome is the market's, before any wrapper."""
-        dynamics = self.variation.applied(self.dynamics, state.parameters)
+        dynamics = self.market_in(state)
         market, outcome = dynamics._step_rows(state.market, self.market_action(action), noise, counted)
-        frame, wrappers, shared = self._frame(dynamics, state, market, outcome.details, *outcome[:3]), {}, []
+        return *self.advanced_to(state, market, outcome, counted), outcome
+
+    def advanced_to(
+        self, state: EnvState, market: Any, outcome: Outcome, counted: Tensor
+    ) -> tuple[EnvState, Frame]:
+        """The wrappers' part of `advance`, for the market's next state `market`."""
+        frame, wrappers, shared = self._frame(state, market, outcome.details, *outcome[:3]), {}, []
         for layer, key, before in zip(self.layers, state.wrappers, state.shared, strict=True):
             wrappers[key], after, frame = layer.step(state.wrappers[key], before, frame, counted)
             frame = layer.view(wrappers[key], after, frame)
             shared.append(after)
-        return state._replace(market=market, wrappers=wrappers, shared=tuple(shared)), frame, outcome
+        return state._replace(market=market, wrappers=wrappers, shared=tuple(shared)), frame
+
+    def market_in(self, state: EnvState) -> Dynamics:
+        """The market with each env's own parameters."""
+        return self.variation.applied(self.dynamics, state.parameters)
 
     def step(self, counted: Tensor, state: EnvState, action: Tree) -> tuple[EnvState, Frame, Tensor]:
         """One step of a batch, on noise from its streams.
@@ -102,9 +114,7 @@ class Stack(Portable):
 
     def view(self, state: EnvState) -> Frame:
         """What `state` shows. Its info is that of a moment without trading."""
-        frame = self._frame(
-            self.variation.applied(self.dynamics, state.parameters), state, state.market, None
-        )
+        frame = self._frame(state, state.market, None)
         for layer, own, shared in zip(self.layers, state.wrappers.values(), state.shared, strict=True):
             frame = layer.view(own, shared, frame)
         return self.copied(frame)
@@ -124,8 +134,9 @@ class Stack(Portable):
         info = packed(frame.info) if self.packs_info else tree_map(torch.clone, frame.info)
         return rest._replace(observation=shown, info=info)
 
-    def _frame(self, dynamics: Dynamics, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
+    def _frame(self, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
         """What `market` shows, which is the market's state after `state`."""
+        dynamics = self.market_in(state)
         info = dynamics.info(market, details) if self.info else None
         if state.parameters is not None and self.shows_parameters:
             info = {**(info or {}), "parameters": tree_map(self._shown_parameter, state.parameters.values)}

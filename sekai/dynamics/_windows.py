@@ -29,14 +29,23 @@ if TYPE_CHECKING:
 MAX_HOST_ENVS = 2**20  # where each env's restart is a call in Python
 
 
+class TooFewRows(ValueError):
+    """A history is shorter than one episode and what comes before it, which take `needed` rows."""
+
+    needed: int
+
+
 def first_decisions(data: MarketData, lookback: int, episode_length: int) -> range:
     """The rows on which an episode can make its first decision."""
     rows = range(max(lookback, data.warmup), len(data) - episode_length)
     if not rows:
-        raise ValueError(
+        needed = rows.start + episode_length + 1
+        error = TooFewRows(
             f"the prices have {len(data)} rows, but a lookback of {lookback} and an episode_length of "
-            f"{episode_length} need {rows.start + episode_length + 1}"
+            f"{episode_length} need {needed}"
         )
+        error.needed = needed
+        raise error
     return rows
 
 

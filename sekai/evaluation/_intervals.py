@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 
 class Evidence(NamedTuple):
@@ -50,7 +51,4 @@ def overlapping_windows(starts: np.ndarray, length: int) -> Evidence:
 
 def student_quantile(confidence: float, freedom: float) -> float:
     """The t that Student's distribution stays within, either side of 0, with probability `confidence`."""
-    # Under t = sqrt(freedom) * tan(angle), the density is cos(angle) ** (freedom - 1), on a finite range.
-    edges = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(freedom)), 20_001)
-    mass = np.append(0, np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)))
-    return math.sqrt(freedom) * math.tan(np.interp(confidence, mass / mass[-1], edges))
+    return float(stdtrit(freedom, (1 + confidence) / 2))

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from sekai._engine.state import Frame
+from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import per_env, tree_map
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
@@ -17,6 +18,13 @@ from sekai.tensor._env import batch_of
 from sekai.vector import make_seed_sequence, stack_infos
 
 MAX_EPISODE_STEPS = 10**7
+
+
+def as_shown(observation: Any, env: Any) -> Any:
+    """A frame's observation as the tensor `env` itself shows it: a tensor, or a TensorDict."""
+    if isinstance(observation, Tensor):
+        return observation
+    return new_tensordict(observation, env._batch_size, env.device)
 
 
 class Rounds:
@@ -71,9 +79,7 @@ class TensorRounds(Rounds):
 
     def observation(self, frame: Frame) -> Any:
         """As the env's own `step` shows it: a tensor, or a TensorDict."""
-        return TensorDict(observation=frame.observation, batch_size=[self.width], device=self.env.device)[
-            "observation"
-        ]
+        return as_shown(frame.observation, self.env)
 
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
         frame = self.batch.reset(seed=self.seed, options=self.batch.read_options(options or []), skip=first)

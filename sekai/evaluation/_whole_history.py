@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,9 +15,32 @@ from sekai.dynamics._trading import Trading
 from sekai.finance import MarketData
 from sekai.finance._data._market_data import as_market_data
 
+_FIXED = (
+    *("prices", "model", "episode_length", "sampler", "max_episode_steps"),
+    *("num_envs", "dtype", "autoreset", "info"),
+)
 
-def whole_history(market: str | None, data: Any, keywords: dict[str, Any]) -> tuple[str, Any, EpisodeWindows]:
-    """(the market's id, a float64 tensor env of one, its only window)."""
+
+class History(NamedTuple):
+    """A new float64 tensor env of one, whose episode runs from the row `first` to the last."""
+
+    market: str  # its id
+    env: Any
+    windows: EpisodeWindows
+    first: int
+
+    @property
+    def steps(self) -> int:
+        """The number of decisions."""
+        return self.windows.episode_length
+
+
+def whole_history(
+    market: str | None, data: Any, keywords: dict[str, Any], first: int | None = None
+) -> History:
+    """By default the first decision is on the first row that allows one."""
+    if fixed := [name for name in _FIXED if name in keywords]:
+        raise ValueError(f"backtest makes one pass over all of data, so it does not take {fixed[0]}")
     if market is None:
         data = as_market_data(data)
         market = _default_market(data, keywords)
@@ -36,10 +59,10 @@ def whole_history(market: str | None, data: Any, keywords: dict[str, Any]) -> tu
     if length in keywords:
         raise ValueError(f"backtest makes one pass over all of data, so it does not take {length}")
     # A registered sampler might ask for a later window than the only one.
-    fixed = {history: data} | ({"sampler": 0} if "sampler" in parameters or "sampler" in spec.kwargs else {})
+    given = {history: data} | ({"sampler": 0} if "sampler" in parameters or "sampler" in spec.kwargs else {})
 
     def make(steps: int) -> tuple[Any, EpisodeWindows]:
-        kwargs = {**fixed, length: steps, **keywords}
+        kwargs = {**given, length: steps, **keywords}
         env = registry.make_tensor(market, 1, dtype=torch.float64, **kwargs)
         if (windows := checked_windows(getattr(env.unwrapped, "dynamics", None))) is None:
             raise ValueError(
@@ -51,7 +74,14 @@ def whole_history(market: str | None, data: Any, keywords: dict[str, Any]) -> tu
         return env, windows
 
     # The lookback may come from the id's registration, so a one-step env is asked how many steps fit.
-    return spec.id, *make(len(make(1)[1].starts))
+    starts = make(1)[1].starts
+    first = starts[0] if first is None else first
+    if first < starts[0]:
+        raise ValueError(
+            f"the first decision falls on row {first}, but the lookback and the warm-up allow none before "
+            f"row {starts[0]}"
+        )
+    return History(spec.id, *make(len(starts) - (first - starts[0])), first)
 
 
 def asset_names(windows: EpisodeWindows, count: int) -> list[str]:

@@ -23,10 +23,7 @@ def backtest(frame: Any) -> Any:
     figure, axes = style.panels((10, 7 if held else 4.5), len(ratios), sharex=True, height_ratios=ratios)
 
     axes[0].plot(times, equity, color=style.BLUE, linewidth=1.4)
-    axes[0].set_ylabel("equity")
-    if equity.min() > 0 and equity.max() > 20 * equity.min():
-        axes[0].set(yscale="log", ylabel="equity (log scale)")
-        axes[0].yaxis.set_major_formatter("{x:g}")
+    style.equity_scale(axes[0], equity.min(), equity.max())
     drawdown = equity / np.fmax.accumulate(equity) - 1
     axes[1].fill_between(times, drawdown, color=style.RED, alpha=0.45, linewidth=0)
     axes[1].set(ylabel="drawdown", ylim=(1.08 * np.nanmin(drawdown, initial=-0.01), 0))

@@ -29,15 +29,14 @@ def comparison(evaluation: Any, optimum: float | None = None) -> Any:
     if optimum is not None:
         line = axes[0].axvline(check.real("optimum", optimum), color=INK, linestyle="--", linewidth=1)
         legend(axes[0], [line], [f"optimum {optimum:.5g}"])
-    _intervals(axes[0], frame[_MEANS].to_numpy(float), [BLUE] * len(frame))
+    draw_intervals(axes[0], frame[_MEANS].to_numpy(float), [BLUE] * len(frame))
     axes[0].set(xlabel="mean return of an episode", ylim=(len(frame) - 0.5, -0.7))
     axes[0].set_yticks(
         range(len(frame)), map(shortened, frame.index), parse_math=False, usetex=False, size=10
     )
     if is_paired:
         gaps = frame[_GAPS].to_numpy(float)
-        axes[1].axvline(0, color=GREY, linewidth=1)
-        _intervals(axes[1], gaps, [GREEN if low > 0 else RED if high < 0 else GREY for _, low, high in gaps])
+        draw_differences(axes[1], gaps)
         baselines = frame.index[(gaps == 0).all(1)]
         baseline = getattr(
             None if frame is evaluation else evaluation, "baseline", next(iter(baselines), "the baseline")
@@ -46,7 +45,15 @@ def comparison(evaluation: Any, optimum: float | None = None) -> Any:
     return figure
 
 
-def _intervals(axes: Any, rows: np.ndarray, colors: list[str]) -> None:
+def draw_differences(axes: Any, gaps: np.ndarray, digits: str = ".4g") -> None:
+    """`draw_intervals` around zero, in green or red where one excludes it."""
+    axes.axvline(0, color=GREY, linewidth=1)
+    draw_intervals(
+        axes, gaps, [GREEN if low > 0 else RED if high < 0 else GREY for _, low, high in gaps], digits
+    )
+
+
+def draw_intervals(axes: Any, rows: np.ndarray, colors: list[str], digits: str = ".4g") -> None:
     """`rows` is `(P, 3)`: centre, low and high."""
     axes.margins(x=0.1)
     axes.grid(False, axis="y")
@@ -60,4 +67,4 @@ def _intervals(axes: Any, rows: np.ndarray, colors: list[str]) -> None:
             axes.plot(centre, y, "o", color=color)
             place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-            axes.annotate(f"{centre:.4g}", (centre, y), size=8, color=INK, bbox=backing, **place)
+            axes.annotate(format(centre, digits), (centre, y), size=8, color=INK, bbox=backing, **place)

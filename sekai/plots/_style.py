@@ -56,6 +56,14 @@ def time_axis(axes: Any, times: np.ndarray) -> None:
     axes.margins(x=0)
 
 
+def equity_scale(axes: Any, least: float, most: float) -> None:
+    """Label the y axis, and make it logarithmic if equity spans so much that its early moves would vanish."""
+    axes.set_ylabel("equity")
+    if least > 0 and most > 20 * least:
+        axes.set(yscale="log", ylabel="equity (log scale)")
+        axes.yaxis.set_major_formatter("{x:g}")
+
+
 def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(matplotlib("ticker").MaxNLocator("auto", integer=True, min_n_ticks=1))
 

@@ -9,11 +9,12 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._engine.backends.replay import UNROLLED
 from sekai._engine.front import Front
 from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Dynamics
 from sekai.dynamics._restart import Restart
-from sekai.single._runner import UNROLLED, SingleRunner, SingleWorld
+from sekai.single._runner import SingleRunner, SingleWorld
 from sekai.spaces._actions import checked_action
 
 _CPU = torch.device("cpu")

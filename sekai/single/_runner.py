@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sekai._engine.backends.eager import fall_back, fallbacks, without_gradients
-from sekai._engine.backends.replay import TooLong, Trace
+from sekai._engine.backends.replay import NUMBERS_RAISE, UNROLLED, TooLong, Trace
 from sekai._engine.front import dtypes_of, to_numpy
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, Frame, map_rows, without_episodes
@@ -21,7 +21,6 @@ from sekai.dynamics import Dynamics, Noise
 from sekai.errors import ResetRequired
 from sekai.spaces._parts import map_space
 
-UNROLLED = 40  # a tensor of more elements is quicker as an array
 _LONGEST = {"start": 400, "step": 5000}  # in operators; a longer start takes more time to trace than it saves
 
 
@@ -125,7 +124,7 @@ class SingleRunner(Runner):
             if (replayed := self._built[name](state, given, noise)) is not None:
                 return replayed
         except (ArithmeticError, ValueError):
-            fallbacks["Python's numbers raise where torch gives an infinity or NaN"] += 1
+            fallbacks[NUMBERS_RAISE] += 1
         stack, arguments = self._stack(), self._as_tensors(name, state, given, noise)
         state, frame, ending = without_gradients(_start if name == "start" else _step, stack, *arguments)
         observation, _, info, *flags = stack.copied(frame)[:6]

@@ -16,7 +16,14 @@ import torch
 from torch import Tensor
 
 from sekai._engine.backends import replay_rules as rules
-from sekai._engine.backends.eager import Backend, BuiltOnFirstCall, Program, arranged, without_gradients
+from sekai._engine.backends.eager import (
+    Backend,
+    BuiltOnFirstCall,
+    Program,
+    arranged,
+    fallbacks,
+    without_gradients,
+)
 from sekai._tensors import internals
 from sekai._tensors.internals import Unavailable
 from sekai._tensors.layout import laid_out
@@ -27,6 +34,8 @@ from sekai._tensors.trees import Tree, first_leaf, leaves, tree_map
 _VARIABLE = re.compile(r"\bv\d+")
 # A trace holds every intermediate result, and on larger inputs torch is as quick.
 _MOST_ELEMENTS = 2**20
+UNROLLED = 40  # a tensor of more elements is quicker as an array
+NUMBERS_RAISE = "Python's numbers raise where torch gives an infinity or NaN"
 
 
 class TooLong(Unavailable):
@@ -262,13 +271,17 @@ def _picks_one_row(indices: list[Any]) -> bool:
 class Replay(Backend):
     """Replays functions of the whole batch on NumPy arrays, where the batch is small enough to gain."""
 
+    unrolled = 0  # as in `Trace`
+
     def __init__(self, world: Any, differentiable: bool) -> None:
         super().__init__(world, differentiable)
         self._draws = world.num_envs * sum(world.dynamics.start_draws)
 
     def prepare(self, function: Program, *parts: Any) -> Program:
         eager = super().prepare(function, *parts)
-        replay = BuiltOnFirstCall(partial(_traced, partial(function, *parts), eager, self._draws), eager)
+        replay = BuiltOnFirstCall(
+            partial(_traced, partial(function, *parts), eager, self._draws, self.unrolled), eager
+        )
         count = self.num_envs
 
         def run(*trees: Tree) -> Tree:
@@ -284,15 +297,33 @@ class Replay(Backend):
         return run
 
 
-def _traced(function: Program, eager: Program, draws: int, *example: Tree) -> Program:
+class ReplayOnNumbers(Replay):
+    """For one env in float64 that draws no noise, as Python's integers do not wrap as its hash needs."""
+
+    unrolled = UNROLLED
+
+
+def _traced(function: Program, eager: Program, draws: int, unrolled: int, *example: Tree) -> Program:
     if max(sum(leaf.numel() for leaf in leaves(example)), draws) > _MOST_ELEMENTS:
         return eager
     with torch.inference_mode(False):
-        trace, trees = Trace(), tree_map(torch.clone, arranged(example))
+        trace, trees = Trace(unrolled), tree_map(torch.clone, arranged(example))
     forms = leaves(arranged(trees, lambda _: "laid_out({})", lambda _: "{}.contiguous()"))
     inputs = {}  # a result that is one of these is passed on as it came
     for (expression, leaf), form in zip(trace.source.leaves(trees, "trees"), forms, strict=True):
         inputs[id(leaf)] = expression
-        trace.input(leaf, (form if leaf.ndim > 1 else "{}").format(expression) + ".numpy()")
+        array = (form if leaf.ndim > 1 else "{}").format(expression) + ".numpy()"
+        trace.input(leaf, f"{expression}.numpy().ravel().tolist()" if trace.is_unrolled(leaf) else array)
     result = trace.record(function, *trees)
-    return trace.function("*trees", trace.source.tree(result, lambda x: inputs.get(id(x)) or trace.tensor(x)))
+    replay = trace.function(
+        "*trees", trace.source.tree(result, lambda x: inputs.get(id(x)) or trace.tensor(x))
+    )
+    return partial(_or_in_torch, replay, eager) if unrolled else replay
+
+
+def _or_in_torch(replay: Program, eager: Program, *trees: Tree) -> Tree:
+    try:
+        return replay(*trees)
+    except (ArithmeticError, ValueError):
+        fallbacks[NUMBERS_RAISE] += 1
+        return eager(*trees)

@@ -317,6 +317,16 @@ def as_market_data(prices: Any) -> MarketData:
     return prices if isinstance(prices, MarketData) else MarketData(prices)
 
 
+def with_last_row_repeated(data: MarketData) -> MarketData:
+    """`data` and one more row, as far after the last as that is after the one before."""
+    times, rows = data.timestamps, np.append(np.arange(len(data)), len(data) - 1)
+    return data._replace(
+        fields={name: table[rows] for name, table in data._fields.items()},
+        exogenous={name: series[rows] for name, series in data.exogenous.items()},
+        timestamps=np.append(times, times[-1] + (times[-1] - times[-2])),
+    )
+
+
 def start_row(data: MarketData, when: Any) -> int:
     """The row that the `start` option names: an int is a row, and a timestamp rounds forward to the next."""
     is_time = data.timestamps.dtype.kind == "f" and isinstance(when, float | np.floating)

@@ -30,7 +30,7 @@ def split(
         raise ValueError(f"boundaries must be strictly increasing, but they fall on rows {rows}")
     stops = [*rows[1:], len(timestamps)]
     parts = [Segment(0, warmup, rows[0])]
-    parts += [_with_history(row + embargo, stop, history) for row, stop in zip(rows, stops, strict=True)]
+    parts += [with_history(row + embargo, stop, history) for row, stop in zip(rows, stops, strict=True)]
     for number, part in enumerate(parts):
         if part.stop <= part.start or part.stop - part.first < 2:
             raise ValueError(
@@ -65,14 +65,14 @@ def walk_forward(
         )
     return (
         (
-            _with_history(warmup if expanding else start, start + train_size, warmup),
-            _with_history(start + train_size + embargo, start + needed, history),
+            with_history(warmup if expanding else start, start + train_size, warmup),
+            with_history(start + train_size + embargo, start + needed, history),
         )
         for start in range(warmup, n_rows - needed + 1, step)
     )
 
 
-def _with_history(start: int, stop: int, history: int) -> Segment:
+def with_history(start: int, stop: int, history: int) -> Segment:
     return Segment(max(start - history, 0), start, stop)
 
 

@@ -1,0 +1,144 @@
+"""One account that goes through a history row by row, and keeps a record."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from sekai._engine.backends.replay import Replay, ReplayOnNumbers
+from sekai._engine.stack import Stack
+from sekai._engine.state import EnvState, stored
+from sekai._tensors.trees import Tree, tree_map
+from sekai.baselines._baseline import Baseline
+from sekai.evaluation._backtest_result import LEDGER, Backtest
+from sekai.evaluation._inside import frozen
+from sekai.evaluation._policies import Policy
+from sekai.evaluation._rounds import as_shown
+from sekai.evaluation._whole_history import History, asset_names
+from sekai.finance._performance._metrics import checked_periods
+from sekai.finance._performance._summaries import cash_rate_of
+from sekai.plots._backtest import WEIGHT_PREFIX
+from sekai.tensor._env import batch_of
+from sekai.utils import _checks as check
+
+Wrappers = Iterable[Callable[[Any], Any]]
+_FROM_INFO = ("equity", "turnover", "cost", "cash_rate")
+
+
+class Account:
+    """It starts in cash on the first decision row of `history`. `rows` is the number of steps taken so far.
+
+    Use it inside `frozen(account.env)`, so that no normaliser learns from the rows.
+    """
+
+    def __init__(self, history: History, wrappers: Wrappers = (), seed: int = 0) -> None:
+        self.history, self.env = history, history.env
+        for wrap in wrappers:
+            self.env = wrap(self.env)
+        self.batch = batch = batch_of(self.env)
+        with frozen(self.env):
+            self.observation = self.env.reset(seed, {"start": history.first})["observation"]
+        self._first_equity, held = _first_equity(batch.market, batch.market_info()), batch.weights_by_asset()
+        self._table = np.zeros((history.steps + 1, len(LEDGER) + (0 if held is None else held.shape[1])))
+        self._table[0, 0] = 1.0
+        self.rows, self.is_over, self.wiped_out, self._cash_rates = 0, False, False, 0.0
+        self._version, self._step = batch.world.version, self._prepared()
+
+    def play(self, policy: Any, act: Policy, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
+        """Take up to `rows` decisions of `policy`, which `act` calls. `tick` is called after each."""
+        # Any other policy may keep a memory, and so sees every row.
+        every = getattr(self.batch.market, "rebalance_every", 1) if isinstance(policy, Baseline) else 1
+        action = None
+        for _ in range(rows):
+            if self.is_over:
+                return
+            if action is None or self.rows % every == 0:
+                action = self.decision(act)
+            self._take(action)
+            tick()
+
+    def decision(self, act: Policy) -> Tensor:
+        """The checked action [1, ...] on the present row."""
+        action = self.batch.actions.read(act(self.env, self.observation))
+        self.batch.actions.refuse_invalid(action)
+        return action
+
+    def look_again(self) -> None:
+        """Observe the present row anew, after the state or a normaliser's statistics were replaced."""
+        self.observation = as_shown(self.batch.view().observation, self.env)
+
+    def result(self, periods_per_year: float | None = None, risk_free: float | None = None) -> Backtest:
+        """The record so far. Both arguments are as `backtest` takes them."""
+        table, windows = self._table[: self.rows + 1], self.history.windows
+        if (held := self.batch.weights_by_asset()) is not None:
+            table[-1, len(LEDGER) :] = held[0].cpu().numpy()
+        own_periods = self._own_periods()
+        periods = periods_per_year or checked_periods(own_periods)
+        if risk_free is None:
+            rate = cash_rate_of(self.env)
+            rate = self._cash_rates / self.rows if rate is None else rate
+            # Interest accrues by the market's own clock, whatever length of year the summary is to assume.
+            risk_free = rate * (periods / own_periods)
+        calendar, first = windows._calendar, self.history.first
+        times = calendar.timestamps[first : first + len(table)]
+        index = pd.Index(times, name="date" if calendar.is_datetime else "step")
+        weights = [WEIGHT_PREFIX + asset for asset in asset_names(windows, table.shape[1] - len(LEDGER))]
+        frame = pd.DataFrame(table, index, [*LEDGER, *weights], copy=False)
+        return Backtest(frame, periods, self.wiped_out, market=self.history.market, risk_free=risk_free)
+
+    def _take(self, action: Tensor) -> None:
+        batch, table, row = self.batch, self._table, self.rows
+        if self._version != batch.world.version:  # a policy may set a parameter of its env
+            self._version, self._step = batch.world.version, self._prepared()
+        state, observation, record, weights = self._step(batch.running_state(), action)
+        equity, turnover, cost, cash_rate, done, *faults = record.tolist()
+        if faults:
+            batch.market._raise_for(faults)
+        batch.commit(state)
+
+        equity = max(equity / self._first_equity, 0.0)  # an account in debt has lost everything
+        table[row, 2], table[row, 3] = turnover, cost
+        if weights is not None:
+            table[row, len(LEDGER) :] = weights.cpu().numpy()
+        table[row + 1, 0], table[row + 1, 1] = equity, equity / table[row, 0] - 1
+        self._cash_rates += cash_rate
+        self.rows, self.wiped_out, self.is_over = row + 1, equity == 0, bool(done) or equity == 0
+        self.observation = as_shown(observation, self.env)
+
+    def _prepared(self) -> Any:
+        """`_recorded_step` on the quickest backend. The env's own step would also make all of its info."""
+        programs, market = self.batch.programs, self.batch.market
+        backend = programs.backend
+        if type(backend) is Replay and market._is_built_in() and not any(market.step_draws):
+            backend = ReplayOnNumbers(self.batch.world, differentiable=False)
+        return backend.prepare(_recorded_step, programs.stack)
+
+    def _own_periods(self) -> float:
+        """Rows in a year, by the market's clock."""
+        periods = self.history.windows._calendar.periods_per_year or 252
+        dt = self.batch.market_info().get("dt")
+        return periods if dt is None or math.isclose(dt.item() * periods, 1) else 1 / dt.item()
+
+
+def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvState, Tree, Tensor, Any]:
+    """One env's next state and observation; `_FROM_INFO`, done and the faults as one vector; its weights."""
+    weights = stack.market_in(state).weights_by_asset(state.market, stack.market_action(action))
+    noise = stack.step_noise(state.streams.key, state.market.elapsed, stack.dtype)
+    after, frame, outcome = stack.advance(state, action, noise, torch.ones_like(state.market.elapsed) > 0)
+    unknown = torch.full_like(frame.reward, math.nan)
+    numbers = [frame.info.get(key, unknown) for key in _FROM_INFO]
+    flags = [frame.terminated | frame.truncated, *outcome.faults]
+    record = torch.cat([entry.to(torch.float64).reshape(1) for entry in (*numbers, *flags)])
+    observation = tree_map(torch.clone, frame.observation)  # the policy may write into it
+    return stored(after, state), observation, record, None if weights is None else weights[0]
+
+
+def _first_equity(market: Any, info: dict[str, Any]) -> float:
+    name = type(market).__name__
+    if "equity" not in info:
+        raise ValueError(f'backtest follows info["equity"], but the info of {name} has only {list(info)}')
+    return check.real(f"the first equity of {name}", info["equity"].item(), above=0, at_most=None)

@@ -1,0 +1,132 @@
+"""Asking a policy for the weights to hold from the last row of a history on."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from sekai._tensors.portable import constant
+from sekai.baselines._baseline import Baseline
+from sekai.dynamics import Outcome
+from sekai.dynamics._allocation import Allocation
+from sekai.dynamics._windows import TooFewRows
+from sekai.evaluation._account import Account, Wrappers
+from sekai.evaluation._inside import frozen
+from sekai.evaluation._policies import acting, named_policies
+from sekai.evaluation._whole_history import whole_history
+from sekai.finance._data._market_data import MarketData, as_market_data, with_last_row_repeated
+from sekai.finance._labels import labels_of, unlabelled
+from sekai.utils import _checks as check
+
+_ROUNDING = 1e-4  # by which weights that were written down may add up to more than 1
+
+
+def decide(
+    policy: Any,
+    data: Any,
+    holdings: Any = None,
+    *,
+    market: str | None = None,
+    wrappers: Wrappers = (),
+    **env_kwargs: Any,
+) -> pd.Series:
+    """The target weights on the last row of `data`, as fractions of equity by asset. The rest is cash.
+
+    It is what `backtest` decides on that row when more rows follow, and takes the same arguments. So the
+    policy is first run over the earlier rows, which gives it the memory that it would have there.
+
+    Args:
+        holdings: the weights held now: a Series or dict by asset, in which a missing asset is not held, or
+            one for each asset in order. By default nothing is held.
+    """
+    named_policies({"policy": policy})
+    data = as_market_data(data)
+    held, last = _checked_holdings(holdings, data), len(data) - 1
+    # A market decides only on a row that has a successor. That one is never stepped to.
+    longer = with_last_row_repeated(data)
+    try:
+        history = whole_history(market, longer, env_kwargs)
+    except TooFewRows as error:
+        raise ValueError(
+            f"the data has {len(data)} rows, but the lookback needs {error.needed - 1}"
+        ) from None
+    rules = history.env.unwrapped.dynamics
+    if not isinstance(rules, Allocation):
+        raise ValueError(f"decide works with Trading-v0, Portfolio-v0 and Market-v0, not {history.market}")
+    if _reads_only_this_row(policy, rules):
+        history = whole_history(market, longer, env_kwargs, last)
+
+    account = Account(history, wrappers)
+    with frozen(account.env), acting(policy, account.env) as act:
+        account.play(policy, act, last - history.first - 1)
+        before = account.batch.running_state() if last > history.first else None
+        account.play(policy, act, 0 if before is None else 1)
+        if account.is_over:
+            raise ValueError(
+                f"the policy lost all equity at {data.timestamps[history.first + account.rows]} on its way "
+                "to the last row; pass only later rows"
+            )
+        _hold(account, _allowed(held, account), before)
+        weights: Any = account.batch.weights_by_asset(account.decision(act))
+    index = pd.Index(data.assets, name="asset")
+    return pd.Series(weights[0].cpu().numpy() + 0.0, index, name=pd.Index(data.timestamps)[-1])
+
+
+def _reads_only_this_row(policy: Any, market: Any) -> bool:
+    """Whether earlier decisions cannot matter: no memory, no calendar of trades, no queue for slots."""
+    has_own_slots = getattr(market, "max_assets", market.feed.n_assets) >= market.feed.n_assets
+    return isinstance(policy, Baseline) and has_own_slots and market.rebalance_every == 1
+
+
+def _hold(account: Account, weights: Tensor, before: Any) -> None:
+    """Put `weights` [1, A] into the account, and have its wrappers see the present row with them.
+
+    `before` is the state one row earlier, or None on the first row.
+    """
+    batch, state = account.batch, account.batch.running_state()
+    market = state.market._replace(account=state.market.account._replace(weights=weights))
+    stack, counted = batch.programs.stack, batch.programs.everyone
+    if before is None:
+        state, _ = stack.begun_in(state, market, counted)
+    else:
+        state, _ = stack.advanced_to(before, market, Outcome(weights[:, 0] * 0, ~counted, ~counted), counted)
+    batch.commit(state)
+    account.look_again()
+
+
+def _checked_holdings(holdings: Any, data: MarketData) -> np.ndarray:
+    """(A,) in the order of the data's assets."""
+    if holdings is None or (hasattr(holdings, "keys") and not len(holdings)):
+        return np.zeros(data.n_assets)
+    values, labels = np.atleast_1d(check.moderate("holdings", unlabelled(holdings))), labels_of(holdings)
+    if not labels:
+        if len(values) != data.n_assets:
+            raise ValueError(
+                f"holdings must have a weight for each of {data.n_assets} assets, got {len(values)}"
+            )
+        return values
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"holdings names {max(labels, key=labels.count)!r} twice")
+    by_name = dict(zip(labels, values, strict=True))
+    for label, weight in by_name.items():
+        if weight and label not in data.assets and label.lower() != "cash":
+            raise ValueError(f"holdings names {label!r}, which is not one of the assets {data.assets!r:.200}")
+    return np.array([by_name.get(asset, 0.0) for asset in data.assets])
+
+
+def _allowed(held: np.ndarray, account: Account) -> Tensor:
+    """`held` as a tensor [1, A], if the market's account could hold it on the present row."""
+    market: Any
+    market, state = account.batch.current()
+    if market._unlevered and (held.min() < 0 or held.sum() > 1 + _ROUNDING):
+        raise ValueError(
+            f"holdings are fractions of equity, and this market neither borrows nor sells short, but they "
+            f"sum to {held.sum():g} and the least is {held.min():g}"
+        )
+    if hasattr(market, "slot_assets"):
+        unseated = set(np.flatnonzero(held).tolist()) - set(market.slot_assets(state)[0].tolist())
+        if unseated:
+            name = market.assets[min(unseated)]
+            raise ValueError(f"holdings include {name!r}, which has no price or no slot on the last row")
+    return constant(held[None]).to(state.account.weights)

@@ -1,0 +1,174 @@
+"""Training on the past again and again, while one account trades through all that follows."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sekai import baselines as built_in
+from sekai._layers.statistics import HoldsObservationStatistics
+from sekai.evaluation._account import Account, Wrappers
+from sekai.evaluation._inside import frozen, layers_of
+from sekai.evaluation._policies import acting, named_policies
+from sekai.evaluation._strategies import Setting, progress_bar
+from sekai.evaluation._study import Study, checked_confidence
+from sekai.finance._data._market_data import MarketData, as_market_data
+from sekai.finance._data._splits import with_history
+from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
+
+MAX_SEEDS = 10_000
+Train = Callable[[MarketData, int], Any]
+
+
+class Folds(NamedTuple):
+    """How `data` is cut. Sizes are in rows, without the data's warm-up."""
+
+    data: MarketData
+    train_size: int
+    test_size: int
+    expanding: bool
+
+    @property
+    def first_decision(self) -> int:
+        """The last row of the first training part."""
+        return self.data.warmup + self.train_size - 1
+
+    def decision_rows(self) -> range:
+        """The row on which each fold's policy takes over, which is the last that it was trained on."""
+        return range(self.first_decision, len(self.data) - 1, self.test_size)
+
+    def training_parts(self) -> Iterator[MarketData]:
+        """Copies of the rows, with the warm-up before them."""
+        for last in self.decision_rows():
+            start = self.data.warmup if self.expanding else last + 1 - self.train_size
+            yield self.data._part(with_history(start, last + 1, self.data.warmup))
+
+
+def walk_forward(
+    train: Train | Mapping[str, Train],
+    data: Any,
+    *,
+    train_size: int,
+    test_size: int,
+    seeds: int | Iterable[int] = 1,
+    baselines: Any = None,
+    expanding: bool = False,
+    market: str | None = None,
+    wrappers: Wrappers = (),
+    periods_per_year: float | None = None,
+    progress: bool = True,
+    risk_free: float | None = None,
+    baseline: str | None = None,
+    confidence: float = 0.95,
+    **env_kwargs: Any,
+) -> Study:
+    """Train on `train_size` rows, trade the next `test_size`, move on, and compare with the baselines.
+
+    One account runs through all the folds, from the last row of the first training part to the last row of
+    `data`. The other arguments are those of `backtest`.
+
+    Args:
+        train: `train(data, seed)` gets a `MarketData` with no later row, and returns a policy. If `wrappers`
+            hold a `NormalizeObservation`, it returns `(policy, statistics)`, with the `statistics()` of its
+            own. A dict by name compares several such functions.
+        seeds: how many, counted from 0, or the seeds themselves. Each has an account of its own.
+        baselines: policies that need no training, as a dict by name, a list or one. By default the market's
+            main baseline.
+        expanding: whether every training part starts at the first row.
+        baseline: the name of the strategy that differences are taken from; by default the first baseline.
+    """
+    trainers, seeds = _checked_trainers(train), _checked_seeds(seeds)
+    folds = _checked_folds(as_market_data(data), train_size, test_size, expanding)
+    setting = Setting(
+        folds.data, market, wrappers, periods_per_year, risk_free, env_kwargs, folds.first_decision
+    )
+    history = setting.history()
+    fixed = _checked_baselines(baselines, history.env, trainers)
+    names = [*trainers, *fixed]
+    baseline = check.choice(
+        "baseline", next(iter(fixed or trainers)) if baseline is None else baseline, names
+    )
+    confidence = checked_confidence(confidence)
+    setting.check_names(names)
+
+    results: dict[str, dict[Any, Any]] = {name: {} for name in names}
+    with progress_bar(history.steps * (len(trainers) * len(seeds) + len(fixed)), progress) as bar:
+        for name, policy in fixed.items():  # first, so that a fault in one shows before any training
+            bar.set_description(name)
+            results[name][None] = setting.played(setting.account(name, policy), policy, bar.update)
+        for name, trainer in trainers.items():
+            for seed in seeds:
+                account = Account(setting.history(name), setting.wrappers, seed)
+                _walk(account, name, trainer, seed, folds, bar)
+                results[name][seed] = setting.result(account)
+    return Study(results, baseline, confidence, folds.data.timestamps[folds.decision_rows()])
+
+
+def _walk(account: Account, name: str, train: Train, seed: int, folds: Folds, bar: Any) -> None:
+    for number, part in enumerate(folds.training_parts(), 1):
+        if account.is_over:
+            return
+        bar.set_description(f"{name}, seed {seed}, fold {number} of {len(folds.decision_rows())}")
+        trained = train(part, seed)
+        policy, statistics = trained if isinstance(trained, tuple) and len(trained) == 2 else (trained, None)
+        named_policies({f"{name}, as train returned it,": policy})
+        _load_statistics(account, statistics)
+        with frozen(account.env), acting(policy, account.env) as act:
+            account.play(policy, act, folds.test_size, bar.update)
+
+
+def _load_statistics(account: Account, statistics: Any) -> None:
+    """Give the account's normaliser the statistics that this fold's policy was trained with."""
+    normalisers = [one for one in layers_of(account.env) if isinstance(one, HoldsObservationStatistics)]
+    if statistics is not None:
+        if not normalisers:
+            raise ValueError("train returned statistics, but wrappers hold no NormalizeObservation for them")
+        normalisers[0].load_statistics(statistics)
+        account.look_again()
+    elif any(moments.count < 1 for one in normalisers for moments in one._store.each()):
+        warn(
+            "the NormalizeObservation in wrappers has no statistics, and learns none from the test rows; "
+            "have train return (policy, env.statistics())"
+        )
+
+
+def _checked_trainers(train: Any) -> dict[str, Train]:
+    trainers = (
+        {str(name): one for name, one in train.items()} if isinstance(train, Mapping) else {"policy": train}
+    )
+    if not trainers or not all(map(callable, trainers.values())):
+        raise ValueError(f"train must be a function of (data, seed), or a dict of them, got {train!r:.80}")
+    return trainers
+
+
+def _checked_seeds(seeds: Any) -> list[int]:
+    if isinstance(seeds, numbers.Number) or not isinstance(seeds, Iterable):
+        return list(range(check.count("seeds", seeds, at_most=MAX_SEEDS)))
+    listed = [check.seed(seed) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise ValueError(f"seeds must be a number of seeds, or distinct seeds, got {listed!r:.80}")
+    return listed
+
+
+def _checked_folds(data: MarketData, train_size: int, test_size: int, expanding: bool) -> Folds:
+    train_size, test_size = (
+        check.count("train_size", train_size, at_least=2),
+        check.count("test_size", test_size),
+    )
+    if train_size >= len(data) - data.warmup:
+        raise ValueError(
+            f"train_size is {train_size}, which leaves no row to test on: the data has "
+            f"{len(data) - data.warmup} after its warm-up"
+        )
+    return Folds(data, train_size, test_size, check.flag("expanding", expanding))
+
+
+def _checked_baselines(baselines: Any, env: Any, trainers: Mapping[str, Train]) -> dict[str, Any]:
+    if baselines is None:
+        name, main = next(iter(built_in.for_env(env).items()))
+        baselines = {} if name in trainers or main is built_in.random else {name: main}
+    is_empty = isinstance(baselines, Mapping | list | tuple) and not baselines
+    fixed = {} if is_empty else named_policies(baselines)
+    if shared := [name for name in fixed if name in trainers]:
+        raise ValueError(f"{shared[0]!r} names both a baseline and a trained policy; rename the baseline")
+    return fixed
