@@ -173,7 +173,7 @@ def test_rules_against_the_observation():
 
 def test_the_wrong_market_is_named():
     env = sekai.make("Trading-v0", positions=(0, 1))
-    with pytest.raises(ValueError, match="OptimalExecution-v0, not for Trading-v0"):
+    with pytest.raises(ValueError, match="OptimalExecution-v0 or ExecutionReplay-v0, not for Trading-v0"):
         baselines.twap(env, None)
     with pytest.raises(ValueError, match="short position"):
         baselines.always_short(env, None)

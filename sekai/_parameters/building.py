@@ -5,9 +5,11 @@ validated just as a value is.
 """
 
 import copy
+import dataclasses
 import functools
 import inspect
 import itertools
+import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -90,9 +92,12 @@ def build_varied(part: Any, varied: dict[str, Varied], build: Build) -> None:
     """Give `part` its attributes, with a `Varied` of its own under the name of each `varied` argument."""
     for name in varied:
         _require_declared(part, name)
+    is_a_users_market = dataclasses.is_dataclass(part) and not is_built_in(type(part))
+    if is_a_users_market:
+        build = _checked_for_a_user(part, varied, build)
     corners = _validated_corners(varied, build)
-    if not is_built_in(type(part)):
-        _require_nothing_derived(corners, varied)
+    if is_a_users_market:
+        _require_nothing_derived([*corners, build(_inside(varied))], varied)
     # Copies, so that one Uniform that is given twice makes two draws.
     own = {name: copy.copy(value) for name, value in varied.items()}
     vars(part).update(vars(corners[0]), **own, _varied_names=frozenset(varied))
@@ -149,14 +154,41 @@ def _corners(ranges: dict[str, tuple[np.ndarray, np.ndarray]]) -> Iterator[dict[
         yield {name: as_given(np.asarray(ends[name in at_high])) for name, ends in ranges.items()}
 
 
-def _require_nothing_derived(corners: list[Any], varied: dict[str, Varied]) -> None:
+def _inside(varied: dict[str, Varied]) -> dict[str, Any]:
+    """Values of one possible env, off the middle of each range: `1 - rho**2` is equal at both ends of one."""
+    return {
+        name: as_given(
+            np.asarray(one.values[0] if isinstance(one, PerEnv) else 0.7 * one.low + 0.3 * one.high)
+        )
+        for name, one in varied.items()
+    }
+
+
+def _checked_for_a_user(market: Any, varied: dict[str, Varied], build: Build) -> Build:
+    """`build` for a user's market, whose methods get each env's value in place of the one that it stores."""
+    defaults = {field.name: field.default for field in dataclasses.fields(market)}
+    for name, one in varied.items():
+        if one.low.ndim and isinstance(defaults.get(name), numbers.Real):
+            raise ValueError(f"{name} is one number for each env, got {one!r}")
+
+    def build_and_check(plain: dict[str, Any]) -> Any:
+        built = build(plain)
+        for name, given in plain.items():
+            if not np.array_equal(np.ravel(stored := getattr(built, name)), np.ravel(given)):
+                raise ValueError(
+                    f"{name} cannot differ between envs, as {type(market).__name__} turns {given} into "
+                    f"{stored}. Store it as it is given, and convert it in a property"
+                )
+        return built
+
+    return build_and_check
+
+
+def _require_nothing_derived(markets: list[Any], varied: dict[str, Varied]) -> None:
     """What a user's constructor computes from a varied parameter would be right for one env only."""
-    first = corners[0]
-    if type(first)._derive_constants is not TakesVaried._derive_constants:
-        return  # it extends a built-in part, which derives its constants for each env
+    first, *others = markets
     for name, value in vars(first).items():
-        others = (vars(corner).get(name) for corner in corners[1:])
-        if name not in varied and any(_differ(value, other) for other in others):
+        if name not in varied and any(_differ(value, vars(other).get(name)) for other in others):
             raise ValueError(
                 f"{' and '.join(varied)} cannot differ between envs, as {type(first).__name__} then needs "
                 f"another {name} for each. If {name} sizes nothing, make it a property"
@@ -164,4 +196,6 @@ def _require_nothing_derived(corners: list[Any], varied: dict[str, Varied]) -> N
 
 
 def _differ(first: Any, second: Any) -> bool:
+    if inspect.isroutine(first) or isinstance(first, functools.partial):
+        return first != second  # one that was made in the constructor holds on to that one's values
     return first is not second and fingerprint(first) != fingerprint(second)

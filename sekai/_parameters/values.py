@@ -22,7 +22,7 @@ class Varied(check.NotOneValue):
 
     def __truediv__(self, divisor: float) -> "Varied":
         """For what a market shows of it in other units, as `dt` is `total_time / n_steps`."""
-        scaled = copy.copy(self)
+        scaled, divisor = copy.copy(self), check.real("the divisor", divisor, above=0)
         vars(scaled).update({name: np.asarray(values / divisor) for name, values in vars(self).items()})
         return scaled
 

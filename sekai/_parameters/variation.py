@@ -71,8 +71,10 @@ class Variation(Portable):
     def __init__(self, market: Any, dtype: torch.dtype = torch.float64) -> None:
         held = list(_held_in(market, ()))
         names = {varied: name for name, varied in varied_arguments(market).items()}
-        for path, varied, _ in held:  # a user's part need not keep its arguments under their names
-            names.setdefault(varied, _key(path))
+        for path, varied, part in held:
+            _require_prepared(path, part)
+            if varied not in names:  # a user's part need not keep its arguments under their own names
+                names[varied] = _key(path) if _attribute(path) in names.values() else _attribute(path)
         in_use = {varied for _, varied, _ in held}
         self.varied = {name: varied for varied, name in names.items() if varied in in_use}
         self.sources = {name: source_of(name, varied) for name, varied in self.varied.items()}
@@ -110,6 +112,11 @@ class Variation(Portable):
             if isinstance(varied, PerEnv) and len(varied.values) != count:
                 raise ValueError(
                     f"the PerEnv of {name} has {len(varied.values)} values, but there are {count} {what}"
+                    + (
+                        "; a sweep needs sekai.make_vec or make_tensor"
+                        if (count, what) == (1, "envs")
+                        else ""
+                    )
                 )
 
     def from_keys(self, keys: Tensor, rows: Tensor) -> dict[str, Tensor]:
@@ -158,6 +165,22 @@ def _held_in(value: Any, path: Path, part: Any = None) -> Iterator[tuple[Path, V
     elif type(value) is tuple:
         for place, item in enumerate(value):
             yield from _held_in(item, (*path, place), part)
+    elif isinstance(value, list | dict) and not part._is_built_in():
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, Portable) and any(_held_in(item, path, part)):
+                raise ValueError(
+                    f"{type(part).__name__}.{_attribute(path)} holds a part whose parameters differ between "
+                    "envs, which works only if it is held directly or in a tuple"
+                )
+
+
+def _require_prepared(path: Path, part: Any) -> None:
+    """A user's own model or cost has had no bound checked, and expects no value for each env."""
+    if not part._is_built_in() and _attribute(path) not in getattr(part, "_varied_names", ()):
+        raise ValueError(
+            f"{type(part).__name__}.{_attribute(path)} cannot differ between envs: only the parameters of "
+            "markets, built-in models and built-in costs can; Randomized draws those of any model"
+        )
 
 
 def _derives_from(part: Any) -> dict[str, Any]:

@@ -24,7 +24,7 @@ _LOWEST_PRICE, _HIGHEST_PRICE = 1 / check.MAX_MAGNITUDE, check.MAX_MAGNITUDE
 
 
 class Hedge(NamedTuple):
-    """Each [N], but for `source`."""
+    """Each [N], but for `source`. A gain is a small difference of prices, so those are kept in float64."""
 
     elapsed: Tensor
     source: Any  # of the prices
@@ -75,18 +75,18 @@ class Hedging(OnUnderlying):
 
     def start(self, noise: Noise, opening: Any) -> Hedge:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
-        elapsed, price = zero.long(), filled(zero, self.s0)
+        elapsed, price = zero.long(), filled(zero.double(), self.s0)
         source = self.start_source(noise, opening)
         return Hedge(elapsed, source, price, self._option_value(price, elapsed), zero, zero)
 
     def step(self, state: Hedge, action: Tensor, noise: Noise) -> tuple[Hedge, Outcome]:
         held, elapsed = action[:, 0].clamp(-1, 1), state.elapsed + 1
         source, change = self.step_source(state.source, noise)
-        price = (state.price + state.price * change).clamp(_LOWEST_PRICE, _HIGHEST_PRICE)
+        price = (state.price + state.price * change.double()).clamp(_LOWEST_PRICE, _HIGHEST_PRICE)
         option = self._option_value(price, elapsed)
 
-        paid = self.cost * state.price * (held - state.held).abs()
-        gain = held * (price - state.price) - (option - state.option) - paid
+        paid = self.cost * state.price.to(held.dtype) * (held - state.held).abs()
+        gain = (held.double() * (price - state.price) - (option - state.option)).to(held.dtype) - paid
         reward = gain - self.risk_aversion / 2 * gain * gain
 
         after, over = (
@@ -96,20 +96,21 @@ class Hedging(OnUnderlying):
         return after, Outcome(reward, over, torch.zeros_like(over), paid)
 
     def observe(self, state: Hedge) -> Tensor:
-        moneyness, time_left = torch.log(state.price / self.strike), self._left(state.price, state.elapsed)
-        seen = columns(moneyness, time_left, state.held, self._delta(state))
+        moneyness = torch.log((state.price / self.strike).to(state.held.dtype))
+        seen = columns(moneyness, self._left(state.held, state.elapsed), state.held, self._delta(state))
         return join([seen, self.recent_returns(state.source)]) if self.lookback else seen
 
     def info(self, state: Hedge, details: Tensor | None) -> dict[str, Any]:
+        dtype = state.held.dtype
         return {
-            "price": state.price,
-            "option_value": state.option,
+            "price": state.price.to(dtype),
+            "option_value": state.option.to(dtype),
             "delta": self._delta(state),
             "position": state.held,
-            "trading_cost": torch.zeros_like(state.price) if details is None else details,
+            "trading_cost": torch.zeros_like(state.held) if details is None else details,
             "wealth": state.wealth,
-            "timestamp": self.timestamp(state.source, state.elapsed, state.price.dtype),
-            "dt": filled(state.price, self.dt),
+            "timestamp": self.timestamp(state.source, state.elapsed, dtype),
+            "dt": filled(state.held, self.dt),
         }
 
     def delta_hedge_action(self, state: Hedge) -> Tensor:
@@ -118,9 +119,9 @@ class Hedging(OnUnderlying):
 
     def whalley_wilmott_action(self, state: Hedge) -> Tensor:
         """[N, 1] the nearest holding within the band of Whalley and Wilmott (1997) around the delta."""
-        gamma = black_scholes.gamma(state.price, self.strike, self._deviation(state.price, state.elapsed))
-        aversion = filled(state.price, self.risk_aversion)
-        reach = (1.5 * self.cost * state.price / aversion) ** (1 / 3) * gamma ** (2 / 3)
+        price, aversion = state.price.to(state.held.dtype), filled(state.held, self.risk_aversion)
+        gamma = black_scholes.gamma(price, self.strike, self._deviation(price, state.elapsed))
+        reach = (1.5 * self.cost * price / aversion) ** (1 / 3) * gamma ** (2 / 3)
         # With no aversion to risk, no trade is worth a cost. The band then takes in every holding.
         reach, delta = torch.where(aversion > 0, reach.nan_to_num(), 2.0), self._delta(state)
         return state.held.clamp(delta - reach, delta + reach)[:, None]
@@ -134,7 +135,7 @@ class Hedging(OnUnderlying):
         """[N, 1] the holdings that earn `optimal_value`."""
         problem, step = self.problem(), state.elapsed.clamp(max=self.n_steps - 1)
         solution = solution_of(self, solve, problem, state.price.device)
-        return best_holding(problem, solution, step, state.price, state.held)[:, None]
+        return best_holding(problem, solution, step, state.price.to(state.held.dtype), state.held)[:, None]
 
     def no_trade_band(self, prices: Tensor, step: int) -> Tensor:
         """[..., 2] the lowest and the highest holding that the optimum leaves alone at `prices` [...]."""
@@ -163,9 +164,9 @@ class Hedging(OnUnderlying):
     def _sign(self) -> int:
         return 1 if self.kind == "call" else -1
 
-    def _left(self, price: Tensor, elapsed: Tensor) -> Tensor:
-        """[N] the fraction of the option's life, in the dtype of `price`."""
-        return (self.n_steps - elapsed).to(price.dtype).clamp(min=0) / self.n_steps
+    def _left(self, like: Tensor, elapsed: Tensor) -> Tensor:
+        """[N] the fraction of the option's life, in the dtype of `like`."""
+        return (self.n_steps - elapsed).to(like.dtype).clamp(min=0) / self.n_steps
 
     def _deviation(self, price: Tensor, elapsed: Tensor) -> Tensor:
         return self.implied_volatility * (self.maturity * self._left(price, elapsed)).sqrt()
@@ -174,5 +175,5 @@ class Hedging(OnUnderlying):
         return black_scholes.value(self._sign, price, self.strike, self._deviation(price, elapsed))
 
     def _delta(self, state: Hedge) -> Tensor:
-        deviation = self._deviation(state.price, state.elapsed)
-        return black_scholes.delta(self._sign, state.price, self.strike, deviation)
+        price = state.price.to(state.held.dtype)
+        return black_scholes.delta(self._sign, price, self.strike, self._deviation(price, state.elapsed))

@@ -25,7 +25,7 @@ class NotOneValue:
 
 def _refuse_varied(name: str, value: Any) -> None:
     if isinstance(value, NotOneValue):
-        raise ValueError(f"{name} cannot differ between envs, got {value!r}")
+        raise ValueError(f"{name} cannot differ between envs: it must be one value for all, got {value!r}")
 
 
 def _scalar(value: Any) -> Any:

@@ -245,7 +245,6 @@ def test_the_intervals_cover_the_true_ratio_and_difference(rows):
         covered.append([abs(errors[0]) < margins[0], abs(errors[0] - errors[1]) < margins[1]])
     # Three standard errors of 400 paths. Resampling single rows would cover 89%.
     assert np.mean(covered, 0) == approx([0.95, 0.95], abs=0.033)
-    print(np.mean(covered, 0))
 
 
 def test_the_interval_of_independent_returns_is_the_textbooks():

@@ -393,3 +393,12 @@ def test_bad_input_is_refused(fit, message):
 def test_scipys_optimiser_is_not_imported_before_a_fit():
     code = "import sys, sekai.finance as f; f.GBM().history(5); assert 'scipy.optimize' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_missing_dates_are_a_gap_and_no_part_of_the_calendar():
+    moves = np.random.default_rng(0).normal(0, 0.2 / np.sqrt(261), 3000)
+    prices = pd.Series(np.exp(moves.cumsum()), pd.bdate_range("2010", periods=3000))
+    prices.iloc[1000:2000], prices.iloc[2000:] = np.nan, prices.iloc[2000:] * 5
+    with pytest.warns(UserWarning, match="dates are missing from 2013-10-31"):
+        model = GBM.fit(prices.dropna())
+    np.testing.assert_allclose([model.sigma, 1 / model.dt], [0.2, 261], rtol=0.03)

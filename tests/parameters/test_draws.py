@@ -174,6 +174,7 @@ class TestKnownAnswers:
             ("Hedging-v0", baselines.whalley_wilmott),
             ("Hedging-v0", baselines.optimal),
             ("SignalTrading-v0", baselines.myopic),
+            ("SignalTrading-v0", baselines.markowitz),
             ("SignalTrading-v0", baselines.optimal),
         ],
     )

@@ -10,7 +10,7 @@ import sekai
 from sekai import LogUniform, PerEnv, Uniform, finance
 from sekai._engine.backends.eager import fallbacks
 from sekai._tensors import builds
-from sekai.dynamics import Dynamics, Outcome
+from sekai.dynamics import Draws, Dynamics, Outcome
 from sekai.single import DynamicsEnv
 from sekai.tensor import DynamicsTensorEnv
 
@@ -46,11 +46,23 @@ class Savings(Dynamics):
         return state.money[:, None]
 
 
-@dataclass(frozen=True, eq=False)
-class Precomputed(Savings):
-    def __post_init__(self):
-        super().__post_init__()
-        self.assign(growth=1 + self.rate)
+def assigning(derive):
+    """Savings whose constructor also assigns `derive(market)`."""
+
+    @dataclass(frozen=True, eq=False)
+    class Precomputed(Savings):
+        def __post_init__(self):
+            super().__post_init__()
+            self.assign(**derive(self))
+
+    return Precomputed
+
+
+class Drifting(finance.TensorModel):
+    n_assets, dt, step_draws, initial_prices, varying = 1, 1 / 252, Draws(), torch.ones(1), ("drift",)
+
+    def __init__(self, drift):
+        self.drift = drift
 
 
 @pytest.mark.parametrize("compile", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -77,7 +89,16 @@ def test_a_single_env_of_it():
         (lambda: Savings(rate=Uniform(-1, 1)), "rate must not be negative"),
         (lambda: Savings(deposit=Uniform(1, 2)), "unless Savings lists it in `varying`"),
         (lambda: Savings(years=Uniform(1, 2)), "whole number"),
-        (lambda: Precomputed(rate=Uniform(0, 1)), "another growth for each.*make it a property"),
+        (lambda: Savings(rate=Uniform([0, 0], 1)), "rate is one number for each env"),
+        (
+            lambda: assigning(lambda m: {"gain": 1 + m.rate})(Uniform(0, 1)),
+            "another gain.*make it a property",
+        ),
+        (lambda: assigning(lambda m: {"gain": m.rate * (1 - m.rate)})(Uniform(0, 1)), "another gain"),
+        (lambda: assigning(lambda m: {"gain": lambda x: m.rate * x})(Uniform(0, 1)), "another gain"),
+        (lambda: assigning(lambda m: {"rate": m.rate / 100})(PerEnv([5, 5])), "turns 5.0 into 0.05"),
+        (lambda: sekai.make("Trading-v0", model=Drifting(Uniform(0, 1))), "Drifting.drift cannot differ"),
+        (lambda: sekai.make("Trading-v0", model=Drifting([finance.GBM(Uniform(0, 1))])), "or in a tuple"),
     ],
 )
 def test_what_cannot_differ_is_refused(make, message):

@@ -28,6 +28,7 @@ _POINTWISE = {
         name: (f"{name}({{0}})", f"np.{name}({{0}})")
         for name in ("exp", "expm1", "log", "log1p", "sqrt", "cos")
     },
+    "erfc": ("erfc({0})", "erfc_of_array({0})"),
     "floor_divide": ("{0} // {1}",),
     "remainder": ("{0} % {1}",),
     "rsub": ("{1} - {0}",),
@@ -71,8 +72,14 @@ def as_tensor(array: Any) -> Tensor:
     return torch.from_numpy(array if array.ndim and array.flags.writeable else np.array(array))
 
 
-NAMES = {"np": np, "array": np.array, "as_tensor": as_tensor} | {
-    name: getattr(math, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "cos", "inf", "nan")
+def _erfc_of_array(array: Any) -> np.ndarray:
+    """NumPy has none."""
+    return torch.erfc(as_tensor(np.asarray(array))).numpy()
+
+
+NAMES = {"np": np, "array": np.array, "as_tensor": as_tensor, "erfc_of_array": _erfc_of_array} | {
+    name: getattr(math, name)
+    for name in ("exp", "expm1", "log", "log1p", "sqrt", "cos", "erfc", "inf", "nan")
 }
 
 

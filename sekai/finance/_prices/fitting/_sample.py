@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from sekai.finance._data._frequency import periods_per_year
 from sekai.finance._data._gaps import some
-from sekai.finance._data._market_data import as_market_data
+from sekai.finance._data._market_data import MarketData, as_market_data
 from sekai.finance._labels import are_named
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 Arguments = dict[str, Any]  # of a model's constructor
 
 LOWEST_PRICE, HIGHEST_PRICE = 1 / check.MAX_SCALE, check.MAX_MAGNITUDE  # that a model takes
 ROUNDING = 1e-13  # log returns that differ by less may differ only by the rounding of floats
+# Rows that are further apart than both of these have a hole between them, and not a weekend or a holiday.
+_LONGEST_CLOSURE, _STEPS_IN_A_HOLE = 14, 5  # days, and usual steps
+_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,9 @@ def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) ->
     """`data`, once each of its assets is known to have `fewest_returns` returns that are not all alike."""
     data = as_market_data(data)
     check.size("the number of assets", data.n_assets, MAX_ASSETS)
-    dt = 1 / (data.periods_per_year or 252) if dt is None else check.real("dt", dt, above=0)
-    log_prices = np.log(data.prices)
+    holes, periods = _holes_and_periods(data)
+    dt = 1 / periods if dt is None else check.real("dt", dt, above=0)
+    log_prices = np.insert(np.log(data.prices), holes, np.nan, axis=0)  # a hole is a gap in every asset
     last_rows = len(data) - 1 - data.mask[::-1].argmax(axis=0)
     # A simulated path of many centuries can end outside a model's range, and its returns are as good as any.
     last_prices = data.prices[last_rows, np.arange(data.n_assets)].clip(LOWEST_PRICE, HIGHEST_PRICE)
@@ -77,3 +83,22 @@ def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) ->
         np.nanstd(sample.returns, axis=0) < ROUNDING, "the price grows at a constant rate, with no volatility"
     )
     return sample
+
+
+def _holes_and_periods(data: MarketData) -> tuple[np.ndarray, float]:
+    """The rows before which dates are missing, as after `dropna`, and the rows in a year without holes."""
+    if not data.is_datetime:
+        return np.zeros(0, np.int64), 252
+    times = data.timestamps
+    steps = np.diff(times).astype("m8[s]").astype(np.int64) / _DAY
+    is_hole = (steps > _LONGEST_CLOSURE) & (steps > _STEPS_IN_A_HOLE * np.median(steps))
+    holes = np.flatnonzero(is_hole) + 1
+    if not holes.size:
+        return holes, data.periods_per_year or 252
+    warn(
+        f"dates are missing from {times[holes[0] - 1]} to {times[holes[0]]}, in the first of {holes.size} "
+        "such holes; the fit leaves out the move across a hole, and its length"
+    )
+    # Whole weeks are cut out, so that the later rows keep their weekdays.
+    cut = np.append(0, np.where(is_hole, (steps - 1) // 7 * 7, 0).cumsum()).astype("m8[D]")
+    return holes, periods_per_year(times - cut)
