@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sekai.compat._common._spaces import space_from_gymnasium, space_to_gymnasium
     from sekai.compat._gymnasium import to_gymnasium
     from sekai.compat._gymnasium._from_gymnasium import from_gymnasium
-    from sekai.compat._gymnasium._spaces import space_from_gymnasium, space_to_gymnasium
     from sekai.compat._pettingzoo import to_pettingzoo
     from sekai.compat._sb3 import to_sb3
     from sekai.compat._torchrl._distributions import MaskedDirichlet, MaskedMultiCategorical
@@ -28,8 +28,8 @@ _HOMES = {
     "MaskedDirichlet": "_torchrl._distributions",
     "MaskedMultiCategorical": "_torchrl._distributions",
     "from_gymnasium": "_gymnasium._from_gymnasium",
-    "space_from_gymnasium": "_gymnasium._spaces",
-    "space_to_gymnasium": "_gymnasium._spaces",
+    "space_from_gymnasium": "_common._spaces",
+    "space_to_gymnasium": "_common._spaces",
     "to_gymnasium": "_gymnasium",
     "to_pettingzoo": "_pettingzoo",
     "to_sb3": "_sb3",

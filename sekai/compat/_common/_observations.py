@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym
 
-from sekai.compat._gymnasium._spaces import space_to_gymnasium
+from sekai.compat._common._spaces import space_to_gymnasium
 from sekai.spaces import MaskedBox
 from sekai.utils import _checks
 

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from sekai.compat._common._masks import sampling_mask
-from sekai.compat._gymnasium._spaces import space_from_gymnasium
+from sekai.compat._common._spaces import space_from_gymnasium
 from sekai.core import Env, ResetResult, StepResult
 from sekai.core._env import owns
 from sekai.errors import ResetRequired

@@ -20,8 +20,8 @@ from sekai.compat._common._masks import flat_masks
 from sekai.compat._common._observations import Observations
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
+from sekai.compat._common._spaces import space_to_gymnasium
 from sekai.compat._gymnasium._env import GymnasiumEnv, checked_render_mode
-from sekai.compat._gymnasium._spaces import space_to_gymnasium
 from sekai.core import VecStepResult
 from sekai.vector import VecEnv
 from sekai.vector._base import checked_seeds

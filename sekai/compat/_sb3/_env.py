@@ -11,8 +11,8 @@ from sekai.compat._common._masks import flat_masks
 from sekai.compat._common._observations import Observations
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
+from sekai.compat._common._spaces import space_to_gymnasium
 from sekai.compat._gymnasium._env import checked_render_mode
-from sekai.compat._gymnasium._spaces import space_to_gymnasium
 from sekai.compat._gymnasium._vector import require_autoreset
 from sekai.vector import VecEnv
 from sekai.vector._infos import Info
