@@ -1,6 +1,7 @@
-"""Functions, torch modules and TorchRL actors, all as `policy(env, observation)`."""
+"""Functions, modules, TorchRL actors and Stable-Baselines3 models, all as `policy(env, observation)`."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -33,21 +34,32 @@ def named_policies(policies: Any) -> dict[str, Any]:
     if not pairs:
         raise ValueError("policies is empty")
     for name, policy in pairs:
-        if not callable(policy):
-            raise ValueError(
-                f"the policy {name!r} must be a function, a module or an actor, got {policy!r:.80}"
-            )
+        require_policy(name, policy)
     if len(dict(pairs)) < len(pairs):
         raise ValueError("two policies have one name; pass a dict from names to policies")
     return dict(pairs)
 
 
+def require_policy(name: str, policy: Any) -> None:
+    """Raise a ValueError unless `acting` takes `policy`."""
+    if not callable(policy) and _sb3_network(policy) is None:
+        raise ValueError(
+            f"the policy {name!r} must be a function, a module or an actor, or a Stable-Baselines3 model, "
+            f"got {policy!r:.80}"
+        )
+
+
 @contextlib.contextmanager
 def acting(policy: Any, env: Any) -> Iterator[Policy]:
     """`policy` in one calling convention. Meanwhile a module is in eval mode and does not explore."""
-    with without_exploring(policy):
-        if isinstance(policy, nn.Module):
-            act: Policy = _Module(policy)
+    network = _sb3_network(policy)
+    with without_exploring(policy if network is None else network):
+        if network is not None:
+            from sekai.compat._sb3._model import ModelPolicy  # which imports Stable-Baselines3
+
+            act: Policy = ModelPolicy(policy, env)
+        elif isinstance(policy, nn.Module):
+            act = _Module(policy)
         else:
             act = policy if takes_env(policy) else lambda _, observation: policy(observation)
         yield lambda env, observation: by_name(env, act(env, observation))
@@ -56,6 +68,19 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
 def acts_for_a_group(policy: Any) -> bool:
     """Whether it is a TorchRL actor that writes the actions of all the agents of an env at once."""
     return isinstance(policy, TensorDictModuleBase) and ("agents", "action") in policy.out_keys
+
+
+def _sb3_network(policy: Any) -> nn.Module | None:
+    """The network of a Stable-Baselines3 model, which may also be given by itself; None for anything else."""
+    # Whoever has a model has imported the library, so nobody else need wait for it or install it.
+    if sys.modules.get("stable_baselines3") is None:
+        return None
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.policies import BasePolicy
+
+    if isinstance(policy, BaseAlgorithm):
+        return policy.policy
+    return policy if isinstance(policy, BasePolicy) else None
 
 
 class _Module:
