@@ -10,7 +10,6 @@ from sekai.baselines._allocation import (
     equal_weight,
     feature_tilt,
     flat,
-    inverse_volatility,
     momentum,
     momentum_tilt,
     regime_oracle,
@@ -18,6 +17,7 @@ from sekai.baselines._allocation import (
 )
 from sekai.baselines._baseline import Baseline as _Baseline
 from sekai.baselines._baseline import Random as _Random
+from sekai.baselines._classic import inverse_volatility, min_variance, risk_parity, top_momentum
 from sekai.baselines._microstructure import (
     almgren_chriss,
     avellaneda_stoikov,
@@ -49,6 +49,7 @@ __all__ = [
     "inverse_volatility",
     "join_both_quotes",
     "markowitz",
+    "min_variance",
     "momentum",
     "momentum_tilt",
     "myopic",
@@ -58,7 +59,9 @@ __all__ = [
     "random",
     "regime_oracle",
     "return_tilt",
+    "risk_parity",
     "sell_at_once",
+    "top_momentum",
     "twap",
     "unhedged",
     "whalley_wilmott",

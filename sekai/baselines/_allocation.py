@@ -130,7 +130,7 @@ def equal_weight(market: Any, state: Holdings) -> Tensor:
 
 
 @baseline(Portfolio, Market)
-def inverse_volatility(market: Any, state: Holdings) -> Tensor:
+def lookback_inverse_volatility(market: Any, state: Holdings) -> Tensor:
     """Weigh each asset by one over its volatility in the lookback. A newcomer waits for two returns."""
     returns, defined = _windows(market, state)[..., :2].unbind(-1)
     count = defined.sum(-1)

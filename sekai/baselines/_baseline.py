@@ -52,12 +52,15 @@ class Baseline:
         return f"<baseline {self.__name__}>"
 
     def __call__(self, env: Any, observation: Any) -> Any:
+        return self._act(env, observation)
+
+    def _act(self, env: Any, observation: Any) -> Any:
         if isinstance(env, Seat):
-            return self(env.env, None)[:, env.agent]
+            return self._act(env.env, None)[:, env.agent]
         base = getattr(env, "unwrapped", env)
         self._check(env)
         if inner := sub_envs(base):
-            actions = np.stack([self(one, None) for one in inner])
+            actions = np.stack([self._act(one, None) for one in inner])
             return base._shared(torch.from_numpy(actions)) if isinstance(base, DynamicsTensorEnv) else actions
         if isinstance(base, SessionFront):
             many = isinstance(base, MultiAgentEnv)
