@@ -1,99 +1,128 @@
-"""Learn portfolio weights with PPO on the early rows of a price file, and test them on the later rows."""
+"""A walk-forward study: PPO learns portfolio weights on past prices, and trades the years that follow."""
 
 import argparse
 import math
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 from torchrl.collectors import Collector
-from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
+from torchrl.modules import ProbabilisticActor, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
-from tqdm import tqdm
 
 import sekai
-from sekai.finance import MarketData, PerformanceSummary, read_prices
-from sekai.tensor import TensorEnv
+from sekai import baselines
+from sekai.compat import MaskedDirichlet
+from sekai.finance import MarketData, features, read_prices
+from sekai.tensor import ActionMaskObservation, NormalizeObservation, NormalizeReward
 
-TRAINING_SHARE = 0.7
-LOOKBACK = 30
-EPISODE_LENGTH = 252
-NUM_ENVS = 256
-ROLLOUT_STEPS = 32
+WINDOW = 120  # rows that the features and the classic strategies look back on
+TRAINING_SHARE = 0.4  # of the rows, in each fold
+EPISODE_LENGTH = 63
+FEWEST_ROWS = WINDOW + math.ceil((EPISODE_LENGTH + 2) / TRAINING_SHARE)
+MONTH = 21
+NUM_ENVS = 128
+ROLLOUT_STEPS = 16
 EPOCHS = 2
-MINIBATCHES = 4
-LEARNING_RATE = 1e-3
-PERCENT = 100.0  # daily returns are of order one in percent
-OBSERVATION = ["returns", "weights"]
+MINIBATCHES = 2
+LEARNING_RATE = 3e-3
+GAMMA = 0.9
+WIDTH = 16
+
+# The same market and the same wrappers serve for training, for the study and for today's decision.
+MARKET: dict[str, Any] = {"lookback": 1, "features": ["trend", "month", "volatility"], "defined_flags": True}
+WRAPPERS = [partial(NormalizeObservation, clip=5.0), ActionMaskObservation]
+OBSERVATION = [("assets", "values"), ("assets", "mask"), "portfolio"]
 
 
-def features(returns: Tensor, weights: Tensor) -> Tensor:
-    """[..., assets, 5] from log returns [..., lookback, assets] and weights [..., assets + 1]."""
-    returns = PERCENT * returns
-    trends = [returns[..., -days:, :].sum(-2) / math.sqrt(days) for days in (1, 5, LOOKBACK)]
-    held = weights[..., :-1] * returns.shape[-1]
-    return torch.stack([*trends, returns.abs().mean(-2), held], -1).clamp(-10, 10) / 2
+def with_features(data: MarketData) -> MarketData:
+    """Each feature is causal: its row depends on no later one. The first `WINDOW` rows only warm them up."""
+    fields = {
+        "trend": features.momentum(data.prices, WINDOW),
+        "month": features.momentum(data.prices, MONTH),
+        "volatility": features.rolling_std(features.log_returns(data.prices), 3 * MONTH),
+    }
+    return MarketData(
+        data.prices, fields=fields, timestamps=data.timestamps, assets=data.assets, warmup=WINDOW
+    )
 
 
-def per_asset_network() -> nn.Module:
-    """One small network for all assets, which leaves little room to memorise the history."""
-    return nn.Sequential(nn.Linear(5, 16), nn.Tanh(), nn.Linear(16, 1), nn.Flatten(-2))
+class SetEncoder(nn.Module):
+    """One small network for every asset, which leaves little room to memorise the history."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        columns = 2 + 2 * len(MARKET["features"])  # the return and each feature, and whether they are defined
+        self.network = nn.Sequential(nn.Linear(columns + 1, WIDTH), nn.Tanh())
+
+    def forward(self, values: Tensor, listed: Tensor, portfolio: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., assets, WIDTH], and its mean [..., WIDTH] over the assets that are listed."""
+        inputs = torch.cat([values[..., -1, :], portfolio[..., :-1, None]], -1)
+        assets = self.network(inputs) * listed[..., None]
+        return assets, assets.sum(-2) / listed.sum(-1, keepdim=True).clamp(min=1)
 
 
 class Allocator(nn.Module):
-    """The mean and deviation of a score for each asset and for cash. Weights follow the positive scores."""
+    """Weights over the assets and then cash. It explores by a Dirichlet distribution around them."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.network = per_asset_network()
-        self.cash = nn.Parameter(torch.zeros(1))
-        self.log_deviation = nn.Parameter(torch.tensor(-2.5))
+        self.encoder, self.asset, self.cash = SetEncoder(), nn.Linear(WIDTH, 1), nn.Linear(WIDTH, 1)
+        for parameter in (*self.asset.parameters(), *self.cash.parameters()):
+            nn.init.zeros_(parameter)  # start from equal weights
 
-    def forward(self, returns: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        assets = self.network(features(returns, weights))
-        mean = torch.cat([assets, self.cash.expand_as(assets[..., :1])], -1).sigmoid()
-        return mean, self.log_deviation.exp().expand_as(mean).clone()
+    def concentration(self, *observation: Tensor) -> Tensor:
+        """[..., assets + 1]. Exploring costs turnover, so the samples stay near their mean."""
+        assets, pooled = self.encoder(*observation)
+        scores = torch.cat([self.asset(assets)[..., 0], self.cash(pooled)], -1)
+        return 1 + 30 * scores.clamp(max=5).exp()
+
+    def forward(self, seen: TensorDict) -> Tensor:
+        concentration = self.concentration(*(seen[key] for key in OBSERVATION))
+        return MaskedDirichlet(concentration, seen["action_mask"]).mean
 
 
 class Critic(nn.Module):
-    """The discounted log return to come."""
+    """The discounted, normalised reward to come."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.network = per_asset_network()
+        self.encoder, self.value = SetEncoder(), nn.Linear(WIDTH, 1)
 
-    def forward(self, returns: Tensor, weights: Tensor) -> Tensor:
-        return self.network(features(returns, weights)).mean(-1, keepdim=True) / PERCENT
-
-
-def training_market(data: MarketData, split: int, args: argparse.Namespace) -> TensorEnv:
-    """Random windows of the rows before `split`."""
-    if split < LOOKBACK + EPISODE_LENGTH + 1:
-        needed = math.ceil((LOOKBACK + EPISODE_LENGTH + 1) / TRAINING_SHARE)
-        raise ValueError(f"it has {len(data)} rows, and training and testing need {needed}")
-    if not data.mask.all():
-        raise ValueError(f"{data.assets[data.mask.all(0).argmin()]!r} lacks a price on some dates")
-    settings = {"lookback": LOOKBACK, "episode_length": EPISODE_LENGTH, "device": args.device, "info": False}
-    return sekai.make_tensor("Portfolio-v0", NUM_ENVS, prices=data[:split], compile=args.compile, **settings)
+    def forward(self, *observation: Tensor) -> Tensor:
+        return self.value(self.encoder(*observation)[1])
 
 
-def train(market: TensorEnv, args: argparse.Namespace) -> Allocator:
-    """Run PPO on `market`."""
-    env = sekai.compat.to_torchrl(market)
-    env.set_seed(args.seed)
+def train(args: argparse.Namespace, data: MarketData, seed: int) -> tuple[Allocator, dict[str, Any]]:
+    """Run PPO on random windows of `data`. The policy needs the statistics that it learned under."""
+    torch.manual_seed(seed)
+    options = {
+        "episode_length": EPISODE_LENGTH,
+        "device": args.device,
+        "compile": args.compile,
+        "info": False,
+    }
+    market = sekai.make_tensor("Market-v0", NUM_ENVS, data=data, **options, **MARKET)
+    normalize, show_mask = WRAPPERS
+    normalizer = normalize(market)
+    env = sekai.compat.to_torchrl(show_mask(NormalizeReward(normalizer, gamma=GAMMA)))
+    env.set_seed(seed)
 
     allocator = Allocator().to(market.device)
     actor = ProbabilisticActor(
-        TensorDictModule(allocator, in_keys=OBSERVATION, out_keys=["loc", "scale"]),
-        in_keys=["loc", "scale"],
-        distribution_class=IndependentNormal,
+        TensorDictModule(allocator, method="concentration", in_keys=OBSERVATION, out_keys=["concentration"]),
+        in_keys={"concentration": "concentration", "mask": "action_mask"},
+        distribution_class=MaskedDirichlet,
         return_log_prob=True,
     )
     critic = ValueOperator(Critic().to(market.device), in_keys=OBSERVATION)
-    advantage = GAE(gamma=0.9, lmbda=0.8, value_network=critic, average_gae=True, device=market.device)
-    loss = ClipPPOLoss(actor, critic, entropy_bonus=False, critic_coeff=PERCENT**2)
+    advantage = GAE(gamma=GAMMA, lmbda=0.5, value_network=critic, average_gae=True, device=market.device)
+    loss = ClipPPOLoss(actor, critic, entropy_bonus=False)
     optimizer = torch.optim.Adam(loss.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, total_iters=args.iterations)
 
@@ -106,8 +135,7 @@ def train(market: TensorEnv, args: argparse.Namespace) -> Allocator:
         track_traj_ids=False,
         auto_register_policy_transforms=False,
     )
-    progress = tqdm(collector, total=args.iterations, desc="training")
-    for rollout in progress:
+    for rollout in collector:
         with torch.no_grad():
             samples = advantage(rollout).exclude("next").reshape(-1)
         for _ in range(EPOCHS):
@@ -117,69 +145,94 @@ def train(market: TensorEnv, args: argparse.Namespace) -> Allocator:
                 (losses["loss_objective"] + losses["loss_critic"]).backward()
                 optimizer.step()
         schedule.step()
-        progress.set_postfix(reward_per_step=f"{rollout['next', 'reward'].mean():.5f}", refresh=False)
     collector.shutdown()
-    return allocator
+    return allocator, normalizer.statistics()
 
 
-def report(name: str, summary: PerformanceSummary) -> None:
-    """Print one row of the table."""
-    yearly, volatility = summary.annualized_return, summary.annualized_volatility
-    print(
-        f"{name:<14}{yearly:>14.2%}{volatility:>14.2%}{summary.sharpe_ratio:>14.2f}{summary.max_drawdown:>14.2%}"
-    )
+def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--prices", help="a file or folder of daily prices; default: made-up assets that list and delist")
+    add("--price", help="the column of prices, where the file leaves it open")
+    add("--names", nargs="+", help="the columns' names, for a file without a header")
+    add("--dayfirst", action=argparse.BooleanOptionalAction, help="01/02 is in February")
+    add("--decimal", help="the decimal mark, where the file leaves it open")
+    add("--encoding", default="utf-8-sig")
+    add("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
+    add("--seed", type=int, default=0, help="the first of the seeds")
+    add("--seeds", type=int, default=2, help="how many times to repeat the study")
+    add("--folds", type=int, default=3, help="how many times to train within it")
+    add("--iterations", type=int, default=60, help="rollouts to train on, each time")
+    add("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    add("--save", type=Path, default=Path("portfolio.pt"), help="where to put the policy and its statistics")
+    add("--plot", type=Path, help="where to save a picture of the study, such as study.png")
+    args = parser.parse_args()
+    if min(args.iterations, args.seeds, args.folds) < 1 or args.seed < 0:
+        parser.error("--iterations, --seeds and --folds must be at least 1, and --seed at least 0")
+    if not all(path.parent.is_dir() for path in (args.save, args.plot) if path):
+        parser.error("--save and --plot must name files in folders that exist")
+    return parser, args
+
+
+def load(args: argparse.Namespace) -> MarketData:
+    """The prices, with their features."""
+    if args.prices is None:
+        return with_features(sekai.finance.default_market().history(4000, seed=args.seed))
+    options = ("price", "names", "dayfirst", "decimal", "encoding")
+    data = read_prices(args.prices, **{name: getattr(args, name) for name in options})
+    if not data.is_datetime:
+        raise ValueError("it has no column of dates")
+    if len(data) < FEWEST_ROWS:
+        raise ValueError(f"it has {len(data)} rows, and training and testing need {FEWEST_ROWS}")
+    return with_features(data)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prices", required=True, help="a file or folder of daily prices")
-    parser.add_argument("--price", help="the column of prices, where the file leaves it open")
-    parser.add_argument("--names", nargs="+", help="the columns' names, for a file without a header")
-    parser.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help="01/02 is in February")
-    parser.add_argument("--decimal", help="the decimal mark, where the file leaves it open")
-    parser.add_argument("--encoding", default="utf-8-sig")
-    parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--iterations", type=int, default=60, help="rollouts to train on")
-    parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
-    args = parser.parse_args()
-    if args.iterations < 1 or args.seed < 0:
-        parser.error("--iterations must be at least 1, and --seed at least 0")
+    parser, args = parse_arguments()
     try:
-        options = ("price", "names", "dayfirst", "decimal", "encoding")
-        data = read_prices(args.prices, **{name: getattr(args, name) for name in options})
-        if not data.is_datetime:
-            raise ValueError("it has no column of dates")
-        split = int(TRAINING_SHARE * len(data))
-        early = training_market(data, split, args)
+        data = load(args)
     except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: cannot train on {args.prices}: {' '.join(str(error).split())}\n")
 
-    torch.manual_seed(args.seed)
-    allocator = train(early, args)
-
-    def equal_weight(seen: Any) -> Tensor:
-        return nn.functional.pad(torch.ones_like(seen["returns"][:, 0]), (0, 1))  # and no cash
-
-    def learned(seen: Any) -> Tensor:
-        return allocator(*(seen[name].to(early.device, torch.float32) for name in OBSERVATION))[0]
-
-    # The first test decision is made on the last training row, looking back over rows already seen.
-    late, dates = data[split - 1 - LOOKBACK :], data.timestamps
-    policies = {"equal weight": equal_weight, "learned": learned}
-    window = min(EPISODE_LENGTH, len(data) - split)
-    market = sekai.make_tensor(
-        "Portfolio-v0", 500, prices=late, lookback=LOOKBACK, episode_length=window, device=args.device
+    train_size = int(TRAINING_SHARE * (len(data) - WINDOW))
+    classic = {
+        "equal weight": baselines.equal_weight,
+        "inverse volatility": baselines.inverse_volatility(window=WINDOW),
+        "min variance": baselines.min_variance(window=WINDOW),
+        "risk parity": baselines.risk_parity(window=WINDOW),
+        "top momentum": baselines.top_momentum(window=WINDOW),
+    }
+    study = sekai.walk_forward(
+        {"learned": partial(train, args)},
+        data,
+        train_size=train_size,
+        test_size=math.ceil((len(data) - WINDOW - train_size) / args.folds),
+        seeds=range(args.seed, args.seed + args.seeds),
+        baselines=classic,
+        rebalance_every=dict.fromkeys(classic, MONTH),
+        market="Market-v0",
+        wrappers=WRAPPERS,
+        **MARKET,
     )
-    print(f"log return after costs, on test windows of {window} rows")
-    print(sekai.evaluate(market, policies, episodes=500, seed=args.seed), end="\n\n")
+    print(study)
+    if args.plot:
+        study.plot().savefig(args.plot)
 
-    print(f"trained on {dates[0]} to {dates[split - 1]}, tested on {dates[split]} to {dates[-1]}")
-    print(
-        f"{'after costs':<14}{'yearly return':>14}{'volatility':>14}{'Sharpe ratio':>14}{'max drawdown':>14}"
-    )
-    for name, policy in policies.items():
-        report(name, sekai.backtest(policy, late, market="Portfolio-v0", lookback=LOOKBACK).summary)
+    # Today's policy is trained as each fold's was, on the latest rows.
+    latest = data[-train_size:]
+    policy, statistics = train(args, latest, args.seed)
+    torch.save({"policy": policy.state_dict(), "statistics": statistics}, args.save)
+    print(f"\nsaved the policy and its statistics as {args.save}")
+
+    def normalized(env: Any) -> NormalizeObservation:
+        env = WRAPPERS[0](env)
+        env.load_statistics(statistics)
+        return env
+
+    options = {"market": "Market-v0", "wrappers": [normalized, WRAPPERS[1]], **MARKET}
+    weights = sekai.decide(policy, latest[-2:], **options)
+    print(f"\nweights for {weights.name}, starting from cash")
+    print(weights.to_string(float_format="{:.1%}".format, header=False))
 
 
 if __name__ == "__main__":

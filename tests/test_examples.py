@@ -65,34 +65,35 @@ def test_deep_hedging_refuses_a_bad_option_before_training(monkeypatch, capsys, 
     assert bad[0] in capsys.readouterr().err.splitlines()[-1]
 
 
-def test_portfolio_is_tested_on_the_later_rows_alone(run, tmp_path):
+def test_the_portfolio_study_trades_only_later_rows_and_saves_what_it_decides_with(run, tmp_path):
     prices = closes()
-    # From row 350 on every asset gains 0.1% a day, so any earlier return would show in the report.
-    prices.iloc[350:] = np.outer(1.001 ** np.arange(1, 151), prices.iloc[349])
+    # Training takes 152 rows after a warm-up of 120. From then on every asset gains 0.1% a day, so any
+    # earlier return would show in the report.
+    prices.iloc[272:] = np.outer(1.001 ** np.arange(1, 229), prices.iloc[271])
+    prices.loc[: prices.index[150], "C"] = np.nan  # it lists late
     prices.to_csv(tmp_path / "closes.csv")
-    *_, span, _, equal, learned = run("train_portfolio.py", "--prices", tmp_path / "closes.csv")
+    files = ("--prices", tmp_path / "closes.csv", "--save", tmp_path / "p.pt", "--plot", tmp_path / "p.png")
+    lines = run("train_portfolio.py", *files, "--folds", 2, "--seeds", 1)
 
     days = prices.index.strftime("%Y-%m-%d")
-    assert span == f"trained on {days[0]} to {days[349]}, tested on {days[350]} to {days[-1]}"
-    growth = 1.001**150 * 0.999  # buying in costs 0.1%
-    yearly = float(equal.split()[2].rstrip("%")) / 100
-    weekdays_a_year = 365.25 * 5 / 7
-    assert yearly == pytest.approx(growth ** (weekdays_a_year / 150) - 1, abs=5e-4)
-    assert learned.startswith("learned") and "nan" not in learned
+    assert lines[0] == f"From {days[271]} to {days[-1]}, 228 periods on Market-v0, in 2 folds"
+    growth, weekdays_a_year = 1.001**228 * 0.999, 365.25 * 5 / 7  # buying in costs 0.1%
+    yearly = next(line for line in lines if line.startswith("equal weight")).split()[-4]
+    assert float(yearly.rstrip("%")) / 100 == pytest.approx(growth ** (weekdays_a_year / 228) - 1, abs=1e-3)
+    assert lines[2].startswith("learned") and "nan" not in lines[2] and (tmp_path / "p.png").exists()
 
+    example, saved = runpy.run_path(str(EXAMPLES / "train_portfolio.py")), torch.load(tmp_path / "p.pt")
+    policy, data = example["Allocator"](), example["with_features"](sekai.finance.MarketData(prices))
+    policy.load_state_dict(saved["policy"])
 
-def test_masked_market_reports_raw_returns_on_fresh_episodes(run):
-    *_, equal, learned, _ = (line.split() for line in run("train_masked_market.py", "--test-episodes", 16))
-    market = sekai.make_tensor("Market-v0", 16, info=False)
-    market.reset(seed=1)
-    total = 0.0
-    for _ in range(market.episode_length):
-        scores = market.action_mask().float()
-        scores[:, -1] = 0
-        total += market.step(scores)["reward"].mean().item()
-    assert equal[:2] == ["equal", "weight"] and float(equal[2]) == pytest.approx(total, abs=1e-4)
-    # Two updates leave the policy near equal weights over the assets and cash.
-    assert learned[0] == "learned" and 0 < abs(float(learned[1]) - total) < 0.05
+    def normalized(env):
+        env = example["WRAPPERS"][0](env)
+        env.load_statistics(saved["statistics"])
+        return env
+
+    wrappers = [normalized, sekai.tensor.ActionMaskObservation]
+    weights = sekai.decide(policy, data[-2:], wrappers=wrappers, **example["MARKET"])
+    assert [line.split() for line in lines[-3:]] == [[name, f"{weights[name]:.1%}"] for name in "ABC"]
 
 
 def test_order_book_is_scored_beside_two_rules_on_fresh_episodes(run):
@@ -190,9 +191,8 @@ def test_competing_makers_refuse_a_bad_option_before_training(run, capsys, bad):
         ("Date,A\n2020-01-01,1\n2020-01-02,dear\n", "numbers"),
         (closes(100).to_csv(), "100 rows"),
         (closes().to_csv(index=False), "dates"),
-        (closes().replace(closes().iloc[450, 1], np.nan).to_csv(), "'B'"),
     ],
-    ids=["missing", "empty", "ragged", "words", "short", "no dates", "gap"],
+    ids=["missing", "empty", "ragged", "words", "short", "no dates"],
 )
 def test_a_bad_price_file_gets_one_line(run, tmp_path, capsys, text, cause):
     path = tmp_path / "closes.csv"

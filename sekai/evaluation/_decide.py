@@ -13,7 +13,7 @@ from sekai.dynamics._allocation import Allocation
 from sekai.dynamics._windows import TooFewRows
 from sekai.evaluation._account import Account, Wrappers
 from sekai.evaluation._inside import frozen
-from sekai.evaluation._policies import acting, named_policies
+from sekai.evaluation._policies import acting, require_policy
 from sekai.evaluation._whole_history import whole_history
 from sekai.finance._data._market_data import MarketData, as_market_data, with_last_row_repeated
 from sekai.finance._labels import labels_of, unlabelled
@@ -40,7 +40,7 @@ def decide(
         holdings: the weights held now: a Series or dict by asset, in which a missing asset is not held, or
             one for each asset in order. By default nothing is held.
     """
-    named_policies({"policy": policy})
+    require_policy("policy", policy)
     data = as_market_data(data)
     held, last = _checked_holdings(holdings, data), len(data) - 1
     # A market decides only on a row that has a successor. That one is never stepped to.

@@ -8,7 +8,7 @@ from sekai import baselines as built_in
 from sekai._layers.statistics import HoldsObservationStatistics
 from sekai.evaluation._account import Account, Wrappers
 from sekai.evaluation._inside import frozen, layers_of
-from sekai.evaluation._policies import acting, named_policies
+from sekai.evaluation._policies import acting, named_policies, require_policy
 from sekai.evaluation._strategies import Setting, progress_bar
 from sekai.evaluation._study import Study, checked_confidence
 from sekai.finance._data._market_data import MarketData, as_market_data
@@ -111,7 +111,7 @@ def _walk(account: Account, name: str, train: Train, seed: int, folds: Folds, ba
         bar.set_description(f"{name}, seed {seed}, fold {number} of {len(folds.decision_rows())}")
         trained = train(part, seed)
         policy, statistics = trained if isinstance(trained, tuple) and len(trained) == 2 else (trained, None)
-        named_policies({f"{name}, as train returned it,": policy})
+        require_policy(f"{name}, as train returned it", policy)
         _load_statistics(account, statistics)
         with frozen(account.env), acting(policy, account.env) as act:
             account.play(policy, act, folds.test_size, bar.update)
