@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import runpy
 import sys
@@ -64,6 +65,40 @@ def test_list(toy):
     assert set(rows) == {spec.id for spec in sekai.all_specs()}
     assert rows["Trading-v0"].endswith("[native vec]")
     assert toy("list --namespace mine") == (0, "mine/Toy-v0  7 steps  toy_envs:Toy\n", "")
+
+
+def test_list_describes_each_market(run, monkeypatch):
+    monkeypatch.setattr(sekai.registry, "_specs", dict(sekai.registry._specs))
+    sekai.register("mine/Lines-v0", "sekai.envs.finance:TradingEnv", description="said in\n  two lines")
+    rows = {line.split()[0]: line for line in run("list")[1].splitlines()}
+    assert rows["mine/Lines-v0"].endswith("said in two lines")
+    markets = [spec for spec in sekai.all_specs() if str(spec.tensor_entry_point).startswith("sekai.")]
+    assert len({spec.description for spec in markets}) == len(markets) > 0
+    assert all(len(spec.description.split()) > 2 and spec.description in rows[spec.id] for spec in markets)
+
+
+def parameters_in(info):
+    """The words after each parameter's name."""
+    return {line.split()[0]: line.split()[1:] for line in info.splitlines() if line.startswith("  ")}
+
+
+def test_info_shows_each_default_and_what_differs(run):
+    shown = parameters_in(run("info Portfolio-v0 --set lookback=60 --set episode_length=252")[1])
+    assert shown.keys() == {
+        field.name for field in dataclasses.fields(sekai.envs.finance.PortfolioEnv._market)
+    }
+    assert (shown["lookback"], shown["episode_length"]) == (["30", "60"], ["252"])
+    assert (shown["transaction_cost"], shown["sampler"]) == (["0.001"], ["'random'"])
+
+
+def test_info_takes_a_registered_argument_for_the_default(run, monkeypatch):
+    def entry_point(size, lookback=3, **others):
+        return sekai.make("Trading-v0", lookback=lookback, **others)
+
+    monkeypatch.setattr(sekai.registry, "_specs", dict(sekai.registry._specs))
+    sekai.register("mine/Own-v0", entry_point, kwargs={"lookback": 9})
+    shown = parameters_in(run("info mine/Own-v0 --set size=2 --set mu=0.5")[1])
+    assert shown == {"size": ["(required)", "2"], "lookback": ["9"], "mu": ["(unknown)", "0.5"]}
 
 
 def test_info_reads_literals_and_text(toy):
@@ -153,6 +188,9 @@ def test_a_mistake_gets_one_line_and_status_2(run, line, cause):
         ("--set device=cpu", "sets device itself"),
         ("--plot out.abacus", ".png"),
         ("--plot no/such/out.png", "no folder"),
+        ("--risk-free 3%", "0.03 for 3%"),
+        ("--risk-free nan", "--risk-free"),
+        ("--baseline nobody", "buy_and_hold"),
     ],
 )
 def test_evaluate_refuses_a_mistake_before_any_work(run, options, cause):

@@ -211,3 +211,11 @@ def test_a_multi_agent_env_can_be_registered():
     register("Crowd-v0", "sekai.envs.finance:LimitOrderBookMarket")
     env = make("Crowd-v0")
     assert env.spec.id == "Crowd-v0" and env.unwrapped is env
+
+
+def test_a_description_is_optional_text():
+    assert register("Described-v0", "toy:Toy", description="a toy").description == "a toy"
+    assert register("Plain-v0", "toy:Toy").description == ""
+    with pytest.raises(ValueError, match="description must be text"):
+        register("Numbered-v0", "toy:Toy", description=3)
+    assert "Numbered-v0" not in [known.id for known in all_specs()]

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._tensors.built_in import is_built_in
+
 
 def constant(values: Any) -> Tensor:
     """A CPU copy of `values` at full precision, which `Portable.to` later moves and narrows."""
@@ -28,11 +30,6 @@ def filled(like: Tensor, value: Any) -> Tensor:
 def in_rows(value: Any) -> Any:
     """A varying `value` that broadcasts against [N, A], also where it is a tensor [N] of each env's own."""
     return value[:, None] if isinstance(value, Tensor) and value.ndim == 1 else value
-
-
-def is_built_in(definition: Any) -> bool:
-    """Whether a class or function is sekai's own. A user's subclass of one of sekai's classes is not."""
-    return str(getattr(definition, "__module__", "")).startswith("sekai.")
 
 
 class Portable:

@@ -2,11 +2,12 @@
 
 import argparse
 import ast
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import sekai
 from sekai.errors import EnvNotFound
-from sekai.finance import read_book, read_prices
 
 
 class UsageError(Exception):
@@ -45,6 +46,26 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an option of read_prices or read_book, such as dayfirst=True; may be repeated",
     )
+
+
+def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--policy",
+        dest="policies",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="a policy of your own, as module:name or file.py:name; may be repeated",
+    )
+    parser.add_argument("--baseline", metavar="NAME", help="what differences are taken from (the first row)")
+    parser.add_argument(
+        "--risk-free",
+        type=_rate,
+        metavar="RATE",
+        help="the annual rate that Sharpe ratios are above, such as 0.03 (the market's cash_rate)",
+    )
+    parser.add_argument("--plot", metavar="FILE", help="save a picture, such as out.png")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
 
 
 def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable[..., Any]:
@@ -91,10 +112,20 @@ def _read(flag: str, source: Any, options: dict[str, Any]) -> Any:
         options["names"] = options["names"].split(",")
     try:
         if flag == "book":
-            return read_book(source[0] if len(source) == 1 else source, **options)
-        return read_prices(source, **options)
+            return sekai.finance.read_book(source[0] if len(source) == 1 else source, **options)
+        return sekai.finance.read_prices(source, **options)
     except (ImportError, OSError, TypeError, ValueError) as error:
         raise UsageError(f"--{flag}: {error}") from error
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = float(text)
+    except ValueError:
+        rate = math.nan
+    if not math.isfinite(rate):
+        raise argparse.ArgumentTypeError(f"must be a fraction a year, such as 0.03 for 3%, got {text!r}")
+    return rate
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -1,13 +1,20 @@
-"""Comparing a market's baselines."""
+"""The command `evaluate`."""
 
 import argparse
-import json
 import sys
-from pathlib import Path
+from typing import Any
 
 import sekai
 from sekai.cli._arguments import UsageError, env_maker
-from sekai.plots._style import matplotlib
+from sekai.cli._comparing import (
+    check_baseline,
+    check_plot,
+    load_policies,
+    report,
+    short_name,
+    with_own_policies,
+)
+from sekai.evaluation._seating import agents_of, seated
 
 _LARGEST_BATCH = 4096
 # A market that runs on the host loops in Python, and so takes far longer.
@@ -15,31 +22,37 @@ _EPISODES, _LOOPING_EPISODES = 1000, 100
 
 
 def evaluate(args: argparse.Namespace) -> int:
-    """Print a table or JSON, and save a picture if asked to."""
-    if args.plot is not None:
-        _check_plot(Path(args.plot))  # before the work, not after
+    check_plot(args.plot)
+    own = load_policies(args.policies)  # first, as their modules may register the env
     make = env_maker(args, sekai.make_tensor)
     episodes = args.episodes
     if episodes is None:
         with make(num_envs=1) as one:
             episodes = _LOOPING_EPISODES if one.unwrapped.dynamics.on_host else _EPISODES
     with make(num_envs=min(episodes, _LARGEST_BATCH), device=args.device, info=False) as env:
-        result = sekai.evaluate(env, episodes=episodes, seed=args.seed, progress=sys.stderr.isatty())
-    print(json.dumps(result.to_dict(), indent=2) if args.json else result)
-    if args.plot is not None:
-        try:
-            result.plot().savefig(args.plot)
-        except OSError as error:
-            raise UsageError(f"--plot: {error}") from error
+        if n_agents := agents_of(env):
+            policies = _traders(own, env, n_agents)
+        else:
+            policies = with_own_policies(sekai.baselines.for_env(env), own)
+        check_baseline(args.baseline, policies)
+        result = sekai.evaluate(
+            env,
+            policies,
+            episodes=episodes,
+            seed=args.seed,
+            baseline=args.baseline,
+            risk_free=args.risk_free,
+            progress=sys.stderr.isatty(),
+        )
+    report(result, args)
     return 0
 
 
-def _check_plot(path: Path) -> None:
-    try:
-        formats = matplotlib("backend_bases").FigureCanvasBase.get_supported_filetypes()
-    except ImportError as error:
-        raise UsageError(f"--plot: {error}") from error
-    if path.suffix[1:].lower() not in formats:
-        raise UsageError(f"--plot: {path} must end in one of .{', .'.join(formats)}")
-    if not path.parent.is_dir():
-        raise UsageError(f"--plot: there is no folder {path.parent}")
+def _traders(own: list[tuple[str, Any]], env: Any, n_agents: int) -> dict[str, Any]:
+    """The user's policies in the first seats, and the market's main baseline in the others."""
+    if len(own) > n_agents:
+        raise UsageError(f"--policy is given {len(own)} times, but the env has {n_agents} traders")
+    traders = list(seated(None, env, n_agents).items())
+    for seat, (reference, policy) in enumerate(own):
+        traders[seat] = (f"{traders[seat][0]}:{short_name(reference)}", policy)
+    return dict(traders)

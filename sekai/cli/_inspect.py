@@ -1,41 +1,33 @@
-"""The commands `list`, `info` and `check`."""
+"""The commands `info` and `check`."""
 
 import dataclasses
+import inspect
 from argparse import Namespace
 from typing import Any
 
+from sekai import registry
 from sekai.checker import check_env
 from sekai.cli._arguments import env_maker
+from sekai.cli._tables import as_text, print_table
 from sekai.core import EnvSpec
-from sekai.registry import all_specs, make, obstacle_to_native
 
-
-def list_envs(args: Namespace) -> int:
-    _print_table(
-        [
-            (
-                spec.id,
-                "no TimeLimit" if spec.max_episode_steps is None else f"{spec.max_episode_steps} steps",
-                _text(spec.entry_point),
-                "[native vec]" if _is_native(spec) else "",
-            )
-            for spec in sorted(all_specs(), key=lambda spec: spec.id)
-            if args.namespace in (None, spec.namespace)
-        ]
-    )
-    return 0
+_WIDEST_VALUE = 80  # characters
 
 
 def info(args: Namespace) -> int:
-    with env_maker(args, make)() as env:
-        shown = {field.name: getattr(env.spec, field.name) for field in dataclasses.fields(EnvSpec)}
+    with env_maker(args, registry.make)() as env:
+        made = env.spec
+        shown = {field.name: getattr(made, field.name) for field in dataclasses.fields(EnvSpec)}
         shown |= {name: getattr(env, name) for name in ("observation_space", "action_space", "metadata")}
-    _print_table([(name, _text(value)) for name, value in shown.items()])
+    print_table([(name, text) for name, value in shown.items() if (text := as_text(value))])
+    if rows := _parameter_rows(registry.spec(made.id), made.kwargs):
+        any_given = any(given for _, _, given in rows)
+        print_table([("parameter", "default", "given" if any_given else ""), *rows])
     return 0
 
 
 def check(args: Namespace) -> int:
-    with env_maker(args, make)() as env:
+    with env_maker(args, registry.make)() as env:
         findings = check_env(env, n_steps=args.steps, check_determinism=args.determinism)
     errors = sum(finding.startswith("ERROR") for finding in findings)
     failed = bool(errors or (args.strict and findings))
@@ -44,18 +36,34 @@ def check(args: Namespace) -> int:
     return int(failed)
 
 
-def _is_native(spec: EnvSpec) -> bool:
-    try:
-        return obstacle_to_native(spec) is None
-    except (ImportError, AttributeError):  # one broken entry point must not hide the rest of the list
-        return False
+def _parameter_rows(registered: EnvSpec, used: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """(name, default, the value given where it differs) for each parameter."""
+    defaults = _defaults(registry._load(registered.entry_point))
+    defaults |= {name: repr(value) for name, value in registered.kwargs.items()}
+    given = {name: repr(value) for name, value in used.items()}
+    rows = []
+    # An entry point with **kwargs takes names that its signature lacks.
+    for name in defaults | given:
+        default = defaults.get(name, "(unknown)")
+        is_default = name not in given or given[name] == default
+        rows.append((f"  {name}", _short(default), "" if is_default else _short(given[name])))
+    return rows
 
 
-def _text(value: Any) -> str:
-    return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else str(value)
+def _defaults(entry_point: Any) -> dict[str, str]:
+    """The default of each parameter, as text."""
+    defaults = {
+        name: "(required)" if parameter.default is parameter.empty else repr(parameter.default)
+        for name, parameter in inspect.signature(entry_point).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    if dataclasses.is_dataclass(entry_point):  # whose signature shows only that there is a factory
+        for field in dataclasses.fields(entry_point):
+            if field.name in defaults and field.default_factory is not dataclasses.MISSING:
+                defaults[field.name] = repr(field.default_factory())
+    return defaults
 
 
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+def _short(text: str) -> str:
+    one_line = " ".join(text.split())
+    return one_line if len(one_line) <= _WIDEST_VALUE else f"{one_line[: _WIDEST_VALUE - 3]}..."

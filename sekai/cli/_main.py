@@ -1,15 +1,16 @@
-"""The command line's grammar, and how a failure becomes an exit status."""
+"""The command line's grammar, and how a failure becomes an exit status.
 
-import importlib
-import os
+A command's module is imported only when it runs, so that `--help` and `list` answer without torch.
+"""
+
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 import sekai
-from sekai.cli import _bench, _evaluate, _inspect
-from sekai.cli._arguments import Parser, UsageError, add_env_arguments, whole
-from sekai.evaluation._evaluate import MAX_EPISODES
-from sekai.utils._checks import MAX_STEPS
+from sekai.cli._arguments import Parser, UsageError, add_comparison_arguments, add_env_arguments, whole
+from sekai.cli._user_code import import_module
+from sekai.utils._checks import MAX_EPISODES, MAX_STEPS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,8 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         for module in args.modules:
-            _import(module)
-        return args.run(args)
+            import_module(module)
+        return pkgutil.resolve_name(args.run)(args)
     except SystemExit as stop:  # --help and --version
         if not isinstance(stop.code, int):
             raise
@@ -45,20 +46,20 @@ def _parser() -> Parser:
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
-    listing = commands.add_parser("list", help="show the registered envs")
+    listing = commands.add_parser("list", help="show the registered envs, and what each is")
     listing.add_argument("--namespace", metavar="NS", help="only the ids that begin with NS/")
-    listing.set_defaults(run=_inspect.list_envs)
+    listing.set_defaults(run="sekai.cli._list:list_envs")
 
-    info = commands.add_parser("info", help="show an env's spec, spaces and metadata")
+    info = commands.add_parser("info", help="show an env's spec, spaces and parameters")
     add_env_arguments(info)
-    info.set_defaults(run=_inspect.info)
+    info.set_defaults(run="sekai.cli._inspect:info")
 
     check = commands.add_parser("check", help="look for faults in an env")
     add_env_arguments(check)
     check.add_argument("--steps", type=whole(1, MAX_STEPS), default=500, help="steps to take (500)")
     check.add_argument("--determinism", action="store_true", help="also compare two seeded rollouts")
     check.add_argument("--strict", action="store_true", help="fail on warnings too")
-    check.set_defaults(run=_inspect.check)
+    check.set_defaults(run="sekai.cli._inspect:check")
 
     bench = commands.add_parser("bench", help="time an env on random actions")
     add_env_arguments(bench)
@@ -69,9 +70,11 @@ def _parser() -> Parser:
     bench.add_argument("--device", help="such as cuda, in tensor mode")
     bench.add_argument("--compile", action="store_true", help="compile the step, in tensor mode")
     bench.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the env and actions (0)")
-    bench.set_defaults(run=_bench.bench)
+    bench.set_defaults(run="sekai.cli._bench:bench")
 
-    evaluate = commands.add_parser("evaluate", help="compare a market's baselines on the same paths")
+    evaluate = commands.add_parser(
+        "evaluate", help="compare policies with a market's baselines on the same paths"
+    )
     add_env_arguments(evaluate)
     evaluate.add_argument(
         "--episodes",
@@ -81,20 +84,9 @@ def _parser() -> Parser:
     )
     evaluate.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the paths (0)")
     evaluate.add_argument("--device", default="cpu", help="such as cuda")
-    evaluate.add_argument("--plot", metavar="FILE", help="save a picture, such as out.png")
-    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
-    evaluate.set_defaults(run=_evaluate.evaluate)
+    add_comparison_arguments(evaluate)
+    evaluate.set_defaults(run="sekai.cli._evaluate:evaluate")
     return parser
-
-
-def _import(module: str) -> None:
-    # `python -m sekai` finds modules in the working directory, so the installed script does too.
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        importlib.import_module(module)
-    except Exception as error:
-        raise UsageError(f"cannot import {module!r}: {type(error).__name__}: {error}") from error
 
 
 def _fail(message: str, status: int) -> int:

@@ -4,7 +4,7 @@ import functools
 import inspect
 from typing import Any
 
-from sekai._tensors.portable import is_built_in
+from sekai._tensors.built_in import is_built_in
 from sekai.utils._warnings import warn
 
 # Setting one of these on an instance replaces that layer's method.

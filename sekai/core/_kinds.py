@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sekai._tensors.portable import is_built_in
+from sekai._tensors.built_in import is_built_in
 
 
 class _Kind(NamedTuple):

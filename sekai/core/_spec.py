@@ -25,9 +25,12 @@ class EnvSpec:
     additional_wrappers: tuple[Any, ...] = ()
     vector_entry_point: EntryPoint | None = None
     tensor_entry_point: EntryPoint | None = None
+    description: str = ""
 
     def __post_init__(self) -> None:
         self._id_parts()
+        if not isinstance(self.description, str):
+            raise ValueError(f"description must be text, got {self.description!r:.80}")
         clean: dict[str, Any] = {
             "nondeterministic": _checks.flag("nondeterministic", self.nondeterministic),
             "kwargs": dict(self.kwargs or {}),

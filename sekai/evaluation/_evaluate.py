@@ -23,7 +23,6 @@ from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
 
-MAX_EPISODES = 10**7
 _LARGEST_BATCH = 16_384
 
 
@@ -53,7 +52,7 @@ def evaluate(
         risk_free: the annual rate that Sharpe ratios are above. By default the market's `cash_rate`, or 0.
         risk_aversion: of the entropic risk of final wealth. By default the market's `risk_aversion`, or 1.
     """
-    episodes, seed = check.count("episodes", episodes, at_most=MAX_EPISODES), check.seed(seed)
+    episodes, seed = check.count("episodes", episodes, at_most=check.MAX_EPISODES), check.seed(seed)
     confidence = check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
     risk_free = None if risk_free is None else check.real("risk_free", risk_free)
     if risk_aversion is not None:

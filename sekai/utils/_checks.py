@@ -10,6 +10,7 @@ import numpy as np
 
 MAX_ENVS = 2**26
 MAX_STEPS = 10**9
+MAX_EPISODES = 10**7  # that one evaluation plays
 MAX_ELEMENTS = 2**33
 MAX_ELEMENT_SIZE = 250_000_000  # the numbers in one element of a space, one simulated path or one file
 MAX_LOOPED_ELEMENTS = 10**9  # in the observations of all the single envs that a batch steps one by one

@@ -6,7 +6,6 @@ import pickle
 import signal
 import threading
 import traceback
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -15,14 +14,12 @@ import numpy as np
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from sekai.utils._worker_state import state_sources
 from sekai.vector._looped import EnvFn
 from sekai.vector._sub_env import SubEnv
 
 IDLE = -1
 STOP = b"stop"
-
-# Each returns calls that rebuild some of this process's state in a worker that is not forked from it.
-state_sources: list[Callable[[], list[Callable[[], Any]]]] = []
 
 
 class Failure(NamedTuple):

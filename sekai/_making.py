@@ -1,0 +1,184 @@
+"""Making a registered env on each of the three fronts. `sekai.registry` loads this on first use."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+from sekai.core._spec import EnvSpec
+from sekai.errors import VecEnvWorkerError
+from sekai.registry import _checked_keywords, _checked_wrappers, _is_dynamics, _load, obstacle_to_native, spec
+from sekai.single import DynamicsEnv
+from sekai.utils import _checks
+from sekai.utils._planned import making_sub_env
+from sekai.vector import DynamicsVecEnv, ProcVecEnv, SyncVecEnv
+from sekai.vector._looped import MAX_SUB_ENVS
+from sekai.wrappers import TimeLimit
+
+
+def make(id: str, *, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
+    """One env with NumPy observations. It is wrapped in `TimeLimit` only when a limit is set."""
+    return _make_single(_with_overrides(id, max_episode_steps, kwargs))
+
+
+def make_vec(
+    id: str,
+    num_envs: int = 1,
+    *,
+    vectorization_mode: str | None = None,
+    vector_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Iterable[Callable[[Any], Any]] = (),
+    autoreset: bool | None = None,
+    max_episode_steps: int | None = None,
+    compile: bool | None = None,
+    **env_kwargs: Any,
+) -> Any:
+    """`num_envs` envs stepped as one NumPy batch.
+
+    `vectorization_mode` is "native" (array operations), "sync" (a loop over single envs) or "proc" (single
+    envs in processes). The default is "native", unless the env has no such form or there are `wrappers`,
+    which are called on each single env.
+
+    `vector_kwargs` go to the vector env and `env_kwargs` to the market. `autoreset` (on by default) and
+    `max_episode_steps` take precedence over the same keys in `vector_kwargs`. `compile=True` builds the
+    step of a native batch as `make_tensor` does; an env with a parameter of that name is given it instead.
+    """
+    if compile is not None and "compile" in inspect.signature(_load(spec(id).entry_point)).parameters:
+        env_kwargs, compile = env_kwargs | {"compile": compile}, None
+    options = _checked_keywords("vector_kwargs", vector_kwargs)
+    limit = options.pop("max_episode_steps", None)
+    limit = limit if max_episode_steps is None else max_episode_steps
+    chosen = _with_overrides(id, limit, env_kwargs)
+    listed = _checked_wrappers("wrappers", wrappers)
+    mode = _vectorization_mode(chosen, vectorization_mode, listed)
+    num_envs = _checks.count(
+        "num_envs", num_envs, at_most=_checks.MAX_ENVS if mode == "native" else MAX_SUB_ENVS
+    )
+    if autoreset is not None:
+        options["autoreset"] = _checks.flag("autoreset", autoreset)
+    if compile is not None and _checks.flag("compile", compile):
+        if mode != "native":
+            reason = obstacle_to_native(chosen, listed) or f"vectorization_mode is {mode!r}"
+            raise ValueError(f"compile=True needs a native batch, but {reason}")
+        options["compile"] = True
+    if mode == "native":
+        if chosen.max_episode_steps is not None:
+            options["max_episode_steps"] = chosen.max_episode_steps
+        return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
+
+    env_fns = [partial(_make_own_copy, chosen, env_kwargs, listed, i, num_envs) for i in range(num_envs)]
+    try:
+        env = (SyncVecEnv if mode == "sync" else ProcVecEnv)(env_fns, **options)
+    except VecEnvWorkerError as error:
+        if isinstance(error.__cause__, ValueError | TypeError):  # a bad argument, as in the other modes
+            raise error.__cause__ from None
+        raise
+    env.spec = chosen
+    return env
+
+
+def make_tensor(
+    id: str,
+    num_envs: int = 1,
+    *,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
+    compile: bool = False,
+    info: bool = True,
+    autoreset: bool = True,
+    env_offset: int = 0,
+    differentiable: bool = False,
+    max_episode_steps: int | None = None,
+    **env_kwargs: Any,
+) -> Any:
+    """`num_envs` envs stepped as one batch of tensors on `device`, with TensorDict results.
+
+    `compile` builds the step into machine code, and `info=False` skips computing the info. With
+    `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
+    env, so that several processes can hold slices of one batch. `differentiable` keeps the graph from
+    actions to rewards. An env that exists only in NumPy is lifted by `sekai.tensor.from_numpy`.
+    """
+    from sekai import tensor
+
+    chosen = _with_overrides(id, max_episode_steps, env_kwargs)
+    num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
+    _checks.count("env_offset", env_offset, at_least=0, at_most=2**62)
+    if "wrappers" in env_kwargs:
+        raise ValueError("make_tensor takes no wrappers; put those of sekai.tensor around its result")
+    options = {
+        "device": device,
+        "dtype": dtype,
+        "compile": compile,
+        "info": info,
+        "autoreset": autoreset,
+        "env_offset": env_offset,
+    }
+    if _checks.flag("differentiable", differentiable):  # a tensor_entry_point need not know of it
+        options["differentiable"] = True
+    is_native = chosen.tensor_entry_point is not None or _is_dynamics(_load(chosen.entry_point))
+    if is_native and not chosen.additional_wrappers:
+        env = _make_batch(chosen, "tensor_entry_point", tensor.DynamicsTensorEnv, num_envs, options)
+        return env if chosen.max_episode_steps is None else tensor.TimeLimit(env, chosen.max_episode_steps)
+    lifted = tensor.from_numpy(partial(_make_single, chosen), num_envs, **options)
+    lifted.spec = chosen
+    return lifted
+
+
+def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any, place: int, count: int) -> Any:
+    """One of several envs, which share what the caller gave but none of the registered defaults."""
+    kwargs = {name: value if name in given else copy.deepcopy(value) for name, value in chosen.kwargs.items()}
+    with making_sub_env(place, count):
+        return _make_single(dataclasses.replace(chosen, kwargs=kwargs), wrappers)
+
+
+def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:
+    entry = _load(chosen.entry_point)
+    env = DynamicsEnv(entry(**chosen.kwargs)) if _is_dynamics(entry) else entry(**chosen.kwargs)
+    env.unwrapped.spec = chosen
+    if chosen.max_episode_steps is not None:
+        env = TimeLimit(env, chosen.max_episode_steps)
+    for wrap in (*chosen.additional_wrappers, *wrappers):
+        env = wrap(env)
+    return env
+
+
+def _vectorization_mode(chosen: EnvSpec, asked: str | None, wrappers: tuple[Any, ...]) -> str:
+    if (
+        asked is not None
+        and _checks.choice("vectorization_mode", asked, ("native", "sync", "proc")) != "native"
+    ):
+        return asked
+    obstacle = obstacle_to_native(chosen, wrappers)
+    if obstacle is None:
+        return "native"
+    if asked is not None:
+        raise ValueError(f"vectorization_mode cannot be 'native': {obstacle}; use 'sync' or 'proc'")
+    return "sync"
+
+
+def _make_batch(
+    chosen: EnvSpec, entry_name: str, front: Callable[..., Any], num_envs: int, options: dict[str, Any]
+) -> Any:
+    """Call the registration's batched entry point or, without one, put its dynamics behind `front`."""
+    batched_entry = getattr(chosen, entry_name)
+    entry = _load(batched_entry or chosen.entry_point)
+    if _is_dynamics(entry):
+        env = front(entry(**chosen.kwargs), num_envs, **options)
+    else:
+        env = entry(num_envs=num_envs, **options, **chosen.kwargs)
+    env.spec = chosen
+    return env
+
+
+def _with_overrides(id: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> EnvSpec:
+    """The registration as one call amends it. Defaults are copied, so that no env can change them."""
+    registered = spec(id)
+    return dataclasses.replace(
+        registered,
+        max_episode_steps=registered.max_episode_steps if max_episode_steps is None else max_episode_steps,
+        kwargs=copy.deepcopy(registered.kwargs) | kwargs,
+    )
