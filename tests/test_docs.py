@@ -5,6 +5,8 @@ import shlex
 import sys
 import types
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -45,6 +47,10 @@ def test_a_pages_blocks_run_in_order(page, new_user, monkeypatch):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_succeeds(command, new_user, tmp_path, monkeypatch):
     (tmp_path / "my_envs.py").write_text(how_to.SOURCE.replace(how_to.ID, "mine/Toy-v0"))
+    prices = 100 * np.exp(np.random.default_rng(0).normal(0, 0.01, (120, 3)).cumsum(0))
+    pd.DataFrame(prices, pd.bdate_range("2020-01-01", periods=120, name="date"), list("ABC")).to_csv(
+        "prices.csv"
+    )
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.delitem(sys.modules, "my_envs", raising=False)
     assert main(shlex.split(command, comments=True)[1:]) == 0

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import sekai
 from sekai.errors import EnvNotFound
+from sekai.utils import _checks as check
 
 
 class UsageError(Exception):
@@ -21,15 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="a registered id, such as Trading-v0")
-    parser.add_argument(
-        "--set",
-        dest="settings",
-        type=_setting,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an argument of the env: a Python literal, or else text; may be repeated",
-    )
+    add_settings(parser, "--set", "settings", "an argument of the env: a Python literal, or else text")
     parser.add_argument("--prices", metavar="FILE", help="a file or folder of prices, for the env's data")
     parser.add_argument(
         "--book",
@@ -37,14 +30,19 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a file or folder of recorded order flow, for the env's data; may be repeated",
     )
+    add_settings(parser, "--read", "reading", "an option of read_prices or read_book, such as dayfirst=True")
+
+
+def add_settings(parser: argparse.ArgumentParser, flag: str, dest: str, meaning: str) -> None:
+    """An option that gathers (name, value) pairs."""
     parser.add_argument(
-        "--read",
-        dest="reading",
+        flag,
+        dest=dest,
         type=_setting,
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="an option of read_prices or read_book, such as dayfirst=True; may be repeated",
+        help=f"{meaning}; may be repeated",
     )
 
 
@@ -68,18 +66,21 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
 
 
-def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable[..., Any]:
-    """`make`, `make_vec` or `make_tensor` for the env that `add_env_arguments` describes."""
+def env_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """The env's arguments: those of `--set`, and `data` from `--prices` or `--book`."""
     settings = dict(args.settings)
-    if args.prices is not None and args.book is not None:
-        raise UsageError("give --prices or --book, not both")
-    flag = "prices" if args.prices is not None else "book" if args.book is not None else None
-    if flag is not None:
+    if (flag := _data_flag(args)) is not None:
         if settings.keys() & {"data", "prices"}:
             raise UsageError(f"--{flag} takes the place of --set data and --set prices; give only one")
-        settings["data"] = _read(flag, getattr(args, flag), dict(args.reading))
+        settings["data"] = _read(flag, getattr(args, flag), dict(args.reading), settings)
     elif args.reading:
         raise UsageError("--read needs --prices or --book")
+    return settings
+
+
+def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable[..., Any]:
+    """`make`, `make_vec` or `make_tensor` for the env that `add_env_arguments` describes."""
+    settings, flag = env_settings(args), _data_flag(args)
 
     def make(**options: Any) -> Any:
         if taken := sorted(settings.keys() & options.keys()):
@@ -107,15 +108,33 @@ def whole(least: int, most: int | None = None) -> Callable[[str], int]:
     return read
 
 
-def _read(flag: str, source: Any, options: dict[str, Any]) -> Any:
-    if isinstance(options.get("names"), str):
-        options["names"] = options["names"].split(",")
+def _data_flag(args: argparse.Namespace) -> str | None:
+    given = [flag for flag in ("prices", "book") if getattr(args, flag, None) is not None]
+    if len(given) > 1:
+        raise UsageError("give --prices or --book, not both")
+    return given[0] if given else None
+
+
+def _read(flag: str, source: Any, options: dict[str, Any], settings: dict[str, Any]) -> Any:
+    for name in ("names", "fields"):
+        if isinstance(options.get(name), str):
+            options[name] = options[name].split(",")
     try:
         if flag == "book":
             return sekai.finance.read_book(source[0] if len(source) == 1 else source, **options)
+        if needed := _needed_fields(settings):
+            options["fields"] = sorted({*check.names("fields", options.get("fields")), *needed})
         return sekai.finance.read_prices(source, **options)
     except (ImportError, OSError, TypeError, ValueError) as error:
         raise UsageError(f"--{flag}: {error}") from error
+
+
+def _needed_fields(settings: dict[str, Any]) -> list[str]:
+    """The fields of the prices that the market's parameters call for."""
+    needed = ["open"] if settings.get("fill") == "next_open" else []
+    for name in ("funding", "features"):
+        needed += check.names(name, settings.get(name))
+    return needed
 
 
 def _rate(text: str) -> float:

@@ -5,16 +5,26 @@ A command's module is imported only when it runs, so that `--help` and `list` an
 
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import sekai
-from sekai.cli._arguments import Parser, UsageError, add_comparison_arguments, add_env_arguments, whole
+from sekai.cli._arguments import (
+    Parser,
+    UsageError,
+    add_comparison_arguments,
+    add_env_arguments,
+    add_settings,
+    whole,
+)
 from sekai.cli._user_code import import_module
 from sekai.utils._checks import MAX_EPISODES, MAX_STEPS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, or 1 if a check or the env fails, or 2 for a bad id or argument."""
+    usual_format, warnings.formatwarning = warnings.formatwarning, _format_warning
     try:
         args = _parser().parse_args(argv)
         for module in args.modules:
@@ -30,10 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except Exception as error:
         return _fail(f"{type(error).__name__}: {error}", 1)
+    finally:
+        warnings.formatwarning = usual_format
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="sekai", description="List, inspect, check, time and evaluate environments.")
+    parser = Parser(prog="sekai", description="List, inspect, check and time markets, and compare policies.")
     parser.add_argument("--version", action="version", version=f"sekai {sekai.__version__}")
     parser.add_argument(
         "-m",
@@ -86,7 +98,29 @@ def _parser() -> Parser:
     evaluate.add_argument("--device", default="cpu", help="such as cuda")
     add_comparison_arguments(evaluate)
     evaluate.set_defaults(run="sekai.cli._evaluate:evaluate")
+
+    backtest = commands.add_parser("backtest", help="compare the classic strategies on a price history")
+    backtest.add_argument("--prices", required=True, metavar="FILE", help="a file or folder of prices")
+    add_settings(backtest, "--read", "reading", "an option of read_prices, such as dayfirst=True")
+    add_settings(backtest, "--set", "settings", "a parameter of the market, such as transaction_cost=0.0005")
+    backtest.add_argument("--market", metavar="ID", help="such as Market-v0 (the one that suits the prices)")
+    backtest.add_argument(
+        "--window",
+        type=whole(2, MAX_STEPS),
+        metavar="N",
+        help="rows that a strategy looks back on (250, or half of a short file; 30 for one asset)",
+    )
+    backtest.add_argument(
+        "--rebalance-every", type=whole(1, MAX_STEPS), metavar="K", help="trade only every K rows (1)"
+    )
+    add_comparison_arguments(backtest)
+    backtest.set_defaults(run="sekai.cli._backtest:backtest")
     return parser
+
+
+def _format_warning(message: Any, *where: Any, **more: Any) -> str:
+    """Without the file and line, which would be those of the launcher."""
+    return f"sekai: warning: {message}\n"
 
 
 def _fail(message: str, status: int) -> int:

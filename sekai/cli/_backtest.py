@@ -1,0 +1,77 @@
+"""The command `backtest`."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+import sekai
+from sekai.baselines._classic import DEFAULT_WINDOW, classic_strategies
+from sekai.cli._arguments import UsageError, env_settings
+from sekai.cli._comparing import check_baseline, check_plot, load_policies, report, with_own_policies
+from sekai.dynamics._allocation import Allocation
+from sekai.errors import EnvNotFound
+from sekai.evaluation._whole_history import whole_history
+from sekai.finance import MarketData
+from sekai.utils._warnings import warn
+
+_FEWEST_PERIODS = 2  # that give a Sharpe ratio
+_SHORTEST_WINDOW = 2  # that gives a variance
+
+
+def backtest(args: Namespace) -> int:
+    check_plot(args.plot)
+    own = load_policies(args.policies)
+    settings = env_settings(args)
+    data = settings.pop("data")
+    if args.rebalance_every is not None:
+        _set(settings, "rebalance_every", args.rebalance_every, "--rebalance-every")
+    if data.n_assets == 1:
+        # The classic strategies would all hold just that asset. The market's baselines use its lookback.
+        if args.window is not None:
+            _set(settings, "lookback", args.window, "--window, for one asset,")
+        strategies = sekai.baselines.for_env(_checked_env(args.market, data, settings))
+        del strategies["random"]
+    else:
+        window = _window(args.window, len(data))
+        _, data = data.split(window, history=window)  # the first window becomes a warm-up
+        if not own and window < Allocation.lookback:  # which nothing reads, so it should not delay the start
+            settings.setdefault("lookback", window)
+        _checked_env(args.market, data, settings)
+        strategies = classic_strategies(window)
+    strategies = with_own_policies(strategies, own)
+    check_baseline(args.baseline, strategies)
+    result = sekai.backtest(
+        strategies,
+        data,
+        market=args.market,
+        baseline=args.baseline,
+        risk_free=args.risk_free,
+        progress=sys.stderr.isatty(),
+        **settings,
+    )
+    report(result, args)
+    return 0
+
+
+def _window(asked: int | None, rows: int) -> int:
+    """The window asked for, or else the default, cut to half of a short file."""
+    window = asked or max(min(DEFAULT_WINDOW, (rows - 1) // 2), _SHORTEST_WINDOW)
+    if rows < (needed := window + 1 + _FEWEST_PERIODS):
+        advice = "; give a shorter --window" if window > _SHORTEST_WINDOW else ""
+        raise UsageError(f"the prices have {rows} rows, but a window of {window} needs {needed}{advice}")
+    if asked is None and window < DEFAULT_WINDOW:
+        warn(f"the prices have only {rows} rows, so the window is {window}; --window sets another")
+    return window
+
+
+def _set(settings: dict[str, Any], name: str, value: Any, option: str) -> None:
+    if settings.setdefault(name, value) != value:
+        raise UsageError(f"{option} takes the place of --set {name}; give only one")
+
+
+def _checked_env(market: str | None, data: MarketData, settings: dict[str, Any]) -> Any:
+    """The env that `backtest` will make. An error here is the command line's, and no policy's."""
+    try:
+        return whole_history(market, data, settings).env
+    except (EnvNotFound, TypeError, ValueError) as error:
+        raise UsageError(str(error)) from error
