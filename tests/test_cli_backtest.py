@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import sekai
+from sekai.baselines._classic import classic_strategies
 from sekai.cli import main
 from sekai.finance import MarketData
 
@@ -38,7 +39,8 @@ def results(run, options, prices=PRICES):
 
 
 def sharpe(returns, rate=0.0):
-    return (returns.mean() - rate / 252) / returns.std() * 252**0.5
+    year = MarketData(PRICES).periods_per_year  # more than 252, as these dates have no holidays
+    return (returns.mean() - rate / year) / returns.std() * year**0.5
 
 
 @pytest.mark.parametrize("window", [5, 40])
@@ -58,7 +60,7 @@ def test_the_options_reach_the_library(run):
     options = "--rebalance-every 7 --market Market-v0 --baseline min_variance --set transaction_cost=0.01"
     found = results(run, f"--window 40 {options}")
     expected = sekai.backtest(
-        sekai.baselines.classic_strategies(40),
+        classic_strategies(40),
         MarketData(PRICES, warmup=40),
         market="Market-v0",
         baseline="min_variance",
