@@ -69,7 +69,7 @@ def test_the_options_reach_the_library(run):
     ).to_dict()
     assert found["market"] == "Market-v0"
     for name in CLASSIC:
-        assert found["strategies"][name] == pytest.approx(expected["strategies"][name], 1e-6)
+        assert found["strategies"][name] == pytest.approx(expected["strategies"][name], abs=1e-9)
 
 
 def test_an_own_policy_keeps_the_markets_lookback(run, tmp_path):
@@ -80,7 +80,7 @@ def test_an_own_policy_keeps_the_markets_lookback(run, tmp_path):
     )
     found = results(run, "--window 5 --set transaction_cost=0 --policy first_asset.py:first")
     del sys.modules["first_asset"]
-    assert list(found["strategies"]) == [*CLASSIC, "first"]
+    assert list(found["strategies"]) == ["first", *CLASSIC] and found["baseline"] == "equal_weight"
     assert found["strategies"]["first"]["sharpe"] == pytest.approx(sharpe(PRICES["AAA"].pct_change()[31:]))
 
 

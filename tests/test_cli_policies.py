@@ -51,11 +51,12 @@ def results(run, line):
     return json.loads(out)
 
 
-def test_own_policies_follow_the_baselines(run):
+def test_own_policies_are_compared_with_the_baselines(run):
     own = "--policy my_policies:long --policy my_policies:flat --policy my_policies.py:agent.actor"
-    rows = results(run, f"{SHORT_RUN} {own}")["policies"]
-    baselines = sekai.baselines.for_env(sekai.make("Trading-v0"))
-    assert list(rows) == [*baselines, "long", "my_policies:flat", "agent.actor"]
+    found = results(run, f"{SHORT_RUN} {own}")
+    rows, baselines = found["policies"], sekai.baselines.for_env(sekai.make("Trading-v0"))
+    assert list(rows) == ["long", "my_policies:flat", "agent.actor", *baselines]
+    assert found["baseline"] == "buy_and_hold"
     assert rows["long"] == rows["buy_and_hold"] != rows["flat"]
     assert rows["my_policies:flat"] == rows["flat"] and rows["agent.actor"] == rows["always_short"]
 

@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -55,7 +54,7 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="a policy of your own, as module:name or file.py:name; may be repeated",
     )
-    parser.add_argument("--baseline", metavar="NAME", help="what differences are taken from (the first row)")
+    parser.add_argument("--baseline", metavar="NAME", help="what differences are from (the first built-in)")
     parser.add_argument(
         "--risk-free",
         type=_rate,
@@ -139,12 +138,10 @@ def _needed_fields(settings: dict[str, Any]) -> list[str]:
 
 def _rate(text: str) -> float:
     try:
-        rate = float(text)
+        return check.real("rate", float(text))
     except ValueError:
-        rate = math.nan
-    if not math.isfinite(rate):
-        raise argparse.ArgumentTypeError(f"must be a fraction a year, such as 0.03 for 3%, got {text!r}")
-    return rate
+        message = f"must be a fraction a year, such as 0.03 for 3%, got {text!r}"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def _setting(text: str) -> tuple[str, Any]:

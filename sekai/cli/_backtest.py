@@ -7,7 +7,7 @@ from typing import Any
 import sekai
 from sekai.baselines._classic import DEFAULT_WINDOW, classic_strategies
 from sekai.cli._arguments import UsageError, env_settings
-from sekai.cli._comparing import check_baseline, check_plot, load_policies, report, with_own_policies
+from sekai.cli._comparing import check_plot, chosen_baseline, load_policies, report, with_own_policies
 from sekai.dynamics._allocation import Allocation
 from sekai.errors import EnvNotFound
 from sekai.evaluation._whole_history import whole_history
@@ -30,7 +30,8 @@ def backtest(args: Namespace) -> int:
         if args.window is not None:
             _set(settings, "lookback", args.window, "--window, for one asset,")
         strategies = sekai.baselines.for_env(_checked_env(args.market, data, settings))
-        del strategies["random"]
+        for name in ("random", "inverse_volatility", "momentum_tilt"):  # the last two need several assets
+            strategies.pop(name, None)
     else:
         window = _window(args.window, len(data))
         _, data = data.split(window, history=window)  # the first window becomes a warm-up
@@ -38,13 +39,12 @@ def backtest(args: Namespace) -> int:
             settings.setdefault("lookback", window)
         _checked_env(args.market, data, settings)
         strategies = classic_strategies(window)
-    strategies = with_own_policies(strategies, own)
-    check_baseline(args.baseline, strategies)
+    policies = with_own_policies(strategies, own)
     result = sekai.backtest(
-        strategies,
+        policies,
         data,
         market=args.market,
-        baseline=args.baseline,
+        baseline=chosen_baseline(args.baseline, strategies, policies),
         risk_free=args.risk_free,
         progress=sys.stderr.isatty(),
         **settings,

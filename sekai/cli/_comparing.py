@@ -24,18 +24,23 @@ def short_name(reference: str) -> str:
 
 
 def with_own_policies(built_in: dict[str, Any], own: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`built_in`, and then each of `own` under its name, or as "module:name" where two share a name."""
+    """Each of `own` under its name, or as "module:name" where two share a name, and then `built_in`.
+
+    The user's come first, so that one which raises an error does so before the others have been waited for.
+    """
     names = [*built_in, *map(short_name, dict(own))]
-    policies = dict(built_in)
+    policies = {}
     for reference, policy in own:
         name = short_name(reference)
         policies[name if names.count(name) == 1 else reference] = policy
-    return policies
+    return policies | built_in
 
 
-def check_baseline(baseline: str | None, policies: dict[str, Any]) -> None:
-    if baseline is not None and baseline not in policies:
-        raise UsageError(f"--baseline must be one of {', '.join(policies)}, got {baseline!r}")
+def chosen_baseline(asked: str | None, built_in: dict[str, Any], policies: dict[str, Any]) -> str:
+    """The one of `policies` that was asked for, or else the first of `built_in`."""
+    if asked is not None and asked not in policies:
+        raise UsageError(f"--baseline must be one of {', '.join(policies)}, got {asked!r}")
+    return next(iter(built_in)) if asked is None else asked
 
 
 def check_plot(file: str | None) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import sekai
 from sekai.cli._arguments import UsageError, env_maker
 from sekai.cli._comparing import (
-    check_baseline,
     check_plot,
+    chosen_baseline,
     load_policies,
     report,
     short_name,
@@ -31,16 +31,16 @@ def evaluate(args: argparse.Namespace) -> int:
             episodes = _LOOPING_EPISODES if one.unwrapped.dynamics.on_host else _EPISODES
     with make(num_envs=min(episodes, _LARGEST_BATCH), device=args.device, info=False) as env:
         if n_agents := agents_of(env):
-            policies = _traders(own, env, n_agents)
+            policies = built_in = _traders(own, env, n_agents)
         else:
-            policies = with_own_policies(sekai.baselines.for_env(env), own)
-        check_baseline(args.baseline, policies)
+            built_in = sekai.baselines.for_env(env)
+            policies = with_own_policies(built_in, own)
         result = sekai.evaluate(
             env,
             policies,
             episodes=episodes,
             seed=args.seed,
-            baseline=args.baseline,
+            baseline=chosen_baseline(args.baseline, built_in, policies),
             risk_free=args.risk_free,
             progress=sys.stderr.isatty(),
         )
