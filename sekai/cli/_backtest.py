@@ -25,6 +25,7 @@ def backtest(args: Namespace) -> int:
     data = settings.pop("data")
     if args.rebalance_every is not None:
         _set(settings, "rebalance_every", args.rebalance_every, "--rebalance-every")
+    strategies: dict[str, Any]
     if data.n_assets == 1:
         # The classic strategies would all hold just that asset. The market's baselines use its lookback.
         if args.window is not None:
