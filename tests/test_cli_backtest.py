@@ -101,7 +101,8 @@ def test_an_asset_may_list_late(run):
 
 
 def test_the_opens_are_read_for_a_fill_at_the_next_open(run):
-    bars = pd.DataFrame({"Open": PRICES["AAA"].shift().bfill() * 1.01, "Close": PRICES["AAA"]})
+    overnight = np.random.default_rng(1).normal(1, 0.005, ROWS)
+    bars = pd.DataFrame({"Open": PRICES["AAA"].shift().bfill() * overnight, "Close": PRICES["AAA"]})
     found = results(run, "--set fill=next_open --set transaction_cost=0", bars)
     earned = bars["Close"].pct_change()[31:]
     earned.iloc[0] = bars["Close"].iloc[31] / bars["Open"].iloc[31] - 1  # bought at that day's open
