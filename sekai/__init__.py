@@ -62,7 +62,7 @@ _NAMES = {
         "VecEnvClosed",
         "VecEnvWorkerError",
     ],
-    "sekai.evaluation": ["backtest", "evaluate"],
+    "sekai.evaluation": ["backtest", "decide", "evaluate", "walk_forward"],
     "sekai.registry": [
         "all_specs",
         "deregister",
@@ -178,7 +178,9 @@ if TYPE_CHECKING:
     from sekai.errors import VecEnvClosed as VecEnvClosed
     from sekai.errors import VecEnvWorkerError as VecEnvWorkerError
     from sekai.evaluation import backtest as backtest
+    from sekai.evaluation import decide as decide
     from sekai.evaluation import evaluate as evaluate
+    from sekai.evaluation import walk_forward as walk_forward
     from sekai.registry import all_specs as all_specs
     from sekai.registry import deregister as deregister
     from sekai.registry import make as make
