@@ -14,7 +14,7 @@ from sekai.errors import VecEnvWorkerError
 from sekai.registry import _checked_keywords, _checked_wrappers, _is_dynamics, _load, obstacle_to_native, spec
 from sekai.single import DynamicsEnv
 from sekai.utils import _checks
-from sekai.utils._planned import making_sub_env
+from sekai.utils._planned import sharing_arguments
 from sekai.vector import DynamicsVecEnv, ProcVecEnv, SyncVecEnv
 from sekai.vector._looped import MAX_SUB_ENVS
 from sekai.wrappers import TimeLimit
@@ -70,7 +70,7 @@ def make_vec(
             options["max_episode_steps"] = chosen.max_episode_steps
         return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
 
-    env_fns = [partial(_make_own_copy, chosen, env_kwargs, listed, i, num_envs) for i in range(num_envs)]
+    env_fns = [partial(_make_own_copy, chosen, env_kwargs, listed, num_envs)] * num_envs
     try:
         env = (SyncVecEnv if mode == "sync" else ProcVecEnv)(env_fns, **options)
     except VecEnvWorkerError as error:
@@ -128,10 +128,10 @@ def make_tensor(
     return lifted
 
 
-def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any, place: int, count: int) -> Any:
+def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any, num_envs: int) -> Any:
     """One of several envs, which share what the caller gave but none of the registered defaults."""
     kwargs = {name: value if name in given else copy.deepcopy(value) for name, value in chosen.kwargs.items()}
-    with making_sub_env(place, count):
+    with sharing_arguments(num_envs):
         return _make_single(dataclasses.replace(chosen, kwargs=kwargs), wrappers)
 
 

@@ -25,19 +25,29 @@ def check_planned_batch(what: str, *sizes: int) -> None:
     check.elements(f"num_envs x {what}", num_envs, *sizes, at_most=at_most)
 
 
-_place = contextvars.ContextVar("which single env of how many is being made", default=(0, 1))
+_place = contextvars.ContextVar("the index of the sub-env that is being made", default=0)
+_sharing = contextvars.ContextVar("the number of sub-envs that were given the same arguments", default=1)
 
 
 @contextlib.contextmanager
-def making_sub_env(place: int, num_envs: int) -> Iterator[None]:
-    """Single envs that are made meanwhile are the one at `place` among the `num_envs` of a vector env."""
-    token = _place.set((place, num_envs))
+def _set(variable: contextvars.ContextVar[int], value: int) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _place.reset(token)
+        variable.reset(token)
+
+
+def making_sub_env(index: int) -> contextlib.AbstractContextManager[None]:
+    """Meanwhile a vector env makes its sub-env of that index."""
+    return _set(_place, index)
+
+
+def sharing_arguments(num_envs: int) -> contextlib.AbstractContextManager[None]:
+    """A single env that is made meanwhile is one of `num_envs`, and takes its own entry of a `PerEnv`."""
+    return _set(_sharing, num_envs)
 
 
 def planned_place() -> tuple[int, int]:
-    """(place, num_envs) of the single env that is being made."""
-    return _place.get()
+    """(index, num_envs) of the single env that is being made, among those that share its arguments."""
+    return (_place.get(), _sharing.get()) if _sharing.get() > 1 else (0, 1)

@@ -7,7 +7,7 @@ from typing import Any
 from sekai.core import Env
 from sekai.spaces._space import numbers_in
 from sekai.utils import _checks
-from sekai.utils._planned import planning_batch
+from sekai.utils._planned import making_sub_env, planning_batch
 from sekai.vector._looped import EnvFn, LoopedVecEnv, checked_env_fns
 from sekai.vector._sub_env import SubEnv
 
@@ -27,8 +27,8 @@ class SyncVecEnv(LoopedVecEnv):
         self.copy = _checks.flag("copy", copy)
         self._sub_envs: list[SubEnv] = []
         try:
-            for env_fn in listed:
-                with planning_batch(self.num_envs, _checks.MAX_LOOPED_ELEMENTS):
+            for index, env_fn in enumerate(listed):
+                with planning_batch(self.num_envs, _checks.MAX_LOOPED_ELEMENTS), making_sub_env(index):
                     self._sub_envs.append(SubEnv(env_fn, autoreset=self.autoreset, copy=self.copy))
                 if len(self._sub_envs) == 1:
                     sizes = self.num_envs, numbers_in(self.envs[0].observation_space)

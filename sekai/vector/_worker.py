@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from sekai.utils._planned import making_sub_env
 from sekai.utils._worker_state import state_sources
 from sekai.vector._looped import EnvFn
 from sekai.vector._sub_env import SubEnv
@@ -88,7 +89,8 @@ class _Server:
             self._indices, loads(env_fns) if env_fns else self._inherited_fns or (), strict=True
         ):
             self._running.value = index
-            self._sub_envs[index] = SubEnv(env_fn, autoreset=self._autoreset, copy=True)
+            with making_sub_env(index):
+                self._sub_envs[index] = SubEnv(env_fn, autoreset=self._autoreset, copy=True)
             self._closing.callback(self._sub_envs[index].env.close)
         return []
 
