@@ -84,13 +84,17 @@ class Baseline:
             raise ValueError(f"{self.__name__} acts in {market.action_space}, but a wrapper takes {space}")
 
 
+class TorchBaseline(Baseline):
+    """One whose rule is all torch operations, so that a backtest can trace it as it does the step."""
+
+
 def _only_clips(space: gym.Space) -> bool:
     return isinstance(space, gym.Box) and bool(np.isinf(space.low).all() and np.isinf(space.high).all())
 
 
 def baseline(*markets: type, requires: Requirement | None = None) -> Callable[[Rule], Baseline]:
-    """Decorate a rule for those markets."""
-    return lambda rule: Baseline(rule, markets, requires)
+    """Decorate a rule, written in torch alone, for those markets."""
+    return lambda rule: TorchBaseline(rule, markets, requires)
 
 
 class Random:

@@ -9,11 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from sekai._engine.backends.eager import Backend
 from sekai._engine.backends.replay import Replay, ReplayOnNumbers
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, stored
 from sekai._tensors.trees import Tree, tree_map
-from sekai.baselines._baseline import Baseline
+from sekai.baselines._baseline import Baseline, TorchBaseline
+from sekai.dynamics._allocation import Allocation
 from sekai.evaluation._backtest_result import LEDGER, Backtest
 from sekai.evaluation._inside import frozen
 from sekai.evaluation._policies import Policy
@@ -52,7 +54,7 @@ class Account:
         """Take up to `rows` decisions of `policy`, which `act` calls. `tick` is called after each."""
         # Any other policy may keep a memory, and so sees every row.
         every = getattr(self.batch.market, "rebalance_every", 1) if isinstance(policy, Baseline) else 1
-        action = None
+        act, action = self._traced(policy) or act, None
         for _ in range(rows):
             if self.is_over:
                 return
@@ -111,11 +113,24 @@ class Account:
 
     def _prepared(self) -> Any:
         """`_recorded_step` on the quickest backend. The env's own step would also make all of its info."""
-        programs, market = self.batch.programs, self.batch.market
-        backend = programs.backend
+        return self._backend().prepare(_recorded_step, self.batch.programs.stack)
+
+    def _traced(self, policy: Any) -> Policy | None:
+        """A baseline as straight-line Python, if it can be, as in torch it takes as long as a step."""
+        backend, batch = self._backend(), self.batch
+        if not (isinstance(policy, TorchBaseline) and isinstance(backend, ReplayOnNumbers)):
+            return None
+        policy._check(self.env)
+        if batch.world.variation or not isinstance(batch.market, Allocation):
+            return None  # its rule may solve something first
+        rule = backend.prepare(policy._rule, batch.market)
+        return lambda env, observation: rule(batch.world.state.market)
+
+    def _backend(self) -> Backend:
+        backend, market = self.batch.programs.backend, self.batch.market
         if type(backend) is Replay and market._is_built_in() and not any(market.step_draws):
-            backend = ReplayOnNumbers(self.batch.world, differentiable=False)
-        return backend.prepare(_recorded_step, programs.stack)
+            return ReplayOnNumbers(self.batch.world, differentiable=False)
+        return backend
 
     def _own_periods(self) -> float:
         """Rows in a year, by the market's clock."""
