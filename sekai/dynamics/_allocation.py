@@ -1,52 +1,23 @@
-"""What the markets that hold weights share: a price feed, an account, and a step in ledger order."""
+"""What the markets that hold weights share: an account, and a step in ledger order."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.values import Varied
 from sekai._tensors.kernels import along_envs
 from sekai._tensors.layout import join
 from sekai._tensors.portable import filled, is_built_in
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
-from sekai.dynamics._base import Dynamics, Opener, Outcome
-from sekai.dynamics._episode_windows import EpisodeWindows
-from sekai.dynamics._side_data import MAX_WINDOW
-from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions
-from sekai.finance._account._cost_inputs import cost_inputs, field_tables
-from sekai.finance._account._costs import CostModel, as_cost_model
-from sekai.finance._account._ledger import Account, settle
-from sekai.finance._account._rewards import LogReturn, RewardFunction, StepOutcome, checked_reward
-from sekai.finance._account._terms import CostTerms, RewardTerms
-from sekai.finance._data._market_data import MarketData, as_market_data
-from sekai.finance._data._timestamps import periods_over_span
-from sekai.finance._prices._feeds import Feed, ModelFeed
-from sekai.finance._prices._samplers import (
-    FixedStart,
-    RandomStart,
-    SequentialStart,
-    as_sampler,
-    checked_offset,
-)
-from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
-from sekai.finance._prices.models._base import (
-    MarketModel,
-    check_path,
-    checked_model,
-    refuse_varied_on_host,
-    stays_on_device,
-)
-from sekai.utils import _checks as check
-from sekai.utils._fingerprint import fingerprint
-from sekai.utils._planned import check_planned_batch
-
-MAX_LOOKBACK = 10**6
+from sekai.dynamics._allocation_setup import AllocationSetup
+from sekai.dynamics._base import Outcome
+from sekai.finance._account._cost_inputs import cost_inputs
+from sekai.finance._account._ledger import Account, Growth, compounded, settle
+from sekai.finance._account._rewards import StepOutcome
 
 
 class Holdings(NamedTuple):
@@ -70,46 +41,8 @@ class Rebalance(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Allocation(Dynamics):
+class Allocation(AllocationSetup):
     """Turn an action into target weights, pay to trade to them, and earn the next row's returns."""
-
-    data: Any = None
-    model: Any = None
-    episode_length: int = 252
-    lookback: int = 30
-    transaction_cost: Any = 1e-3
-    reward: Any = None
-    sampler: Any = "random"
-    capital: float = 1_000_000.0
-    dt: float | None = None
-    features: Any = ()
-    exogenous: Any = ()
-    defined_flags: bool = False
-    rebalance_every: int = 1
-
-    feed: ClassVar[Feed]
-    cost_model: ClassVar[CostModel]
-    takes_gaps: ClassVar[bool] = False
-    _costs: ClassVar[CostTerms]
-    _rewards: ClassVar[RewardTerms]
-    _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
-    _skips_steps: ClassVar[bool]  # whether the action is ignored on some steps
-    _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
-    _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
-    _as_given: ClassVar[list[tuple[str, Any]]] = []  # arguments before they were put in the assets' order
-    read_only: ClassVar[tuple[str, ...]] = (
-        *("prices", "data", "model", "episode_length", "lookback"),
-        *("features", "exogenous", "defined_flags"),
-    )
-    _passed_on: ClassVar[tuple[str, ...]] = ("transaction_cost",)
-    _same_for_all = {"dt": "it is the calendar, which all share"}
-    aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
-    opener_parameters = ("sampler",)
-    varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt", "rebalance_every")
-    _unused_in_graphs: ClassVar[tuple[str, ...]] = (
-        *Dynamics._unused_in_graphs,
-        *("prices", "model", "transaction_cost", "cost_model", "reward", "read_only"),
-    )
 
     def targets(self, action: Tensor) -> Tensor:
         """[N, A] the asset weights that an action asks for."""
@@ -119,186 +52,6 @@ class Allocation(Dynamics):
         sums = ("account/equity", "feed/climb")  # which it held in the env's dtype
         return {path: leaf.double() if path in sums else leaf for path, leaf in tensors.items()}
 
-    def default_model(self, dt: float) -> MarketModel:
-        """The model to simulate when neither a history nor a model is given."""
-        raise NotImplementedError
-
-    def assign_source(self, prices: Any = None) -> int | None:
-        """Validate the history, from `prices` or `data`, or the model. Returns its number of assets."""
-        if prices is not None and self.data is not None and prices is not self.data:
-            raise ValueError("prices and data are two names for one argument; give only one")
-        given = self.data if prices is None else prices
-        if given is None:
-            return None if self.model is None else checked_model("model", self.model).n_assets
-        if self.model is not None:
-            raise ValueError("give a price history (prices or data) or a model, not both")
-        data = as_market_data(given)
-        if not self.takes_gaps and not data.mask.all():
-            row, column = np.argwhere(~data.mask)[0]
-            raise ValueError(
-                f"prices must be finite, but {data.assets[column]!r} is NaN at row {row}; "
-                "fill or drop the gaps, or use Market-v0 for assets that list and delist"
-            )
-        self.assign(**{name: data for name in ("prices", "data") if hasattr(self, name)})
-        return data.n_assets
-
-    def assign_feed(self) -> None:
-        """Validate the shared parameters, and build the feed, the cost and the reward."""
-        self.assign(
-            episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
-            lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
-            reward=LogReturn() if self.reward is None else checked_reward(self.reward),
-            sampler=as_sampler(self.sampler),
-            capital=check.real("capital", self.capital, above=0),
-            features=check.names("features", self.features),
-            exogenous=check.names("exogenous", self.exogenous),
-            defined_flags=check.flag("defined_flags", self.defined_flags),
-            rebalance_every=check.count("rebalance_every", self.rebalance_every, at_most=check.MAX_STEPS),
-        )
-        self.assign(_skips_steps=self.rebalance_every > 1)
-        if self.features and self.data is None:
-            raise ValueError("features are fields of the data, and a simulated market has none")
-        source = self.model if self.data is None else self.data
-        n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
-        check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
-        if self.data is None:  # the envs of a batch share a history
-            check_planned_batch("lookback x assets", self.lookback, n_assets)
-
-        given = self.transaction_cost
-        self._note_as_given("transaction_cost", given)
-        model = as_cost_model(given, self._asset_names(n_assets))
-        self.assign(
-            cost_model=model, transaction_cost=model if isinstance(given, CostModel) else vars(model)["rate"]
-        )
-        periods = None if self.data is None else self.data.periods_per_year
-        usual = 1 / (periods or 252) if self.model is None else self.model.dt
-        dt = check.real("dt", usual if self.dt is None else self.dt, above=0)
-        costs = CostTerms(self.cost_model)
-        if "volatility" in costs.requires and self.lookback < 2:
-            raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
-
-        default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
-        for name in self._default_model_takes:
-            if isinstance(getattr(self, name), Varied):  # the model's copy is the one that is drawn
-                self.assign(**{name: getattr(default, name)})
-        if self.data is None:
-            tables = field_tables(None, costs.requires, slice(0))
-            feed = self._model_feed(default if self.model is None else self.model)
-        else:
-            tables = field_tables(self.data, costs.requires, self._decisions(self.data))
-            feed = HistoryFeed(
-                self.data, self.lookback, self.exogenous, self.features, tables, self.defined_flags
-            )
-        costs.check(feed.n_assets, frozenset(name for name in tables if np.isnan(tables[name]).any()))
-        self.assign(feed=feed, dt=dt, horizon=self.episode_length)
-        self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
-        self.assign(_integer_uniforms=feed.integer_uniforms and is_built_in(type(self)))
-        self._assign_terms(costs, RewardTerms(self.reward))
-
-    def _column_names(self) -> dict[str, list[str]]:
-        if not self.features and not self.exogenous:
-            return {}
-        return {"features": list(self.features), "exogenous": list(self.exogenous)}
-
-    def _asset_names(self, n_assets: int) -> Sequence[str]:
-        """What values that are given by name are matched to."""
-        if self.data is not None:
-            return self.data.assets
-        names = self._labels if self.model is None else self.model._assets
-        return names or [f"asset_{place}" for place in range(n_assets)]
-
-    def _note_as_given(self, name: str, given: Any) -> None:
-        self.assign(_as_given=[*self._as_given, (name, given)])
-
-    def _format_1_fingerprints(self) -> dict[str, str]:
-        # Those snapshots know a Series by its values in the order given.
-        earlier = {name: fingerprint(given) for name, given in self._as_given}
-        periods = None if self.data is None else self.data.periods_per_year
-        if (
-            periods and self.dt == 1 / periods
-        ):  # and they took a year of bars to be as full as the data's span
-            earlier["dt"] = fingerprint(1 / periods_over_span(self.data.timestamps))
-        return earlier
-
-    def _ignored(self) -> dict[str, str]:
-        reasons = {}
-        if self.data is not None or self.model is not None:
-            source = "model" if self.data is None else "price history"
-            reasons = dict.fromkeys(self._default_model_takes, f"the prices come from the {source}")
-        if self.model is not None and not math.isclose(self.dt or 0, self.model.dt, rel_tol=1e-3):
-            reasons["dt"] = (
-                f"the model moves prices by its own dt of {self.model.dt:g}, so this one only scales "
-                "interest and annual figures; give the model the same dt"
-            )
-        if self.data is None and type(self.sampler) is not RandomStart:
-            reasons["sampler"] = "it picks windows of a price history, and this market is simulated"
-        if "equity" not in self._costs.requires:
-            reasons["capital"] = "equity starts at 1, and only a cost that needs it in currency reads capital"
-        if not self.features and not self.exogenous:
-            reasons["defined_flags"] = "it flags features and exogenous series, and none is observed"
-        return reasons
-
-    def _decisions(self, data: MarketData) -> slice:
-        """The rows on which some episode can decide."""
-        starts = first_decisions(data, self.lookback, self.episode_length)
-        if type(self.sampler) in (FixedStart, SequentialStart):
-            checked_offset(self.sampler, self.sampler.start, len(starts))
-        if not data.mask[starts.start : -1].any():
-            raise ValueError("no asset of the data is listed on any row where a decision is made")
-        return slice(starts.start, -1)
-
-    def _model_feed(self, model: Any) -> Feed:
-        exogenous, flags = self.exogenous, self.defined_flags
-        if unknown := [name for name in exogenous if name not in model.state_spec()]:
-            raise ValueError(f"exogenous names {unknown[0]!r}, but the model has {list(model.state_spec())}")
-        if getattr(model, "lists_assets", False) and not self.takes_gaps:
-            raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
-        if stays_on_device(model):
-            return ModelFeed(model, self.lookback, exogenous, flags)
-        refuse_varied_on_host(model)
-        check_path("(lookback + episode_length)", self.lookback + self.episode_length, model.n_assets)
-        return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps, flags)
-
-    def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
-        self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))
-        self.assign(
-            faults=(*costs.faults, *rewards.faults), on_host=type(self).on_host or bool(self._host_parts)
-        )
-
-    def assign_exposure(self, long: float, short: float, worst: float = 0.0, drag: float = 0.0) -> None:
-        """Work out whether equity can be wiped out, holding at most `long` or `short` times equity.
-
-        `worst` is a loss on an asset that the feed does not know of, and `drag` is financing at its worst.
-        """
-        lowest, best = self.feed.return_range
-        self.assign(_unlevered=long <= 1 and not short, ends_early=True)
-        if self._skips_steps:
-            # Weights that are left to drift can reach all of equity, or any multiple of it on borrowed money.
-            if not self._unlevered:
-                return
-            long = 1.0
-        loss = max(-lowest * long, worst * max(long, short), best * short if short else 0.0) + drag
-        if loss < 1 - 5e-7:
-            gross = max(long, short)
-            drifted = 1.0 if self._unlevered else gross * (1 + max(best, worst, 0)) / (1 - loss)
-            self.assign(ends_early=not self._costs.largest_rate * (gross + drifted) < 1 - 5e-7)
-
-    def _cover_corners(self, corners: list[Any]) -> None:
-        self.assign(ends_early=any(corner.ends_early for corner in corners))
-        self.assign(_unlevered=all(corner._unlevered for corner in corners))
-
-    @property
-    def reward_fn(self) -> RewardFunction:
-        """The env's own copy of `reward`."""
-        return self._rewards.functions[0]
-
-    def replace(self, name: str, value: Any) -> Self:
-        changed, name = super().replace(name, value), self.aliases.get(name, name)
-        # A part that stays keeps its memory on the host.
-        costs = changed._costs if name == "transaction_cost" else self._costs
-        changed._assign_terms(costs, changed._rewards if name == "reward" else self._rewards)
-        return changed
-
     def carry(self, state: Holdings, changed: str) -> Holdings:
         if changed == "transaction_cost":
             weights = state.account.weights
@@ -307,29 +60,6 @@ class Allocation(Dynamics):
         if changed == "reward":
             return state._replace(reward=self._rewards.start(torch.zeros_like(state.account.weights[:, 0])))
         return state
-
-    def check_batch(self, num_envs: int) -> None:
-        feed = self.feed
-        if isinstance(feed, HostModelFeed):
-            check.size("num_envs, with a model that runs on the host,", num_envs, MAX_HOST_ENVS)
-            check.elements(
-                "num_envs x (lookback + episode_length) x assets", num_envs, feed.n_rows - 1, feed.n_assets
-            )
-        elif self.data is None or "volatility" in self._costs.requires:
-            check.elements("num_envs x lookback x assets", num_envs, self.lookback, feed.n_assets)
-        else:  # the envs share one history
-            check.elements("num_envs x assets", num_envs, feed.n_assets)
-        super().check_batch(num_envs)
-
-    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
-        if self.data is None:
-            return SimulationOpener(self.feed if isinstance(self.feed, HostModelFeed) else None)
-        return super().opener(num_envs, device)
-
-    def episode_windows(self) -> EpisodeWindows | None:
-        if self.data is None:
-            return None
-        return EpisodeWindows(self.data, self.episode_length, lookback=self.lookback, sampler=self.sampler)
 
     def weights_by_asset(self, state: Holdings, action: Tensor | None) -> Tensor:
         held = state.account.weights
@@ -366,20 +96,30 @@ class Allocation(Dynamics):
     ) -> tuple[Holdings, Outcome]:
         """Trade to `target` [N, A] and hold it over `returns`, into the row `feed`.
 
-        Where the action does not count, the weights of `state` are held instead.
+        Where the action does not count, the weights of `state` are held instead. With a fill at the next
+        open, they are held until then in any case.
         """
+        account, overnight, after_fill = state.account, None, returns
         trading = self.trades_now(state) if self._skips_steps else None
+        if self.fill == "next_open":
+            account, overnight, target = self._at_the_open(account, target, feed, returns)
+            after_fill = self.feed.current(feed, "rest")
+            trading = ~overnight.ruined if trading is None else trading & ~overnight.ruined
         if trading is not None:
-            target = torch.where(trading[:, None], target, state.account.weights)
-        target, equity = along_envs(target), state.account.shown_equity()
-        trades = target - state.account.weights
+            target = torch.where(trading[:, None], target, account.weights)
+
+        target, equity = along_envs(target), account.shown_equity()
+        trades = target - account.weights
+        # The decision row's volume, spread and volatility: those of the next are not known at its open.
         inputs = cost_inputs(self.feed, state.feed, self._costs.requires, equity, self.capital)
         cost_memory, cost, cost_faults = self._costs.step(state.cost, trades, inputs)
         if trading is not None:  # a user's cost may charge even for trades of zero
             cost = torch.where(trading, cost, 0.0)
         if financing is None:
             financing = self._financing(state, feed, target)
-        account, growth = settle(state.account.equity, target, returns, cost, financing, self.ends_early)
+        account, growth = settle(account.equity, target, after_fill, cost, financing, self.ends_early)
+        if overnight is not None:
+            growth, equity = compounded(overnight, growth), state.account.shown_equity()
 
         turnover = trades.abs().sum(-1)
         pnl = torch.where(growth.ruined, -equity, equity * growth.simple)
@@ -390,6 +130,24 @@ class Allocation(Dynamics):
         truncated = (after.elapsed >= self.episode_length) & ~growth.ruined
         details = Rebalance(turnover, cost, returns, financing)
         return after, Outcome(reward, growth.ruined, truncated, details, (*cost_faults, *reward_faults))
+
+    def _at_the_open(
+        self, account: Account, target: Tensor, feed: Any, returns: Tensor
+    ) -> tuple[Account, Growth, Tensor]:
+        """The account at the open of the row `feed`, its growth, and what can be filled there of `target`.
+
+        An asset that has delisted never opens: its holders get its `returns` in cash, and orders lapse.
+        """
+        gap = self.feed.current(feed, "gap")
+        listed = self.feed.listed(feed) if self.feed.has_gaps else None
+        if listed is not None:
+            gap = torch.where(listed, gap, returns)
+        free = torch.zeros_like(gap[:, 0])
+        account, growth = settle(account.equity, account.weights, gap, free, None, self.ends_early)
+        if listed is not None:
+            account = account._replace(weights=torch.where(listed, account.weights, 0.0))
+            target = torch.where(listed, target, 0.0)
+        return account, growth, target
 
     def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
         """[N] what `weights` [N, A] earn beside their returns from `state` into the row `feed`, or None."""

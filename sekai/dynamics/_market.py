@@ -11,12 +11,13 @@ from torch import Tensor
 from sekai._parameters.values import highest
 from sekai._tensors.kernels import defined_and_flagged, stored_flags, with_true_column
 from sekai._tensors.layout import columns, join
-from sekai._tensors.portable import constant, in_rows, is_number
+from sekai._tensors.portable import constant, filled, in_rows, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
 from sekai.dynamics._side_data import MAX_WINDOW, series_space
 from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
+from sekai.finance._account._rate_tables import funding_table, rate_table
 from sekai.finance._account._slots import OwnSlots, SharedSlots
 from sekai.finance._labels import in_order, labels_of
 from sekai.finance._prices.models import MarketModel, default_market
@@ -24,6 +25,13 @@ from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box, Dict, MaskedBox
 from sekai.utils import _checks as check
 from sekai.utils._planned import check_planned_batch
+
+_RATES = ("cash_rate", "margin_rate", "borrow_rate")
+
+
+def _checked_rate(name: str, rate: Any, **bounds: float) -> float | str:
+    """A number, or a name that is looked up once the data is known."""
+    return rate if isinstance(rate, str) else check.real(name, rate, **bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,33 +44,39 @@ class Market(Allocation):
     max_assets: int | None = None
     allow_short: bool = False
     max_leverage: float = 1.0
-    cash_rate: float = 0.0
-    margin_rate: float | None = None
-    borrow_rate: float = 0.0
+    cash_rate: float | str = 0.0
+    margin_rate: float | str | None = None
+    borrow_rate: float | str = 0.0
     delisting_return: Any = 0.0
     privileged_state: bool = False
+    funding: str | None = None
 
     feed: ClassVar[Any]
     assets: ClassVar[tuple[str, ...]]
     seating: ClassVar[OwnSlots]
     _delisting: ClassVar[Tensor]  # [A]
+    _from_data: ClassVar[frozenset[str]]  # those of the rates and `funding` that are tables of the feed
     takes_gaps = True
     masks_actions = True
     read_only = (*Allocation.read_only, "max_assets", "allow_short", "privileged_state")
     exposed = ("assets", "n_assets")
     pure = True
-    varying = (*Allocation.varying, "max_leverage", "cash_rate", "margin_rate", "borrow_rate")
-    _unused_in_graphs = (*Allocation._unused_in_graphs, "assets")
+    varying = (*Allocation.varying, "max_leverage", *_RATES)
+    _unused_in_graphs = (*Allocation._unused_in_graphs, "assets", "funding")
 
     def __post_init__(self) -> None:
         self.assign(
             allow_short=check.flag("allow_short", self.allow_short),
             max_leverage=check.real("max_leverage", self.max_leverage, above=0, at_most=1e6),
-            cash_rate=check.real("cash_rate", self.cash_rate),
-            margin_rate=None if self.margin_rate is None else check.real("margin_rate", self.margin_rate),
-            borrow_rate=check.real("borrow_rate", self.borrow_rate, at_least=0),
+            cash_rate=_checked_rate("cash_rate", self.cash_rate),
+            margin_rate=None if self.margin_rate is None else _checked_rate("margin_rate", self.margin_rate),
+            borrow_rate=_checked_rate("borrow_rate", self.borrow_rate, at_least=0),
             privileged_state=check.flag("privileged_state", self.privileged_state),
         )
+        if not isinstance(self.funding, str | None):
+            raise ValueError(f"funding must be the name of a field of the data, got {self.funding!r:.80}")
+        named = (name for name in (*_RATES, "funding") if isinstance(getattr(self, name), str))
+        self.assign(_from_data=frozenset(named))
         if self.assign_source() is None:
             self.assign(model=self.default_model(1 / 252 if self.dt is None else self.dt))
             self.assign(read_only=(*self.read_only, "dt"))  # the model was built from it
@@ -90,16 +104,31 @@ class Market(Allocation):
         )
         long, short = self.max_leverage, self.max_leverage * self.allow_short
         worst = np.abs(delisting).max() if short else -delisting.min()
-        self.assign_exposure(long, short, float(worst), self._rates.largest_drag(long, short))
+        drag = self._largest_drag(long, short)
+        self.assign_exposure(long, short, float(worst), drag, overdraws=self.funding is not None)
+
+    def _ledger_tables(self, decisions: slice) -> dict[str, np.ndarray]:
+        tables = super()._ledger_tables(decisions)
+        for name in filter(self._from_data.__contains__, _RATES):
+            tables[name] = rate_table(name, getattr(self, name), self.data, decisions)
+        if self.funding is not None:
+            tables["funding"] = funding_table(self.funding, self.data)
+        return tables
+
+    def _largest_drag(self, long: float, short: float) -> float:
+        """The most that one step's financing can take, holding at most `long` or `short` times equity."""
+
+        def extremes(name: str) -> tuple[float, float]:
+            return self.feed.range_of(name) if name in self._from_data else (getattr(self, name),) * 2
+
+        dt: Any = self.dt  # never None once it is validated
+        margin = extremes("cash_rate" if self.margin_rate is None else "margin_rate")
+        worst = Rates(extremes("cash_rate")[0] * dt, margin[1] * dt, extremes("borrow_rate")[1] * dt)
+        funding = 0.0 if self.funding is None else max(map(abs, extremes("funding")))
+        return worst.largest_drag(long, short) + funding * max(long, short)
 
     def _derive_constants(self, delisting_return: Tensor) -> dict[str, Tensor]:
         return {"_delisting": delisting_return}
-
-    @property
-    def _rates(self) -> Rates:
-        margin_rate = self.cash_rate if self.margin_rate is None else self.margin_rate
-        dt: Any = self.dt  # never None once it is validated
-        return Rates(self.cash_rate * dt, margin_rate * dt, self.borrow_rate * dt)
 
     @property
     def n_assets(self) -> int:
@@ -113,7 +142,8 @@ class Market(Allocation):
         reasons = super()._ignored()
         if not self.allow_short:
             reasons["borrow_rate"] = "it is paid on short positions, and allow_short is False"
-        if highest(self.max_leverage) <= 1:
+        # Funding is paid from cash, which stays overdrawn until the next trade.
+        if highest(self.max_leverage) <= 1 and not (self.funding is not None and self._skips_steps):
             reasons["margin_rate"] = "it is paid on borrowed cash, and max_leverage is at most 1"
         if self.data is not None:
             reasons["privileged_state"] = "it shows a model's hidden state, and a price history has none"
@@ -158,7 +188,24 @@ class Market(Allocation):
         return weights if is_number(self.max_leverage, 1) else in_rows(self.max_leverage) * weights
 
     def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
-        return self._rates.financing(weights)
+        cash, borrow = self._annual("cash_rate", state), self._annual("borrow_rate", state)
+        margin = cash if self.margin_rate is None else self._annual("margin_rate", state)
+        interest = Rates(cash * self.dt, margin * self.dt, borrow * self.dt).financing(weights)
+        if "funding" not in self._from_data:
+            return interest
+        paid = (weights * self.feed.current(feed, "funding")).sum(-1)
+        return -paid if interest is None else interest - paid
+
+    def _annual(self, rate: str, state: Holdings) -> Any:
+        """The rate of that name for the step from `state`: a number, or a tensor [N] or [N, A]."""
+        return self.feed.current(state.feed, rate) if rate in self._from_data else getattr(self, rate)
+
+    def _last_cash_rate(self, state: Holdings) -> Tensor:
+        """[N] the annual rate of the step that led to `state`; at a start, that of the first step."""
+        if "cash_rate" not in self._from_data:
+            return filled(state.account.weights[:, 0], self.cash_rate)
+        decision_row = self.feed.row(state.feed, state.elapsed) - state.elapsed.clamp(max=1)
+        return self.feed.current(decision_row, "cash_rate")
 
     def _asset_targets(self, state: Holdings, action: Tensor) -> Tensor:
         return self.seating.by_asset(state.slots, self.slot_targets(state, action))
@@ -193,6 +240,8 @@ class Market(Allocation):
             "n_assets": self._occupied(state).sum(-1),
             "weights": self._portfolio(state),
         }
+        if "cash_rate" in self._from_data or "cash_rate" in self._varied_names:
+            info["cash_rate"] = self._last_cash_rate(state)
         if self.privileged_state:
             info["state"] = self.feed.latent(state.feed)
         return info

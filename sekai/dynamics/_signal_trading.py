@@ -15,7 +15,7 @@ from sekai._tensors.portable import constant, filled
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.scan import scan
 from sekai._tensors.windows import slide
-from sekai.dynamics._allocation import MAX_LOOKBACK, MAX_WINDOW
+from sekai.dynamics._allocation_setup import MAX_LOOKBACK, MAX_WINDOW
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._riccati import Problem, solve
 from sekai.dynamics._solutions import solution_of

@@ -13,7 +13,7 @@ from sekai._tensors.kernels import expm1
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.windows import slide
-from sekai.dynamics._allocation import MAX_LOOKBACK
+from sekai.dynamics._allocation_setup import MAX_LOOKBACK
 from sekai.dynamics._base import Dynamics
 from sekai.dynamics._episode_windows import EpisodeWindows
 from sekai.dynamics._opener import Opener

@@ -42,7 +42,7 @@ class Conditions(NamedTuple):
     reward_scale: float  # what undoes the frozen reward normalisers
     step_limit: int | None
     optimum: float | None
-    cash_rate: float | None  # annual; None if it is varied
+    cash_rate: float | None  # annual; None if it is varied or a series, and so is in the infos
     risk_aversion: float | None  # the market's own, if it has one
     sampling: Sampling | None  # None without a declared history
     undeclared: str | None  # the attribute that looks like a history, where none is declared

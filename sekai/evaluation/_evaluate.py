@@ -10,7 +10,7 @@ import torch
 from tqdm.auto import tqdm
 
 from sekai.baselines import for_env
-from sekai.evaluation._conditions import conditions_of, shared_optimum, shared_risk_aversion
+from sekai.evaluation._conditions import Conditions, conditions_of, shared_optimum, shared_risk_aversion
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
 from sekai.evaluation._paths import evidence_of, first_rows, start_of
@@ -18,7 +18,6 @@ from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
 from sekai.evaluation._seating import acting_together, agents_of, seated
-from sekai.finance._performance._summaries import as_risk_free
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
@@ -49,7 +48,8 @@ def evaluate(
         baseline: the name of the policy that differences are taken from; the first by default.
         confidence: of the intervals.
         progress: show a bar on stderr.
-        risk_free: the annual rate that Sharpe ratios are above. By default the market's `cash_rate`, or 0.
+        risk_free: the annual rate that Sharpe ratios are above. By default the market's `cash_rate`, or 0;
+            where that is a series or differs between envs, each episode's mean of it.
         risk_aversion: of the entropic risk of final wealth. By default the market's `risk_aversion`, or 1.
     """
     episodes, seed = check.count("episodes", episodes, at_most=check.MAX_EPISODES), check.seed(seed)
@@ -79,9 +79,6 @@ def evaluate(
     starts = first_rows(conditions, episodes, rounds.width, seed)
     named_starts = None if starts is None else [start_of(conditions, *path) for path in enumerate(starts)]
     scales = np.resize([one.reward_scale for one in conditions], episodes)
-    rates = np.resize(
-        [as_risk_free(one.cash_rate) if risk_free is None else risk_free for one in conditions], episodes
-    )
 
     firsts, limits = range(0, episodes, rounds.width), [one.step_limit or 0 for one in conditions]
     bar = tqdm(
@@ -101,15 +98,14 @@ def evaluate(
                     asked = None if named_starts is None else named_starts[first : first + rounds.width]
                     with playing() as act, _seeded(seed + first, env):
                         tallies.append(rounds.play(act, first, asked, bar.update, desks.get(name)).totals)
-            totals[name] = {
+            totals[name] = played = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }
+            played["risk_free"] = _risk_free_rates(risk_free, conditions, played)
     if n_agents:
         together = totals["traders"]
         totals = {name: {key: x[:, agent] for key, x in together.items()} for agent, name in enumerate(named)}
-    totals = {
-        name: own | {"return": own["return"] * scales, "risk_free": rates} for name, own in totals.items()
-    }
+    totals = {name: own | {"return": own["return"] * scales} for name, own in totals.items()}
 
     starts = None if starts is None else starts[:episodes]
     evidence = evidence_of(conditions, episodes, starts)
@@ -118,6 +114,23 @@ def evaluate(
     optimum = shared_optimum(conditions)
     aversion = shared_risk_aversion(conditions) if risk_aversion is None else risk_aversion
     return Evaluation(totals, baseline, evidence, confidence, optimum, starts, desks, aversion)
+
+
+def _risk_free_rates(
+    given: float | None, conditions: list[Conditions], totals: dict[str, np.ndarray]
+) -> np.ndarray:
+    """Each path's annual rate, in the shape of its `totals`."""
+    lengths = totals["length"]
+    rates = [one.cash_rate if given is None else given for one in conditions]
+    if None not in rates:
+        by_path = np.resize(np.array(rates), len(lengths))
+        return by_path if lengths.ndim == 1 else np.broadcast_to(by_path[:, None], lengths.shape)
+    if "cash_rate" not in totals:
+        raise ValueError(
+            'cash_rate is not one number, and not every env reports it in info["cash_rate"], so say with '
+            "risk_free= what Sharpe ratios are above"
+        )
+    return totals["cash_rate"] / lengths
 
 
 @contextlib.contextmanager

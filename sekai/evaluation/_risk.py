@@ -15,7 +15,7 @@ class Tally:
     """Each episode's return and length and, if the info has "equity" or "wealth", its risk; each [N].
 
     The totals are float64, apart from "is_float32": whether every level of the equity fitted that format.
-    Their "wealth" is the latest one.
+    Their "wealth" is the latest one, and their "cash_rate" is the sum of the steps' annual rates.
     """
 
     def __init__(self, info: Mapping[str, Any], like: Tensor) -> None:
@@ -24,6 +24,8 @@ class Tally:
         self.totals = dict.fromkeys(("return", "length"), zero)
         if "wealth" in info:
             self.totals["wealth"] = _floats(info["wealth"], zero)
+        if "cash_rate" in info:
+            self.totals["cash_rate"] = zero
         if self.key is not None:
             self.level = self.peak = _floats(info[self.key], zero)
             self.totals |= dict.fromkeys(("change", "square", "max_drawdown"), zero)
@@ -35,6 +37,8 @@ class Tally:
         """One step, which counts in the episodes that were `alive` [N] before it."""
         totals = self.totals
         gains = {"return": reward.double(), "length": torch.ones_like(totals["length"])}
+        if "cash_rate" in totals:
+            gains["cash_rate"] = _floats(info.get("cash_rate", math.nan), totals["cash_rate"])
         if "wealth" in totals:
             wealth = _floats(info.get("wealth", math.nan), totals["wealth"])
             totals["wealth"] = torch.where(alive, wealth, totals["wealth"])

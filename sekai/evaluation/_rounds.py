@@ -130,7 +130,8 @@ class VecRounds(_NumPyRounds):
         result = self.env.step(tree_map(_array, action) if isinstance(action, dict | Tensor) else action)
         info = stack_infos(result.infos)
         if not info:  # frozen sub-envs have no keys
-            info = {key: [row.get(key, 0.0) for row in result.infos] for key in ("equity", "wealth")}
+            keys = ("equity", "wealth", "cash_rate")
+            info = {key: [row.get(key, 0.0) for row in result.infos] for key in keys}
         return result.observations, torch.tensor(result.rewards), torch.tensor(result.dones), info
 
 

@@ -86,6 +86,14 @@ def with_side_data(n_assets, rows=60):
     return finance.MarketData(history(n_assets, rows), fields={"signal": signal}, exogenous={"curve": curve})
 
 
+def bars(prices):
+    """A history with opens, and with rates that change from row to row."""
+    rng, shape = np.random.default_rng(9), prices.shape
+    fields = {"open": prices * rng.uniform(0.97, 1.03, shape), "fee": rng.uniform(0, 0.5, shape)}
+    fields["funding"] = rng.normal(0, 0.01, shape)
+    return finance.MarketData(prices, fields=fields, exogenous={"bills": rng.uniform(0, 0.5, len(prices))})
+
+
 class RandomWalk(finance.MarketModel):
     """A model that runs on the host."""
 
@@ -115,6 +123,8 @@ BAD_LEDGER = {
     "features": [["unknown"], 3],
     "exogenous": [["unknown"]],
     "defined_flags": ["yes"],
+    "fill": ["open", None],
+    "rebalance_every": [0, 1.5],
 }
 OTHER_LEDGER = {"episode_length": 3, "capital": 3e5}
 OTHER_COST = {"transaction_cost": 0.004}
@@ -159,6 +169,11 @@ MARKETS = {
                 pinned=START,
                 other_values={"data": with_side_data(1, 41)},
             ),
+            "next_open": Variant(
+                WINDOW | {"data": bars(history(1)), "fill": "next_open"},
+                pinned=START,
+                other_values={"data": bars(history(1, 41))},
+            ),
         },
         change=("reward", finance.MeanVariance(30.0)),
         bad=BAD_LEDGER | {"positions": [(), (0, np.nan)], "s0": [0.0], "mu": [np.nan]},
@@ -180,6 +195,9 @@ MARKETS = {
             ),
             "host": Variant(WINDOW | {"model": RandomWalk()}, on_host=True),
             "features": Variant(WINDOW | SIDE_DATA | {"data": with_side_data(3)}, pinned=START),
+            "drifting": Variant(
+                WINDOW | {"n_assets": 3, "rebalance_every": 3}, other_values={"rebalance_every": 2}
+            ),
             "squeezed": Variant(
                 WINDOW | {"prices": history(2, volatility=1.2), "allow_short": True},
                 ends_early=True,
@@ -208,10 +226,18 @@ MARKETS = {
                 ends_early=True,
                 pinned=START,
             ),
+            "next_open": Variant(
+                WINDOW
+                | {"data": bars(panel().prices), "fill": "next_open", "rebalance_every": 2}
+                | {"allow_short": True, "cash_rate": "bills", "borrow_rate": "fee", "funding": "funding"},
+                pinned=START,
+                other_values={"cash_rate": "bills", "rebalance_every": 3},
+            ),
         },
         change=("reward", finance.MeanVariance(30.0)),
         bad={name: values for name, values in BAD_LEDGER.items() if name != "sigma"}
-        | {"max_assets": [0], "max_leverage": [0.0], "borrow_rate": [-0.1], "delisting_return": [-2, [0, 0]]},
+        | {"max_assets": [0], "max_leverage": [0.0], "borrow_rate": [-0.1], "delisting_return": [-2, [0, 0]]}
+        | {"cash_rate": ["unknown"], "funding": ["unknown", 0.01]},
         other_values=OTHER_LEDGER | {"cash_rate": 0.04},
         read_only=("episode_length", "lookback", "model", "max_assets"),
         differentiable=True,

@@ -216,12 +216,13 @@ def test_gradients_match_finite_differences_across_restarts(case):
 def test_detach_stops_gradients(case):
     env = case.tensor(differentiable=True)
     actions = random_actions(env, 2).requires_grad_()
+    second_action_counts = "rebalance_every" not in case.variant.kwargs
     for detach in (False, True):
         rollout(env, actions[:1])
         if detach:
             env.detach()
         (gradient,) = torch.autograd.grad(env.step(actions[1])["reward"].sum(), actions)
-        assert gradient[1].any()
+        assert gradient[1].any() == second_action_counts
         assert gradient[0].any() != detach
 
 

@@ -43,6 +43,20 @@ ACCOUNTS = {
         "delisting_return": -0.2,
         **FINANCED,
     },
+    "next open": {"fill": "next_open", "delisting_return": -0.3, "cash_rate": "bills", "max_leverage": 1.5},
+    "drifting": {"rebalance_every": 3, "funding": "funding", "borrow_rate": "loans", "allow_short": True},
+    "rates from the data": {
+        "fill": "next_open",
+        "rebalance_every": 2,
+        "max_assets": 4,
+        "allow_short": True,
+        "max_leverage": 3,
+        "delisting_return": -0.2,
+        "cash_rate": "bills",
+        "margin_rate": "loans",
+        "borrow_rate": "fee",
+        "funding": "funding",
+    },
 }
 COSTS = {
     "none": (finance.NoCost(), []),
@@ -94,14 +108,23 @@ def panel(seed, volatility=0.05):
         "rate": gaps(rng.normal(size=ROWS), 0.2),
         "curve": gaps(rng.normal(size=(ROWS, 2)), 0.2),
     }
+    tables |= {
+        "open": gaps(complete * np.exp(rng.normal(0, volatility, shape)), 0.1),
+        "fee": gaps(rng.uniform(0, 0.9, shape), 0.3),
+        "funding": gaps(rng.normal(0, 0.01, shape), 0.3),
+        "bills": gaps(rng.uniform(-0.1, 0.5, ROWS), 0.3),
+        "loans": gaps(rng.uniform(0.5, 0.9, ROWS), 0.3),
+    }
+    tables["fee"][:9, 2], tables["fee"][0, -1], tables["bills"][0], tables["loans"][0] = np.nan, 0.2, 0.1, 0.6
     tables["prices"][BLACKOUT] = tables["spread"][7] = tables["volume"][:9, 1] = np.nan
     tables["volume"][0, -1] = 1e5
     return tables
 
 
 def market_data(tables):
-    fields = {name: tables[name] for name in ("volume", "spread", "signal")}
-    return MarketData(tables["prices"], fields=fields, exogenous={k: tables[k] for k in ("rate", "curve")})
+    fields = {name: tables[name] for name in ("volume", "spread", "signal", "open", "fee", "funding")}
+    series = {name: tables[name] for name in ("rate", "curve", "bills", "loans")}
+    return MarketData(tables["prices"], fields=fields, exogenous=series)
 
 
 def some_actions(seed, account, envs=2):
@@ -167,7 +190,7 @@ def compare(front, tables, actions, account, ours=None, theirs=None, tolerance=1
         actions[:, -1],
         start=START,
         fields=lists,
-        series=lists,
+        series={name: lists[name] for name in ("rate", "curve", "bills", "loans")},
         **WINDOW,
         **account,
         **theirs or {},

@@ -220,10 +220,11 @@ class TestKnownAnswers:
         assert "avellaneda_stoikov" in table.index and "optimal" not in table.index
         assert "regret" not in table or table["regret"].isna().all()
 
-    def test_a_varied_cash_rate_is_no_risk_free_rate(self):
+    def test_a_drawn_cash_rate_is_each_episodes_risk_free_rate(self):
         env = sekai.make_tensor("Market-v0", 2, cash_rate=Uniform(0, 0.1), episode_length=3)
-        with pytest.raises(ValueError, match="risk_free"):
-            sekai.evaluate(env, baselines.all_cash, 2, progress=False)
+        drawn = env.reset(seed=0)["info", "parameters", "cash_rate"]
+        result = sekai.evaluate(env, baselines.all_cash, 2, progress=False)
+        assert result.risk_free == pytest.approx(drawn.mean().item()) and result["all_cash"]["sharpe"] == 0
 
 
 @pytest.mark.parametrize(

@@ -194,6 +194,9 @@ def market_episode(
     capital=1e6,
     dt=1 / 252,
     delisting_return=0.0,
+    fill="close",
+    rebalance_every=1,
+    funding=None,
 ):
     """`fields` and `series` map names to lists; `features` and `exogenous` name those that are observed."""
     n_assets = len(prices[0])
@@ -203,6 +206,16 @@ def market_episode(
         return Row(
             prices[: t + 1], {name: table[: t + 1] for name, table in (fields or {}).items()}, lookback
         )
+
+    def rate_at(rate, t, asset=None):
+        """A number, or the latest value of a series or a field, where other assets stand in for a new one."""
+        if not isinstance(rate, str):
+            return rate
+        if rate in series:
+            return [value for value in series[rate][: t + 1] if known(value)][-1]
+        so_far = {a: [row[a] for row in fields[rate][: t + 1] if known(row[a])] for a in row_at(t).listed()}
+        latest = {a: values[-1] for a, values in so_far.items() if values}
+        return latest.get(asset, statistics.median(latest.values()))
 
     def report(t, owners, held, equity, turnover, cost, financing):
         mask = [int(asset is not None) for asset in owners]
@@ -232,6 +245,8 @@ def market_episode(
             "owners": [-1 if asset is None else asset for asset in owners],
             "action_mask": mask if allow_short else [*mask, 1],
         }
+        if isinstance(cash_rate, str):
+            info["cash_rate"] = rate_at(cash_rate, max(t - 1, start))
         return observation, info
 
     equity, held, outcomes = 1.0, {}, []
@@ -241,29 +256,45 @@ def market_episode(
 
     for t, action in enumerate(actions[:episode_length], start=start):
         target = target_weights(action, owners, allow_short, max_leverage)
+        survivors = row_at(t + 1).listed()
+        # What each asset is worth at the next row, and where the trade is made, with its last close as 1.
+        at_close = {
+            asset: prices[t + 1][asset] / prices[t][asset]
+            if asset in survivors
+            else 1 + per_asset(delisting_return, asset)
+            for asset in target
+        }
+        at_fill, overnight = dict.fromkeys(target, 1.0), 1.0
+        if fill == "next_open":
+            for asset in target:
+                opens = asset in survivors and known(fields["open"][t + 1][asset])
+                at_fill[asset] = fields["open"][t + 1][asset] / prices[t][asset] if opens else at_close[asset]
+            overnight = 1 + sum(weight * (at_fill[asset] - 1) for asset, weight in held.items())
+            target = {asset: target[asset] for asset in target if asset in survivors and overnight > 0}
+            held = {asset: held.get(asset, 0.0) * at_fill[asset] / overnight for asset in target}
+        if (t - start) % rebalance_every:
+            target = held
+
         sizes = {asset: abs(weight - held.get(asset, 0.0)) for asset, weight in target.items()}
         turnover = float(sum(sizes.values()))
         cost = 0.0
         for asset, size in sizes.items():
-            cost += sum(model(row_at(t), asset, size, capital * equity) for model in costs)
+            cost += sum(model(row_at(t), asset, size, capital * equity * overnight) for model in costs)
 
         cash = 1 - sum(target.values())
-        shorts = sum(max(-weight, 0.0) for weight in target.values())
-        financing = dt * (cash * (cash_rate if cash >= 0 else margin_rate) - borrow_rate * shorts)
-        survivors = row_at(t + 1).listed()
-        returns = {
-            asset: prices[t + 1][asset] / prices[t][asset] - 1
-            if asset in survivors
-            else per_asset(delisting_return, asset)
-            for asset in target
-        }
+        fees = sum(max(-weight, 0.0) * rate_at(borrow_rate, t, asset) for asset, weight in target.items())
+        financing = dt * (cash * rate_at(cash_rate if cash >= 0 else margin_rate, t) - fees)
+        for asset in target if funding else ():
+            if asset in survivors and known(fields[funding][t + 1][asset]):
+                financing -= target[asset] * fields[funding][t + 1][asset]
+        returns = {asset: at_close[asset] / at_fill[asset] - 1 for asset in target}
         earned = 1 + sum(target[asset] * returns[asset] for asset in target) + financing
 
-        wiped_out = 1 - cost <= 0 or earned <= 0
+        wiped_out = 1 - cost <= 0 or earned <= 0 or overnight <= 0
         if wiped_out:
             growth, equity, held = GROWTH_FLOOR, 0.0, {}
         else:
-            growth = (1 - cost) * earned
+            growth = overnight * (1 - cost) * earned
             equity *= growth
             held = {a: target[a] * (1 + returns[a]) / earned for a in target if a in survivors}
         outcomes.append(Outcome(growth, equity, turnover))

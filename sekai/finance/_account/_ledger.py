@@ -1,7 +1,7 @@
 """The one ledger of every market that holds weights: trade, charge, earn."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -35,11 +35,11 @@ class Growth(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """Interest for one step."""
+    """Interest for one step: each a number, or a tensor [N] where the envs differ."""
 
-    cash: float  # earned on cash
-    margin: float  # paid on borrowed cash
-    borrow: float  # paid on short positions
+    cash: Any  # earned on cash
+    margin: Any  # paid on borrowed cash
+    borrow: Any  # paid on short positions; [N, A] where each asset has its own
 
     def financing(self, weights: Tensor) -> Tensor | None:
         """[N] what holding `weights` [N, A] earns, as a fraction of equity; None if every rate is zero."""
@@ -47,6 +47,8 @@ class Rates(NamedTuple):
             return None
         cash = 1 - weights.sum(-1)
         interest = torch.where(cash >= 0, cash * self.cash, cash * self.margin)
+        if isinstance(self.borrow, Tensor) and self.borrow.ndim == 2:
+            return interest + (self.borrow * weights.clamp(max=0)).sum(-1)
         return interest + self.borrow * weights.clamp(max=0).sum(-1)
 
     def largest_drag(self, long: float, short: float) -> float:
@@ -84,6 +86,17 @@ def settle(
     drifted = torch.where(left[:, None] <= trace, 0.0, target * (1 + returns) / gross[:, None])
     grown = equity * (1 - cost.to(equity.dtype)) * (1 + earned.to(equity.dtype))
     return Account(drifted, torch.where(ruined, 0.0, grown)), growth
+
+
+def compounded(first: Growth, second: Growth) -> Growth:
+    """The growth over two periods in a row."""
+    ruined = first.ruined | second.ruined
+    simple = first.simple + second.simple * (1 + first.simple)
+    return Growth(
+        log=torch.where(ruined, math.log(GROWTH_FLOOR), first.log + second.log),
+        simple=torch.where(ruined, GROWTH_FLOOR - 1, simple),
+        ruined=ruined,
+    )
 
 
 def weights_from_scores(scores: Tensor) -> Tensor:

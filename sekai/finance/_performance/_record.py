@@ -44,7 +44,7 @@ class RecordPerformance(Wrapper):
         turnover_key, cost_key: each step's turnover and cost. None leaves one out, as does an env that
             lacks the default key.
         risk_free: the annual rate that the Sharpe, Sortino and Calmar ratios of a `PerformanceSummary` are
-            above. By default the market's `cash_rate`, or 0 if there is none.
+            above. By default the episode's mean of the market's `cash_rate`, or 0 if there is none.
         deque_size: how many episodes `summaries` keeps.
     """
 
@@ -107,13 +107,21 @@ class RecordPerformance(Wrapper):
         if episode.compounds:
             episode.turnover.append(_read_optional(info, self._turnover_key, "turnover"))
             episode.costs.append(_read_optional(info, self._cost_key, "cost"))
-            rate = cash_rate_of(self)
-            episode.cash_rates.append(info["parameters"]["cash_rate"] if rate is None else rate)
+            if self._risk_free is None:
+                episode.cash_rates.append(self._cash_rate(info))
         if terminated or truncated:
             self._episode = None
             self.summaries.append(self._summarize(episode))
             info = {**info, "performance": self.last_summary}
         return StepResult(obs, reward, terminated, truncated, info)
+
+    def _cash_rate(self, info: dict[str, Any]) -> float:
+        """The annual rate of the step that gave `info`."""
+        if (rate := cash_rate_of(self)) is not None:
+            return rate
+        # A user's market need not report a rate that is drawn, as the info has it among the parameters.
+        drawn = info.get("parameters", {})
+        return _read(drawn if "cash_rate" in drawn else info, "cash_rate", "or else risk_free=")
 
     def _summarize(self, episode: _Episode) -> PerformanceSummary | PnLSummary:
         periods = self._periods_per_year

@@ -109,9 +109,12 @@ def summary_above(
 
 
 def cash_rate_of(env: Any) -> float | None:
-    """The annual rate that idle cash earns in an env; 0 if it names none, None if that is not one number."""
+    """The annual rate that idle cash earns in an env, or 0 if it names none.
+
+    None if that is not one number: each step's rate is then in its `info["cash_rate"]`.
+    """
     rate: Any = getattr(getattr(env.unwrapped, "dynamics", env.unwrapped), "cash_rate", None)
-    if isinstance(rate, Varied):
+    if isinstance(rate, Varied | str):
         return None
     return float(rate) if isinstance(rate, numbers.Real) else 0.0
 

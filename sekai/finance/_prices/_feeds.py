@@ -57,6 +57,10 @@ class Feed(Portable):
         """[N, A] at the current row."""
         raise NotImplementedError
 
+    def current(self, state: Any, table: str) -> Tensor:
+        """[N, ...] the current row of a table. A model that steps on the device has none."""
+        raise NotImplementedError
+
     def features(self, state: Any, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, A, F] the fields that were asked for. Only a history has any."""
         raise NotImplementedError

@@ -40,7 +40,6 @@ class TableFeed(Feed):
         return (self._cursor(state) + 1).clamp(max=self.n_rows - 1)
 
     def current(self, state: Any, table: str) -> Tensor:
-        """[N, ...] the current row of a table."""
         return self._at(state, table, self._cursor(state))
 
     def recent(self, state: Any, table: str, assets: Tensor | None = None) -> Tensor:
@@ -69,7 +68,8 @@ class TableFeed(Feed):
 class HistoryFeed(TableFeed):
     """One set of tables for all envs. The state is each env's current row, [N].
 
-    `extra` holds further tables by name, and the table "features" is [T, A, F].
+    `extra` holds further tables by name, and the table "features" is [T, A, F]. If `extra` splits the returns
+    at the open, into "gap" and "rest", `return_range` covers those too.
     """
 
     def __init__(
@@ -89,8 +89,14 @@ class HistoryFeed(TableFeed):
             tables["features"] = _observable(np.stack(fields, -1), flags)
             self.feature_columns = tables["features"].shape[-1]
         self.has_gaps = not data.mask.all()
-        self.return_range = (float(tables["simple"].min()), float(tables["simple"].max()))
         self._tables = {name: torch.from_numpy(table) for name, table in {**tables, **(extra or {})}.items()}
+        ranges = [self.range_of(name) for name in ("simple", "gap", "rest") if name in self._tables]
+        self.return_range = (min(low for low, _ in ranges), max(high for _, high in ranges))
+
+    def range_of(self, table: str) -> tuple[float, float]:
+        """The lowest and the highest value in a table."""
+        values = self._tables[table].numpy()
+        return float(values.min()), float(values.max())
 
     def start(self, noise: Noise, opening: Tensor) -> Tensor:
         return opening

@@ -30,6 +30,10 @@ _DIGITS = {
 }
 _PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _ENOUGH_VOTES = 200
+_NOT_A_PRICE = (
+    "but a price must be positive and finite, and a return is no price. price= chooses another column, "
+    "nonpositive='abs' drops a minus sign, and nonpositive='missing' takes what is not positive for a gap"
+)
 
 
 def is_missing(cell: Any) -> bool:
@@ -85,6 +89,23 @@ def read(sheet: Sheet, column: int) -> np.ndarray:
             raise sheet.fault(column, int((codes == code).argmax()), str(error)) from None
     # The parser of clean files, so that a number has the same bits however it was written.
     return pd.to_numeric(values).astype(np.float64)[codes]
+
+
+def positive_or_nan(sheet: Sheet, column: int) -> np.ndarray:
+    """The positive numbers of a column that is only compared with, so that a fault in it is no error."""
+    try:
+        return np.where((values := read(sheet, column)) > 0, values, np.nan)
+    except ValueError:
+        return np.full(len(sheet.cells), np.nan)
+
+
+def as_prices(sheet: Sheet, columns: list[int], values: np.ndarray, nonpositive: str) -> np.ndarray:
+    """The `values` of `columns`, positive or NaN, with the others treated as `nonpositive` says."""
+    if nonpositive != "raise":
+        values = np.abs(values) if nonpositive == "abs" else values
+        values = np.where(values > 0, values, np.nan)
+    sheet.refuse(columns, (values <= 0) | (values == np.inf), _NOT_A_PRICE)
+    return values
 
 
 def _plain(cell: Any, decimal: str | None) -> str | float:

@@ -16,7 +16,7 @@ class Panel(NamedTuple):
     times: np.ndarray  # (T,), increasing
     assets: list[str]
     prices: np.ndarray  # (T, N)
-    volumes: np.ndarray | None
+    fields: dict[str, np.ndarray]  # each (T, N)
 
 
 def join(panels: list[Panel]) -> Panel:
@@ -31,18 +31,17 @@ def join(panels: list[Panel]) -> Panel:
     _sheet.refuse_beyond_limit(len(times), len(assets))
     position = {name: index for index, name in enumerate(assets)}
     prices = np.full((len(times), len(assets)), np.nan)
-    volumes = prices.copy() if any(panel.volumes is not None for panel in panels) else None
+    names = dict.fromkeys(name for panel in panels for name in panel.fields)
+    fields = {name: prices.copy() for name in names}
     for panel in panels:
         block = np.ix_(np.searchsorted(times, panel.times), np.array([position[n] for n in panel.assets]))
-        for grid, values in ((prices, panel.prices), (volumes, panel.volumes)):
-            if grid is None or values is None:
-                continue
+        for grid, values in [(prices, panel.prices), *((fields[n], panel.fields[n]) for n in panel.fields)]:
             if (conflicts := np.abs(grid[block] - values) > 0).any():
                 row, column = np.argwhere(conflicts)[0]
                 what = f"{panel.assets[column]!r} at {shown(panel.times[row])}"
                 raise ValueError(f"{panel.title}: {what} is a conflicting duplicate of an earlier table's")
             grid[block] = np.fmax(grid[block], values)
-    return Panel("the source", times, assets, prices, volumes)
+    return Panel("the source", times, assets, prices, fields)
 
 
 def trim(panel: Panel, notes: list[str]) -> Panel:
@@ -56,8 +55,8 @@ def trim(panel: Panel, notes: list[str]) -> Panel:
         return panel
     assets = np.array(panel.assets, object)
     notes.append(f"left out assets that have no price at all: {some(sorted(map(repr, assets[~kept])))}")
-    volumes = None if panel.volumes is None else panel.volumes[:, kept]
-    return panel._replace(assets=list(assets[kept]), prices=panel.prices[:, kept], volumes=volumes)
+    fields = {name: table[:, kept] for name, table in panel.fields.items()}
+    return panel._replace(assets=list(assets[kept]), prices=panel.prices[:, kept], fields=fields)
 
 
 def about_jumps(panel: Panel) -> list[str]:

@@ -1,4 +1,4 @@
-"""The checked times, tickers, prices and volumes in a sheet's rows, put on a grid of times by assets."""
+"""The checked times, tickers, prices and fields in a sheet's rows, put on a grid of times by assets."""
 
 import unicodedata
 
@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 
 from sekai.finance._data._timestamps import shown
-from sekai.finance._data.reading import _bars, _calendar, _numbers, _sheet, _times, _vocabulary, _volumes
+from sekai.finance._data.reading import (
+    _bars,
+    _calendar,
+    _fields,
+    _numbers,
+    _sheet,
+    _times,
+    _vocabulary,
+    _volumes,
+)
 from sekai.finance._data.reading._layouts import Layout, unsure
 from sekai.finance._data.reading._panels import Panel
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
-
-_NOT_A_PRICE = (
-    "but a price must be positive and finite, and a return is no price. price= chooses another column, "
-    "nonpositive='abs' drops a minus sign, and nonpositive='missing' takes what is not positive for a gap"
-)
 
 
 def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> Panel:
@@ -57,9 +61,15 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
         _volumes.read(sheet, one, prices[:, at], keys, [one.name] if layout.asset is None else list(assets))
         for at, one in enumerate(layout.series)
     ]
-    panel = Panel(title, axis, list(assets), grid(prices, "price"), None)
-    has_volumes = any(not np.isnan(found).all() for found in volumes)
-    return panel._replace(volumes=grid(np.array(volumes).T, "volume")) if has_volumes else panel
+    panel = Panel(title, axis, list(assets), grid(prices, "price"), {})
+    if any(not np.isnan(found).all() for found in volumes):
+        panel.fields["volume"] = grid(np.array(volumes).T, "volume")
+    asked = [_fields.read(sheet, one, prices[:, at], options) for at, one in enumerate(layout.series)]
+    for name in options.fields:
+        if any(name in found for found in asked):
+            absent = np.full(len(prices), np.nan)
+            panel.fields[name] = grid(np.array([found.get(name, absent) for found in asked]).T, name)
+    return panel
 
 
 def _prices(sheet: Sheet, layout: Layout, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -72,10 +82,7 @@ def _prices(sheet: Sheet, layout: Layout, options: ReadOptions) -> tuple[np.ndar
     if layout.may_be_bars and len(columns) <= _bars.MAX_COLUMNS and _bars.behave_like_bars(prices):
         raise unsure(sheet, "the columns behave like one asset's open, high, low and close")
     priced = ~np.isnan(prices).all(axis=1)
-    if options.nonpositive != "raise":
-        prices = np.abs(prices) if options.nonpositive == "abs" else prices
-        prices = np.where(prices > 0, prices, np.nan)
-    sheet.refuse(columns, (prices <= 0) | (prices == np.inf), _NOT_A_PRICE)
+    prices = _numbers.as_prices(sheet, columns, prices, options.nonpositive)
     if np.isnan(prices).all():
         raise NoTable(f"{sheet.title(columns[0])} has no prices")
     for column, values in zip(columns, prices.T, strict=True):

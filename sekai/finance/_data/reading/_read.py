@@ -4,9 +4,11 @@ import codecs
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._data.reading import _layouts, _panels, _quotes, _sources
+from sekai.finance._data.reading import _columns, _field_sheets, _fields, _layouts, _panels, _quotes, _sources
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
@@ -23,6 +25,7 @@ def read_prices(
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
     nonpositive: str = "raise",
+    fields: str | Sequence[str] | None = None,
 ) -> MarketData:
     """Read a history of prices, and of volumes where there are any.
 
@@ -43,6 +46,8 @@ def read_prices(
         encoding: of text files.
         nonpositive: a zero or negative price is an error (`"raise"`) or no price (`"missing"`). With `"abs"`
             a minus sign is dropped, and zero is no price.
+        fields: further fields to read. `"open"`, `"high"` and `"low"` are found under any usual name, and
+            are adjusted as the price is. Any other name is that of a column, which is read as written.
     """
     if not isinstance(asset, str | None):
         raise ValueError(f"asset must be the name of a column, got {asset!r}")
@@ -52,6 +57,7 @@ def read_prices(
         codecs.lookup(encoding)
     except (LookupError, TypeError):
         raise ValueError(f"encoding= must name an encoding such as 'cp1252', got {encoding!r}") from None
+    wanted = _field_names(fields)
     options = ReadOptions(
         _checks.names("price", price),
         times,
@@ -61,16 +67,20 @@ def read_prices(
         None if decimal is None else _checks.choice("decimal", decimal, (".", ",")),
         encoding,
         _checks.choice("nonpositive", nonpositive, ("raise", "abs", "missing")),
+        tuple(name for name in wanted if name not in ("close", "volume")),  # which are read anyway
     )
     panels = []
     notes: list[str] = []
+    columns = ""  # of the first table, for an error
     for part in _sources.parts(source, options):
         try:
             sheet = part.load()
             layout = _layouts.find(sheet, options, part.name)
             if part.needs_times and not layout.times:
                 raise NoTable("found no column of dates to join on; name it with time=")
-            panels.append(_quotes.collect(sheet, layout, options, part.title))
+            panel = _quotes.collect(sheet, layout, options, part.title)
+            panels.append(_field_sheets.with_fields(panel, part, options, sheet.notes))
+            columns = columns or f"{part.title} has the columns {_columns.listed(sheet)}"
             notes.extend(f"{part.title}: {note}" for note in sheet.notes)
         except UnicodeError as error:
             advice = "give its encoding=, like 'cp1252' or 'utf-16'"
@@ -84,9 +94,27 @@ def read_prices(
         raise ValueError("; ".join([f"found no table of dated prices in {source}", *notes[:3]]))
 
     panel = _panels.trim(_panels.join(panels), notes)
+    for name in wanted:
+        if name != "close":
+            _require_field(panel, name, columns, notes)
     for note in [*notes, *_panels.about_jumps(panel)]:
         warn(note)
     _gaps.warn_of_gaps(panel.prices, panel.times, panel.assets, of_any_length=True)
-    fields = {} if panel.volumes is None else {"volume": panel.volumes}
     with _gaps.already_reported():
-        return MarketData(panel.prices, fields=fields, timestamps=panel.times, assets=panel.assets)
+        return MarketData(panel.prices, fields=panel.fields, timestamps=panel.times, assets=panel.assets)
+
+
+def _field_names(fields: Any) -> list[str]:
+    """The usual fields in lower case, however they were asked for, and any others as given."""
+    usual = (*_fields.BAR_PRICES, "close", "volume")
+    names = (name.lower() if name.lower() in usual else name for name in _checks.names("fields", fields))
+    return list(dict.fromkeys(names))
+
+
+def _require_field(panel: _panels.Panel, name: str, columns: str, notes: list[str]) -> None:
+    """Refuse a field that no asset has, and note the assets that lack one that others have."""
+    if name not in panel.fields or (lacking := np.isnan(panel.fields[name]).all(axis=0)).all():
+        raise ValueError(f"fields= asks for {name!r}, but no asset has any; {columns}")
+    if lacking.any():
+        assets = [repr(asset) for asset, lacks in zip(panel.assets, lacking, strict=True) if lacks]
+        notes.append(f"found no {name!r} for {_gaps.some(assets)}, which is left as NaN")

@@ -25,6 +25,7 @@ class ReadOptions(NamedTuple):
     decimal: str | None
     encoding: str
     nonpositive: str
+    fields: tuple[str, ...] = ()  # beside the price and the volume
 
 
 @dataclass

@@ -7,7 +7,7 @@ import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,9 @@ class SheetSource(NamedTuple):
     needs_times: bool = False
     may_be_stray: bool = False
     warn_if_stray: bool = False
+    # Of a workbook with a sheet for each field: the name of this one, and all of them by name.
+    price_sheet: str = ""
+    field_sheets: Mapping[str, Callable[[], Sheet]] = {}
 
 
 def parts(source: Any, options: ReadOptions) -> Iterator[SheetSource]:
@@ -102,14 +105,16 @@ def _workbook(file: Any, title: str, name: str, options: ReadOptions) -> Iterato
     except (*_DAMAGED, KeyError) as error:
         raise ValueError(f"{title} is not an xlsx workbook: {error}") from error
     grids = {sheet: grid for sheet, grid in grids.items() if not grid.empty}
+    loads = {sheet: partial(_frames.from_grid, grid, options) for sheet, grid in grids.items()}
     for role in _vocabulary.PRICES:  # a sheet for each field
-        if named := {sheet: grid for sheet, grid in grids.items() if _vocabulary.role(sheet) == role}:
-            grids = named
+        if of_prices := [sheet for sheet in loads if _vocabulary.role(sheet) == role]:
             break
-    several = len(grids) > 1
-    for sheet, grid in grids.items():
-        load = partial(_frames.from_grid, grid, options)
-        yield SheetSource(load, f"{title}, sheet {sheet!r}", sheet if several else name, several, several)
+    several = len(of_prices or loads) > 1
+    for sheet in of_prices or loads:
+        part = SheetSource(
+            loads[sheet], f"{title}, sheet {sheet!r}", sheet if several else name, several, several
+        )
+        yield part._replace(price_sheet=sheet, field_sheets=loads) if of_prices else part
 
 
 def _stem(path: Path) -> str:

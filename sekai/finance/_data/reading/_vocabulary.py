@@ -17,11 +17,11 @@ _WORDS = {
     "price": """price last settle settlement settlementprice mid midprice nav prc value rate kurs preis prix
         cours precio preco prezzo koers cena цена dlyprc ltp lasttradedprice""",
     "open": """open openprice openingprice pxopen ouv ouverture eroffnung eroffnungskurs erster apertura
-        abertura otwarcie откр 开盘 开盘价 始値 시가""",
+        abertura otwarcie откр 开盘 开盘价 始値 시가 openpx opnpric openprc prcod dlyopen""",
     "high": """high highprice pxhigh plushaut hoch tageshoch maximo maxima massimo hoog najwyzszy макс 最高
-        最高价 高値 고가""",
+        最高价 高値 고가 highpx hghpric askhi prchd dlyhigh""",
     "low": """low lowprice pxlow plusbas tief tagestief minimo minima laag najnizszy мин 最低 最低价 安値
-        저가""",
+        저가 lowpx lwpric bidlo prcld dlylow""",
     "quote": "bid ask bidprice askprice",
     "volume": """volume vol realvolume pxvolume volumen volumi wolumen stucke sharestraded totaltradedquantity
         basevolume volumefrom объем 成交量 出来高 거래량 totaltradequantity tradedquantity tottrdqty

@@ -35,13 +35,13 @@ def read(
     if not units and _names_currency(sheet, column):
         return np.where(_is_base(sheet, column, tickers)[keys[1]], volumes, volumes / prices)
     for cap in _columns.matching(sheet, "market cap", series.others):
-        caps = _numbers_or_nan(sheet, cap)  # small ones may be in millions
+        caps = _numbers.positive_or_nan(sheet, cap)  # small ones may be in millions
         if np.mean((np.maximum(volumes, 1e7) < caps) & (caps < volumes * prices)) > 0.5:
             sheet.notes.append("took the volume for currency, since as units it would exceed the market cap")
             return volumes / prices
     is_raw = is_adjusted(sheet.labels[series.price]) and not is_adjusted(sheet.labels[column])
     if is_raw and (closes := best(sheet.labels, series.others, "close", "price")):
-        factors = _numbers_or_nan(sheet, closes[0]) / prices
+        factors = _numbers.positive_or_nan(sheet, closes[0]) / prices
         if (has_split := _has_split(factors, keys)).any():
             sheet.notes.append(f"scaled {sheet.title(column)} for a split in {sheet.title(closes[0])}")
             return np.where(has_split, volumes * factors, volumes)
@@ -58,22 +58,16 @@ def _candidates(sheet: Sheet, series: Series) -> list[int]:
         found = [column for column in found if not is_adjusted(labels[column])]
 
     def faults(column: int) -> tuple[bool, ...]:
-        is_zero = not (_numbers_or_nan(sheet, column) > 0).any()
+        is_zero = not (_numbers.positive_or_nan(sheet, column) > 0).any()
         return is_zero, _names_currency(sheet, column), is_adjusted(labels[column]) != wants_adjusted
 
     return sorted(found, key=faults) if len(found) > 1 else found
 
 
-def _numbers_or_nan(sheet: Sheet, column: int) -> np.ndarray:
-    """The positive numbers of a column that is only compared with, so that a fault in it is no error."""
-    try:
-        return np.where((values := _numbers.read(sheet, column)) > 0, values, np.nan)
-    except ValueError:
-        return np.full(len(sheet.cells), np.nan)
-
-
 def _is_worth(sheet: Sheet, units: int, prices: np.ndarray, value: int) -> bool:
-    shares = pd.Series(_numbers_or_nan(sheet, units) / _numbers_or_nan(sheet, value)).dropna()
+    shares = pd.Series(
+        _numbers.positive_or_nan(sheet, units) / _numbers.positive_or_nan(sheet, value)
+    ).dropna()
     misses = (shares * prices[shares.index] - 1).abs()
     return bool(misses.median() < min(0.05, (shares - 1).abs().median() / 2))
 
