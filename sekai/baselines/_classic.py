@@ -15,7 +15,8 @@ from torch import Tensor
 from sekai.baselines import _weightings
 from sekai.baselines._allocation import _action, _invested, _tradable, lookback_inverse_volatility
 from sekai.baselines._baseline import Baseline, baseline, market_of
-from sekai.dynamics._allocation import MAX_LOOKBACK, Holdings
+from sekai.dynamics._allocation import Holdings
+from sekai.dynamics._allocation_setup import MAX_LOOKBACK
 from sekai.dynamics._market import Market
 from sekai.dynamics._portfolio import Portfolio
 from sekai.finance._prices._table_feeds import HistoryFeed

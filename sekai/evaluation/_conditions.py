@@ -5,6 +5,8 @@ import numbers
 from typing import Any, NamedTuple
 
 from sekai._layers.statistics import HoldsReturnStatistics
+from sekai._parameters.arguments import varied_arguments
+from sekai._parameters.values import PerEnv
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import is_built_in
 from sekai.dynamics import Dynamics
@@ -44,6 +46,7 @@ class Conditions(NamedTuple):
     optimum: float | None
     cash_rate: float | None  # annual; None if it is varied or a series, and so is in the infos
     risk_aversion: float | None  # the market's own, if it has one
+    is_swept: bool  # whether a parameter is a `PerEnv`
     sampling: Sampling | None  # None without a declared history
     undeclared: str | None  # the attribute that looks like a history, where none is declared
 
@@ -90,6 +93,7 @@ def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
         optimum=_optimum(market) if with_optimum else None,
         cash_rate=cash_rate_of(env),
         risk_aversion=_risk_aversion(market),
+        is_swept=any(isinstance(one, PerEnv) for one in varied_arguments(market).values()),
         sampling=None
         if windows is None
         else Sampling(windows.starts, windows.episode_length, windows.sampler, windows._times),

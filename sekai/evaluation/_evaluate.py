@@ -69,7 +69,10 @@ def evaluate(
         games = {name: partial(acting, policy, env) for name, policy in named.items()}
     baseline = next(iter(named)) if baseline is None else check.choice("baseline", baseline, named)
 
-    rounds, conditions = ROUNDS[env._kind](env, episodes, seed), conditions_of(env)
+    conditions = conditions_of(env)
+    if any(one.is_swept for one in conditions):  # each of its values must count as often as any other
+        episodes += -episodes % getattr(env, "num_envs", 1)
+    rounds = ROUNDS[env._kind](env, episodes, seed)
     if undeclared := next(filter(None, (one.undeclared for one in conditions)), None):
         warn(
             f"{undeclared} looks like a history, but the market declares no windows of it. Episodes are "

@@ -3,6 +3,7 @@
 import io
 import math
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -214,6 +215,15 @@ class TestKnownAnswers:
         env.reset(seed=0)
         with pytest.raises(ValueError, match="300, beyond the limit of 256"):
             env.optimal_value()
+
+    @pytest.mark.parametrize("make", [sekai.make_tensor, partial(sekai.make_vec, vectorization_mode="sync")])
+    def test_evaluate_weighs_the_envs_of_a_sweep_equally(self, make):
+        def result(n, fixed_cost):
+            env = make("OptimalExecution-v0", n, fixed_cost=fixed_cost, sigma=0, n_steps=2)
+            return sekai.evaluate(env, baselines.twap, 2, progress=False)
+
+        sweep = result(3, PerEnv([0, 1, 5]))
+        assert sweep.episodes == 3 and sweep["twap"]["mean"] == pytest.approx(result(1, 2)["twap"]["mean"])
 
     def test_evaluate_leaves_out_what_would_be_solved_for_every_draw(self):
         table = sekai.evaluate(maker(), baselines.for_env(maker()), 8, progress=False).to_frame()
