@@ -20,6 +20,7 @@ SNAPSHOTS, STATISTICS = (Path(__file__).with_name(name) for name in ("snapshots"
 RECORDING = Path(__file__).with_name("books") / "format_1" / "short.npz"
 N, HORIZON = 2, 4
 WINDOW = {"episode_length": HORIZON, "lookback": 3}
+SIDE_DATA = {"features": ["spread"], "exogenous": ["rate"], "defined_flags": True}
 
 
 def prices(n_assets):
@@ -52,6 +53,17 @@ def on_a_panel():
     reward = finance.LogReturn() - 0.5 * finance.DrawdownPenalty() + 1e-4 * finance.DifferentialSharpe(0.3)
     terms = {"transaction_cost": cost, "reward": reward, "sampler": "sequential"}
     return make("Market-v0", data=panel(), max_assets=2, exogenous=["rate"], **terms, **WINDOW)
+
+
+def at_the_next_open():
+    data = panel().with_fields(open=prices(3) + 0.1, funding=prices(3) / 1e6)
+    terms = {"fill": "next_open", "cash_rate": "rate", "funding": "funding", "rebalance_every": 2}
+    return make("Market-v0", data=data, **terms, **WINDOW)
+
+
+def varied():
+    model = finance.GARCH(omega=sekai.LogUniform(1e-6, 1e-5), mu=sekai.Uniform([0, 1], [1, 2]))
+    return tensor.ParameterObservation(portfolio(model, transaction_cost=sekai.PerEnv([0.001, 0.002])))
 
 
 def order_book(**traders):
@@ -100,6 +112,9 @@ ENVS = {
     ),
     "history": lambda: make("Portfolio-v0", prices=prices(2), **WINDOW),
     "panel": on_a_panel,
+    "next_open": at_the_next_open,
+    "features": lambda: make("Trading-v0", data=panel().select("A"), **SIDE_DATA, **WINDOW),
+    "varied": varied,
     "wrapped": wrapped,
     "transformed": transformed,
     "heston": lambda: portfolio(finance.Heston(n_assets=2), reward=finance.MeanVariance(3.0)),

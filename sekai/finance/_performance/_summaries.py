@@ -119,15 +119,6 @@ def cash_rate_of(env: Any) -> float | None:
     return float(rate) if isinstance(rate, numbers.Real) else 0.0
 
 
-def as_risk_free(cash_rate: float | None) -> float:
-    """The result of `cash_rate_of`, where it has to stand in for a risk-free rate."""
-    if cash_rate is None:
-        raise ValueError(
-            "cash_rate differs between envs, so say with risk_free= what Sharpe ratios are above"
-        )
-    return cash_rate
-
-
 def pnl_summary(pnl: Any, periods_per_year: float = 252, *, scale: float = 0.0) -> PnLSummary:
     """Every metric of `(T,)` or `(T, N)` profits per period.
 
