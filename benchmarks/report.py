@@ -63,10 +63,13 @@ def crossover(own: dict[int, float], numpy: dict[int, float]) -> str:
 def table(results: dict[str, Any]) -> str:
     """The baseline's env steps a second, each front's as a multiple, and then where the baseline wins."""
     lines = [", ".join(f"{name}: {value}" for name, value in results["machine"].items()), ""]
-    lines += [f"| Market | Envs | {' | '.join(LABELS.values())} |", "|---|" + "--:|" * (len(LABELS) + 1)]
+    measured = {row["front"] for rows in results["markets"].values() for row in rows}
+    fronts = [front for front in FRONTS if front in measured]
+    headings = [LABELS[front] for front in ("numpy", *fronts)]
+    lines += [f"| Market | Envs | {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) + 1)]
     verdicts = ["", "| Market | Front | NumPy wins |", "|---|---|---|"]
     for market, rows in results["markets"].items():
-        numpy, own = rates(rows, "numpy"), {front: rates(rows, front) for front in FRONTS}
+        numpy, own = rates(rows, "numpy"), {front: rates(rows, front) for front in fronts}
         for n, base in numpy.items():
             cells = [f"{one[n] / base:.2f}×" if n in one else "" for one in own.values()]
             lines.append(f"| {market} | {n:,} | {base:,.0f} | {' | '.join(cells)} |")

@@ -1,7 +1,4 @@
-import runpy
-import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,15 +176,22 @@ def test_the_wrong_market_is_named():
         baselines.always_short(env, None)
 
 
-def test_gradient_descent_finds_the_schedule(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["example"])
-    runpy.run_path(
-        str(Path(__file__).parents[1] / "examples/differentiable_execution.py"), run_name="__main__"
-    )
-    learned, optimum, gap = (float(line.split()[1]) for line in capsys.readouterr().out.splitlines())
-    assert optimum == -320.342
-    assert 0 <= gap < 0.5
-    assert learned == pytest.approx(optimum - gap, abs=2e-3)
+def test_gradient_descent_finds_the_schedule():
+    market = sekai.make_tensor("OptimalExecution-v0", 512, n_steps=5, differentiable=True, autoreset=False)
+    logits = torch.zeros(5, requires_grad=True)
+    optimizer = torch.optim.Adam([logits], 0.1, maximize=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 150)
+    market.reset(seed=0)
+    for _ in range(150):
+        market.reset()
+        gain = sum(market.step(fraction.expand(512, 1))["reward"].mean() for fraction in logits.sigmoid())
+        optimizer.zero_grad()
+        gain.backward()
+        optimizer.step()
+        schedule.step()
+    best = market.almgren_chriss_actions()[:-1, 0]
+    torch.testing.assert_close(logits.sigmoid()[:-1], best, atol=0.01, rtol=0)
+    assert (best - 0.5).abs().max() > 0.04  # it did not start there
 
 
 @pytest.mark.parametrize("name", ["Market-v0", "LimitOrderBook-v0"])

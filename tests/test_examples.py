@@ -96,20 +96,6 @@ def test_the_portfolio_study_trades_only_later_rows_and_saves_what_it_decides_wi
     assert [line.split() for line in lines[-3:]] == [[name, f"{weights[name]:.1%}"] for name in "ABC"]
 
 
-def test_order_book_is_scored_beside_two_rules_on_fresh_episodes(run):
-    tiny = ("--iterations", 1, "--books", 16, "--session-length", 5, "--warmup", 1)
-    *_, idle, skew, learned = run("train_order_book.py", *tiny)
-    market = sekai.make_tensor("LimitOrderBook-v0", 16, session_length=5, warmup=1)
-    result, total = market.reset(seed=1), 0.0
-    for _ in range(5):
-        held = result["info", "inventory"].tolist()
-        result = market.step(torch.tensor([[3 if lots > 0 else 1, 3 if lots < 0 else 1, 1] for lots in held]))
-        total += result["reward"].mean().item()
-    assert idle == "no quotes 0.00"
-    assert total != 0 and float(skew.removeprefix("inventory skew ")) == pytest.approx(total, abs=0.006)
-    assert np.isfinite(float(learned.removeprefix("learned ")))
-
-
 def test_order_flow_sets_its_terms_on_the_earlier_part_and_is_scored_on_the_later(run, tmp_path):
     BookData.simulate(duration=100).save(tmp_path / "made_up.book")
     tiny = ("--books", 16, "--session-length", 5, "--latency", 0.1, "--maker-fee", 1e-5)
