@@ -1,7 +1,8 @@
 """One account that goes through a history row by row, and keeps a record."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, stored
 from sekai._tensors.trees import Tree, tree_map
 from sekai.baselines._baseline import Baseline, TorchBaseline
+from sekai.dynamics import Outcome
 from sekai.dynamics._allocation import Allocation
 from sekai.evaluation._backtest_result import LEDGER, Backtest
-from sekai.evaluation._inside import frozen
-from sekai.evaluation._policies import Policy
+from sekai.evaluation._inside import frozen, observation_normalisers
+from sekai.evaluation._policies import Policy, acting
 from sekai.evaluation._rounds import as_shown
 from sekai.evaluation._whole_history import History, asset_names
 from sekai.finance._performance._metrics import checked_periods
@@ -26,16 +28,14 @@ from sekai.finance._performance._summaries import cash_rate_of
 from sekai.plots._backtest import WEIGHT_PREFIX
 from sekai.tensor._env import batch_of
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 Wrappers = Iterable[Callable[[Any], Any]]
 _FROM_INFO = ("equity", "turnover", "cost", "cash_rate")
 
 
 class Account:
-    """It starts in cash on the first decision row of `history`. `rows` is the number of steps taken so far.
-
-    Use it inside `frozen(account.env)`, so that no normaliser learns from the rows.
-    """
+    """It starts in cash on the first decision row of `history`. `rows` counts the steps taken."""
 
     def __init__(self, history: History, wrappers: Wrappers = (), seed: int = 0) -> None:
         self.history, self.env = history, history.env
@@ -47,11 +47,31 @@ class Account:
         self._first_equity, held = _first_equity(batch.market, batch.market_info()), batch.weights_by_asset()
         self._table = np.zeros((history.steps + 1, len(LEDGER) + (0 if held is None else held.shape[1])))
         self._table[0, 0] = 1.0
-        self.rows, self.is_over, self.wiped_out, self._cash_rates = 0, False, False, 0.0
+        self._cash_rates = np.zeros(history.steps)  # annual, where the market has no single one
+        self.rows, self.is_over, self.wiped_out = 0, False, False
+        self._before: EnvState | None = None  # the state one row earlier
         self._version, self._step = batch.world.version, self._prepared()
 
-    def play(self, policy: Any, act: Policy, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
-        """Take up to `rows` decisions of `policy`, which `act` calls. `tick` is called after each."""
+    def play(self, policy: Any, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
+        """Take up to `rows` decisions of `policy`. `tick` is called after each."""
+        with self.acting(policy) as act:
+            self.advance(policy, act, rows, tick)
+
+    @contextlib.contextmanager
+    def acting(self, policy: Any) -> Iterator[Policy]:
+        """`policy` with one memory throughout. Meanwhile no normaliser learns from the rows."""
+        with frozen(self.env), acting(policy, self.env) as act:
+            yield act
+
+    def advance(self, policy: Any, act: Policy, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
+        """`play` inside `acting`, which gave `act`."""
+        if any(
+            moments.count < 1 for one in observation_normalisers(self.env) for moments in one._store.each()
+        ):
+            warn(
+                "the NormalizeObservation in wrappers has no statistics, and learns none here; load those of "
+                "training into it or, in walk_forward, have train return (policy, env.statistics())"
+            )
         # Any other policy may keep a memory, and so sees every row.
         every = getattr(self.batch.market, "rebalance_every", 1) if isinstance(policy, Baseline) else 1
         act, action = self._traced(policy) or act, None
@@ -69,9 +89,28 @@ class Account:
         self.batch.actions.refuse_invalid(action)
         return action
 
-    def look_again(self) -> None:
-        """Observe the present row anew, after the state or a normaliser's statistics were replaced."""
-        self.observation = as_shown(self.batch.view().observation, self.env)
+    def look_again(self, market: Any = None) -> None:
+        """Pass the present row through the wrappers anew, after new statistics or with the state `market`."""
+        batch, state = self.batch, self.batch.running_state()
+        market, stack = state.market if market is None else market, batch.programs.stack
+        counted = batch.programs.everyone
+        if self._before is None:
+            state, frame = stack.begun_in(state, market, counted)
+        else:
+            nothing = Outcome(torch.zeros_like(counted, dtype=stack.dtype), ~counted, ~counted)
+            state, frame = stack.advanced_to(
+                self._before._replace(shared=state.shared), market, nothing, counted
+            )
+        batch.commit(state)
+        self.observation = as_shown(stack.copied(frame).observation, self.env)
+
+    def require_not_cut_short(self) -> None:
+        """Raise if something other than ruin has ended the episode before the last row."""
+        if self.is_over and not self.wiped_out and self.rows < self.history.steps:
+            raise ValueError(
+                f"the episode ended after {self.rows} of {self.history.steps} rows; leave any TimeLimit out "
+                "of wrappers"
+            )
 
     def result(self, periods_per_year: float | None = None, risk_free: float | None = None) -> Backtest:
         """The record so far. Both arguments are as `backtest` takes them."""
@@ -80,23 +119,24 @@ class Account:
             table[-1, len(LEDGER) :] = held[0].cpu().numpy()
         own_periods = self._own_periods()
         periods = periods_per_year or checked_periods(own_periods)
+        rates: Any = risk_free
         if risk_free is None:
             rate = cash_rate_of(self.env)
-            rate = self._cash_rates / self.rows if rate is None else rate
             # Interest accrues by the market's own clock, whatever length of year the summary is to assume.
-            risk_free = rate * (periods / own_periods)
+            rates = (self._cash_rates[: self.rows] if rate is None else rate) * (periods / own_periods)
         calendar, first = windows._calendar, self.history.first
         times = calendar.timestamps[first : first + len(table)]
         index = pd.Index(times, name="date" if calendar.is_datetime else "step")
         weights = [WEIGHT_PREFIX + asset for asset in asset_names(windows, table.shape[1] - len(LEDGER))]
         frame = pd.DataFrame(table, index, [*LEDGER, *weights], copy=False)
-        return Backtest(frame, periods, self.wiped_out, market=self.history.market, risk_free=risk_free)
+        return Backtest(frame, periods, self.wiped_out, market=self.history.market, risk_free=rates)
 
     def _take(self, action: Tensor) -> None:
         batch, table, row = self.batch, self._table, self.rows
         if self._version != batch.world.version:  # a policy may set a parameter of its env
             self._version, self._step = batch.world.version, self._prepared()
-        state, observation, record, weights = self._step(batch.running_state(), action)
+        before = batch.running_state()
+        state, observation, record, weights = self._step(before, action)
         equity, turnover, cost, cash_rate, done, *faults = record.tolist()
         if faults:
             batch.market._raise_for(faults)
@@ -107,7 +147,7 @@ class Account:
         if weights is not None:
             table[row, len(LEDGER) :] = weights.cpu().numpy()
         table[row + 1, 0], table[row + 1, 1] = equity, equity / table[row, 0] - 1
-        self._cash_rates += cash_rate
+        self._cash_rates[row], self._before = cash_rate, before
         self.rows, self.wiped_out, self.is_over = row + 1, equity == 0, bool(done) or equity == 0
         self.observation = as_shown(observation, self.env)
 

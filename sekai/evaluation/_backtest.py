@@ -55,11 +55,12 @@ def backtest(
     if is_one:
         account = Account(setting.history("policy"), setting.wrappers)
         with progress_bar(account.history.steps, progress) as bar:
-            return setting.played(account, policy, bar.update)
+            account.play(policy, account.history.steps, bar.update)
+        return account.result(setting.periods_per_year, setting.risk_free)
 
     results = {}
     with progress_bar(setting.history().steps * len(policies), progress) as bar:
         for name, one in policies.items():
             bar.set_description(name)
-            results[name] = {None: setting.played(setting.account(name, one), one, bar.update)}
+            results[name] = {None: setting.played(name, one, bar.update)}
     return Study(results, baseline, confidence)

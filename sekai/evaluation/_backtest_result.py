@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sekai import plots
+from sekai.finance._performance._metrics import sharpe_ratio
 from sekai.finance._performance._summaries import summary_above
 from sekai.plots._backtest import WEIGHT_PREFIX
 
@@ -24,7 +25,8 @@ class Backtest:
         summary: the `PerformanceSummary` of the returns.
         wiped_out: whether the pass ended because all equity was lost.
         market: the id of the market that it ran on.
-        risk_free: the annual rate that the summary's Sharpe, Sortino and Calmar ratios are above.
+        risk_free: the annual rate that the summary's Sharpe, Sortino and Calmar ratios are above. Where each
+            row has its own, this is their mean, and the Sharpe ratio is above each row's.
     """
 
     def __init__(
@@ -34,18 +36,21 @@ class Backtest:
         wiped_out: bool,
         *,
         market: str | None = None,
-        risk_free: float = 0.0,
+        risk_free: float | np.ndarray = 0.0,
     ) -> None:
         self.frame, self.periods_per_year, self.wiped_out = frame, periods_per_year, wiped_out
-        self.market, self.risk_free = market, risk_free
+        self.market, self.risk_free = market, float(np.mean(risk_free))
+        self._excess = frame["return"].to_numpy()[1:] - risk_free / periods_per_year
         turnover, costs = (frame[name].to_numpy()[:-1] for name in ("turnover", "cost"))
         self.summary = summary_above(
-            risk_free,
+            self.risk_free,
             frame["return"].to_numpy()[1:],
             periods_per_year,
             turnover=None if np.isnan(turnover).all() else turnover,
             costs=None if np.isnan(costs).all() else costs,
         )
+        if np.ndim(risk_free):
+            self.summary = self.summary._replace(sharpe_ratio=sharpe_ratio(self._excess, periods_per_year))
 
     @property
     def equity(self) -> pd.Series:

@@ -8,18 +8,18 @@ from torch import Tensor
 
 from sekai._tensors.portable import constant
 from sekai.baselines._baseline import Baseline
-from sekai.dynamics import Outcome
 from sekai.dynamics._allocation import Allocation
 from sekai.dynamics._windows import TooFewRows
 from sekai.evaluation._account import Account, Wrappers
-from sekai.evaluation._inside import frozen
-from sekai.evaluation._policies import acting, require_policy
+from sekai.evaluation._policies import require_policy
 from sekai.evaluation._whole_history import whole_history
 from sekai.finance._data._market_data import MarketData, as_market_data, with_last_row_repeated
 from sekai.finance._labels import labels_of, unlabelled
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 _ROUNDING = 1e-4  # by which weights that were written down may add up to more than 1
+_MOST_DRIFT = 5  # times the market's largest exposure; more is taken for percent or currency
 
 
 def decide(
@@ -58,17 +58,22 @@ def decide(
         history = whole_history(market, longer, env_kwargs, last)
 
     account = Account(history, wrappers)
-    with frozen(account.env), acting(policy, account.env) as act:
-        account.play(policy, act, last - history.first - 1)
-        before = account.batch.running_state() if last > history.first else None
-        account.play(policy, act, 0 if before is None else 1)
-        if account.is_over:
+    with account.acting(policy) as act:
+        account.advance(policy, act, last - history.first)
+        account.require_not_cut_short()
+        if account.wiped_out:
             raise ValueError(
                 f"the policy lost all equity at {data.timestamps[history.first + account.rows]} on its way "
                 "to the last row; pass only later rows"
             )
-        _hold(account, _allowed(held, account), before)
+        state = account.batch.running_state().market
+        account.look_again(state._replace(account=state.account._replace(weights=_allowed(held, account))))
         weights: Any = account.batch.weights_by_asset(account.decision(act))
+    if rows_to_wait := -account.rows % rules.rebalance_every:
+        warn(
+            f"with rebalance_every={rules.rebalance_every}, counted from {data.timestamps[history.first]}, "
+            f"the next trade is in {rows_to_wait} rows, so the holdings stay; leave it out to trade now"
+        )
     index = pd.Index(data.assets, name="asset")
     return pd.Series(weights[0].cpu().numpy() + 0.0, index, name=pd.Index(data.timestamps)[-1])
 
@@ -77,22 +82,6 @@ def _reads_only_this_row(policy: Any, market: Any) -> bool:
     """Whether earlier decisions cannot matter: no memory, no calendar of trades, no queue for slots."""
     has_own_slots = getattr(market, "max_assets", market.feed.n_assets) >= market.feed.n_assets
     return isinstance(policy, Baseline) and has_own_slots and market.rebalance_every == 1
-
-
-def _hold(account: Account, weights: Tensor, before: Any) -> None:
-    """Put `weights` [1, A] into the account, and have its wrappers see the present row with them.
-
-    `before` is the state one row earlier, or None on the first row.
-    """
-    batch, state = account.batch, account.batch.running_state()
-    market = state.market._replace(account=state.market.account._replace(weights=weights))
-    stack, counted = batch.programs.stack, batch.programs.everyone
-    if before is None:
-        state, _ = stack.begun_in(state, market, counted)
-    else:
-        state, _ = stack.advanced_to(before, market, Outcome(weights[:, 0] * 0, ~counted, ~counted), counted)
-    batch.commit(state)
-    account.look_again()
 
 
 def _checked_holdings(holdings: Any, data: MarketData) -> np.ndarray:
@@ -123,6 +112,12 @@ def _allowed(held: np.ndarray, account: Account) -> Tensor:
         raise ValueError(
             f"holdings are fractions of equity, and this market neither borrows nor sells short, but they "
             f"sum to {held.sum():g} and the least is {held.min():g}"
+        )
+    most = max(np.abs(getattr(market, "positions", getattr(market, "max_leverage", 1.0))).max(), 1.0)
+    if np.abs(held).sum() > _MOST_DRIFT * most:
+        raise ValueError(
+            f"holdings are fractions of equity, and this market trades to at most {most:g} times equity, but "
+            f"their sizes sum to {np.abs(held).sum():g}"
         )
     if hasattr(market, "slot_assets"):
         unseated = set(np.flatnonzero(held).tolist()) - set(market.slot_assets(state)[0].tolist())

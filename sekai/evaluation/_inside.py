@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sekai._layers.statistics import HoldsStatistics
+from sekai._layers.statistics import HoldsObservationStatistics, HoldsStatistics
 from sekai.core import Env
 from sekai.dynamics import Dynamics
 from sekai.vector._looped import LoopedVecEnv
@@ -14,6 +14,11 @@ def layers_of(env: Any) -> list[Any]:
     """`env` and all that it wraps, outermost first."""
     inner = vars(env).get("env") or vars(env).get("venv")
     return [env, *layers_of(inner)] if hasattr(type(inner), "_kind") else [env]
+
+
+def observation_normalisers(env: Any) -> list[HoldsObservationStatistics]:
+    """Those among the wrappers of `env`, outermost first."""
+    return [one for one in layers_of(env) if isinstance(one, HoldsObservationStatistics)]
 
 
 def in_sub_envs(env: Any, function: Callable[..., Any], arguments: Sequence[Any] | None = None) -> list[Any]:

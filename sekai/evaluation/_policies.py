@@ -13,8 +13,10 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from sekai._tensors.trees import tree_map
+from sekai.evaluation._inside import observation_normalisers
 from sekai.evaluation._labels import by_name
 from sekai.utils._acting import takes_env, without_exploring
+from sekai.utils._warnings import warn
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 
 Policy = Callable[[Any, Any], Any]
@@ -58,6 +60,7 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
             from sekai.compat._sb3._model import ModelPolicy  # which imports Stable-Baselines3
 
             act: Policy = ModelPolicy(policy, env)
+            _warn_of_a_missing_normaliser(policy, env)
         elif isinstance(policy, nn.Module):
             act = _Module(policy)
         else:
@@ -68,6 +71,16 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
 def acts_for_a_group(policy: Any) -> bool:
     """Whether it is a TorchRL actor that writes the actions of all the agents of an env at once."""
     return isinstance(policy, TensorDictModuleBase) and ("agents", "action") in policy.out_keys
+
+
+def _warn_of_a_missing_normaliser(model: Any, env: Any) -> None:
+    """Where it belongs among the other wrappers of `env` is unknown, so it cannot be added unasked."""
+    trained_on = getattr(getattr(model, "env", None), "sekai_env", None)
+    if trained_on is not None and observation_normalisers(trained_on) and not observation_normalisers(env):
+        warn(
+            f"the {type(model).__name__} model was trained on normalised observations, and is shown raw ones "
+            "here; add a NormalizeObservation with the statistics of training"
+        )
 
 
 def _sb3_network(policy: Any) -> nn.Module | None:

@@ -8,8 +8,6 @@ from tqdm.auto import tqdm
 from sekai.baselines._baseline import Baseline
 from sekai.evaluation._account import Account, Wrappers
 from sekai.evaluation._backtest_result import Backtest
-from sekai.evaluation._inside import frozen
-from sekai.evaluation._policies import acting
 from sekai.evaluation._whole_history import History, whole_history
 from sekai.finance._performance._metrics import checked_periods
 from sekai.utils import _checks as check
@@ -46,18 +44,16 @@ class Setting:
         own = {"rebalance_every": self._rebalance_every[name]} if name in self._rebalance_every else {}
         return whole_history(self.market, self.data, self.keywords | own, self.first)
 
-    def account(self, name: str, policy: Any) -> Account:
-        """sekai's own baselines read the market's state, so wrappers could only get in their way."""
-        return Account(self.history(name), () if isinstance(policy, Baseline) else self.wrappers)
-
-    def played(self, account: Account, policy: Any, tick: Callable[[], Any]) -> Backtest:
-        """The result of `policy` over all the rows."""
-        with frozen(account.env), acting(policy, account.env) as act:
-            account.play(policy, act, account.history.steps, tick)
+    def played(self, name: str, policy: Any, tick: Callable[[], Any]) -> Backtest:
+        """The result of one strategy over all the rows."""
+        # sekai's own baselines read the market's state, so wrappers could only get in their way.
+        account = Account(self.history(name), () if isinstance(policy, Baseline) else self.wrappers)
+        account.play(policy, account.history.steps, tick)
         return self.result(account)
 
     def result(self, account: Account) -> Backtest:
-        """Of an account that has been played."""
+        """Of an account that has been played, and is to be compared with others."""
+        account.require_not_cut_short()
         return account.result(self.periods_per_year, self.risk_free)
 
 

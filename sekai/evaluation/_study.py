@@ -63,9 +63,8 @@ class Study:
             {name: one.equity.reindex(dates).ffill() for name, one in self.backtests.items()}
         )
 
-        returns = [one.frame["return"].reindex(dates, fill_value=0.0)[1:] for one in self.backtests.values()]
-        excess = np.column_stack(returns) - self.risk_free / self.periods_per_year
-        bootstrap = BlockBootstrap(excess, self.periods_per_year)
+        excess = [np.pad(one._excess, (0, len(dates) - len(one.frame))) for one in self.backtests.values()]
+        bootstrap = BlockBootstrap(np.column_stack(excess), self.periods_per_year)
         resampled = pd.DataFrame(bootstrap.sharpe_ratios, columns=list(self.backtests))
         self._rows = {name: self._row(name, bootstrap, resampled) for name in results}
         self._block = bootstrap.block
@@ -147,7 +146,7 @@ class Study:
             f"± is the {100 * self.confidence:g}% interval, from resampling blocks of {self._block} periods.",
         ]
         if self.risk_free:
-            lines.append(f"Sharpe ratios are of returns above {self.risk_free:.2%} a year.")
+            lines.append(f"Sharpe ratios are of returns above {self.risk_free:.2%} a year on average.")
         for name, one in self.backtests.items():
             if one.wiped_out:
                 lines.append(f"{name} was wiped out at {one.frame.index[[-1]].astype(str)[0]}.")

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sekai import baselines as built_in
-from sekai._layers.statistics import HoldsObservationStatistics
 from sekai.evaluation._account import Account, Wrappers
-from sekai.evaluation._inside import frozen, layers_of
-from sekai.evaluation._policies import acting, named_policies, require_policy
+from sekai.evaluation._inside import frozen, observation_normalisers
+from sekai.evaluation._policies import named_policies, require_policy
 from sekai.evaluation._strategies import Setting, progress_bar
 from sekai.evaluation._study import Study, checked_confidence
 from sekai.finance._data._market_data import MarketData, as_market_data
 from sekai.finance._data._splits import with_history
 from sekai.utils import _checks as check
-from sekai.utils._warnings import warn
 
 MAX_SEEDS = 10_000
 Train = Callable[[MarketData, int], Any]
@@ -95,7 +93,7 @@ def walk_forward(
     with progress_bar(history.steps * (len(trainers) * len(seeds) + len(fixed)), progress) as bar:
         for name, policy in fixed.items():  # first, so that a fault in one shows before any training
             bar.set_description(name)
-            results[name][None] = setting.played(setting.account(name, policy), policy, bar.update)
+            results[name][None] = setting.played(name, policy, bar.update)
         for name, trainer in trainers.items():
             for seed in seeds:
                 account = Account(setting.history(name), setting.wrappers, seed)
@@ -112,24 +110,15 @@ def _walk(account: Account, name: str, train: Train, seed: int, folds: Folds, ba
         trained = train(part, seed)
         policy, statistics = trained if isinstance(trained, tuple) and len(trained) == 2 else (trained, None)
         require_policy(f"{name}, as train returned it", policy)
-        _load_statistics(account, statistics)
-        with frozen(account.env), acting(policy, account.env) as act:
-            account.play(policy, act, folds.test_size, bar.update)
-
-
-def _load_statistics(account: Account, statistics: Any) -> None:
-    """Give the account's normaliser the statistics that this fold's policy was trained with."""
-    normalisers = [one for one in layers_of(account.env) if isinstance(one, HoldsObservationStatistics)]
-    if statistics is not None:
-        if not normalisers:
-            raise ValueError("train returned statistics, but wrappers hold no NormalizeObservation for them")
-        normalisers[0].load_statistics(statistics)
-        account.look_again()
-    elif any(moments.count < 1 for one in normalisers for moments in one._store.each()):
-        warn(
-            "the NormalizeObservation in wrappers has no statistics, and learns none from the test rows; "
-            "have train return (policy, env.statistics())"
-        )
+        if statistics is not None:
+            if not (normalisers := observation_normalisers(account.env)):
+                raise ValueError(
+                    "train returned statistics, but wrappers hold no NormalizeObservation for them"
+                )
+            normalisers[0].load_statistics(statistics)
+            with frozen(account.env):
+                account.look_again()
+        account.play(policy, folds.test_size, bar.update)
 
 
 def _checked_trainers(train: Any) -> dict[str, Train]:

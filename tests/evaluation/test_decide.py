@@ -55,6 +55,7 @@ STACKED = [lambda env: sekai.tensor.FrameStackObservation(env, 3), *FLAT]
         (baselines.equal_weight, False, {"rebalance_every": 4}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:with rebalance_every")
 def test_it_is_the_backtests_decision_on_that_row(policy, gaps, options):
     data = history(gaps)
     result = backtest(policy, data, lookback=4, **options)
@@ -115,3 +116,19 @@ def test_too_few_rows_are_counted_as_they_were_given():
 def test_ruin_on_the_way_is_named():
     with pytest.raises(ValueError, match="lost all equity at 2"):
         decide(lambda _: torch.tensor([0]), [1.0, 1, 3, 3, 3], lookback=1)
+
+
+def test_a_row_without_trading_is_pointed_out():
+    with pytest.warns(UserWarning, match="the next trade is in 3 rows"):
+        weights = decide(baselines.equal_weight, history(), {"a": 0.5}, lookback=2, rebalance_every=5)
+    assert weights.tolist() == [0.5, 0, 0]
+
+
+def test_percent_is_refused_where_the_market_can_borrow_too():
+    with pytest.raises(ValueError, match="at most 1 times equity, but their sizes sum to 100"):
+        decide(baselines.buy_and_hold, history(), {"a": 30, "b": 70}, allow_short=True)
+
+
+def test_a_normaliser_without_statistics_is_pointed_out():
+    with pytest.warns(UserWarning, match="has no statistics"):
+        decide(reads_everything(4), history(), wrappers=[sekai.tensor.NormalizeObservation, *FLAT])

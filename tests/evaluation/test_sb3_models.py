@@ -182,3 +182,10 @@ def test_the_library_is_imported_only_when_it_is_used_and_needs_no_other_bridge_
         "sekai.compat.to_sb3(sekai.make_vec('Trading-v0', 1))"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_model_that_was_trained_under_sekais_normaliser_is_not_silently_shown_raw_numbers():
+    trained_on = sekai.VecNormalizeObservation(sekai.make_vec("Trading-v0", 2, episode_length=3))
+    model = sb3.PPO("MlpPolicy", to_sb3(trained_on), device="cpu")
+    with pytest.warns(UserWarning, match="trained on normalised observations"):
+        sekai.evaluate(sekai.make_tensor("Trading-v0", 2, episode_length=3), model, 2, progress=False)

@@ -87,6 +87,18 @@ class TestSeveralPolicies:
         row = backtest([baselines.equal_weight, baselines.all_cash], prices(), cash_rate=0.05)["all_cash"]
         assert row[["sharpe", "sharpe_low", "sharpe_high"]].tolist() == [0, 0, 0]
 
+    def test_a_rate_that_changes_is_taken_off_row_by_row(self):
+        data = finance.MarketData(prices(), exogenous={"bills": np.where(np.arange(120) < 70, 0, 0.5)})
+        result = backtest([baselines.equal_weight, baselines.all_cash], data, cash_rate="bills")
+        assert result["all_cash"][["sharpe", "sharpe_low", "sharpe_high"]].tolist() == [0, 0, 0]
+        returns = result.equity.pct_change()[1:]
+        excess = returns["equal_weight"] - returns["all_cash"]
+        assert result["equal_weight"]["sharpe"] == approx(sharpe(excess, result.periods_per_year))
+
+    def test_an_account_that_a_wrapper_cuts_short_is_not_compared(self):
+        with pytest.raises(ValueError, match="ended after 10 of 89 rows"):
+            backtest([holding(1, 0)], prices(), wrappers=[lambda env: sekai.tensor.TimeLimit(env, 10)])
+
     def test_too_few_rows_give_no_bound(self):
         assert backtest([holding(1, 0)], prices(40)).to_frame()["sharpe_high"].item() == math.inf
 
@@ -181,6 +193,22 @@ class TestWalkForward:
         changed.iloc[85:] *= np.linspace(1.5, 3, 35)[:, None]
         ours, theirs = run(prices()), run(changed)
         assert ours.iloc[:36].equals(theirs.iloc[:36]) and ours.iloc[36] != theirs.iloc[36]
+
+    def test_a_frame_stack_holds_normalised_frames_from_the_first_row_on(self):
+        env = sekai.tensor.NormalizeObservation(sekai.make_tensor("Portfolio-v0", 9, n_assets=2, lookback=3))
+        env.reset(seed=0)
+        seen = []
+
+        def policy(observation):
+            seen.append(observation["returns"][0])
+            return torch.ones(1, 3)
+
+        wrappers = [sekai.tensor.NormalizeObservation, lambda env: sekai.tensor.FrameStackObservation(env, 2)]
+        walk(lambda data, seed: (policy, env.statistics()), wrappers=wrappers)
+        moments, returns = env.obs_rms["returns"], torch.tensor(finance.MarketData(prices()).log_returns())
+        for decision, rows in ((0, (49, 49)), (20, (68, 69))):  # the first, and the one at a seam
+            raw = torch.stack([returns[row - 2 : row + 1] for row in rows])
+            torch.testing.assert_close(seen[decision], (raw - moments.mean) / (moments.var + 1e-8).sqrt())
 
     def test_a_normaliser_without_statistics_is_pointed_out(self):
         with pytest.warns(UserWarning, match="return .policy, env.statistics"):
