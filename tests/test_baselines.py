@@ -176,6 +176,7 @@ def test_the_wrong_market_is_named():
         baselines.always_short(env, None)
 
 
+@pytest.mark.slow
 def test_gradient_descent_finds_the_schedule():
     market = sekai.make_tensor("OptimalExecution-v0", 512, n_steps=5, differentiable=True, autoreset=False)
     logits = torch.zeros(5, requires_grad=True)

@@ -66,7 +66,7 @@ class _Records:
     def _require_started(self: Any) -> None:
         """Put around a running episode, it counts from there."""
         self._route = self._over_a_relay()
-        self._start_relay(None)
+        self._start_relay(None, ())
 
     def _finish(self, total: Any, length: Any, terminated: Any, truncated: Any) -> EpisodeStats:
         stats = EpisodeStats(float(total), int(length), bool(terminated), bool(truncated))

@@ -87,9 +87,8 @@ class _Layered:
             runner = Batch(World(Relay(), self.num_envs, CPU, torch.float64), Settings(), for_numpy=True)
         return _Route(None, runner.under(self._layer), recorders=(self,) * self._records)
 
-    def _given(self, observations: Any, infos: Sequence[Any]) -> Shown:
-        """As much of the wrapped env's observations, mask and infos, one for each row, as the layer reads."""
-        rows = len(infos)
+    def _given(self, observations: Any, rows: int, infos: Sequence[Any]) -> Shown:
+        """As much of the wrapped env's observations, mask and infos as the layer reads."""
         layer, seen, allowed = self._layer, None, None
         if layer.space is not None:
             seen = as_tensors(self._inner.observation_space, observations, rows)
@@ -161,13 +160,13 @@ class LayeredWrapper(_Layered, Wrapper):
         return result
 
     def _start_relay(self, observation: Any, info: Any) -> Any:
-        return self._route.runner.start(self._given(observation, [info]), None).observation
+        return self._route.runner.start(self._given(observation, 1, [info]), None).observation
 
     def _relayed(self, runner: SingleRunner, action: Any) -> tuple[StepResult, Any]:
         runner.require_running()
         observation, reward, terminated, truncated, info = self.env.step(action)
         paid = float(reward) if self._layer.reads_reward else 0.0
-        shown = plain(self._given(observation, [info]))
+        shown = plain(self._given(observation, 1, [info]))
         result, episodes = runner.step((shown, [paid], [bool(terminated)], [bool(truncated)]), None)
         reward = reward if result.reward == paid else result.reward
         observation = self._shown(result.observation, observation)
@@ -230,14 +229,14 @@ class LayeredVecWrapper(_Layered, VecWrapper):
 
     def _start_relay(self, observations: Any, infos: Any) -> Any:
         batch = self._route.runner
-        batch.world.opener.shown = self._given(observations, infos)
+        batch.world.opener.shown = self._given(observations, self.num_envs, infos)
         return to_numpy(batch.reset().observation)
 
     def _relayed(self, batch: Any, actions: Any, held: np.ndarray | None) -> tuple[VecStepResult, Any]:
         result, n = self.venv.step(actions), self.num_envs
         ended = np.flatnonzero(result.dones if held is None else result.dones & ~held).tolist()
         restarted = [row for row in ended if "final_observation" in result.infos[row]]
-        current = self._given(result.observations, result.infos)
+        current = self._given(result.observations, n, result.infos)
         final = self._before_restart(current, restarted, result.infos) if restarted else current
 
         # The wrapped env decides which rows rest, so the relay is told that none ends.

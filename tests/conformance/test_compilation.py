@@ -36,7 +36,7 @@ def check_compiled(case, graphs, tolerance, dtype=torch.float32):
     assert len(graphs) == built
 
 
-@cases_where(is_first, quick=lambda case: case.id == "MarketMaking-v0")
+@cases_where(is_first, quick=lambda case: False)  # each takes a minute or more
 def test_inductor(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch, inductor=True), 1e-4)
 

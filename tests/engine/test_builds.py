@@ -100,6 +100,7 @@ def test_a_warm_start_neither_traces_nor_builds(monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["torch", "processor", "threads", "choice", "dtype"])
+@pytest.mark.slow
 def test_a_build_is_not_used_for_what_it_was_not_made_for(monkeypatch, change):
     graphs = record_graphs(monkeypatch)
     monkeypatch.setattr(builds, "_toolchain", builds._toolchain.__wrapped__)
@@ -126,6 +127,7 @@ class Scaled(sekai.tensor.RewardWrapper):
         return reward * SCALE["number"] * SCALE["tensor"]
 
 
+@pytest.mark.slow
 def test_a_users_part_is_known_by_its_graph_and_not_by_its_source(monkeypatch):
     graphs = record_graphs(monkeypatch)
     for change, built in [({}, 1), ({}, 1), ({"number": 3.0}, 2), ({"tensor": torch.tensor(5.0)}, 3)]:
@@ -144,6 +146,7 @@ def test_a_build_is_announced_once(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("missing", ["aoti_compile_and_package", "list_options"])
+@pytest.mark.slow
 def test_a_torch_that_cannot_build_warns_and_gives_the_same_results(folder, monkeypatch, missing):
     monkeypatch.setattr(builds, "_loaded", {})
     monkeypatch.delattr(f"torch._inductor.{missing}")
@@ -196,6 +199,7 @@ def test_processes_build_at_once_and_a_later_one_needs_no_compiler(folder, tmp_p
     assert out.split() == ["True", "0", "2", "False"] and "compiling" not in errors, errors
 
 
+@pytest.mark.slow
 def test_an_entry_that_is_whole_but_does_not_load_is_built_again(monkeypatch):
     graphs = record_graphs(monkeypatch)
     rollout(dealer(compile=True))
@@ -244,6 +248,7 @@ def test_a_constant_of_a_dtype_that_numpy_lacks_is_built(monkeypatch):
     fallbacks.clear()
 
 
+@pytest.mark.slow
 def test_threads_may_take_their_first_steps_together(monkeypatch):
     graphs = record_graphs(monkeypatch)
 

@@ -75,6 +75,7 @@ def test_snapshots_copies_and_evaluations_keep_their_own_window(graphs):
     assert_same(play(twin, actions), future)
 
 
+@pytest.mark.slow
 def test_an_env_and_its_wrapper_can_be_stepped_in_turn(graphs):
     results = []
     for compile in (True, False):
@@ -89,6 +90,7 @@ def test_an_env_and_its_wrapper_can_be_stepped_in_turn(graphs):
 
 
 @pytest.mark.parametrize(("market", "builds"), [("OptimalExecution-v0", 2), ("MarketMaking-v0", 1)])
+@pytest.mark.slow
 def test_a_cheap_start_is_built_only_for_a_market_with_short_episodes(graphs, market, builds):
     env, eager = (sekai.make_tensor(market, 3, n_steps=4, compile=c) for c in (True, False))
     actions = 0.1 * random_actions(env, 5)
@@ -96,6 +98,7 @@ def test_a_cheap_start_is_built_only_for_a_market_with_short_episodes(graphs, ma
     assert len(graphs) == builds
 
 
+@pytest.mark.slow
 def test_a_start_that_simulates_is_built_when_the_first_episode_ends(graphs):
     env, actions = portfolio(compile=True), random_actions(portfolio(), 41)
     rollout(env, actions[:19])
@@ -104,6 +107,7 @@ def test_a_start_that_simulates_is_built_when_the_first_episode_ends(graphs):
     assert len(graphs) == 2
 
 
+@pytest.mark.slow
 def test_an_env_sent_down_a_pipe_keeps_its_own_window(graphs):
     env = portfolio(compile=True)
     actions = random_actions(env, 12)
