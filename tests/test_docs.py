@@ -1,8 +1,10 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its links lead somewhere, and its signatures are the code's."""
 
+import inspect
 import re
 import shlex
 import sys
+import tomllib
 import types
 
 import numpy as np
@@ -15,6 +17,7 @@ from sekai.cli import main
 from tests.conformance import how_to
 from tests.conformance.graphs import record_graphs
 from tests.pages import PAGES, ROOT, blocks
+from tests.signatures import agrees, as_signature, mentions, signatures_named
 
 COMMANDS = [
     line
@@ -23,6 +26,15 @@ COMMANDS = [
     for line in block.splitlines()
     if line.startswith("sekai ")
 ]
+
+# What the pages write as a call, though it is no function of sekai's. Any other unknown name is a mistake.
+FORMULAS = {"entropic", "exp", "floor", "len", "log", "max", "min", "sum"}
+THE_READERS_OWN = {"policy", "train"}
+OF_OTHER_LIBRARIES = {
+    *("PPO.load", "action_masks", "backward", "eager", "figure.savefig", "math.sqrt", "render"),
+    *("np.random.default_rng", "time.process_time", "torch.load", "torch.set_num_threads"),
+    *("torchrl.modules.MaskedCategorical", "torchrl_env.compile"),
+}
 
 
 @pytest.fixture
@@ -76,3 +88,52 @@ def test_the_readme_lists_every_page():
 
 def test_the_how_to_market_is_short():
     assert len(how_to.SOURCE.strip().splitlines()) < 80
+
+
+def test_the_architecture_table_is_the_import_contract():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    first_cells = re.findall(r"^\| (`.*?`) \|", page.split("\n## ")[0], re.MULTILINE)
+    assert [re.findall(r"\w+", cell) for cell in first_cells] == [re.findall(r"\w+", one) for one in layers]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_signatures_match_the_code(page):
+    wrong = [
+        f"{name}({arguments})"
+        for name, arguments in mentions(page)
+        if name not in FORMULAS | THE_READERS_OWN | OF_OTHER_LIBRARIES
+        and not any(agrees(arguments, real) for real in signatures_named(name))
+    ]
+    assert wrong == []
+
+
+def test_many_signatures_are_compared():
+    found = {mention for page in PAGES for mention in mentions(page)}
+    compared = [name for name, arguments in found if signatures_named(name) and as_signature(arguments)]
+    assert len(compared) > 100
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_right"),
+    [
+        ("x, window=5, step=1, *, limit=None", True),
+        ("x, window=5", True),
+        ("x, *, limit=None", True),
+        ("prices[0], limit=3", True),
+        ("y, window=5", False),
+        ("x, step=1, window=5", False),
+        ("x, step=1", False),
+        ("x, window=5, step=1, limit=None", False),
+        ("x, *, window=5", False),
+        ("x, window=6", False),
+        ("x, window", False),
+        ("*, limit=None", False),
+        ("x, limit=", False),
+        ("prices[0], cap=3", False),
+    ],
+)
+def test_the_comparison_notices_names_order_keyword_marks_and_defaults(shown, is_right):
+    real = inspect.signature(lambda x, window=5, step=1, *, limit=None: None)
+    assert agrees(shown, real) == is_right
