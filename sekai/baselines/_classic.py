@@ -156,7 +156,7 @@ def risk_parity(window: int = DEFAULT_WINDOW) -> Baseline:
 
 @Adjustable
 def top_momentum(window: int = DEFAULT_WINDOW, *, top: int | None = None, skip: int = 0) -> Baseline:
-    """`top_momentum(window=250, top=None, skip=0)`: equal weights in the assets that have risen most.
+    """`top_momentum(window=250, *, top=None, skip=0)`: equal weights in the assets that have risen most.
 
     Args:
         window: how many rows back the rise is measured from.
