@@ -5,6 +5,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 MAX_CELLS = 10**7
 MAX_SOLVED_STEPS = 10**5
@@ -47,6 +49,13 @@ class Problem(NamedTuple):
         return np.clip((at_mid - log_rate) / self.decay, 0, self.max_offset)
 
 
+class Solution(NamedTuple):
+    """For T steps and W inventories."""
+
+    value: Tensor  # the expected return from a flat start
+    quotes: Tensor  # [T, W, 2] the bid and ask distances that earn it
+
+
 class _Stage:
     """One step's choice, given the values `later` [W] of the next. Gains are for each unit of an order."""
 
@@ -87,17 +96,15 @@ def _first_order_condition() -> tuple[np.ndarray, np.ndarray]:
     return log_rate + np.expm1(rate) / rate, log_rate
 
 
-@functools.lru_cache(maxsize=4)
-def solve(problem: Problem) -> tuple[float, np.ndarray]:
-    """The best expected return from a flat start, and the quotes [n_steps, W, 2] that earn it."""
-    problem.check_size()
+def solve(problem: Problem) -> Solution:
+    """The optimum of a problem that has passed `check_size`."""
     values = np.zeros(2 * problem.levels + 1)
     quotes = np.empty((problem.n_steps, len(values), 2))
     for row in quotes[::-1]:
         stage = _Stage(problem, values)
         row[:, 0], row[:, 1] = stage.best_quotes()
         values = stage.values(*row.T)
-    return float(values[problem.levels]), quotes
+    return Solution(torch.from_numpy(np.array(values[problem.levels])), torch.from_numpy(quotes))
 
 
 def value_of(problem: Problem, quotes: np.ndarray) -> float:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -16,14 +15,13 @@ from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._induction import Problem, solve, value_of
+from sekai.dynamics._solutions import solution_of, solved
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 
 # float32 counts whole units exactly up to here.
 _MAX_INVENTORY = 2**24
 _STATES_A_CALL = 2**16
-# Kept beside the markets, so that copies and snapshots carry no table.
-_OPTIMAL_QUOTES: WeakKeyDictionary[Dynamics, dict[Any, Tensor]] = WeakKeyDictionary()
 
 
 class Dealer(NamedTuple):
@@ -170,18 +168,16 @@ class MarketMaking(Dynamics):
 
     def optimal_value(self) -> float:
         """The highest expected return of an episode."""
-        return solve(self.problem())[0]
+        return solved(solve, self.problem()).value.item()
 
     @one_setting_at_a_time
     def optimal_action(self, state: Dealer) -> Tensor:
         """[N, 2] the bid and ask distances that earn `optimal_value`."""
-        tables, kind = _OPTIMAL_QUOTES.setdefault(self, {}), (state.drift.device, state.drift.dtype)
-        if kind not in tables:
-            tables[kind] = torch.from_numpy(solve(self.problem())[1]).to(*kind, non_blocking=True)
-        levels = tables[kind].shape[1] // 2
+        quotes = solution_of(self, solve, self.problem(), state.drift.device, state.drift.dtype).quotes
+        levels = quotes.shape[1] // 2
         # A parameter that was set within an episode can leave the state off the table.
         held = (state.inventory / self.order_size).round().long().clamp(-levels, levels)
-        return tables[kind][state.elapsed.clamp(max=self.n_steps - 1), held + levels]
+        return quotes[state.elapsed.clamp(max=self.n_steps - 1), held + levels]
 
     def exact_value(self, quote: Callable[[Dealer], Tensor]) -> float:
         """The expected return of `quote`, which maps M reachable states to [M, 2], in float64 on the host."""
