@@ -13,18 +13,18 @@ from sekai._tensors.portable import is_built_in
 from sekai.dynamics._base import Dynamics, Opener
 from sekai.dynamics._episode_windows import EpisodeWindows
 from sekai.dynamics._side_data import MAX_WINDOW
-from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener, first_decisions
+from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
+from sekai.dynamics._windows import first_decisions
 from sekai.finance._account._cost_inputs import field_tables
 from sekai.finance._account._costs import CostModel, as_cost_model
 from sekai.finance._account._rewards import LogReturn, RewardFunction, checked_reward
 from sekai.finance._account._terms import CostTerms, RewardTerms
 from sekai.finance._data._market_data import MarketData, as_market_data
 from sekai.finance._data._timestamps import periods_over_span
-from sekai.finance._prices._feeds import Feed, ModelFeed
+from sekai.finance._prices._feeds import Feed
 from sekai.finance._prices._opens import open_tables
 from sekai.finance._prices._samplers import (
     FixedStart,
-    RandomStart,
     SequentialStart,
     as_sampler,
     checked_offset,
@@ -32,10 +32,7 @@ from sekai.finance._prices._samplers import (
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
 from sekai.finance._prices.models._base import (
     MarketModel,
-    check_path,
     checked_model,
-    refuse_varied_on_host,
-    stays_on_device,
 )
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
@@ -156,7 +153,15 @@ class AllocationSetup(Dynamics):
             self._ledger_tables(decisions),
         )
         if self.data is None:
-            feed = self._model_feed(default if self.model is None else self.model)
+            feed = model_feed(
+                default if self.model is None else self.model,
+                self.lookback,
+                self.episode_length,
+                "episode_length",
+                exogenous=self.exogenous,
+                takes_gaps=self.takes_gaps,
+                flags=self.defined_flags,
+            )
         else:
             extra = tables | ledger_tables
             feed = HistoryFeed(
@@ -207,8 +212,8 @@ class AllocationSetup(Dynamics):
                 f"the model moves prices by its own dt of {self.model.dt:g}, so this one only scales "
                 "interest and annual figures; give the model the same dt"
             )
-        if self.data is None and type(self.sampler) is not RandomStart:
-            reasons["sampler"] = "it picks windows of a price history, and this market is simulated"
+        if self.data is None:
+            reasons |= ignored_sampler(self.sampler)
         if "equity" not in self._costs.requires:
             reasons["capital"] = "equity starts at 1, and only a cost that needs it in currency reads capital"
         if not self.features and not self.exogenous:
@@ -223,18 +228,6 @@ class AllocationSetup(Dynamics):
         if not data.mask[starts.start : -1].any():
             raise ValueError("no asset of the data is listed on any row where a decision is made")
         return slice(starts.start, -1)
-
-    def _model_feed(self, model: Any) -> Feed:
-        exogenous, flags = self.exogenous, self.defined_flags
-        if unknown := [name for name in exogenous if name not in model.state_spec()]:
-            raise ValueError(f"exogenous names {unknown[0]!r}, but the model has {list(model.state_spec())}")
-        if getattr(model, "lists_assets", False) and not self.takes_gaps:
-            raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
-        if stays_on_device(model):
-            return ModelFeed(model, self.lookback, exogenous, flags)
-        refuse_varied_on_host(model)
-        check_path("(lookback + episode_length)", self.lookback + self.episode_length, model.n_assets)
-        return HostModelFeed(model, self.lookback, self.episode_length, exogenous, self.takes_gaps, flags)
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
         self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))
@@ -282,10 +275,7 @@ class AllocationSetup(Dynamics):
     def check_batch(self, num_envs: int) -> None:
         feed = self.feed
         if isinstance(feed, HostModelFeed):
-            check.size("num_envs, with a model that runs on the host,", num_envs, MAX_HOST_ENVS)
-            check.elements(
-                "num_envs x (lookback + episode_length) x assets", num_envs, feed.n_rows - 1, feed.n_assets
-            )
+            check_host_batch(feed, num_envs, "(lookback + episode_length) x assets")
         elif self.data is None or "volatility" in self._costs.requires:
             check.elements("num_envs x lookback x assets", num_envs, self.lookback, feed.n_assets)
         else:  # the envs share one history
@@ -294,7 +284,7 @@ class AllocationSetup(Dynamics):
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if self.data is None:
-            return SimulationOpener(self.feed if isinstance(self.feed, HostModelFeed) else None)
+            return SimulationOpener(self.feed)
         return super().opener(num_envs, device)
 
     def episode_windows(self) -> EpisodeWindows | None:

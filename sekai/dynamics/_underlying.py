@@ -17,17 +17,14 @@ from sekai.dynamics._allocation_setup import MAX_LOOKBACK
 from sekai.dynamics._base import Dynamics
 from sekai.dynamics._episode_windows import EpisodeWindows
 from sekai.dynamics._opener import Opener
-from sekai.dynamics._windows import MAX_HOST_ENVS, SimulationOpener
+from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
 from sekai.finance._data._market_data import as_market_data
-from sekai.finance._prices._feeds import Feed, ModelFeed
-from sekai.finance._prices._samplers import RandomStart, as_sampler
+from sekai.finance._prices._feeds import Feed
+from sekai.finance._prices._samplers import as_sampler
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
 from sekai.finance._prices.models._base import (
     LARGEST_MOVE,
-    check_path,
     checked_model,
-    refuse_varied_on_host,
-    stays_on_device,
 )
 from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
@@ -92,14 +89,10 @@ class OnUnderlying(Dynamics):
         model = checked_model("model", self.model)
         if model.n_assets != 1:
             raise ValueError(f"model must have one asset, got {model.n_assets}")
-        if getattr(model, "lists_assets", False):
-            raise ValueError("the model lists and delists assets; only Market-v0 takes such a model")
-        if stays_on_device(model):
-            return ModelFeed(model, max(self.lookback, 1))  # type: ignore[arg-type]  # it always keeps a row
-        refuse_varied_on_host(model)
-        check_path("(lookback + n_steps)", self.lookback + self.n_steps, 1)
-        self.assign(read_only=(*self.read_only, "n_steps"))  # the state holds the whole path
-        return HostModelFeed(model, self.lookback, self.n_steps, (), gaps=False)
+        feed = model_feed(model, self.lookback, self.n_steps, "n_steps")
+        if isinstance(feed, HostModelFeed):
+            self.assign(read_only=(*self.read_only, "n_steps"))  # the state holds the whole path
+        return feed
 
     @property
     def dt(self) -> float:
@@ -145,13 +138,12 @@ class OnUnderlying(Dynamics):
 
     def check_batch(self, num_envs: int) -> None:
         if isinstance(self.feed, HostModelFeed):
-            check.size("num_envs, with a model that runs on the host,", num_envs, MAX_HOST_ENVS)
-            check.elements("num_envs x (lookback + n_steps)", num_envs, self.lookback + self.n_steps)
+            check_host_batch(self.feed, num_envs, "(lookback + n_steps)")
         super().check_batch(num_envs)
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
         if self.data is None:
-            return SimulationOpener(self.feed if isinstance(self.feed, HostModelFeed) else None)
+            return SimulationOpener(self.feed)
         return super().opener(num_envs, device)
 
     def episode_windows(self) -> EpisodeWindows | None:
@@ -166,8 +158,8 @@ class OnUnderlying(Dynamics):
         reasons = {}
         if self.feed is not None:
             reasons["sigma"] = f"the prices come from the {'model' if self.data is None else 'price history'}"
-        if self.data is None and type(self.sampler) is not RandomStart:
-            reasons["sampler"] = "it picks windows of a price history, and this market is simulated"
+        if self.data is None:
+            reasons |= ignored_sampler(self.sampler)
         return reasons
 
     def _warn_of_ignored(self, changed: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Giving each new episode its prices: a window of a history, or a path from the host."""
+"""Giving each new episode its window of a history."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,6 @@ from sekai.finance._prices._samplers import (
     checked_offset,
     in_sequence,
 )
-from sekai.finance._prices._table_feeds import HostModelFeed
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 
@@ -47,28 +46,6 @@ def first_decisions(data: MarketData, lookback: int, episode_length: int) -> ran
         error.needed = needed
         raise error
     return rows
-
-
-class SimulationOpener(Opener):
-    """A simulated market has no rows to choose from, but its model may have to run on the host."""
-
-    def __init__(self, feed: HostModelFeed | None) -> None:
-        self.feed, self.on_host, self.pure = feed, feed is not None, feed is None
-
-    def read_options(self, options: Mapping[str, Any]) -> None:
-        if options.get("start") is not None:
-            raise ValueError("the reset option 'start' needs a price history; this market is simulated")
-        super().read_options({name: value for name, value in options.items() if name != "start"})
-
-    def open(self, restart: Restart) -> Any:
-        return None if self.feed is None else self.feed.simulate(restart.generators)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {} if self.feed is None else {"model": self.feed.host.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self.feed is not None:
-            self.feed.host.load_state_dict(state["model"])
 
 
 class WindowOpener(Opener):
