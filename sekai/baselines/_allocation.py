@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import filled
+from sekai._tensors.portable import filled_column
 from sekai.baselines._baseline import Baseline, baseline
 from sekai.dynamics._allocation import Holdings
 from sekai.dynamics._market import Market
@@ -62,7 +62,7 @@ def _windows(market: Any, state: Holdings) -> Tensor:
 
 def _leverage(market: Any, like: Tensor) -> Tensor:
     """[N, 1] each env's `max_leverage`."""
-    return filled(like[:, 0], getattr(market, "max_leverage", 1.0))[:, None]
+    return filled_column(like, getattr(market, "max_leverage", 1.0))
 
 
 def _invested(market: Any, scores: Tensor) -> Tensor:

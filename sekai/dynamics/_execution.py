@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.layout import columns
-from sekai._tensors.portable import filled, in_rows
+from sekai._tensors.portable import filled, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
+from sekai.dynamics._time_left import fraction_left
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 
@@ -129,7 +130,7 @@ class OptimalExecution(Dynamics):
         )
 
     def observe(self, state: Liquidation) -> Tensor:
-        time_left = (self.n_steps - state.elapsed).to(state.drift.dtype).clamp(min=0) / self.n_steps
+        time_left = fraction_left(state.elapsed, self.n_steps, state.drift.dtype)
         return columns(state.remaining, time_left, state.drift / self._unit)
 
     def info(self, state: Liquidation, details: Sale | None) -> dict[str, Any]:
@@ -169,7 +170,7 @@ class OptimalExecution(Dynamics):
     def _best_fraction(self, left: Tensor) -> Tensor:
         """For the float64 periods `left` [N, 1]."""
         numbers = (self.risk_aversion, self.sigma, self._net_impact, self.dt)
-        risk_aversion, sigma, net_impact, dt = (torch.zeros_like(left) + in_rows(one) for one in numbers)
+        risk_aversion, sigma, net_impact, dt = (filled_column(left, one) for one in numbers)
         decay = 2 * torch.asinh((risk_aversion * sigma**2 / net_impact).sqrt() * dt / 2)
         # sinh(decay * (left - 1)) / sinh(decay * left), in a form that cannot overflow.
         kept = torch.exp(-decay) * torch.expm1(-2 * decay * (left - 1)) / torch.expm1(-2 * decay * left)

@@ -15,6 +15,7 @@ from sekai.dynamics import _black_scholes as black_scholes
 from sekai.dynamics._base import Outcome
 from sekai.dynamics._hedging_induction import Problem, best_holding, no_trade_band, solve
 from sekai.dynamics._solutions import solution_of
+from sekai.dynamics._time_left import fraction_left
 from sekai.dynamics._underlying import OnUnderlying
 from sekai.spaces import Box
 from sekai.utils import _checks as check
@@ -97,7 +98,8 @@ class Hedging(OnUnderlying):
 
     def observe(self, state: Hedge) -> Tensor:
         moneyness = torch.log((state.price / self.strike).to(state.held.dtype))
-        seen = columns(moneyness, self._left(state.held, state.elapsed), state.held, self._delta(state))
+        time_left = fraction_left(state.elapsed, self.n_steps, state.held.dtype)
+        seen = columns(moneyness, time_left, state.held, self._delta(state))
         return join([seen, self.recent_returns(state.source)]) if self.lookback else seen
 
     def info(self, state: Hedge, details: Tensor | None) -> dict[str, Any]:
@@ -164,12 +166,11 @@ class Hedging(OnUnderlying):
     def _sign(self) -> int:
         return 1 if self.kind == "call" else -1
 
-    def _left(self, like: Tensor, elapsed: Tensor) -> Tensor:
-        """[N] the fraction of the option's life, in the dtype of `like`."""
-        return (self.n_steps - elapsed).to(like.dtype).clamp(min=0) / self.n_steps
-
     def _deviation(self, price: Tensor, elapsed: Tensor) -> Tensor:
-        return self.implied_volatility * (self.maturity * self._left(price, elapsed)).sqrt()
+        return (
+            self.implied_volatility
+            * (self.maturity * fraction_left(elapsed, self.n_steps, price.dtype)).sqrt()
+        )
 
     def _option_value(self, price: Tensor, elapsed: Tensor) -> Tensor:
         return black_scholes.value(self._sign, price, self.strike, self._deviation(price, elapsed))

@@ -16,6 +16,7 @@ from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._induction import Problem, solve, value_of
 from sekai.dynamics._solutions import solution_of, solved
+from sekai.dynamics._time_left import fraction_left
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 
@@ -208,4 +209,4 @@ class MarketMaking(Dynamics):
         return problem
 
     def _fraction_left(self, state: Dealer) -> Tensor:
-        return (self.n_steps - state.elapsed).to(state.drift.dtype).clamp(min=0) / self.n_steps
+        return fraction_left(state.elapsed, self.n_steps, state.drift.dtype)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.layout import join
-from sekai._tensors.portable import constant, filled
+from sekai._tensors.portable import constant, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.scan import scan
 from sekai._tensors.windows import slide
@@ -19,6 +19,7 @@ from sekai.dynamics._allocation_setup import MAX_LOOKBACK, MAX_WINDOW
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._riccati import Problem, solve
 from sekai.dynamics._solutions import solution_of
+from sekai.dynamics._time_left import fraction_left
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box
 from sekai.utils import _checks as check
@@ -149,7 +150,7 @@ class SignalTrading(Dynamics):
 
     def observe(self, state: Forecasts) -> Tensor:
         seen = state.scores * self._strengths if state.moves is None else state.moves
-        time_left = (self.n_steps - state.elapsed).to(state.wealth.dtype).clamp(min=0) / self.n_steps
+        time_left = fraction_left(state.elapsed, self.n_steps, state.wealth.dtype)
         return join([seen.flatten(1), state.positions, time_left[:, None]])
 
     def info(self, state: Forecasts, details: Trade | None) -> dict[str, Any]:
@@ -229,7 +230,7 @@ class SignalTrading(Dynamics):
         """[N, A] Σ to the `power`, times `vectors` [N, A]. It needs no matrix, as all assets are alike."""
         if self.n_assets == 1:
             return vectors
-        together, apart = (_column(vectors, variance**power) for variance in self._variances)
+        together, apart = (filled_column(vectors, variance**power) for variance in self._variances)
         mean = vectors.sum(1, keepdim=True) / self.n_assets
         return together * mean + apart * (vectors - mean)
 
@@ -244,18 +245,13 @@ class SignalTrading(Dynamics):
         return self._persistence * scores + self._renewal * news, moves
 
     def _within_limit(self, positions: Tensor) -> Tensor:
-        limit = _column(positions, self.max_position)
+        limit = filled_column(positions, self.max_position)
         return torch.minimum(torch.maximum(positions, -limit), limit)
 
     def _best_for_one_step(self, state: Forecasts, cost: Any) -> Tensor:
         forecast = (state.scores * self._strengths).sum(2)
-        cost, aversion = _column(forecast, cost), _column(forecast, self.risk_aversion)
+        cost, aversion = filled_column(forecast, cost), filled_column(forecast, self.risk_aversion)
         best = (self._covariance_power(forecast, -1) + cost * state.positions) / (aversion + cost)
         # With neither risk nor cost, each asset is held at the limit, on the side of its own forecast.
-        all_in = forecast.sign() * _column(forecast, self.max_position)
+        all_in = forecast.sign() * filled_column(forecast, self.max_position)
         return self._within_limit(torch.where(aversion + cost > 0, best, all_in))
-
-
-def _column(like: Tensor, value: Any) -> Tensor:
-    """[N, 1] a parameter that is one number or one for each env, in the dtype of `like` [N, A]."""
-    return filled(like[:, 0], value)[:, None]

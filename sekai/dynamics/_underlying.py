@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sekai._parameters.values import highest, lowest
 from sekai._tensors.kernels import expm1
-from sekai._tensors.portable import filled
+from sekai._tensors.portable import filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.windows import slide
 from sekai.dynamics._allocation_setup import MAX_LOOKBACK
@@ -122,7 +122,7 @@ class OnUnderlying(Dynamics):
         return source if isinstance(self.feed, HistoryFeed) else elapsed.to(dtype) * self.dt
 
     def _log_returns(self, normals: Tensor) -> Tensor:
-        deviation = filled(normals[:, 0], self.sigma * self.dt**0.5)[:, None]
+        deviation = filled_column(normals, self.sigma * self.dt**0.5)
         return (deviation * (normals - deviation / 2)).clamp(-LARGEST_MOVE, LARGEST_MOVE)
 
     def lognormal_step(self) -> tuple[float, float]:
