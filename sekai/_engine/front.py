@@ -13,10 +13,10 @@ from torch import Tensor
 
 from sekai._parameters.settings import Settings
 from sekai._parameters.variation import Variation
+from sekai._tensors.conversion import as_floats
 from sekai._tensors.trees import Tree, tree_map
 from sekai.core._assignments import is_new_name
 from sekai.dynamics import Dynamics
-from sekai.finance._part import as_floats
 from sekai.spaces._parts import map_space
 from sekai.utils._warnings import warn
 

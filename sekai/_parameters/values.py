@@ -48,7 +48,7 @@ class _Drawn(Varied):
             raise ValueError(f"low must not exceed high, got {self!r}")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({_brief(self.low)}, {_brief(self.high)})"
+        return f"{type(self).__name__}({brief(self.low)}, {brief(self.high)})"
 
 
 class Uniform(_Drawn):
@@ -80,7 +80,7 @@ class PerEnv(Varied):
         vars(self).update(values=table, low=np.asarray(table.min(0)), high=np.asarray(table.max(0)))
 
     def __repr__(self) -> str:
-        return f"PerEnv({_brief(self.values)})"
+        return f"PerEnv({brief(self.values)})"
 
 
 def lowest(value: Any) -> Any:
@@ -107,11 +107,14 @@ def as_given(values: np.ndarray) -> Any:
     return values if values.ndim else float(values)
 
 
+def brief(value: Any) -> str:
+    """The `repr` of a parameter, with only the shape of a long array."""
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()) if value.size <= 12 else f"<array {value.shape}>"
+    return repr(value)
+
+
 def _numbers(name: str, values: Any, max_ndim: int) -> np.ndarray:
     if hasattr(values, "keys") and not isinstance(values.keys(), pd.RangeIndex):
         raise ValueError(f"{name} cannot be matched to assets by name; give an array in the assets' order")
     return check.reals(name, values, max_ndim=max_ndim)
-
-
-def _brief(values: np.ndarray) -> str:
-    return repr(values.tolist()) if values.size <= 12 else f"<array {values.shape}>"

@@ -3,10 +3,7 @@
 import inspect
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from sekai._parameters.values import brief
 from sekai._tensors.portable import is_built_in
 
 
@@ -27,28 +24,5 @@ class Part:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={_brief(value)}" for name, value in self._identity().items())
+        shown = ", ".join(f"{name}={brief(value)}" for name, value in self._identity().items())
         return f"{type(self).__name__}({shown})"
-
-
-def as_floats(name: str, values: Any) -> Tensor:
-    """An argument of a part that is called directly: a floating tensor as it is, anything else in float64."""
-    if isinstance(values, Tensor):
-        return values if values.is_floating_point() else values.double()
-    try:
-        return torch.from_numpy(np.asarray(values).astype(np.float64, casting="same_kind"))
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers, got {values!r:.80}") from None
-
-
-def in_kind(result: Tensor, argument: Any) -> Any:
-    """`result` as a tensor if `argument` was one, and else as an array or a float."""
-    if isinstance(argument, Tensor):
-        return result
-    return result.numpy().copy() if result.ndim else result.item()
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return repr(value.tolist()) if value.size <= 12 else f"<array {value.shape}>"
-    return repr(value)

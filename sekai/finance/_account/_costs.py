@@ -11,10 +11,11 @@ from torch import Tensor
 
 from sekai._parameters.building import TakesVaried, takes_varied
 from sekai._parameters.values import Varied, lowest
+from sekai._tensors.conversion import as_floats, in_kind
 from sekai._tensors.portable import DeclaresPurity, Portable, constant, in_rows
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import in_order, labels_of, unlabelled
-from sekai.finance._part import Part, as_floats, in_kind
+from sekai.finance._part import Part
 from sekai.utils import _checks as check
 
 INPUTS = ("equity", "volatility", "volume", "spread")

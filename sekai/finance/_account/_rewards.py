@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._tensors.conversion import as_floats, in_kind
 from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.trees import Tree, select_rows, tree_map
 from sekai.finance._account._ledger import GROWTH_FLOOR
-from sekai.finance._part import Part, as_floats, in_kind
+from sekai.finance._part import Part
 from sekai.utils import _checks as check
 
 _LARGEST_SHARPE_STEP = 100.0
