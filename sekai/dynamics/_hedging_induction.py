@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.ndimage import convolve1d
 from torch import Tensor
 
 from sekai.dynamics import _black_scholes as black_scholes
@@ -74,6 +73,8 @@ class _Moments(NamedTuple):
 
 def solve(problem: Problem) -> Solution:
     """The optimum of a problem that has passed `check_size`."""
+    from scipy.ndimage import convolve1d  # here, as SciPy is slow to import and making an env needs none
+
     holdings = _holdings(problem.sign)
     nodes, kernel = _nodes(problem, problem.n_steps), _weights(_nodes(problem, 1))
     trades = np.empty((problem.n_steps, len(nodes), len(holdings)), np.float32)

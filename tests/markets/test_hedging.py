@@ -1,6 +1,8 @@
 """Hedging-v0 against the plain reference, and its optimum against plain searches."""
 
 import math
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -212,3 +214,9 @@ def test_extreme_terms_leave_results_and_gradients_finite(terms):
         assert result["observation"].isfinite().all()
         total = total + result["reward"].mean()
     assert total.isfinite() and torch.autograd.grad(total, scale)[0].isfinite()
+
+
+@pytest.mark.slow
+def test_making_an_env_does_not_import_scipy():
+    code = "import sys, sekai; sekai.make('Hedging-v0').reset(seed=0); assert 'scipy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
