@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import sekai
-from sekai import finance, spaces, tensor, wrappers
+from sekai import baselines, finance, spaces, tensor, wrappers
 from sekai.envs.finance import LimitOrderBookMarket, random_correlation, simulate_gbm
 from sekai.finance import ZeroIntelligenceFlow as Flow
 
@@ -71,6 +71,9 @@ ON_EVERY_FRONT = [
     *[(id, {"lookback": 10**9}, "lookback", 10**6) for id in (HEDGING, SIGNALS)],
     (SIGNALS, {"n_assets": 10**9}, "n_assets", 10**4),
     (SIGNALS, {"strengths": np.ones(10**4)}, "strengths", 1000),
+    *[(SIGNALS, {name: range(10**10)}, name, 1000) for name in ("strengths", "half_lives")],
+    *[(id, {"rebalance_every": 10**12}, "rebalance_every", 10**9) for id in (PORTFOLIO, MARKET)],
+    *[(PORTFOLIO, {name: range(10**10)}, name, 10**6) for name in ("features", "exogenous")],
     (
         SIGNALS,
         {"n_assets": 10**4, "lookback": 10**5, "observe_signals": False},
@@ -111,6 +114,20 @@ ON_BATCHES = [
     (TRADING, 10**7, {"prices": HISTORY[:, 0], "sampler": OwnSampler()}, "num_envs, with a sampler", 2**20),
     (HEDGING, 10**7, {"lookback": 10**4}, "num_envs x the size of an observation", ELEMENTS),
     (SIGNALS, 10**7, {"n_assets": 1000}, "num_envs x the random numbers", ELEMENTS),
+    (
+        SIGNALS,
+        10**4,
+        {"n_assets": 10**4, "lookback": 3000, "observe_signals": False},
+        "num_envs x the random",
+        ELEMENTS,
+    ),
+    (
+        HEDGING,
+        2 * 10**6,
+        {"model": finance.Randomized(lambda rng: finance.GBM())},
+        "num_envs, with a model",
+        2**20,
+    ),
     (BOOK, 10**7, {"capacity": 2**16}, "num_envs x capacity", ELEMENTS),
     (BOOK, 10**7, {"max_trades": 10**4}, "num_envs x the size of an observation", ELEMENTS),
     (BOOK, 2, {"flow": Flow(limit_rate=1e5)}, "capacity", 2**16),
@@ -167,6 +184,13 @@ ABSURD = {
     },
     "jumps": (call(finance.MertonJumpDiffusion, jump_intensity=[1e8] * 10**4), "jump_intensity", 2**24),
     "random_correlation": (call(random_correlation, RNG, 10**6), "n is", 10**4),
+    "PerEnv": (call(sekai.PerEnv, range(10**10)), "PerEnv", ENVS),
+    "a wide PerEnv": (call(sekai.PerEnv, np.broadcast_to(0.1, (10**6, 10**4))), "PerEnv", PATH),
+    "Uniform": (call(sekai.Uniform, 0, range(10**10)), "the high of Uniform", ENVS),
+    "history": (call(finance.GBM().history, 10**10), "n_rows x assets", PATH),
+    "regimes": (call(finance.RegimeSwitching.fit, HISTORY, n_regimes=10**9), "n_regimes", 10),
+    "fields": (call(finance.read_prices, "prices.csv", fields=range(10**10)), "fields", 10**6),
+    "window": (call(baselines.min_variance, window=10**12), "window", 10**6),
     "SlotMap": (call(finance.SlotMap, 10**12), "max_slots", 2**24),
     "Box": (call(spaces.Box, 0, 1, (10**9,)), "shape", PATH),
     "statistics": (call(sekai.RunningMeanStd, (10**9,)), "shape", PATH),

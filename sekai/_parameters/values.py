@@ -117,4 +117,6 @@ def brief(value: Any) -> str:
 def _numbers(name: str, values: Any, max_ndim: int) -> np.ndarray:
     if hasattr(values, "keys") and not isinstance(values.keys(), pd.RangeIndex):
         raise ValueError(f"{name} cannot be matched to assets by name; give an array in the assets' order")
+    check.length(name, values, check.MAX_ENVS)
+    check.elements(f"the size of {name}", *getattr(values, "shape", ()), at_most=check.MAX_ELEMENT_SIZE)
     return check.reals(name, values, max_ndim=max_ndim)

@@ -23,6 +23,7 @@ from sekai.dynamics._time_left import fraction_left
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box
 from sekai.utils import _checks as check
+from sekai.utils._planned import check_planned_batch
 from sekai.utils._warnings import warn
 
 MAX_SIGNALS = 1000
@@ -72,6 +73,8 @@ class SignalTrading(Dynamics):
     _same_for_all = {"max_position": "it is the bound of the action space"}
 
     def __post_init__(self) -> None:
+        check.length("strengths", self.strengths, MAX_SIGNALS)
+        check.length("half_lives", self.half_lives, MAX_SIGNALS)
         strengths = np.atleast_1d(check.moderate("strengths", self.strengths, at_least=0))
         half_lives = np.atleast_1d(check.moderate("half_lives", self.half_lives, above=0, at_least=1e-15))
         self.assign(
@@ -88,6 +91,8 @@ class SignalTrading(Dynamics):
         )
         self._check_together()
         assets, signals = self.n_assets, self.n_assets * len(strengths)
+        start_normals = signals + self._steps_before_the_start * (assets + signals)
+        check_planned_batch("the random numbers of a start", start_normals)
         unbounded = np.full((signals if self.observe_signals else self.lookback * assets) + assets, np.inf)
         self.assign(
             **self._derive_constants(constant(strengths), constant(half_lives)),
@@ -95,12 +100,11 @@ class SignalTrading(Dynamics):
             action_space=Box(-self.max_position, self.max_position, (assets,)),
             horizon=self.n_steps,
             step_draws=Draws(normals=assets + signals),
-            start_draws=Draws(normals=signals + self._steps_before_the_start * (assets + signals)),
+            start_draws=Draws(normals=start_normals),
         )
 
     def _check_together(self) -> None:
         assets, signals = self.n_assets, len(self.strengths)
-        check.size("the length of strengths", signals, MAX_SIGNALS)
         if len(self.half_lives) != signals:
             raise ValueError(
                 f"strengths and half_lives need one entry a signal, got {signals} and {len(self.half_lives)}"

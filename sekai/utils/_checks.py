@@ -3,7 +3,7 @@
 import math
 import numbers
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ MAX_ELEMENT_SIZE = 250_000_000  # the numbers in one element of a space, one sim
 MAX_LOOPED_ELEMENTS = 10**9  # in the observations of all the single envs that a batch steps one by one
 MAX_AGENT_ELEMENTS = 10**8  # in the observations of all the agents of one env
 MAX_RECORDED_EPISODES = 10**7
+MAX_NAMES = 10**6  # of fields, features or series in one argument
 MAX_MAGNITUDE = 1e15  # so that the square of a parameter is finite in float32
 MAX_SCALE = 1e30  # of a product of parameters, so that sums of it are finite in float32
 
@@ -125,6 +126,7 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 def names(name: str, values: Any) -> tuple[str, ...]:
     """Distinct names, from several, one or None."""
     given = () if values is None else (values,) if isinstance(values, str) else values
+    length(name, given, MAX_NAMES)
     listed = tuple(given) if isinstance(given, Iterable) else (given,)
     if not all(isinstance(one, str) for one in listed) or len(set(listed)) < len(listed):
         raise ValueError(f"{name} must be distinct names, got {values!r:.80}")
@@ -155,6 +157,12 @@ def size(what: str, amount: float, limit: int, unit: str = "") -> None:
     if amount > limit:
         shown = f"{math.ceil(amount):,}" if amount < 10**21 else "more than 1e21"
         raise ValueError(f"{what} is {shown}{unit and ' '}{unit}, beyond the limit of {limit:,}")
+
+
+def length(name: str, values: Any, limit: int) -> None:
+    """Refuse too long a sequence before it is copied. Anything that has no length passes."""
+    if isinstance(values, Sized) and not isinstance(values, str) and getattr(values, "ndim", 1) > 0:
+        size(f"the length of {name}", len(values), limit)
 
 
 def elements(what: str, *sizes: int, at_most: int = MAX_ELEMENTS) -> None:
