@@ -116,12 +116,12 @@ class Front:
 
     @property
     def _parameter_sizes(self) -> str:
-        """How many numbers each varied parameter has in one env, as JSON for the same reason as below."""
+        """How many numbers each varied parameter has in one env, as JSON, like `_column_names`."""
         return json.dumps({name: one.low.size for name, one in Variation(self.dynamics).varied.items()})
 
     @property
     def _column_names(self) -> str:
-        """What the columns of an observation stand for, as JSON, which a batch of envs hands on whole."""
+        """What the columns of an observation stand for. It is JSON, which a vector env passes on unsplit."""
         return json.dumps(self.dynamics._column_names())
 
 

@@ -121,7 +121,7 @@ def _require_declared(part: Any, name: str) -> None:
 
 
 def _validated_corners(varied: dict[str, Varied], build: Build) -> list[Any]:
-    """Parts with plain values, between which those of every env lie."""
+    """Parts built, and so validated, at plain values that together enclose those of every env."""
     tables = {name: value.values for name, value in varied.items() if isinstance(value, PerEnv)}
     lengths = {name: len(table) for name, table in tables.items()}
     if len(set(lengths.values())) > 1:
@@ -140,7 +140,7 @@ def _validated_corners(varied: dict[str, Varied], build: Build) -> list[Any]:
 
     if not tables:
         return around(np.arange(0))
-    # One env of each kind, in sorted order, so that each half spans less.
+    # One env for each distinct combination, sorted, so that halving the list narrows the ranges.
     return around(np.unique(np.column_stack([*tables.values()]), axis=0, return_index=True)[1])
 
 

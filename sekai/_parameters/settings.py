@@ -70,7 +70,10 @@ def solvable_markets(market: Any) -> list[Any]:
 
 
 def one_setting_at_a_time(method: Method) -> Method:
-    """For a market's method from a state [N] to a tensor [N, ...] that needs plain parameters."""
+    """Decorates a market's method, from a state [N] to a tensor [N, ...], that needs plain parameters.
+
+    Where parameters differ between envs, it is called once for each combination, on the envs that have it.
+    """
 
     @functools.wraps(method)
     def for_all_envs(market: Any, state: Any) -> Tensor:

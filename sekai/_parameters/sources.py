@@ -10,18 +10,19 @@ from sekai._parameters.values import LogUniform, PerEnv, Varied
 from sekai._tensors.portable import Portable, constant
 from sekai._tensors.random import Draws, KeyedNoise, derive
 
-_FIRST_CHILD = -(2**40)  # of an episode's key; far from the children that samplers and order flows use
+# A parameter's key is derived from the episode's at an index below this, far from those that others use.
+_FIRST_CHILD = -(2**40)
 
 
 class Source(Portable):
     """Gives float64 values [M], or [M, k] for k values an env, to the envs with the indices `rows` [M]."""
 
     def from_keys(self, keys: Tensor, rows: Tensor) -> Tensor:
-        """For the episodes with `keys` [M]."""
+        """The values of the episodes with `keys` [M]."""
         raise NotImplementedError
 
     def from_generator(self, rng: np.random.Generator, rows: Tensor) -> Tensor:
-        """On draws from `rng`."""
+        """The values, with any randomness drawn from `rng`."""
         raise NotImplementedError
 
 

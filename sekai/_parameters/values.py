@@ -21,7 +21,7 @@ class Varied(check.NotOneValue):
         raise AttributeError(f"{name} is read-only; make a new {type(self).__name__} to change it")
 
     def __truediv__(self, divisor: float) -> "Varied":
-        """For what a market shows of it in other units, as `dt` is `total_time / n_steps`."""
+        """The same variation in other units, so that a market can show `dt` as `total_time / n_steps`."""
         scaled, divisor = copy.copy(self), check.real("the divisor", divisor, above=0)
         vars(scaled).update({name: np.asarray(values / divisor) for name, values in vars(self).items()})
         return scaled

@@ -103,20 +103,18 @@ class Variation(Portable):
         return moved
 
     def shape_of(self, name: str) -> tuple[int, ...]:
-        """Of one env's value."""
+        """The shape of the parameter `name` in one env."""
         return self.varied[name].low.shape
 
     def require_envs(self, count: int, what: str = "envs") -> None:
         """Refuse a `PerEnv` of another length."""
         for name, varied in self.varied.items():
             if isinstance(varied, PerEnv) and len(varied.values) != count:
+                is_single_env = (count, what) == (1, "envs")
+                hint = "; a sweep needs sekai.make_vec or make_tensor" if is_single_env else ""
                 raise ValueError(
-                    f"the PerEnv of {name} has {len(varied.values)} values, but there are {count} {what}"
-                    + (
-                        "; a sweep needs sekai.make_vec or make_tensor"
-                        if (count, what) == (1, "envs")
-                        else ""
-                    )
+                    f"the PerEnv of {name} has {len(varied.values)} values, "
+                    f"but there are {count} {what}{hint}"
                 )
 
     def from_keys(self, keys: Tensor, rows: Tensor) -> dict[str, Tensor]:
@@ -124,11 +122,11 @@ class Variation(Portable):
         return {name: source.from_keys(keys, rows) for name, source in self.sources.items()}
 
     def from_generator(self, rng: np.random.Generator, rows: Tensor) -> dict[str, Tensor]:
-        """The same on draws from `rng`."""
+        """The values for the envs with the indices `rows` [M], drawn from `rng`."""
         return {name: source.from_generator(rng, rows) for name, source in self.sources.items()}
 
     def unchanged(self, before: "Variation", values: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the `values` of `before` whose parameter is varied here in the same way."""
+        """The `values` that outlast a change of parameters: those varied here just as in `before`."""
         return {
             name: values[name]
             for name, varied in before.varied.items()

@@ -109,21 +109,7 @@ class AllocationSetup(Dynamics):
 
     def assign_feed(self) -> None:
         """Validate the shared parameters, and build the feed, the cost and the reward."""
-        self.assign(
-            episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
-            lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
-            reward=LogReturn() if self.reward is None else checked_reward(self.reward),
-            sampler=as_sampler(self.sampler),
-            capital=check.real("capital", self.capital, above=0),
-            features=check.names("features", self.features),
-            exogenous=check.names("exogenous", self.exogenous),
-            defined_flags=check.flag("defined_flags", self.defined_flags),
-            rebalance_every=check.count("rebalance_every", self.rebalance_every, at_most=check.MAX_STEPS),
-            fill=check.choice("fill", self.fill, ("close", "next_open")),
-        )
-        self.assign(_skips_steps=self.rebalance_every > 1)
-        if self.features and self.data is None:
-            raise ValueError("features are fields of the data, and a simulated market has none")
+        self._assign_shared_parameters()
         source = self.model if self.data is None else self.data
         n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
         check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
@@ -148,10 +134,8 @@ class AllocationSetup(Dynamics):
             if isinstance(getattr(self, name), Varied):  # the model's copy is the one that is drawn
                 self.assign(**{name: getattr(default, name)})
         decisions = slice(0) if self.data is None else self._decisions(self.data)
-        tables, ledger_tables = (
-            field_tables(self.data, costs.requires, decisions),
-            self._ledger_tables(decisions),
-        )
+        tables = field_tables(self.data, costs.requires, decisions)
+        ledger_tables = self._ledger_tables(decisions)
         if self.data is None:
             feed = model_feed(
                 default if self.model is None else self.model,
@@ -173,6 +157,24 @@ class AllocationSetup(Dynamics):
         self.assign(_integer_uniforms=feed.integer_uniforms and is_built_in(type(self)))
         self._assign_terms(costs, RewardTerms(self.reward))
 
+    def _assign_shared_parameters(self) -> None:
+        """Validate those that need no knowledge of the assets."""
+        self.assign(
+            episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
+            lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
+            reward=LogReturn() if self.reward is None else checked_reward(self.reward),
+            sampler=as_sampler(self.sampler),
+            capital=check.real("capital", self.capital, above=0),
+            features=check.names("features", self.features),
+            exogenous=check.names("exogenous", self.exogenous),
+            defined_flags=check.flag("defined_flags", self.defined_flags),
+            rebalance_every=check.count("rebalance_every", self.rebalance_every, at_most=check.MAX_STEPS),
+            fill=check.choice("fill", self.fill, ("close", "next_open")),
+        )
+        self.assign(_skips_steps=self.rebalance_every > 1)
+        if self.features and self.data is None:
+            raise ValueError("features are fields of the data, and a simulated market has none")
+
     def _ledger_tables(self, decisions: slice) -> dict[str, np.ndarray]:
         """What the account reads from the history beside the closes. A simulated market refuses it."""
         return open_tables(self.data, decisions) if self.fill == "next_open" else {}
@@ -193,12 +195,11 @@ class AllocationSetup(Dynamics):
         self.assign(_as_given=[*self._as_given, (name, given)])
 
     def _format_1_fingerprints(self) -> dict[str, str]:
-        # Those snapshots know a Series by its values in the order given.
+        # Format 1 fingerprints a Series by its values in the order given, not in the assets' order.
         earlier = {name: fingerprint(given) for name, given in self._as_given}
         periods = None if self.data is None else self.data.periods_per_year
-        if (
-            periods and self.dt == 1 / periods
-        ):  # and they took a year of bars to be as full as the data's span
+        # Their default dt was the data's span in years, divided by its steps.
+        if periods and self.dt == 1 / periods:
             earlier["dt"] = fingerprint(1 / periods_over_span(self.data.timestamps))
         return earlier
 
@@ -267,7 +268,7 @@ class AllocationSetup(Dynamics):
 
     def replace(self, name: str, value: Any) -> Self:
         changed, name = super().replace(name, value), self.aliases.get(name, name)
-        # A part that stays keeps its memory on the host.
+        # A cost or a reward that is not replaced is carried over, with any memory that it has on the host.
         costs = changed._costs if name == "transaction_cost" else self._costs
         changed._assign_terms(costs, changed._rewards if name == "reward" else self._rewards)
         return changed

@@ -30,7 +30,7 @@ class Hedge(NamedTuple):
     elapsed: Tensor
     source: Any  # of the prices
     price: Tensor
-    option: Tensor  # its value when it was last marked, so that new terms show in the next gain
+    option: Tensor  # its last value; kept, so that a change of strike or volatility shows in the next gain
     held: Tensor  # units of the asset
     wealth: Tensor  # the sum of the gains
 
@@ -90,10 +90,8 @@ class Hedging(OnUnderlying):
         gain = (held.double() * (price - state.price) - (option - state.option)).to(held.dtype) - paid
         reward = gain - self.risk_aversion / 2 * gain * gain
 
-        after, over = (
-            Hedge(elapsed, source, price, option, held, state.wealth + gain),
-            elapsed >= self.n_steps,
-        )
+        after = Hedge(elapsed, source, price, option, held, state.wealth + gain)
+        over = elapsed >= self.n_steps
         return after, Outcome(reward, over, torch.zeros_like(over), paid)
 
     def observe(self, state: Hedge) -> Tensor:
@@ -167,10 +165,8 @@ class Hedging(OnUnderlying):
         return 1 if self.kind == "call" else -1
 
     def _deviation(self, price: Tensor, elapsed: Tensor) -> Tensor:
-        return (
-            self.implied_volatility
-            * (self.maturity * fraction_left(elapsed, self.n_steps, price.dtype)).sqrt()
-        )
+        years_left = self.maturity * fraction_left(elapsed, self.n_steps, price.dtype)
+        return self.implied_volatility * years_left.sqrt()
 
     def _option_value(self, price: Tensor, elapsed: Tensor) -> Tensor:
         return black_scholes.value(self._sign, price, self.strike, self._deviation(price, elapsed))

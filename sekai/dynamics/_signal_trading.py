@@ -35,7 +35,7 @@ class Forecasts(NamedTuple):
     """For A assets with K signals each."""
 
     elapsed: Tensor  # [N]
-    scores: Tensor  # [N, A, K] the signals, each over its strength
+    scores: Tensor  # [N, A, K] the signals, each divided by its strength
     positions: Tensor  # [N, A]
     wealth: Tensor  # [N] what the positions have gained, less what trading has cost
     moves: Tensor | None  # [N, lookback, A], where the signals are hidden
@@ -146,10 +146,8 @@ class SignalTrading(Dynamics):
         reward = gain - self.risk_aversion / 2 * self._variance(positions)
 
         seen = None if state.moves is None else slide(state.moves, moves)
-        after, over = (
-            Forecasts(elapsed, scores, positions, state.wealth + gain, seen),
-            elapsed >= self.n_steps,
-        )
+        after = Forecasts(elapsed, scores, positions, state.wealth + gain, seen)
+        over = elapsed >= self.n_steps
         return after, Outcome(reward, over, torch.zeros_like(over), Trade(moves, paid))
 
     def observe(self, state: Forecasts) -> Tensor:

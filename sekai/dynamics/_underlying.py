@@ -46,7 +46,7 @@ class OnUnderlying(Dynamics):
     sampler: Any = "random"
     lookback: int = 0
 
-    feed: ClassVar[Feed | None]  # None for the GBM of `sigma`, which a feed would fix for all envs
+    feed: ClassVar[Feed | None]  # None for the default GBM, whose `sigma` may differ between envs
     ends_early = False
     exposed = ("dt",)
     read_only: ClassVar[tuple[str, ...]] = ("model", "data", "lookback")
@@ -82,7 +82,7 @@ class OnUnderlying(Dynamics):
         if len(data) < needed:
             raise ValueError(f"data has {len(data)} rows, but the lookback and n_steps need {needed}")
         self.assign(data=data)
-        self.episode_windows()  # which refuses a sampler that starts beyond them
+        self.episode_windows()  # refuses a sampler whose start lies beyond the last window
         return HistoryFeed(data, self.lookback)
 
     def _model_feed(self) -> Feed:

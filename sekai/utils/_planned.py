@@ -1,41 +1,38 @@
-"""Telling a market that is being made how large its batch will be, so that it can refuse before it builds."""
+"""Telling a market that is being made about its batch: how large it will be, and which env it is."""
 
 import contextlib
 import contextvars
 from collections.abc import Iterator
+from typing import TypeVar
 
 from sekai.utils import _checks as check
 
+Value = TypeVar("Value")
 _planned = contextvars.ContextVar("the number of envs, and their limit", default=(1, check.MAX_ELEMENTS))
+_place = contextvars.ContextVar("the index of the sub-env that is being made", default=0)
+_sharing = contextvars.ContextVar("the number of sub-envs that were given the same arguments", default=1)
 
 
 @contextlib.contextmanager
-def planning_batch(num_envs: int, at_most: int = check.MAX_ELEMENTS) -> Iterator[None]:
-    """Markets that are made meanwhile are for `num_envs` envs, which may hold `at_most` numbers in all."""
-    token = _planned.set((num_envs, at_most))
+def _set(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _planned.reset(token)
+        variable.reset(token)
+
+
+def planning_batch(
+    num_envs: int, at_most: int = check.MAX_ELEMENTS
+) -> contextlib.AbstractContextManager[None]:
+    """Markets that are made meanwhile are for `num_envs` envs, which may hold `at_most` numbers in all."""
+    return _set(_planned, (num_envs, at_most))
 
 
 def check_planned_batch(what: str, *sizes: int) -> None:
     """Refuse an array with `sizes` for each env, if the planned batch of them would be absurd."""
     num_envs, at_most = _planned.get()
     check.elements(f"num_envs x {what}", num_envs, *sizes, at_most=at_most)
-
-
-_place = contextvars.ContextVar("the index of the sub-env that is being made", default=0)
-_sharing = contextvars.ContextVar("the number of sub-envs that were given the same arguments", default=1)
-
-
-@contextlib.contextmanager
-def _set(variable: contextvars.ContextVar[int], value: int) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def making_sub_env(index: int) -> contextlib.AbstractContextManager[None]:
