@@ -230,9 +230,11 @@ def test_competing_traders(parameter):
     assert not torch.equal(low, high)
 
 
-@pytest.mark.parametrize(
-    "spec", [spec for spec in sekai.all_specs() if "/" not in spec.id], ids=lambda spec: spec.id
-)
+# Other test modules register markets of their own on import.
+BUILT_IN = [spec for spec in sekai.all_specs() if str(spec.entry_point).startswith("sekai.")]
+
+
+@pytest.mark.parametrize("spec", BUILT_IN, ids=lambda spec: spec.id)
 def test_every_other_parameter_says_that_it_cannot_differ(spec):
     others, varied = MARKETS[spec.id]
     for name, parameter in inspect.signature(type(sekai.make(spec.id).dynamics)).parameters.items():
