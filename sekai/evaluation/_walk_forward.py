@@ -133,6 +133,7 @@ def _checked_trainers(train: Any) -> dict[str, Train]:
 def _checked_seeds(seeds: Any) -> list[int]:
     if isinstance(seeds, numbers.Number) or not isinstance(seeds, Iterable):
         return list(range(check.count("seeds", seeds, at_most=MAX_SEEDS)))
+    check.length("seeds", seeds, MAX_SEEDS)
     listed = [check.seed(seed) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"seeds must be a number of seeds, or distinct seeds, got {listed!r:.80}")

@@ -158,3 +158,24 @@ def test_the_reward_scale_of_each_sub_env_is_undone():
     scaled.envs[1].return_rms.var = 9.0
     plain = evaluate(LEVERED.vec(2, vectorization_mode="sync"), [always(2), always(0)], 5)
     assert evaluate(scaled, [always(2), always(0)], 5).returns.to_numpy() == approx(plain.returns.to_numpy())
+
+
+def test_a_recurrent_actor_keeps_its_state_through_an_episode_and_no_further():
+    from tensordict.nn import TensorDictModule, TensorDictSequential
+    from torchrl.modules import GRUModule
+
+    torch.manual_seed(0)
+    gru = GRUModule(input_size=2, hidden_size=2, in_key="observation", out_key="memory")
+    actor = TensorDictSequential(gru, TensorDictModule(torch.sigmoid, ["memory"], ["action"]))
+
+    def by_hand(env, observation):
+        hidden = None if observation[0, 1] == 1 else by_hand.hidden  # all of the time is left at a start
+        output, by_hand.hidden = gru.gru(observation[:, None], hidden)
+        return output[:, 0].sigmoid()
+
+    def forgetful(observation):
+        return gru.gru(observation[:, None])[0][:, 0].sigmoid()
+
+    env = sekai.make_tensor("MarketMaking-v0", 4, n_steps=9)
+    means = evaluate(env, {"actor": actor, "by hand": by_hand, "forgetful": forgetful}, 8).to_frame()["mean"]
+    assert means["actor"] == pytest.approx(means["by hand"]) != means["forgetful"]

@@ -233,6 +233,7 @@ class TestWalkForward:
             ({"train_size": 20, "lookback": 30}, "first decision falls on row 19.*none before row 30"),
             ({"test_size": 0}, "test_size must be at least 1"),
             ({"seeds": [1, 1]}, "distinct seeds"),
+            ({"seeds": range(10**10)}, "beyond the limit of 10,000"),
             ({"seeds": 0}, "seeds must be at least 1"),
             ({"baseline": "best"}, "baseline must be one of 'policy', 'equal_weight'"),
             ({"baselines": {"policy": holding(1, 0)}}, "names both"),
