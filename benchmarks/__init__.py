@@ -1,1 +1,1 @@
-"""Times every market and front beside hand-written NumPy: `python -m benchmarks`."""
+"""Times every market, as each kind of env, beside hand-written NumPy: `python -m benchmarks`."""

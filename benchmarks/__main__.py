@@ -1,4 +1,4 @@
-"""Time every market and front beside hand-written NumPy, in env steps a second."""
+"""Time every market, as each kind of env, beside hand-written NumPy, in env steps a second."""
 
 import argparse
 import json
@@ -55,10 +55,10 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--markets", nargs="+", choices=list(BASELINES), default=list(BASELINES))
-    add("--fronts", nargs="+", choices=FRONTS, default=FRONTS)
+    add("--fronts", nargs="+", choices=FRONTS, default=FRONTS, help="the kinds of env to time")
     add("--sizes", nargs="+", type=int, default=[64, 1024, 16384], help=f"at most {MOST_BOOKS} for the book")
-    add("--compiled-sizes", nargs="+", type=int, default=[], help="of the compiled fronts (default: --sizes)")
-    add("--device", default="cpu", help="of the tensor fronts")
+    add("--compiled-sizes", nargs="+", type=int, default=[], help="of compiled envs (default: --sizes)")
+    add("--device", default="cpu", help="of tensor envs")
     add("--seconds", type=float, default=1.5, help="the least time spent on each front at each size")
     add("--results", type=Path, default=HERE / "results.json", help="a run is merged into this file")
     add("--plot", type=Path, default=HERE.parent / "docs" / "speed.png")

@@ -67,7 +67,7 @@ def table(results: dict[str, Any]) -> str:
     fronts = [front for front in FRONTS if front in measured]
     headings = [LABELS[front] for front in ("numpy", *fronts)]
     lines += [f"| Market | Envs | {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) + 1)]
-    verdicts = ["", "| Market | Front | NumPy wins |", "|---|---|---|"]
+    verdicts = ["", "| Market | Kind of env | NumPy wins |", "|---|---|---|"]
     for market, rows in results["markets"].items():
         numpy, own = rates(rows, "numpy"), {front: rates(rows, front) for front in fronts}
         for n, base in numpy.items():

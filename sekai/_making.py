@@ -1,4 +1,4 @@
-"""Making a registered env on each of the three fronts. `sekai.registry` loads this on first use."""
+"""Making a registered id as each kind of env. `sekai.registry` loads this on first use."""
 
 import copy
 import dataclasses
@@ -161,13 +161,13 @@ def _vectorization_mode(chosen: EnvSpec, asked: str | None, wrappers: tuple[Any,
 
 
 def _make_batch(
-    chosen: EnvSpec, entry_name: str, front: Callable[..., Any], num_envs: int, options: dict[str, Any]
+    chosen: EnvSpec, entry_name: str, kind: Callable[..., Any], num_envs: int, options: dict[str, Any]
 ) -> Any:
-    """Call the registration's batched entry point or, without one, put its dynamics behind `front`."""
+    """Call the registration's batched entry point or, without one, run its dynamics in the class `kind`."""
     batched_entry = getattr(chosen, entry_name)
     entry = _load(batched_entry or chosen.entry_point)
     if _is_dynamics(entry):
-        env = front(entry(**chosen.kwargs), num_envs, **options)
+        env = kind(entry(**chosen.kwargs), num_envs, **options)
     else:
         env = entry(num_envs=num_envs, **options, **chosen.kwargs)
     env.spec = chosen

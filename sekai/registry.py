@@ -1,4 +1,4 @@
-"""Environments by id: register one once, then make it on any of the three fronts.
+"""Environments by id: register one once, then make it as a single, vector or tensor env.
 
 Registering and listing import no torch. `make`, `make_vec` and `make_tensor` do, so they live in
 `sekai._making`, which is loaded when one of them is first asked for.
@@ -76,7 +76,7 @@ def register(
     """Add an environment under `id`, which reads `[namespace/]Name[-vN]`.
 
     An entry point is a callable, or `"module:Name"` to import on first use. A `Dynamics` subclass gets
-    all three fronts from `entry_point` alone. `kwargs` are default constructor arguments, and `make`
+    every kind of env from `entry_point` alone. `kwargs` are default constructor arguments, and `make`
     calls each of `additional_wrappers` on the env, innermost first. `description` is a few words for
     `sekai list` to show.
     """

@@ -9,6 +9,11 @@ from sekai._engine.state import Frame
 from sekai._tensors.trees import Tree, tree_map
 
 
+def agent_names(count: int) -> list[str]:
+    """What the agents of one env are called, in the order of the agent axis."""
+    return [f"trader_{agent}" for agent in range(count)]
+
+
 class ForEachAgent(Layer):
     """Runs `layer` on N x A rows. Its own state is kept as [N, A, ...]. An episode ends for all agents."""
 

@@ -28,7 +28,7 @@ class Batch(Runner):
         super().__init__(world)
         self.settings, self._for_numpy = settings, for_numpy
         self._refuse_without_gradients(world.dynamics)
-        self.actions: Any = None  # set by a front that leaves the check of actions to the engine
+        self.actions: Any = None  # set by an env that leaves the check of actions to the engine
         zero = torch.zeros(1, dtype=torch.int64, device=world.device)
         streams = unseeded_streams(world.num_envs, settings.env_offset, world.device)
         world.state = world.state._replace(streams=streams, samples=zero, invalid=zero.clone())

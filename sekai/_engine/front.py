@@ -22,7 +22,10 @@ from sekai.utils._warnings import warn
 
 
 class Front:
-    """Shows a market's parameters as attributes. Setting one swaps in a new, validated set."""
+    """The base of a market's single, vector and tensor env, which shows its parameters as attributes.
+
+    Setting one swaps in a new, validated set.
+    """
 
     @property
     def dynamics(self) -> Dynamics:
@@ -49,14 +52,14 @@ class Front:
         return None
 
     def _ask(self, question: Callable[[Any], Any], *, action: bool = False) -> Any:
-        """`question(market)` as this front's users take it: for all envs, or for each if they differ."""
+        """`question(market)` as this env's users take it: for all envs, or for each if they differ."""
         if (settings := self._settings()) is not None:
             return tree_map(partial(self._per_env, action=action), settings.for_each_env(question))
         answer = question(self.dynamics)
         return answer if isinstance(answer, float) else tree_map(partial(self._shared, action=action), answer)
 
     def _per_env(self, values: Tensor, *, action: bool = False) -> Any:
-        """A helper's result [N, ...] as this front's users take it."""
+        """A helper's result [N, ...] as this env's users take it."""
         return self._shared(values, action=action)
 
     def _shared(self, values: Tensor, *, action: bool = False) -> Any:
@@ -73,7 +76,7 @@ class Front:
     def _action_mask(self) -> Any:
         """int8 in the form that the action space samples with: 1 where an action is allowed.
 
-        It is the NumPy fronts' `action_mask`, which a market that masks nothing does not have.
+        It is the `action_mask` of single and vector envs. A market that masks nothing has none.
         """
         dynamics, state = self._current()
         flat, space = dynamics.mask(state).to(torch.int8), dynamics.action_space
@@ -84,7 +87,7 @@ class Front:
     def _shows(self, name: str) -> bool:
         if name.startswith("_") or name == "dynamics":
             return False
-        dynamics = getattr(self, "dynamics", None)  # absent while the front is being built
+        dynamics = getattr(self, "dynamics", None)  # absent while the env is being built
         return dynamics is not None and (
             name in dynamics.parameters or name in dynamics.exposed or name in dynamics.aliases
         )

@@ -1,1 +1,1 @@
-"""The arithmetic of the wrappers, written once in torch for all three fronts."""
+"""The arithmetic of the wrappers, written once in torch for all three kinds of env."""

@@ -1,4 +1,4 @@
-"""How a normalising wrapper holds its statistics, shows them and saves them, on any front."""
+"""How a normalising wrapper holds its statistics, shows them and saves them, in any kind of env."""
 
 import json
 from collections.abc import Mapping
@@ -80,7 +80,7 @@ class HoldsStatistics:
         self._store.learn(check.flag("update_running_mean", update))
 
     def statistics(self) -> dict[str, Any]:
-        """A copy of the statistics and of `update_running_mean`, for any front and any number of envs."""
+        """A copy of the statistics and of `update_running_mean`, for any kind and number of envs."""
         saved = None
         for path, holder in zip(self._store.shapes, self._store.each(), strict=True):
             saved = with_part(saved, path, holder.state_dict())

@@ -32,7 +32,7 @@ class Noise(NamedTuple):
 
     uniforms: Tensor  # [N, Draws.uniforms], in [0, 1)
     normals: Tensor  # [N, Draws.normals]
-    key: Any = None  # int64 [N] on the batched fronts, for a market that cannot tell how much it will need
+    key: Any = None  # int64 [N] in a batch, for a market that cannot tell how much it will need
 
 
 def wrapped(value: int) -> int:

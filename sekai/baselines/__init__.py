@@ -1,4 +1,4 @@
-"""Policies to beat. Each is a `policy(env, observation)` for the single, vector and tensor fronts alike."""
+"""Policies to beat. Each is a `policy(env, observation)` for single, vector and tensor envs alike."""
 
 from collections.abc import Callable
 from typing import Any
@@ -81,7 +81,7 @@ _LINEUPS = (
 
 
 def for_env(env: Any) -> dict[str, Callable[[Any, Any], Any]]:
-    """The baselines that apply to `env`, by name: the market's main one first, and `random` last."""
+    """The usual baselines to compare with in `env`, by name: the main one first, and `random` last."""
     policies: list[Any] = [policy for lineup in _LINEUPS for policy in lineup if _applies(policy, env)]
     if not isinstance(getattr(env, "unwrapped", env), _MultiAgentEnv):
         policies.append(random)

@@ -1,4 +1,4 @@
-"""What turns a batched rule into a policy for every front."""
+"""What turns a batched rule into a policy for every kind of env."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Markets as pure torch functions. Subclass `Dynamics` and register it to get every front."""
+"""Markets as pure torch functions. Subclass `Dynamics` and register it to get every kind of env."""
 
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome

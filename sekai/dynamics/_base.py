@@ -57,7 +57,7 @@ def _taking_varied(post_init: Callable[..., None]) -> Callable[..., None]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dynamics(DeclaresPurity, TakesVaried, Portable):
-    """A market, written once for every front.
+    """A market, written once for single, vector and tensor envs.
 
     A subclass is a frozen dataclass of parameters. Its `__post_init__` validates them and calls `assign`
     with the clean values, `observation_space`, `action_space` and any constant tensors. Its state is a
@@ -78,7 +78,7 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
     step_draws: ClassVar[Draws] = Draws()
     idle_action: ClassVar[float] = 0  # stands in for an invalid action on an accelerator
     read_only: ClassVar[tuple[str, ...]] = ()  # parameters that size the state or the spaces
-    exposed: ClassVar[tuple[str, ...]] = ()  # derived attributes that the fronts show beside the parameters
+    exposed: ClassVar[tuple[str, ...]] = ()  # derived attributes that an env shows beside the parameters
     aliases: ClassVar[Mapping[str, str]] = {}  # derived attributes, and the parameter that setting one sets
     opener_parameters: ClassVar[tuple[str, ...]] = ()  # setting one of these makes a new opener
     _integer_uniforms: ClassVar[bool] = False  # whether it takes them as `KeyedNoise` draws them, unrounded
@@ -92,7 +92,7 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
     _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # the NumPy objects that `step` calls
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
-    # Set by a front that narrows observations anyway, so that a large one can be built narrow.
+    # Set by an env that narrows observations anyway, so that a large one can be built narrow.
     _shown_dtype: ClassVar[torch.dtype | None] = None
     _unused_in_graphs: ClassVar[tuple[str, ...]] = ("horizon", "idle_action")
     _holds_parameters: ClassVar[bool] = True
@@ -141,7 +141,7 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         return {}
 
     def labels(self) -> dict[str, np.ndarray]:
-        """For info keys that hold row numbers, what the NumPy fronts show for each row, such as its date."""
+        """For info keys that hold row numbers, what a NumPy env shows for each row, such as its date."""
         return {}
 
     def _label(self, info: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -154,7 +154,7 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         check.elements("num_envs x the size of an observation", num_envs, size)
 
     def opener(self, num_envs: int | None, device: torch.device) -> Opener:
-        """A new opener for a batch, or for the single front if `num_envs` is None."""
+        """A new opener for a batch, or for a single env if `num_envs` is None."""
         windows = checked_windows(self)
         return Opener() if windows is None else window_opener(windows, num_envs, device)
 

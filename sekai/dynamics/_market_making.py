@@ -14,7 +14,7 @@ from sekai._tensors.layout import columns
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
-from sekai.dynamics._induction import Problem, solve, value_of
+from sekai.dynamics._market_making_induction import Problem, solve, value_of
 from sekai.dynamics._solutions import solution_of, solved
 from sekai.dynamics._time_left import fraction_left
 from sekai.spaces import Box

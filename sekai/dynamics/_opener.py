@@ -19,7 +19,7 @@ class Opener(DeclaresPurity, Portable):
     pure = True
     option_names: tuple[str, ...] = ()
     on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
-    _shown: Mapping[str, Any] = {}  # working copies of parameters, which the front shows in their place
+    _shown: Mapping[str, Any] = {}  # working copies of parameters, which the env shows in their place
 
     def read_options(self, options: Mapping[str, Any]) -> Any:
         """Validate one env's reset options, changing nothing. The result comes back in `Restart.options`."""

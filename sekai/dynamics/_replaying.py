@@ -11,6 +11,7 @@ from torch import Tensor
 from sekai.dynamics._book_trading import TradesInBook
 from sekai.dynamics._episode_windows import EpisodeWindows
 from sekai.dynamics._recorded_windows import RecordedWindows
+from sekai.dynamics._time_left import fraction_left
 from sekai.finance._book.recorded.data import BookData
 from sekai.finance._book.recorded.fills import Activity
 from sekai.finance._book.recorded.tables import Tables, tables_of
@@ -106,7 +107,7 @@ class Replaying(TradesInBook):
 
     def _time_left(self, state: Any) -> Tensor:
         """[N] after one more step."""
-        return ((self.n_steps - 1 - state.elapsed).double() / self.n_steps).to(state.time_left.dtype)
+        return fraction_left(state.elapsed + 1, self.n_steps, torch.float64).to(state.time_left.dtype)
 
     def _times(self, state: Any, stepped: bool) -> tuple[Tensor, Tensor]:
         """[N] float64: the time since the first decision, and that which the step covered."""

@@ -18,7 +18,7 @@ class Restart:
 
     rows: Tensor  # [M] their indices in the batch
     wanted: Tensor  # [M] bool; on an accelerator every row is computed, and only these are kept
-    # What works out the episodes' keys [M], as few openers need them; or the single front's generator.
+    # What works out the episodes' keys [M], as few openers need them; or a single env's generator.
     source: Callable[[], Tensor] | np.random.Generator
     options: list[Any] | None = None  # for each row, what `Opener.read_options` returned, or None
 

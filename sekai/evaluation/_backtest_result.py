@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sekai import plots
+from sekai.finance import PerformanceSummary
 from sekai.finance._performance._metrics import sharpe_ratio
 from sekai.finance._performance._summaries import summary_above
 from sekai.plots._backtest import WEIGHT_PREFIX
@@ -28,6 +29,13 @@ class Backtest:
         risk_free: the annual rate that the summary's Sharpe, Sortino and Calmar ratios are above. Where each
             row has its own, this is their mean, and the Sharpe ratio is above each row's.
     """
+
+    frame: pd.DataFrame
+    summary: PerformanceSummary
+    wiped_out: bool
+    market: str | None
+    risk_free: float
+    periods_per_year: float
 
     def __init__(
         self,

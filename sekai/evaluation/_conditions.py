@@ -11,7 +11,7 @@ from sekai._parameters.variation import Variation
 from sekai._tensors.portable import is_built_in
 from sekai.dynamics import Dynamics
 from sekai.dynamics._episode_windows import checked_windows
-from sekai.evaluation._inside import in_sub_envs, layers_of, market_of
+from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.evaluation._undeclared import undeclared_history
 from sekai.finance import EpisodeSampler
 from sekai.finance._performance._summaries import cash_rate_of
@@ -84,7 +84,7 @@ def shared_risk_aversion(conditions: list[Conditions]) -> float:
 
 
 def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
-    market = market_of(env)
+    market = rules_of(env)
     horizon = market.horizon if isinstance(market, Dynamics) else None
     windows = checked_windows(market)
     return Conditions(

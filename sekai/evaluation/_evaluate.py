@@ -40,7 +40,7 @@ def evaluate(
     """Play every policy once on each of the same `episodes` paths, and compare their returns.
 
     Args:
-        env: an id, or an env of any front. A tensor env runs on its device and is afterwards as it was; a
+        env: an id, or an env of any kind. A tensor env runs on its device and is afterwards as it was; a
             NumPy env needs a reset. Normalisers are frozen meanwhile, and returns are reported unscaled.
         policies: a dict by name, a list, or one policy; the market's baselines by default. A policy is a
             function of `(observation)` or `(env, observation)`, a torch module, or a TorchRL actor. Where an
@@ -116,7 +116,7 @@ def evaluate(
         starts = np.array(named_starts[:episodes])
     optimum = shared_optimum(conditions)
     aversion = shared_risk_aversion(conditions) if risk_aversion is None else risk_aversion
-    return Evaluation(totals, baseline, evidence, confidence, optimum, starts, desks, aversion)
+    return Evaluation(totals, baseline, evidence, confidence, optimum, starts, aversion, _desks=desks)
 
 
 def _risk_free_rates(

@@ -37,7 +37,7 @@ def in_sub_envs(env: Any, function: Callable[..., Any], arguments: Sequence[Any]
     return [function(one, *given) for one, given in zip(lifted, each, strict=False)]
 
 
-def market_of(env: Any) -> Any:
+def rules_of(env: Any) -> Any:
     """What holds the rules of an env without sub-envs: its `Dynamics`, or else the unwrapped env itself."""
     base = env.unwrapped
     market = getattr(base, "dynamics", None)

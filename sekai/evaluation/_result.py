@@ -34,6 +34,16 @@ class Evaluation:
         risk_aversion: that of the entropic risk; None if the market reports no wealth.
     """
 
+    returns: pd.DataFrame
+    baseline: str
+    confidence: float
+    episodes: int
+    independent_episodes: float
+    optimum: float | None
+    starts: np.ndarray | None
+    risk_free: float
+    risk_aversion: float | None
+
     def __init__(
         self,
         totals: Mapping[str, Mapping[str, np.ndarray]],
@@ -42,8 +52,9 @@ class Evaluation:
         confidence: float,
         optimum: float | None,
         starts: np.ndarray | None,
-        desks: Mapping[str, Desk] | None = None,
         risk_aversion: float = 1.0,
+        *,
+        _desks: Mapping[str, Desk] | None = None,
     ) -> None:
         self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
         self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
@@ -53,8 +64,8 @@ class Evaluation:
         self._rows = {
             name: self._row(one, totals[baseline]["return"], evidence) for name, one in totals.items()
         }
-        self._episodes = {name: desk.episode() for name, desk in (desks or {}).items()}
-        for name, desk in (desks or {}).items():
+        self._episodes = {name: desk.episode() for name, desk in (_desks or {}).items()}
+        for name, desk in (_desks or {}).items():
             self._rows[name] |= desk.measures()
         self.risk_aversion = risk_aversion if "wealth" in totals[baseline] else None
         if self.risk_aversion is not None:

@@ -1,4 +1,4 @@
-"""Playing one episode in every env of a batch, on any front, and leaving the env as it was."""
+"""Playing one episode in every env of a batch of any kind, and leaving the env as it was."""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sekai._engine.actions import Actions
+from sekai._engine.agents import agent_names
 from sekai.baselines import for_env
 from sekai.evaluation._policies import Policy, acting, acts_for_a_group, named_policies
 from sekai.tensor._seat import Seat
@@ -20,16 +21,16 @@ def agents_of(env: Any) -> int | None:
 
 def seated(policies: Any, env: Any, n_agents: int) -> dict[str, Any]:
     """A policy for each agent in order, by name. One policy, by default the main baseline, plays them all."""
+    names = agent_names(n_agents)
     if not isinstance(policies, Mapping | list | tuple):
         one = next(iter(for_env(env).values())) if policies is None else policies
-        policies = {f"trader_{agent}": one for agent in range(n_agents)}
+        policies = dict.fromkeys(names, one)
     named = named_policies(policies)
     if len(named) != n_agents:
         raise ValueError(
             f"give one policy for each of the {n_agents} traders or one for all, got {len(named)}"
         )
     # A dict by the traders' own names need not be in their order.
-    names = [f"trader_{agent}" for agent in range(n_agents)]
     return {name: named[name] for name in names} if named.keys() == set(names) else named
 
 

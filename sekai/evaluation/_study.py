@@ -38,6 +38,15 @@ class Study:
         confidence, market, risk_free, periods_per_year: as they were given, or their defaults.
     """
 
+    equity: pd.DataFrame
+    backtests: dict[str, Backtest]
+    baseline: str
+    retrained: pd.Index
+    confidence: float
+    market: str | None
+    risk_free: float
+    periods_per_year: float
+
     def __init__(
         self,
         results: Mapping[str, Mapping[Any, Backtest]],
@@ -51,7 +60,7 @@ class Study:
             name: [name if len(runs) == 1 else f"{name} (seed {seed})" for seed in runs]
             for name, runs in results.items()
         }
-        self.backtests: dict[str, Backtest] = {}
+        self.backtests = {}
         for name, runs in results.items():
             self.backtests.update(zip(self._columns[name], runs.values(), strict=True))
         longest = max(self.backtests.values(), key=lambda one: len(one.frame))

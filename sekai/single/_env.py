@@ -1,4 +1,4 @@
-"""The single front: a batch of one, in float64, that draws its noise from `rng`."""
+"""Any market as a single env: a batch of one, in float64, that draws its noise from `rng`."""
 
 import math
 from collections.abc import Mapping

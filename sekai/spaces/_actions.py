@@ -1,4 +1,4 @@
-"""The validation of actions that every NumPy front shares."""
+"""The validation of actions that single and vector envs share."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The tensor front: a batch of envs on one device, with TensorDicts out."""
+"""The tensor env: a batch of envs on one device, with TensorDicts out."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Any market on the tensor front."""
+"""Any market as a tensor env."""
 
 from typing import Any
 

@@ -40,7 +40,7 @@ class _Normalizing(HoldsStatistics, Wrapper):
         return {**super().state_dict(), "statistics": self.statistics()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a snapshot, or take just the statistics that a normaliser on any front saved."""
+        """Continue from a snapshot, or take just the statistics that any kind of env's normaliser saved."""
         if isinstance(state, Mapping) and self._statistics_name in state:
             self.load_statistics(state)
         else:

@@ -17,7 +17,7 @@ class HostPart:
     def __init__(self, part: Any, *, resets: bool = False, remembers: bool = False) -> None:
         self.part, self.resets, self.remembers = part, resets, remembers
         self.name = type(part).__name__
-        self.batched = True  # False on the single front, whose parts see no env axis
+        self.batched = True  # False in a single env, whose parts see no env axis
         self._pristine = None if remembers else fingerprint(vars(part))
 
     def argument(self, values: Tensor) -> Any:

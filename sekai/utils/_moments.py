@@ -127,7 +127,7 @@ class RunningMeanStd:
         return {"mean": mean, "var": var, "count": self.count, "counts": counts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` returned, on any front."""
+        """Restore what `state_dict` returned, in any kind of env."""
         self._moments = self._read(state)
 
     def __repr__(self) -> str:

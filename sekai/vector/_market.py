@@ -24,7 +24,7 @@ from sekai.vector._market_hooks import HOOKS, MarketHooks, info_in_numpy
 
 
 class DynamicsVecEnv(Front, MarketHooks):
-    """Any market as a `VecEnv`. A seed gives the same episodes as it does on the tensor front."""
+    """Any market as a `VecEnv`. A seed gives the same episodes as it does in a tensor env."""
 
     _steps_by_hooks = False
 

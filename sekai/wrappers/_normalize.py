@@ -16,7 +16,7 @@ class _Saves(HoldsStatistics):
         return self.statistics()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what a normaliser on any front saved."""
+        """Restore what the normaliser of any kind of env saved."""
         self.load_statistics(state)
 
 

@@ -10,7 +10,7 @@ from sekai.vector import VecObservationWrapper, VecRewardWrapper
 
 
 class Applies:
-    """Holds a user's function, on any front."""
+    """Holds a user's function, in any kind of env."""
 
     observation_space: Any
     func: Callable[[Any], Any]

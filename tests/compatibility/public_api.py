@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import sekai
+from sekai.baselines._classic import Adjustable
 from sekai.cli._main import _parser
 
 STORED = Path(__file__).with_name("public_api.txt")
@@ -39,6 +40,8 @@ def describe():
             lines += describe_class(path, value, homes)
         else:
             lines.append(path + signature(value) if is_ours(value) else path)
+            if isinstance(value, Adjustable):  # it is also called with settings
+                lines.append(path + signature(value._make))
     return [*lines, *describe_markets(), *describe_command("sekai", _parser())]
 
 
@@ -109,8 +112,13 @@ def member(value):
 
 
 def signature(function, skip=0, without=()):
-    kept = [one for one in inspect.signature(function).parameters.values() if one.name not in without]
+    parameters = inspect.signature(function).parameters.values()
+    kept = [one for one in parameters if one.name not in without and not is_private_keyword(one)]
     return str(inspect.Signature([bare(one) for one in kept[skip:]]))
+
+
+def is_private_keyword(parameter):
+    return parameter.kind is parameter.KEYWORD_ONLY and parameter.name.startswith("_")
 
 
 class Verbatim(str):

@@ -1,4 +1,4 @@
-"""One of Stable-Baselines3's models as a policy for any of sekai's fronts."""
+"""One of Stable-Baselines3's models as a policy for a single, vector or tensor env."""
 
 import inspect
 from typing import Any

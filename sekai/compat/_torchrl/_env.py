@@ -10,6 +10,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
+from sekai._engine.agents import agent_names
 from sekai._engine.state import Frame, rows_that_carry_on
 from sekai._engine.streams import Seed
 from sekai._layers.observations import mask_of
@@ -93,7 +94,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
     @property
     def group_map(self) -> dict[str, list[str]]:
         """The names of the agents in each group, as TorchRL's multi-agent envs have them."""
-        return {group: [f"trader_{i}" for i in range(self._rows[1])] for group in self._group}
+        return {group: agent_names(self._rows[1]) for group in self._group}
 
     def to(self, device: Any) -> "TorchRLEnv":
         """A market stays on the device that it was made on."""

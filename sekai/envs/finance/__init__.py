@@ -1,4 +1,4 @@
-"""The markets on each front, and helpers for making up prices."""
+"""The markets as each kind of env, and helpers for making up prices."""
 
 from sekai.envs.finance._batched_book import LimitOrderBookTensorEnv, LimitOrderBookVecEnv
 from sekai.envs.finance._execution import (

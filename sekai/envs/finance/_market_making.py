@@ -54,7 +54,7 @@ class _Helpers(MarketFront):
         """The expected return of a whole episode of a deterministic policy, with no sampling.
 
         `policy` is a function or torch module from unwrapped observations (M, 2) to actions (M, 2), a TorchRL
-        actor, or a `policy(env, observation)`. A function gets tensors on the tensor front, and arrays on the
+        actor, or a `policy(env, observation)`. A function gets tensors in a tensor env, and arrays in the
         others. The env's own state is left alone.
         """
         if not callable(policy):

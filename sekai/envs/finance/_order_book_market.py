@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sekai._engine.agents import agent_names
 from sekai._parameters.values import highest
 from sekai.core import MAResetResult, MAStepResult, MultiAgentEnv
 from sekai.dynamics._competing_traders import (
@@ -56,7 +57,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             "n_agents x the size of an observation", n_agents, observed, at_most=check.MAX_AGENT_ELEMENTS
         )
 
-        self._traders = {f"trader_{trader}": trader for trader in range(n_agents)}
+        self._traders = {name: trader for trader, name in enumerate(agent_names(n_agents))}
         self.possible_agents = list(self._traders)
         # Copies, so that each agent's spaces have a seed of their own.
         self.observation_spaces = {a: copy.deepcopy(self._market.observation_space) for a in self._traders}
