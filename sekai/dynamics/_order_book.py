@@ -122,7 +122,7 @@ class LimitOrderBook(MakesMarkets):
 
     def start(self, noise: Noise, opening: None) -> Trading:
         key = noise.key
-        nothing = key.new_zeros(len(key), self._agents or 1)
+        nothing = key.new_zeros(key.shape[0], self._agents or 1)
         decision = key.new_zeros(*nothing.shape, len(Decision._fields))
         clock, never = self._first_clock(nothing), nothing.double() + math.inf
         books = flow.seeded(key, self._tables, self.mid_price, self._room, self.max_trades)
@@ -130,7 +130,7 @@ class LimitOrderBook(MakesMarkets):
         books, _, view = loop.run(books, Sent(nothing, never, decision), nothing, warmup, self._limits)
         books = books._replace(trades=torch.zeros_like(books.trades))
         account = Account(nothing, nothing, nothing.double())
-        time_left = noise.normals.new_ones(len(key))
+        time_left = noise.normals.new_ones(key.shape[0])
         return Trading(torch.zeros_like(key), books, view, account, decision, never, clock, time_left)
 
     def step(self, state: Trading, action: Tensor, noise: Noise) -> tuple[Trading, Outcome]:

@@ -41,7 +41,7 @@ def test_inductor(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch, inductor=True), 1e-4)
 
 
-@cases_where(lambda case: not is_first(case), quick=lambda case: case.name == "history")
+@cases_where(lambda case: not is_first(case), quick=lambda case: case.name in ("history", "costly"))
 def test_tracing(case, monkeypatch):
     check_compiled(case, record_graphs(monkeypatch), 1e-12, torch.float64)
 

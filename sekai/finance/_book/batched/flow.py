@@ -39,7 +39,7 @@ def seeded(key: Tensor, tables: tuple[Tensor, Tensor], mid: int, capacity: int, 
     orders = Orders(*(pad(values, (0, capacity - len(signed_prices))) for values in columns))
     last_price = torch.full_like(key, mid)
     touch = torch.stack([last_price - 1, last_price + 1], 1)
-    return Books(orders, last_price, touch, key.new_zeros(len(key), max_trades, 3))
+    return Books(orders, last_price, touch, key.new_zeros(key.shape[0], max_trades, 3))
 
 
 def move(running: Running, progress: Progress, stretch: Stretch) -> tuple[Running, Progress]:
