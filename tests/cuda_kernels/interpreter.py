@@ -7,6 +7,7 @@ import re
 import sys
 
 import numpy as np
+import scipy.special
 import triton
 import triton.language as tl
 from torch._inductor.runtime.triton_heuristics import GridExpr
@@ -85,12 +86,13 @@ class _Kernel:
 
 
 class _Libdevice:
-    """CUDA's library of mathematical functions, which the interpreter lacks, from NumPy."""
+    """CUDA's library of mathematical functions, which the interpreter lacks, from NumPy and SciPy."""
 
     _NUMPY_NAMES = {"pow": "power", "nearbyint": "rint"}
 
     def __getattr__(self, name):
-        function = getattr(np, self._NUMPY_NAMES.get(name, name))
+        name = self._NUMPY_NAMES.get(name, name)
+        function = getattr(np, name, None) or getattr(scipy.special, name)
 
         def call(*arguments):
             tensors = [x for x in arguments if isinstance(x, tl.tensor)]

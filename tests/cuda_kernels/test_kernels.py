@@ -29,6 +29,14 @@ def kernels_in_two_steps(env, gpu):
     return counts[0], max(counts[1:])
 
 
+def kernels_without_a_restart(env, gpu):
+    for action in random_actions(env, 2):  # the first captures the graph, which runs it several times
+        env.reset(seed=0)
+        gpu.launched.clear()
+        env._batch.step(env._batch.actions.read(action), restarts=False)
+    return len(gpu.launched)
+
+
 def assert_all_compile_for_sm_90(gpu):
     paths = []
     for source in dict.fromkeys(gpu.kernels):
@@ -53,6 +61,9 @@ def test_a_bare_market(case, gpu):
     env = check(case.tensor, gpu, 1e-4)
     if case.on_device:
         plain, restarting = kernels_in_two_steps(env, gpu)
+        if case.id == "ExecutionReplay-v0":
+            # Any step may end an episode, so each computes a restart too, and with it a second observation.
+            plain, restarting = kernels_without_a_restart(env, gpu), max(plain, restarting)
         print("kernels:", plain, restarting)
         assert 0 < plain <= MOST_KERNELS[0] and restarting <= MOST_KERNELS[1]
 
