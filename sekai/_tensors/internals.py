@@ -6,7 +6,9 @@ and takes a slower way to the same results.
 
 import ctypes
 import functools
+import os
 import pkgutil
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable
@@ -92,6 +94,24 @@ _QUICK_BUILD = {
     "aot_inductor.enable_line_tables": False,
 }
 
+_WHOLE_VECTOR_COPIES = ("-mmove-max=256", "-mstore-max=256")
+
+
+def _processor_settings() -> dict[str, str]:
+    """Make the compiler copy an AVX2 vector in one piece, if it has an option for that.
+
+    torch loads integers through a copy. GCC 12 makes that in two halves, and the load that follows has to
+    wait for both, which takes up to a fifth of a large step.
+    """
+    if torch.backends.cpu.get_cpu_capability() != "AVX2" or "TORCHINDUCTOR_CPP_MARCH" in os.environ:
+        return {}
+    compiler = find("torch._inductor.cpp_builder:get_cpp_compiler")()
+    trial = [compiler, "-Werror", *_WHOLE_VECTOR_COPIES, "-E", "-x", "c++", os.devnull]
+    if subprocess.run(trial, capture_output=True, check=False).returncode:
+        return {}
+    # torch has no setting for more options, but it puts this one into the command line as it is.
+    return {"cpp.march": " ".join(("native", *_WHOLE_VECTOR_COPIES))}
+
 
 class Style(NamedTuple):
     """What kind of code to build."""
@@ -105,8 +125,8 @@ def build_package(program: Any, path: Path, style: Style) -> None:
     build = find("torch._inductor:aoti_compile_and_package")
     settings: dict[str, Any] = {"cpp.dynamic_threads": True} if style.threaded else {"cpp.threads": 1}
     settings |= {} if style.vectorised else {"cpp.simdlen": 1}
-    known = find("torch._inductor:list_options")()
-    settings |= {name: value for name, value in _QUICK_BUILD.items() if name in known}
+    known, optional = find("torch._inductor:list_options")(), _QUICK_BUILD | _processor_settings()
+    settings |= {name: value for name, value in optional.items() if name in known}
     try:
         with (
             torch.inference_mode(False),

@@ -1,6 +1,7 @@
 """The cache of built steps, and what happens when nothing can be built."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -197,6 +198,36 @@ def test_processes_build_at_once_and_a_later_one_needs_no_compiler(folder, tmp_p
         assert out.split() == ["True", "0", "2", "True"] and "compiling" in errors, errors
     out, errors = in_a_new_process(AGAINST_EAGER, CXX=str(tmp_path / "no"), PATH=str(tmp_path)).communicate()
     assert out.split() == ["True", "0", "2", "False"] and "compiling" not in errors, errors
+
+
+RECORDING_COMPILER = """#!/bin/sh
+echo " $* " >> "$0.log"
+for argument; do
+    shift
+    case $argument in
+        -mmove-max=256 | -mstore-max=256) {on_the_option} ;;
+        *) set -- "$@" "$argument" ;;
+    esac
+done
+exec g++ "$@"
+"""
+
+
+@pytest.mark.skipif(
+    not shutil.which("g++") or not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    reason="needs g++ and a processor with AVX2",
+)
+@pytest.mark.parametrize("has_the_option", [True, False])
+@pytest.mark.slow
+def test_avx2_vectors_are_copied_whole_if_the_compiler_can(folder, tmp_path, has_the_option):
+    compiler = tmp_path / "g++"
+    compiler.write_text(RECORDING_COMPILER.format(on_the_option="true" if has_the_option else "exit 1"))
+    compiler.chmod(0o700)
+    variables = {"ATEN_CPU_CAPABILITY": "avx2", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "torch")}
+    out, errors = in_a_new_process(AGAINST_EAGER, CXX=str(compiler), **variables).communicate()
+    assert out.split()[:2] == ["True", "0"] and list(folder.glob("*.pt2")), errors
+    commands = [line for line in (tmp_path / "g++.log").read_text().splitlines() if ".kernel.cpp " in line]
+    assert {" -mmove-max=256 " in command for command in commands} == {has_the_option}
 
 
 @pytest.mark.slow
