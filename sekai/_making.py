@@ -60,12 +60,12 @@ def make_vec(
     )
     if autoreset is not None:
         options["autoreset"] = _checks.flag("autoreset", autoreset)
-    if compile is not None and _checks.flag("compile", compile):
-        if mode != "native":
-            reason = obstacle_to_native(chosen, listed) or f"vectorization_mode is {mode!r}"
-            raise ValueError(f"compile=True needs a native batch, but {reason}")
-        options["compile"] = True
+    if compile is not None and _checks.flag("compile", compile) and mode != "native":
+        reason = obstacle_to_native(chosen, listed) or f"vectorization_mode is {mode!r}"
+        raise ValueError(f"compile=True needs a native batch, but {reason}")
     if mode == "native":
+        if compile is not None:
+            options["compile"] = compile
         if chosen.max_episode_steps is not None:
             options["max_episode_steps"] = chosen.max_episode_steps
         return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
@@ -87,7 +87,7 @@ def make_tensor(
     *,
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float32,
-    compile: bool = False,
+    compile: bool | None = None,
     info: bool = True,
     autoreset: bool = True,
     env_offset: int = 0,
@@ -97,7 +97,8 @@ def make_tensor(
 ) -> Any:
     """`num_envs` envs stepped as one batch of tensors on `device`, with TensorDict results.
 
-    `compile` builds the step into machine code, and `info=False` skips computing the info. With
+    `compile=False` runs plain torch in place of the CPU's kernel, and where there can be no kernel, as on a
+    GPU, `compile=True` uses `torch.compile`. `info=False` skips computing the info. With
     `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
     env, so that several processes can hold slices of one batch. `differentiable` keeps the graph from
     actions to rewards. An env that exists only in NumPy is lifted by `sekai.tensor.from_numpy`.
@@ -112,11 +113,12 @@ def make_tensor(
     options = {
         "device": device,
         "dtype": dtype,
-        "compile": compile,
         "info": info,
         "autoreset": autoreset,
         "env_offset": env_offset,
     }
+    if compile is not None:
+        options["compile"] = compile
     if _checks.flag("differentiable", differentiable):  # a tensor_entry_point need not know of it
         options["differentiable"] = True
     is_native = chosen.tensor_entry_point is not None or _is_dynamics(_load(chosen.entry_point))

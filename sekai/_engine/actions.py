@@ -14,30 +14,6 @@ from sekai._tensors.random import Draws, KeyedNoise, derive
 from sekai.errors import InvalidAction
 
 
-class InvalidWatch:
-    """Lets the host notice an accelerator's count of invalid actions without waiting for it."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        with torch.inference_mode(False):
-            self._count = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda")
-        self._arrived = self._count.numpy()
-
-    def copy(self, count: Tensor) -> None:
-        """Send `count` [1] to the host, where it arrives some time later."""
-        if self._device.type != "meta":
-            self._count.copy_(count, non_blocking=True)
-
-    def has_seen_one(self) -> bool:
-        """Whether a count above 0 has arrived. If so, the watch starts again from 0."""
-        if not self._arrived[0]:
-            return False
-        if self._device.type != "cpu":
-            torch.accelerator.synchronize(self._device)  # more copies may be on their way
-        self._arrived[0] = 0
-        return True
-
-
 class Actions(Portable):
     """The actions of one space, for a batch of envs, or for each of their `agents`."""
 

@@ -6,18 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._engine.runner import Runner
 from sekai._parameters.settings import Settings
 from sekai._parameters.variation import Variation
 from sekai._tensors.conversion import as_floats
-from sekai._tensors.trees import Tree, tree_map
+from sekai._tensors.trees import tree_map
 from sekai.core._assignments import is_new_name
 from sekai.dynamics import Dynamics
-from sekai.spaces._parts import map_space
 from sekai.utils._warnings import warn
 
 
@@ -27,14 +26,17 @@ class Front:
     Setting one swaps in a new, validated set.
     """
 
+    _runner: Runner
+
     @property
     def dynamics(self) -> Dynamics:
         """The market's parameters and pure functions."""
-        raise NotImplementedError
+        return self._runner.common.original
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
         """Run `dynamics`, which differs in the parameter `changed`, on the current state."""
-        raise NotImplementedError
+        self._runner.adopt(dynamics, changed, self.rng if self._runner.is_single else None)
+        self._take_spaces(dynamics)
 
     def _take_spaces(self, dynamics: Dynamics) -> None:
         """Show the spaces of `dynamics`. One that has not changed is kept, and so is its seed."""
@@ -45,11 +47,11 @@ class Front:
 
     def _current(self) -> tuple[Any, Any]:
         """The market with each env's own parameters, and the state [N, ...]. Needs a reset first."""
-        raise NotImplementedError
+        return self._runner.current()
 
     def _settings(self) -> Settings | None:
         """A market with plain parameters for each env. None if no parameter differs between them."""
-        return None
+        return self._runner.plain_markets()
 
     def _ask(self, question: Callable[[Any], Any], *, action: bool = False) -> Any:
         """`question(market)` as this env's users take it: for all envs, or for each if they differ."""
@@ -126,18 +128,3 @@ class Front:
     def _column_names(self) -> str:
         """What the columns of an observation stand for. It is JSON, which a vector env passes on unsplit."""
         return json.dumps(self.dynamics._column_names())
-
-
-def dtypes_of(space: gym.Space) -> Tree:
-    """The torch dtype of each array in `space`."""
-    return map_space(lambda part: torch.from_numpy(np.empty(0, part.dtype)).dtype, space)
-
-
-def to_numpy(observation: Tree) -> Any:
-    """The tensors as arrays, in C order unless they are large, as transposing those is slow."""
-    return _as_array(observation) if type(observation) is Tensor else tree_map(_as_array, observation)
-
-
-def _as_array(tensor: Tensor) -> np.ndarray:
-    array = tensor.numpy()
-    return array if array.size > 2**14 else np.asarray(array, order="C")

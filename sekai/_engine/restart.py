@@ -1,4 +1,4 @@
-"""Beginning new episodes in a batch, as pure functions.
+"""Beginning new episodes, as pure functions.
 
 `start` begins one in every row. There are two routes for when only some rows have finished:
 `restart_rows` where the host knows which, and `restart_where` where asking the device would stall it.
@@ -15,13 +15,12 @@ from sekai._engine.state import (
     Frame,
     map_rows,
     rows_that_carry_on,
-    stored,
     with_info_keys,
     without_episodes,
 )
 from sekai._engine.streams import next_episode
-from sekai._tensors.trees import select_rows, tree_map
-from sekai.dynamics import Opener, Restart
+from sekai._tensors.trees import Tree, select_rows, tree_map
+from sekai.dynamics import Noise, Opener, Restart
 
 Options = list[Any] | None  # for each restarted row, what `Opener.read_options` returned
 
@@ -43,13 +42,20 @@ def start(
     return state, stack.copied(frame)
 
 
+def begin(stack: Stack, state: EnvState, opening: Tree, noise: Noise, values: Tree) -> tuple[EnvState, Frame]:
+    """`start` for a single env, which has drawn its opening, noise and the `values` of varied parameters."""
+    state = state._replace(parameters=stack.variation.parameters(stack.dynamics, values))
+    state, frame = stack.begin(state, opening, noise, noise.normals.new_ones(1, dtype=torch.bool))
+    return state, stack.copied(frame)
+
+
 def restart_rows(
     stack: Stack, opener: Opener, state: EnvState, rows: Tensor, options: Options = None
 ) -> tuple[EnvState, Frame]:
     """Restart the rows with the indices `rows` [M]. The frame has only those rows."""
     picked = map_rows(lambda leaf: leaf[rows], without_episodes(state))
     fresh, frame = start(stack, opener, picked, rows, torch.ones_like(rows, dtype=torch.bool), options)
-    return stored(map_rows(lambda new, old: old.index_put((rows,), new), fresh, state), state), frame
+    return map_rows(lambda new, old: old.index_put((rows,), new), fresh, state), frame
 
 
 def restart_where(

@@ -1,6 +1,6 @@
 """A market under its wrappers, as pure functions from one `EnvState` to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,12 +9,11 @@ from torch import Tensor
 from sekai._engine.actions import Actions
 from sekai._engine.agents import ForEachAgent
 from sekai._engine.layer import Layer
-from sekai._engine.state import EnvState, Frame, packed, stored
+from sekai._engine.state import EnvState, Flags, Frame, Status, map_rows, with_info_keys
 from sekai._parameters.variation import Variation
-from sekai._tensors.layout import env_innermost
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
-from sekai._tensors.trees import Tree, per_env, tree_map
+from sekai._tensors.trees import Tree, per_env, select_rows, tree_map
 from sekai.dynamics import Dynamics, Outcome
 
 
@@ -23,11 +22,14 @@ class Stack(Portable):
 
     Args:
         info: whether frames hold the market's info.
-        actions: if given, `step` replaces an invalid action with a harmless one, and counts it.
-        shown_dtypes: if given, the dtype in which each part of an observation is handed out.
-        reports_later: whether such a step stands, and the count is kept in the state for the host to find.
-        packs_info: whether a frame's info is `packed`, since each result of built code costs time.
+        shown_dtypes: for a NumPy env, the dtype in which each part of an observation is handed out.
     """
+
+    # A backend sets these. With `actions`, `step` counts the invalid ones and replaces them with harmless ones.
+    actions: Actions | None = None
+    reports_later = (
+        False  # whether such a step stands, and the count is kept in the state for the host to find
+    )
 
     def __init__(
         self,
@@ -37,17 +39,13 @@ class Stack(Portable):
         device: torch.device,
         dtype: torch.dtype,
         info: bool = True,
-        actions: Actions | None = None,
         shown_dtypes: Tree = None,
-        reports_later: bool = False,
-        packs_info: bool = False,
     ) -> None:
         self.variation, self.shows_parameters = variation, info or any(one.parameter_names for one in layers)
         if dynamics._agents is not None:
             layers = [ForEachAgent(layer, dynamics._agents) for layer in layers]
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
-        self.actions, self.shown_dtypes, self.reports_later = actions, shown_dtypes, reports_later
-        self.packs_info = packs_info
+        self.shown_dtypes = shown_dtypes
         self.start_noise = KeyedNoise(dynamics.start_draws, dynamics._integer_uniforms).to(device, dtype)
         self.step_noise = KeyedNoise(dynamics.step_draws, dynamics._integer_uniforms).to(device, dtype)
 
@@ -87,30 +85,22 @@ class Stack(Portable):
         """The market with each env's own parameters."""
         return self.variation.applied(self.dynamics, state.parameters)
 
-    def step(self, counted: Tensor, state: EnvState, action: Tree) -> tuple[EnvState, Frame, Tensor]:
-        """One step of a batch, on noise from its streams.
-
-        The last result is int64 [2 + faults], so that one read tells how many rows finished, how many
-        actions were invalid, and in how many rows each of the market's faults arose.
-        """
-        invalid = state.invalid
+    def step(
+        self, state: EnvState, counted: Tensor | None, action: Tree, noise: Noise | None = None
+    ) -> tuple[EnvState, Frame, Status]:
+        """One step, in which all envs count unless `counted` is given. Only a single env brings its noise."""
+        elapsed, invalid, is_single = state.market.elapsed, None, noise is not None
+        counted = torch.ones_like(elapsed, dtype=torch.bool) if counted is None else counted
         if self.actions is not None:
-            # Where the host drops such a step, any stand-in will do, and entry by entry is the quickest.
-            valid = (
-                per_env(self.actions.valid_rows(action), action)
-                if self.reports_later
-                else self.actions.valid(action)
-            )
-            action, invalid = torch.where(valid, action, self.actions.idle), _count(~valid.flatten())
+            valid = self.actions.valid_rows(action)
+            action, invalid = torch.where(per_env(valid, action), action, self.actions.idle), (~valid).sum()
             if self.reports_later:
-                state = state._replace(invalid=state.invalid + invalid)
-        if isinstance(action, Tensor) and action.shape[1:].numel() > 1:
-            action = env_innermost(action)
-        noise = self.step_noise(state.streams.key, state.market.elapsed, self.dtype)
-        after, frame, outcome = self.advance(state, action, noise, counted)
-        done, faults = frame.terminated | frame.truncated, [_count(f & counted) for f in outcome.faults]
-        status = torch.cat([_count(done), invalid, *faults])
-        return stored(after, state), self.copied(frame)._replace(done=done), status
+                state, invalid = state._replace(invalid=state.invalid + invalid), None
+        noise = noise or self.step_noise(state.streams.key, elapsed, self.dtype)
+        state, frame, outcome = self.advance(state, action, noise, counted)
+        done, faults = frame.terminated | frame.truncated, tuple((f & counted).sum() for f in outcome.faults)
+        status = Status(done.sum(), invalid, faults, self.dynamics._is_over(outcome) if is_single else None)
+        return state, self.copied(frame)._replace(done=done), status
 
     def view(self, state: EnvState) -> Frame:
         """What `state` shows. Its info is that of a moment without trading."""
@@ -126,13 +116,11 @@ class Stack(Portable):
         return action
 
     def copied(self, frame: Frame) -> Frame:
-        """A frame that shares no memory with the state, as callers may write into what they get."""
-        if self.shown_dtypes is None:
-            return tree_map(torch.clone, frame)
-        shown = tree_map(_copy_for_numpy, self.shown_dtypes, frame.observation)
-        rest = tree_map(torch.clone, frame._replace(observation=None, info=None))
-        info = packed(frame.info) if self.packs_info else tree_map(torch.clone, frame.info)
-        return rest._replace(observation=shown, info=info)
+        """A frame in C order that shares no memory with the state, as callers may write into what they get."""
+        if self.shown_dtypes is not None:  # such an env asks the market for its mask
+            shown = tree_map(lambda dtype, part: part.to(dtype), self.shown_dtypes, frame.observation)
+            frame = frame._replace(observation=shown, mask=None)
+        return tree_map(lambda leaf: leaf.clone(memory_format=torch.contiguous_format), frame)
 
     def _frame(self, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
         """What `market` shows, which is the market's state after `state`."""
@@ -147,14 +135,17 @@ class Stack(Portable):
         return values if agents is None else values[:, None].expand(-1, agents, *values.shape[1:])
 
 
-def _copy_for_numpy(dtype: torch.dtype, part: Tensor) -> Tensor:
-    """Short rows are written in C order at once, as NumPy is slow to transpose them."""
-    is_short = part.ndim == 2 and part.shape[1] <= 4
-    return part.to(
-        dtype, copy=True, memory_format=torch.contiguous_format if is_short else torch.preserve_format
-    )
-
-
-def _count(flags: Tensor) -> Tensor:
-    """[1] int64."""
-    return flags.sum(0, keepdim=True)
+def step_others(
+    step: Callable[..., Any],
+    view: Callable[..., Frame],
+    state: EnvState,
+    action: Tree,
+    held: Tensor,
+    flags: Flags,
+) -> tuple[EnvState, Frame, Status]:
+    """Step the envs that are not `held` [N]. A held one shows its observation and `flags`, and earns 0."""
+    after, frame, status = step(state, ~held, action)
+    after = map_rows(lambda new, old: select_rows(held, old, new), after, state)
+    resting = Frame(*view(after)[:3], torch.zeros_like(frame.reward), *flags, frame.episodes)
+    frame = select_rows(held, with_info_keys(resting, frame), frame)
+    return after, frame, status._replace(finished=frame.done.sum())

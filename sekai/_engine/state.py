@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai._tensors.kernels import along_envs
-from sekai._tensors.layout import columns
-from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, first_leaf, tree_map
 
 
@@ -32,7 +29,7 @@ class Waiting(NamedTuple):
 class EnvState(NamedTuple):
     """Everything that the next steps of N envs depend on, apart from the parameters.
 
-    A backend may reuse the memory of a state that it has stepped, so copy one that you want to keep.
+    A backend reuses the memory of a state that it has stepped, so copy one that you want to keep.
     """
 
     # Trees of tensors [N, ...], whose rows a restart replaces.
@@ -45,28 +42,43 @@ class EnvState(NamedTuple):
     shared: tuple[Tree, ...] = ()  # for each wrapper, such as a normaliser's statistics
     samples: Any = None  # [1] int64: the random actions drawn since the last seeding
     invalid: Any = None  # [1] int64: the invalid actions that were replaced and are yet to be reported
-    waiting: Any = None  # a `Waiting`; None if no row can be waiting
+    # A `Waiting`, or None if no row can be waiting. A single env that has finished has a bool here: whether
+    # the market ended its episode, and not just a time limit.
+    waiting: Any = None
 
 
-_PER_ENV = 5  # the leading fields of EnvState that have an env axis
+PER_ENV = 5  # the leading fields of EnvState that have an env axis
 
 
 def map_rows(function: Callable[..., Any], state: EnvState, *others: EnvState) -> EnvState:
     """`state` with `function` applied to its tensors [N, ...] and to those of `others`, as by `tree_map`."""
-    rows = tree_map(function, state[:_PER_ENV], *[other[:_PER_ENV] for other in others])
-    return EnvState(*rows, *state[_PER_ENV:])
-
-
-def stored(state: EnvState, before: EnvState) -> EnvState:
-    """Has a compiled graph write `state` in the layout in which the next one reads it."""
-    if not is_traced():
-        return state
-    return map_rows(lambda new, old: new if new is old or new.ndim == 1 else along_envs(new), state, before)
+    rows = tree_map(function, state[:PER_ENV], *[other[:PER_ENV] for other in others])
+    return EnvState(*rows, *state[PER_ENV:])
 
 
 def without_episodes(state: EnvState) -> EnvState:
     """What a restart needs of `state`."""
-    return EnvState(None, dict.fromkeys(state.wrappers), state.opener, state.streams, None, *state[5:-1])
+    return EnvState(
+        None, dict.fromkeys(state.wrappers), state.opener, state.streams, None, *state[PER_ENV:-1]
+    )
+
+
+def common_step(state: EnvState) -> int | None:
+    """The steps that every env has taken, or None if they differ. This reads from the device."""
+    steps = [] if state.market.elapsed.is_meta else state.market.elapsed.unique().tolist()
+    return steps[0] if len(steps) == 1 else None
+
+
+class Status(NamedTuple):
+    """What the host must know of a step. Each count is a tensor without axes until a backend has read it."""
+
+    finished: Any  # envs
+    invalid: Any = None  # actions
+    faults: tuple[Any, ...] = ()  # in how many envs each of the market's faults arose
+    market_ended: Any = (
+        None  # for a single env: whether no further step may follow, whatever its wrappers say
+    )
+    restarted: Any = None  # a `Frame`, from a backend that has restarted the finished envs within the step
 
 
 class Frame(NamedTuple):
@@ -88,30 +100,6 @@ def rows_that_carry_on(restarted: Tensor) -> Tensor:
     return ~restarted | restarted.all()
 
 
-def packed(info: dict[str, Any]) -> dict[Any, Any]:
-    """A copy in which the floating entries [N] of one dtype are the columns of one tensor.
-
-    Its key pairs each of their names with its place in `info`. Any other entry has one such pair as its key.
-    """
-    alike: dict[torch.dtype, list[tuple[int, str]]] = {}
-    others = {}
-    for place, (name, value) in enumerate(info.items()):
-        if isinstance(value, Tensor) and value.ndim == 1 and value.is_floating_point():
-            alike.setdefault(value.dtype, []).append((place, name))
-        else:
-            others[place, name] = tree_map(torch.clone, value)
-    return others | {tuple(pairs): columns(*(info[name] for _, name in pairs)) for pairs in alike.values()}
-
-
-def unpacked(info: dict[Any, Any]) -> dict[str, Any]:
-    """The entries of a `packed` info, of tensors or of arrays, in their first order."""
-    entries: dict[Any, Any] = {}
-    for key, value in info.items():
-        is_one = isinstance(key[0], int)
-        entries |= {key: value} if is_one else dict(zip(key, value.T, strict=True))
-    return {name: entries[place, name] for place, name in sorted(entries)}
-
-
 def with_info_keys(frame: Frame, like: Frame) -> Frame:
     """`frame` with the info keys of `like`, as a market may have others for a start than for a step.
 
@@ -120,5 +108,5 @@ def with_info_keys(frame: Frame, like: Frame) -> Frame:
     if frame.info is None or frame.info.keys() == like.info.keys():
         return frame
     count = first_leaf(frame).shape[0]
-    blank = tree_map(lambda leaf: leaf.new_zeros(count, *leaf.shape[1:]), like.info)
+    blank = tree_map(lambda leaf: torch.as_tensor(leaf).new_zeros(count, *leaf.shape[1:]), like.info)
     return frame._replace(info={key: frame.info.get(key, zeros) for key, zeros in blank.items()})

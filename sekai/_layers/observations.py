@@ -11,9 +11,7 @@ from torch import Tensor
 
 from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
-from sekai._tensors.layout import join
-from sekai._tensors.trees import Tree, first_leaf, tree_map
-from sekai._tensors.windows import slide
+from sekai._tensors.trees import Tree, first_leaf, slide, tree_map
 from sekai.spaces import Box, Tuple, space_utils
 from sekai.spaces._parts import map_parts, part_at, parts_of, require_arrays, with_entry, with_part
 from sekai.utils import _checks as check
@@ -36,7 +34,7 @@ class Flatten(Layer):
                 pieces.append(values)
             for column, (start, n) in enumerate(choices or ()):
                 pieces.append(values[:, column, None] == torch.arange(start, start + n, device=values.device))
-        return frame._replace(observation=join([piece.to(self._dtype) for piece in pieces]))
+        return frame._replace(observation=torch.cat([piece.to(self._dtype) for piece in pieces], 1))
 
 
 class FrameStack(Layer):
@@ -56,7 +54,9 @@ class FrameStack(Layer):
     def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
         def padded(first: Tensor) -> Tensor:
             earlier = first if self.padding == "reset" else torch.zeros_like(first)
-            return join([earlier[:, None].expand(-1, self.num_stack - 1, *first.shape[1:]), first[:, None]])
+            return torch.cat(
+                [earlier[:, None].expand(-1, self.num_stack - 1, *first.shape[1:]), first[:, None]], 1
+            )
 
         return tree_map(padded, frame.observation), None, frame
 
@@ -122,7 +122,7 @@ class ShowParameters(Layer):
 
     def view(self, own: None, shared: None, frame: Frame) -> Frame:
         values = frame.info["parameters"]
-        side_by_side = join([values[name][..., None].flatten(1) for name in self.parameter_names])
+        side_by_side = torch.cat([values[name][..., None].flatten(1) for name in self.parameter_names], 1)
         return _showing(frame, side_by_side, self.dict_key, self._nests)
 
 
@@ -166,7 +166,7 @@ def _showing(frame: Frame, numbers: Tensor, dict_key: str, nests: bool) -> Frame
         return frame._replace(observation=with_part(seen, (dict_key,), numbers))
     if isinstance(seen, tuple):
         return frame._replace(observation=(*seen, numbers))
-    return frame._replace(observation=join([seen[..., None].flatten(1).to(numbers.dtype), numbers]))
+    return frame._replace(observation=torch.cat([seen[..., None].flatten(1).to(numbers.dtype), numbers], 1))
 
 
 def _parameter_sizes(env: Any) -> dict[str, int]:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 
 from sekai._layers.normalization import Normalizer, Statistics
@@ -21,8 +20,7 @@ FORMAT = 1
 class StatisticsStore:
     """A normaliser's `Store`. It keeps RunningMeanStd objects, which users can read, share and replace."""
 
-    def __init__(self, shapes: dict[Path, tuple[int, ...]], device: Any, holder: type) -> None:
-        """`device` is None for a single env, which takes the statistics as arrays."""
+    def __init__(self, shapes: dict[Path, tuple[int, ...]], device: torch.device, holder: type) -> None:
         self.shapes, self.device = shapes, device
         self.holders: Any = None  # nested as the observation is
         for path, shape in shapes.items():
@@ -32,9 +30,7 @@ class StatisticsStore:
 
     def learn(self, learning: bool) -> None:
         """Have steps update the statistics, or leave them frozen."""
-        self.learning: Any = (
-            np.array(learning) if self.device is None else torch.tensor(learning, device=self.device)
-        )
+        self.learning = torch.tensor(learning, device=self.device)
 
     def settle(self) -> None:
         """Take the present moments as the baseline: what every rank knows, and a sync must not add again."""
@@ -53,7 +49,7 @@ class StatisticsStore:
     @value.setter
     def value(self, statistics: Statistics) -> None:
         for holder, moments in zip(self.each(), statistics.moments, strict=True):
-            holder._held = moments
+            holder._moments = moments
         self.learning = statistics.learning
 
 

@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.kernels import cos_of_turns
 from sekai._tensors.portable import Portable
-from sekai._tensors.tracing import is_traced
 
 _GOLDEN = 0x9E3779B97F4A7C15
 BITS = 31
@@ -79,8 +77,7 @@ def integers(key: Tensor, n: int) -> Tensor:
 
 def integer_pairs(key: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
     """Two int32 draws of `BITS` bits at each `place` [..., N] of the keys [N] of a step or a start."""
-    bits = _mix(key + (place + 1) * _STRIDE)
-    return (bits & (2**BITS - 1)).to(torch.int32), ((bits >> 32) & (2**BITS - 1)).to(torch.int32)
+    return _halves(_mix(key + (place + 1) * _STRIDE))
 
 
 def as_integers(uniforms: Tensor) -> Tensor:
@@ -100,33 +97,27 @@ class KeyedNoise(Portable):
 
     def __init__(self, draws: Draws, integer_uniforms: bool = False) -> None:
         self.draws, self.integer_uniforms = draws, integer_uniforms
-        self.places = torch.arange(1, 1 + sum(draws), device="cpu")[:, None] * _STRIDE
+        places = torch.arange(1, 1 + sum(draws), device="cpu") * _STRIDE
+        self.uniform_places, self.normal_places = (part.clone() for part in places.split(list(draws)))
 
     def __call__(self, key: Tensor, step: Tensor | None, dtype: torch.dtype) -> Noise:
         """Noise for the step numbered `step` [N] of the episodes `key` [N], or for their start if None."""
         if step is not None:
             key = key + (step + 1) * _STEP_STRIDE
-        uniforms = normals = key.new_empty((0, key.shape[0]), dtype=dtype)
-        count = self.draws.uniforms
-        if sum(self.draws):
-            low, high = _halves(_mix(key + self.places), count)
-        if count:
-            uniforms = (
-                low[:count].to(torch.int32) if self.integer_uniforms else as_fractions(low[:count], dtype)
-            )
+        uniforms = normals = key.new_empty((key.shape[0], 0), dtype=dtype)
+        if self.draws.uniforms:
+            uniforms = _halves(_mix(key[:, None] + self.uniform_places))[0]
+            uniforms = uniforms if self.integer_uniforms else as_fractions(uniforms, dtype)
         if self.draws.normals:  # Box-Muller
+            low, high = _halves(_mix(key[:, None] + self.normal_places))
             radius = torch.sqrt(-2 * torch.log(high.to(dtype) * 2.0**-BITS + 2.0 ** -(BITS + 1)))
-            normals = radius * cos_of_turns((low[count:] if count else low).to(dtype) * 2.0**-BITS)
-        return Noise(uniforms.T, normals.T, key)
+            normals = radius * torch.cos(low.to(dtype) * (2 * math.pi * 2.0**-BITS))
+        return Noise(uniforms, normals, key)
 
 
-def _halves(bits: Tensor, skip: int) -> tuple[Tensor, Tensor]:
-    """`BITS` bits from the low half of each hash [k, N], and from the high half of those after `skip`."""
-    low, high = bits & (2**BITS - 1), ((bits[skip:] if skip else bits) >> 32) & (2**BITS - 1)
-    if not is_traced():
-        return low, high
-    # Compiled code has vector instructions to convert int32 to floats, but none for int64.
-    return low.to(torch.int32), high.to(torch.int32)
+def _halves(bits: Tensor) -> tuple[Tensor, Tensor]:
+    """Two int32 draws of `BITS` bits, from the low and from the high half of each hash."""
+    return (bits & (2**BITS - 1)).to(torch.int32), ((bits >> 32) & (2**BITS - 1)).to(torch.int32)
 
 
 def generator_noise(rng: np.random.Generator, draws: Draws, *leading: int) -> Noise:

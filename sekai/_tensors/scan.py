@@ -1,16 +1,15 @@
-"""A loop whose body is compiled once, however long the loop is."""
+"""A loop whose body is built once, however long the loop is."""
 
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 
 import torch
 
-from sekai._tensors.internals import graph_scan
-from sekai._tensors.layout import env_innermost
-from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
-from sekai._tensors.windows import slid_copy
 
 Step = Callable[[Tree, Tree], tuple[Tree, Tree]]
+_this_thread = threading.local()
 
 
 def scan(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
@@ -18,9 +17,19 @@ def scan(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
 
     Returns the last carry and the outputs [N, T, ...].
     """
-    if is_traced():
+    if torch.compiler.is_dynamo_compiling():
         return _in_graph(step, carry, inputs)
-    return _looped(step, carry, inputs)
+    return getattr(_this_thread, "scan", _looped)(step, carry, inputs)
+
+
+@contextlib.contextmanager
+def recorded_by(recorder: Callable[[Step, Tree, Tree], tuple[Tree, Tree]]) -> Iterator[None]:
+    """Meanwhile `scan` in this thread calls `recorder`."""
+    _this_thread.scan = recorder
+    try:
+        yield
+    finally:
+        _this_thread.scan = _looped
 
 
 def _looped(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
@@ -32,47 +41,18 @@ def _looped(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
 
 
 def _in_graph(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-    """torch's loops take flat lists of tensors that keep their strides and share no memory."""
+    """T calls of the same kernels. torch's own loop counts on the host, which a CUDA graph cannot do."""
+    example = step(carry, tree_map(lambda leaf: leaf[:, 0], inputs))[1]
 
     def body(carried: list[torch.Tensor], given: list[torch.Tensor]) -> tuple[Tree, Tree]:
         after, output = step(with_leaves(carry, carried), with_leaves(inputs, given))
         return _copies(after), _copies(output)
 
-    example, flat = step(carry, tree_map(lambda leaf: leaf[:, 0], inputs))[1], leaves(inputs)
-    if flat[0].is_cpu and graph_scan is not None:
-        if any(leaf.shape[1:].numel() == 1 for leaf in leaves(example)):
-            return _carrying_outputs(body, carry, flat, example)
-        last, outputs = graph_scan(body, _copies(carry), [leaf.movedim(1, 0) for leaf in flat])
-        return with_leaves(carry, last), with_leaves(example, [leaf.movedim(0, 1) for leaf in outputs])
-    # `graph_scan` counts on the host, which a CUDA graph cannot do. These are T calls of the same kernels.
-    last, rows = _copies(carry), []
-    for index in range(flat[0].shape[1]):
-        last, output = _compiled_once(body, last, _copies(tuple(leaf[:, index] for leaf in flat)))
-        rows.append([twice[0] for twice in output])
-    return with_leaves(carry, last), with_leaves(
-        example, [torch.stack(row, 1) for row in zip(*rows, strict=True)]
-    )
+    def turn(carried: Tree, given: Tree) -> tuple[Tree, Tree]:
+        after, output = _compiled_once(body, _copies(carried), _copies(given))
+        return with_leaves(carry, after), with_leaves(example, [twice[0] for twice in output])
 
-
-def _carrying_outputs(
-    body: Step, carry: Tree, inputs: list[torch.Tensor], example: Tree
-) -> tuple[Tree, Tree]:
-    """The loop with its outputs as part of the carry, which copies them on every turn.
-
-    Where an output has one number a row, torch 2.13 builds code that reads it before the loop has run.
-    """
-    length, count = inputs[0].shape[1], len(leaves(carry))
-    windows = [
-        env_innermost(torch.zeros_like(leaf)[:, None].expand(-1, length, *leaf.shape[1:]))
-        for leaf in leaves(example)
-    ]
-
-    def sliding(carried: list[torch.Tensor], given: list[torch.Tensor]) -> tuple[Tree, Tree]:
-        after, rows = body(carried[:count], given)
-        return after + [slid_copy(*pair) for pair in zip(carried[count:], rows, strict=True)], []
-
-    last, _ = graph_scan(sliding, _copies(carry) + windows, [leaf.movedim(1, 0) for leaf in inputs])
-    return with_leaves(carry, last[:count]), with_leaves(example, last[count:])
+    return _looped(turn, carry, inputs)
 
 
 @torch.compiler.nested_compile_region
@@ -83,4 +63,5 @@ def _compiled_once(body: Step, carried: Tree, given: Tree) -> tuple[Tree, Tree]:
 
 
 def _copies(tree: Tree) -> list[torch.Tensor]:
-    return [env_innermost(leaf) for leaf in leaves(tree)]
+    """Such a region takes flat lists of tensors that keep their strides and share no memory."""
+    return [leaf.clone(memory_format=torch.contiguous_format) for leaf in leaves(tree)]

@@ -1,9 +1,15 @@
 """Python source that takes trees apart and builds them, for calls too frequent to walk a tree each time."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from sekai._tensors.trees import Tree
+
+
+@functools.lru_cache(4096)
+def _compiled(text: str, filename: str) -> Any:
+    return compile(text, filename, "exec")
 
 
 class Source:
@@ -39,7 +45,7 @@ class Source:
     ) -> Callable[..., Any]:
         """The lines so far as a function that returns `result`."""
         body = "".join(f"    {line}\n" for line in (*self.lines, f"return {result}"))
-        exec(compile(f"def generated({parameters}):\n{body}", filename, "exec"), self.names)
+        exec(_compiled(f"def generated({parameters}):\n{body}", filename), self.names)
         return self.names.pop("generated")
 
     def leaves(self, tree: Tree, name: str) -> Iterator[tuple[str, Any]]:

@@ -63,17 +63,22 @@ def per_env(mask: Tensor, like: Tensor) -> Tensor:
     return mask.reshape(*mask.shape, *[1] * (like.ndim - mask.ndim))
 
 
+def slide(window: Tensor, row: Tensor) -> Tensor:
+    """`window` [N, L, ...] without its oldest row, and with `row` [N, ...] as its newest."""
+    return torch.cat([window[:, 1:], row[:, None]], 1)
+
+
 def select_rows(mask: Tensor, chosen: Tree, rest: Tree) -> Tree:
-    """New tensors, laid out as `rest`, that take the rows in `mask` [N] from `chosen`."""
+    """New tensors in C order that take the rows in `mask` [N] from `chosen`."""
 
     def select(old: Tensor, new: Tensor) -> Tensor:
         if new is old:
             return old
-        return torch.empty_like(old).copy_(torch.where(per_env(mask, old), new, old))
+        return torch.where(per_env(mask, old), new, old).to(old.dtype).contiguous()
 
     return tree_map(select, rest, chosen)
 
 
 def put_rows(rows: Tensor, fresh: Tree, rest: Tree) -> Tree:
-    """New tensors, laid out as `rest`, with `fresh` [M, ...] written at the indices `rows` [M]."""
+    """Copies of `rest`, with `fresh` [M, ...] written at the indices `rows` [M]."""
     return tree_map(lambda old, new: old.clone().index_copy_(0, rows, new), rest, fresh)

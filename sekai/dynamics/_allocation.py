@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.kernels import along_envs
-from sekai._tensors.layout import join
-from sekai._tensors.portable import filled, is_built_in
+from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
 from sekai.dynamics._allocation_setup import AllocationSetup
@@ -54,9 +52,7 @@ class Allocation(AllocationSetup):
 
     def carry(self, state: Holdings, changed: str) -> Holdings:
         if changed == "transaction_cost":
-            weights = state.account.weights
-            feed = self.feed.with_window_in(state.feed, self._window_dtype(weights))
-            return state._replace(feed=feed, cost=self._costs.start(torch.zeros_like(weights)))
+            return state._replace(cost=self._costs.start(torch.zeros_like(state.account.weights)))
         if changed == "reward":
             return state._replace(reward=self._rewards.start(torch.zeros_like(state.account.weights[:, 0])))
         return state
@@ -79,14 +75,9 @@ class Allocation(AllocationSetup):
     def start(self, noise: Noise, opening: Any) -> Holdings:
         zero = noise.normals.new_zeros(noise.normals.shape[0])
         weights = zero.new_zeros(zero.shape[0], self.feed.n_assets)
-        feed = self.feed.with_window_in(self.feed.start(noise, opening), self._window_dtype(weights))
+        feed = self.feed.start(noise, opening)
         account = Account(weights, zero.double() + 1)
         return Holdings(zero.long(), feed, account, self._costs.start(weights), self._rewards.start(zero))
-
-    def _window_dtype(self, weights: Tensor) -> torch.dtype:
-        """Returns that are only ever shown are kept as they are shown, which halves a NumPy batch's work."""
-        is_only_shown = "volatility" not in self._costs.requires and is_built_in(type(self))
-        return self._shown_dtype if self._shown_dtype and is_only_shown else weights.dtype
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
         return self.hold(state, self.targets(action), *self.feed.step(state.feed, noise))
@@ -108,7 +99,7 @@ class Allocation(AllocationSetup):
         if trading is not None:
             target = torch.where(trading[:, None], target, account.weights)
 
-        target, equity = along_envs(target), account.shown_equity()
+        equity = account.shown_equity()
         trades = target - account.weights
         # The decision row's volume, spread and volatility: those of the next are not known at its open.
         inputs = cost_inputs(self.feed, state.feed, self._costs.requires, equity, self.capital)
@@ -155,7 +146,7 @@ class Allocation(AllocationSetup):
 
     def with_cash(self, weights: Tensor) -> Tensor:
         """[N, k + 1] from weights [N, k]."""
-        weights = join([weights, 1 - weights.sum(-1, keepdim=True)])
+        weights = torch.cat([weights, 1 - weights.sum(-1, keepdim=True)], 1)
         return torch.clamp(weights, 0, 1) if self._unlevered else weights
 
     def no_rebalance(self, state: Holdings) -> Rebalance:

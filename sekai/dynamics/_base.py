@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces as gym
 from torch import Tensor
 
 from sekai._parameters.building import TakesVaried, build_varied, varied_among
@@ -85,15 +84,11 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
     # If set, actions, observations, masks, rewards and infos have a second axis, of that many agents.
     _agents: ClassVar[int | None] = None
     _waits_for_device: ClassVar[bool] = False  # whether its step, though pure, has an operator that does
-    _short_episodes: ClassVar[bool] = False  # whether they usually last a few dozen steps, so starts add up
-    _mostly_looks_up: ClassVar[bool] = False  # whether its step reads tables more than it computes
     masks_actions: ClassVar[bool] = False  # whether `mask` returns a tensor
     on_host: ClassVar[bool] = False  # `start` or `step` reads values, and so is neither traced nor compiled
     _host_parts: ClassVar[tuple[HostPart, ...]] = ()  # the NumPy objects that `step` calls
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
-    # Set by an env that narrows observations anyway, so that a large one can be built narrow.
-    _shown_dtype: ClassVar[torch.dtype | None] = None
     _unused_in_graphs: ClassVar[tuple[str, ...]] = ("horizon", "idle_action")
     _holds_parameters: ClassVar[bool] = True
     _find_settings: ClassVar[Any] = None  # set on a copy that holds each env's own parameters
@@ -118,11 +113,6 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
     def _step_rows(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
         """`step`, of which only the rows in `live` [N] are kept. One with side effects skips the rest."""
         return self.step(state, action, noise)
-
-    def _example_action(self, opening: Tree) -> Tree:
-        """An action of one env, for its shape and dtype."""
-        dtype = torch.float64 if isinstance(self.action_space, gym.Box) else torch.int64
-        return torch.zeros(1, *self.action_space.shape or (), dtype=dtype, device="cpu")
 
     def _is_over(self, outcome: Outcome) -> Tensor:
         """[N] bool: where no further step may follow."""

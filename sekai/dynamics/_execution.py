@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai._tensors.layout import columns
 from sekai._tensors.portable import filled, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
@@ -51,7 +50,6 @@ class OptimalExecution(Dynamics):
     step_draws = Draws(normals=1)
     exposed = ("dt",)
     pure = True
-    _short_episodes = True
     varying = (
         *("initial_inventory", "s0", "sigma", "total_time", "n_steps", "permanent_impact"),
         *("temporary_impact", "fixed_cost", "risk_aversion"),
@@ -131,7 +129,7 @@ class OptimalExecution(Dynamics):
 
     def observe(self, state: Liquidation) -> Tensor:
         time_left = fraction_left(state.elapsed, self.n_steps, state.drift.dtype)
-        return columns(state.remaining, time_left, state.drift / self._unit)
+        return torch.stack([state.remaining, time_left, state.drift / self._unit], 1)
 
     def info(self, state: Liquidation, details: Sale | None) -> dict[str, Any]:
         if details is None:

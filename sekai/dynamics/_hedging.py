@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.settings import one_setting_at_a_time
-from sekai._tensors.layout import columns, join
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
 from sekai.dynamics import _black_scholes as black_scholes
@@ -47,7 +46,6 @@ class Hedging(OnUnderlying):
     risk_aversion: float = 1.0
 
     pure = True
-    _short_episodes = True
     varying = (*OnUnderlying.varying, "strike", "s0", "implied_volatility", "cost", "risk_aversion")
 
     def __post_init__(self) -> None:
@@ -97,8 +95,8 @@ class Hedging(OnUnderlying):
     def observe(self, state: Hedge) -> Tensor:
         moneyness = torch.log((state.price / self.strike).to(state.held.dtype))
         time_left = fraction_left(state.elapsed, self.n_steps, state.held.dtype)
-        seen = columns(moneyness, time_left, state.held, self._delta(state))
-        return join([seen, self.recent_returns(state.source)]) if self.lookback else seen
+        seen = torch.stack([moneyness, time_left, state.held, self._delta(state)], 1)
+        return torch.cat([seen, self.recent_returns(state.source)], 1) if self.lookback else seen
 
     def info(self, state: Hedge, details: Tensor | None) -> dict[str, Any]:
         dtype = state.held.dtype

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.values import highest
-from sekai._tensors.kernels import defined_and_flagged, stored_flags, with_true_column
-from sekai._tensors.layout import columns, join
 from sekai._tensors.portable import constant, filled, in_rows, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
@@ -184,7 +182,7 @@ class Market(Allocation):
         wanted = torch.where(self._occupied(state), action[:, :slots], 0.0)
         if self.allow_short:
             return weights_from_exposures(wanted, in_rows(self.max_leverage))
-        weights = weights_from_scores(join([wanted, action[:, slots:]]))
+        weights = weights_from_scores(torch.cat([wanted, action[:, slots:]], 1))
         return weights if is_number(self.max_leverage, 1) else in_rows(self.max_leverage) * weights
 
     def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
@@ -216,15 +214,15 @@ class Market(Allocation):
 
     def mask(self, state: Holdings) -> Tensor:
         occupied = self._occupied(state)
-        return occupied if self.allow_short else with_true_column(occupied)
+        return occupied if self.allow_short else torch.cat([occupied, torch.ones_like(occupied[:, :1])], 1)
 
     def observe(self, state: Holdings) -> dict[str, Any]:
         occupied, account = self._occupied(state), state.account
         observation = {
             "assets": {"values": self._asset_windows(state, occupied), "mask": occupied},
             "portfolio": self._portfolio(state),
-            "account": columns(
-                account.shown_equity().clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)
+            "account": torch.stack(
+                [account.shown_equity().clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)], 1
             ),
         }
         if self.exogenous:
@@ -256,16 +254,10 @@ class Market(Allocation):
         """[N, S, lookback, F]: the return, whether it is defined, the features and any flags of theirs."""
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
-        returns = returns.to(self._shown_dtype or returns.dtype)
-        shown = stored_flags(occupied)[:, :, None, None]
-        if self.data is None:
-            return defined_and_flagged(returns, shown)
-        # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
-        defined = (returns == returns) & shown
-        returns = torch.where(defined, returns, 0.0)
-        parts = [returns, defined.to(returns.dtype)]
+        shown = occupied[:, :, None, None]
+        defined = ~returns.isnan() & shown
+        parts = [torch.where(defined, returns, 0.0), defined.to(returns.dtype)]
         if self.features:
             features = widened(self.feed.features(state.feed, assets).transpose(1, 2))
             parts.append(torch.where(shown, features.to(returns.dtype), 0.0))
-        # A history's windows are read env by env, and are best written that way.
         return torch.cat(parts, 3)

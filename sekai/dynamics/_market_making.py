@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.settings import one_setting_at_a_time
-from sekai._tensors.kernels import expm1
-from sekai._tensors.layout import columns
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
@@ -130,7 +128,9 @@ class MarketMaking(Dynamics):
 
     def observe(self, state: Dealer) -> Tensor:
         # The limit can be lowered beneath what is held.
-        return columns((state.inventory / self.max_inventory).clamp(-1, 1), self._fraction_left(state))
+        return torch.stack(
+            [(state.inventory / self.max_inventory).clamp(-1, 1), self._fraction_left(state)], 1
+        )
 
     def info(self, state: Dealer, details: Quotes | None) -> dict[str, Any]:
         if details is None:
@@ -153,7 +153,7 @@ class MarketMaking(Dynamics):
     def fill_probability(self, offset: Tensor) -> Tensor:
         """The chance that a quote `offset` away from the mid is filled within one step."""
         arrivals = self.fill_intensity * self.dt * torch.exp(-self.fill_decay * offset)
-        return arrivals.clamp(max=1) if self.fill_rule == "linear" else -expm1(-arrivals)
+        return arrivals.clamp(max=1) if self.fill_rule == "linear" else -torch.expm1(-arrivals)
 
     def time_remaining(self, state: Dealer) -> Tensor:
         """[N], in the units of `total_time`."""
@@ -165,7 +165,7 @@ class MarketMaking(Dynamics):
         risk = gamma * self.sigma**2 * self.time_remaining(state)
         half_spread = risk / 2 + torch.where(gamma > 0, torch.log1p(gamma / decay) / gamma, 1 / decay)
         skew = state.inventory * risk
-        return columns(half_spread + skew, half_spread - skew).clamp(0, self.max_offset)
+        return torch.stack([half_spread + skew, half_spread - skew], 1).clamp(0, self.max_offset)
 
     def optimal_value(self) -> float:
         """The highest expected return of an episode."""

@@ -49,7 +49,6 @@ class Replaying(TradesInBook):
     _still_taken: ClassVar[
         float
     ]  # the share of the lots that the agent took which is still gone a step later
-    _mostly_looks_up = True
     opener_parameters = ("sampler",)
     varying = (*TradesInBook.varying, "_still_taken")
     read_only = (*TradesInBook.read_only, "data")

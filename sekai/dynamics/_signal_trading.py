@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.settings import one_setting_at_a_time
-from sekai._tensors.layout import join
 from sekai._tensors.portable import constant, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.scan import scan
-from sekai._tensors.windows import slide
+from sekai._tensors.trees import slide
 from sekai.dynamics._allocation_setup import MAX_LOOKBACK, MAX_WINDOW
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.dynamics._riccati import Problem, solve
@@ -153,7 +152,7 @@ class SignalTrading(Dynamics):
     def observe(self, state: Forecasts) -> Tensor:
         seen = state.scores * self._strengths if state.moves is None else state.moves
         time_left = fraction_left(state.elapsed, self.n_steps, state.wealth.dtype)
-        return join([seen.flatten(1), state.positions, time_left[:, None]])
+        return torch.cat([seen.flatten(1), state.positions, time_left[:, None]], 1)
 
     def info(self, state: Forecasts, details: Trade | None) -> dict[str, Any]:
         if details is None:

@@ -6,10 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sekai._parameters.values import checked
-from sekai._tensors.layout import join
 from sekai._tensors.portable import constant
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.dynamics._side_data import side_spaces, side_windows
@@ -83,7 +83,9 @@ class Trading(Allocation):
             window.movedim(1, -1).flatten(1).to(returns.dtype)
             for window in side_windows(self.feed, state.feed).values()
         ]
-        return join([returns, *side_data, state.account.weights.clamp(*self._bounds).to(returns.dtype)])
+        return torch.cat(
+            [returns, *side_data, state.account.weights.clamp(*self._bounds).to(returns.dtype)], 1
+        )
 
     def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
         details = self.no_rebalance(state) if details is None else details

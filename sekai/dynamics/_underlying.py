@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.values import highest, lowest
-from sekai._tensors.kernels import expm1
 from sekai._tensors.portable import filled_column
 from sekai._tensors.random import Draws, Noise
-from sekai._tensors.windows import slide
+from sekai._tensors.trees import slide
 from sekai.dynamics._allocation_setup import MAX_LOOKBACK
 from sekai.dynamics._base import Dynamics
 from sekai.dynamics._episode_windows import EpisodeWindows
@@ -111,7 +110,7 @@ class OnUnderlying(Dynamics):
             source, returns = self.feed.step(source, noise)
             return source, returns[:, 0]
         move = self._log_returns(noise.normals)[:, 0]
-        return slide(source, move) if self.lookback else None, expm1(move)
+        return slide(source, move) if self.lookback else None, torch.expm1(move)
 
     def recent_returns(self, source: Any) -> Tensor:
         """[N, lookback] log returns, oldest first, for a lookback of at least 1."""

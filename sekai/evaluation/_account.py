@@ -10,10 +10,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sekai._engine.backends.eager import Backend
-from sekai._engine.backends.replay import Replay, ReplayOnNumbers
 from sekai._engine.stack import Stack
-from sekai._engine.state import EnvState, stored
+from sekai._engine.state import EnvState
 from sekai._tensors.trees import Tree, tree_map
 from sekai.baselines._baseline import Baseline, TorchBaseline
 from sekai.dynamics import Outcome
@@ -26,7 +24,7 @@ from sekai.evaluation._whole_history import History, asset_names
 from sekai.finance._performance._metrics import checked_periods
 from sekai.finance._performance._summaries import cash_rate_of
 from sekai.plots._backtest import WEIGHT_PREFIX
-from sekai.tensor._env import batch_of
+from sekai.tensor._env import runner_of
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
 
@@ -41,16 +39,16 @@ class Account:
         self.history, self.env = history, history.env
         for wrap in wrappers:
             self.env = wrap(self.env)
-        self.batch = batch = batch_of(self.env)
+        self.runner = runner = runner_of(self.env)
         with frozen(self.env):
             self.observation = self.env.reset(seed, {"start": history.first})["observation"]
-        self._first_equity, held = _first_equity(batch.market, batch.market_info()), batch.weights_by_asset()
+        self._first_equity, held = _first_equity(runner.market, runner.market_info()), self.weights()
         self._table = np.zeros((history.steps + 1, len(LEDGER) + (0 if held is None else held.shape[1])))
         self._table[0, 0] = 1.0
         self._cash_rates = np.zeros(history.steps)  # annual, where the market has no single one
         self.rows, self.is_over, self.wiped_out = 0, False, False
         self._before: EnvState | None = None  # the state one row earlier
-        self._version, self._step = batch.world.version, self._prepared()
+        self._version, self._step = runner.common.version, self._prepared()
 
     def play(self, policy: Any, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
         """Take up to `rows` decisions of `policy`. `tick` is called after each."""
@@ -73,7 +71,7 @@ class Account:
                 "training into it or, in walk_forward, have train return (policy, env.statistics())"
             )
         # Any other policy may keep a memory, and so sees every row.
-        every = getattr(self.batch.market, "rebalance_every", 1) if isinstance(policy, Baseline) else 1
+        every = getattr(self.runner.market, "rebalance_every", 1) if isinstance(policy, Baseline) else 1
         act, action = self._traced(policy) or act, None
         for _ in range(rows):
             if self.is_over:
@@ -85,15 +83,21 @@ class Account:
 
     def decision(self, act: Policy) -> Tensor:
         """The checked action [1, ...] on the present row."""
-        action = self.batch.actions.read(act(self.env, self.observation))
-        self.batch.actions.refuse_invalid(action)
+        action = self.runner.actions.read(act(self.env, self.observation))
+        self.runner.actions.refuse_invalid(action)
         return action
+
+    def weights(self, action: Tensor | None = None) -> Tensor | None:
+        """[1, A] the weights that the agent's `action` would trade to, or without one those that are held."""
+        market, state = self.runner.current()
+        asked = None if action is None else self.runner.backend.stack.market_action(action)
+        return market.weights_by_asset(state, asked)
 
     def look_again(self, market: Any = None) -> None:
         """Pass the present row through the wrappers anew, after new statistics or with the state `market`."""
-        batch, state = self.batch, self.batch.running_state()
-        market, stack = state.market if market is None else market, batch.programs.stack
-        counted = batch.programs.everyone
+        runner, state = self.runner, self.runner.running_state()
+        market, stack = state.market if market is None else market, runner.backend.stack
+        counted = runner.backend.everyone
         if self._before is None:
             state, frame = stack.begun_in(state, market, counted)
         else:
@@ -101,7 +105,7 @@ class Account:
             state, frame = stack.advanced_to(
                 self._before._replace(shared=state.shared), market, nothing, counted
             )
-        batch.commit(state)
+        runner.commit(state)
         self.observation = as_shown(stack.copied(frame).observation, self.env)
 
     def require_not_cut_short(self) -> None:
@@ -115,7 +119,7 @@ class Account:
     def result(self, periods_per_year: float | None = None, risk_free: float | None = None) -> Backtest:
         """The record so far. Both arguments are as `backtest` takes them."""
         table, windows = self._table[: self.rows + 1], self.history.windows
-        if (held := self.batch.weights_by_asset()) is not None:
+        if (held := self.weights()) is not None:
             table[-1, len(LEDGER) :] = held[0].cpu().numpy()
         own_periods = self._own_periods()
         periods = periods_per_year or checked_periods(own_periods)
@@ -132,15 +136,15 @@ class Account:
         return Backtest(frame, periods, self.wiped_out, market=self.history.market, risk_free=rates)
 
     def _take(self, action: Tensor) -> None:
-        batch, table, row = self.batch, self._table, self.rows
-        if self._version != batch.world.version:  # a policy may set a parameter of its env
-            self._version, self._step = batch.world.version, self._prepared()
-        before = batch.running_state()
-        state, observation, record, weights = self._step(before, action)
+        runner, table, row = self.runner, self._table, self.rows
+        if self._version != runner.common.version:  # a policy may set a parameter of its env
+            self._version, self._step = runner.common.version, self._prepared()
+        before = runner.running_state()
+        state, observation, record, weights = self._step(before, (action,))
         equity, turnover, cost, cash_rate, done, *faults = record.tolist()
         if faults:
-            batch.market._raise_for(faults)
-        batch.commit(state)
+            runner.market._raise_for(faults)
+        runner.commit(state)
 
         equity = max(equity / self._first_equity, 0.0)  # an account in debt has lost everything
         table[row, 2], table[row, 3] = turnover, cost
@@ -152,30 +156,24 @@ class Account:
         self.observation = as_shown(observation, self.env)
 
     def _prepared(self) -> Any:
-        """`_recorded_step` on the quickest backend. The env's own step would also make all of its info."""
-        return self._backend().prepare(_recorded_step, self.batch.programs.stack)
+        """`_recorded_step`, ready to be called. The env's own step would also make all of its info."""
+        return self.runner.backend.stepping(_recorded_step)
 
     def _traced(self, policy: Any) -> Policy | None:
-        """A baseline as straight-line Python, if it can be, as in torch it takes as long as a step."""
-        backend, batch = self._backend(), self.batch
-        if not (isinstance(policy, TorchBaseline) and isinstance(backend, ReplayOnNumbers)):
+        """A baseline as a kernel, if it can be one, as in torch it takes many times as long as a step."""
+        runner, market = self.runner, self.runner.market
+        if not (isinstance(policy, TorchBaseline) and market._is_built_in()):
             return None
         policy._check(self.env)
-        if batch.world.variation or not isinstance(batch.market, Allocation):
+        if runner.common.variation or not isinstance(market, Allocation):
             return None  # its rule may solve something first
-        rule = backend.prepare(policy._rule, batch.market)
-        return lambda env, observation: rule(batch.world.state.market)
-
-    def _backend(self) -> Backend:
-        backend, market = self.batch.programs.backend, self.batch.market
-        if type(backend) is Replay and market._is_built_in() and not any(market.step_draws):
-            return ReplayOnNumbers(self.batch.world, differentiable=False)
-        return backend
+        rule = runner.backend.reading(lambda state: policy._rule(market, state.market))
+        return lambda env, observation: rule(runner.common.state)
 
     def _own_periods(self) -> float:
         """Rows in a year, by the market's clock."""
         periods = self.history.windows._calendar.periods_per_year or 252
-        dt = self.batch.market_info().get("dt")
+        dt = self.runner.market_info().get("dt")
         return periods if dt is None or math.isclose(dt.item() * periods, 1) else 1 / dt.item()
 
 
@@ -189,7 +187,7 @@ def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvSt
     flags = [frame.terminated | frame.truncated, *outcome.faults]
     record = torch.cat([entry.to(torch.float64).reshape(1) for entry in (*numbers, *flags)])
     observation = tree_map(torch.clone, frame.observation)  # the policy may write into it
-    return stored(after, state), observation, record, None if weights is None else weights[0]
+    return after, observation, record, None if weights is None else weights[0]
 
 
 def _first_equity(market: Any, info: dict[str, Any]) -> float:

@@ -66,9 +66,9 @@ def decide(
                 f"the policy lost all equity at {data.timestamps[history.first + account.rows]} on its way "
                 "to the last row; pass only later rows"
             )
-        state = account.batch.running_state().market
+        state = account.runner.running_state().market
         account.look_again(state._replace(account=state.account._replace(weights=_allowed(held, account))))
-        weights: Any = account.batch.weights_by_asset(account.decision(act))
+        weights: Any = account.weights(account.decision(act))
     if rows_to_wait := -account.rows % rules.rebalance_every:
         warn(
             f"with rebalance_every={rules.rebalance_every}, counted from {data.timestamps[history.first]}, "
@@ -107,7 +107,7 @@ def _checked_holdings(holdings: Any, data: MarketData) -> np.ndarray:
 def _allowed(held: np.ndarray, account: Account) -> Tensor:
     """`held` as a tensor [1, A], if the market's account could hold it on the present row."""
     market: Any
-    market, state = account.batch.current()
+    market, state = account.runner.current()
     if market._unlevered and (held.min() < 0 or held.sum() > 1 + _ROUNDING):
         raise ValueError(
             f"holdings are fractions of equity, and this market neither borrows nor sells short, but they "

@@ -146,10 +146,10 @@ class _Module:
 
     def _act_for_group(self, env: Any, observation: Any) -> Tensor:
         """On the keys that `to_torchrl` gives where an env has several agents."""
-        if env._kind != "tensor" or env._batch.market._agents is None:
+        if env._kind != "tensor" or env._runner.market._agents is None:
             raise ValueError("the actor reads the group 'agents', but the env was made without n_agents")
         entries = observation if isinstance(observation, dict) else {"observation": observation}
-        own = {"action_mask": env.action_mask(), "acting": env._batch.acting()[..., None]}
+        own = {"action_mask": env.action_mask(), "acting": env._runner.acting()[..., None]}
         agents = TensorDict(entries | tree_map(self._placed, own), own["acting"].shape[:2])
         is_init = self._placed(torch.full((env.num_envs, 1), self.carried is None))
         td = TensorDict({"agents": agents, "is_init": is_init}, [env.num_envs])

@@ -14,7 +14,7 @@ from sekai._tensors.trees import per_env, tree_map
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
-from sekai.tensor._env import batch_of
+from sekai.tensor._env import runner_of
 from sekai.vector import make_seed_sequence, stack_infos
 
 MAX_EPISODE_STEPS = 10**7
@@ -72,30 +72,31 @@ class TensorRounds(Rounds):
 
     def __init__(self, env: Any, episodes: int, seed: int) -> None:
         super().__init__(env, episodes, seed)
-        self.batch = batch_of(env)
+        self.runner = runner_of(env)
 
     def borrowed(self) -> contextlib.AbstractContextManager[None]:
-        return self.batch.borrowed()
+        return self.runner.restored_afterwards()
 
     def observation(self, frame: Frame) -> Any:
         """As the env's own `step` shows it: a tensor, or a TensorDict."""
         return as_shown(frame.observation, self.env)
 
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
-        frame = self.batch.reset(seed=self.seed, options=self.batch.read_options(options or []), skip=first)
+        frame = self.runner.reset(seed=self.seed, options=self.runner.read_options(options or []), skip=first)
         counts = torch.arange(first, first + self.width, device=self.env.device) < self.episodes
-        rows = self.batch.actions.rows  # with several agents, each is counted for itself
+        rows = self.runner.actions.rows  # with several agents, each is counted for itself
         return (
             self.observation(frame),
-            self.batch.market_info(),
+            self.runner.market_info(),
             counts.view(-1, *[1] * len(rows[1:])).expand(rows),
         )
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
-        action = self.batch.actions.read(action)
+        action = self.runner.actions.read(action)
         # A policy need not make sense of an episode that is over.
-        frame, _ = self.batch.step(torch.where(per_env(alive, action), action, self.batch.actions.idle))
-        return self.observation(frame), frame.reward, frame.done, self.batch.market_info()
+        action = torch.where(per_env(alive, action), action, self.runner.actions.idle)
+        frame, _ = self.runner.step((action,))
+        return self.observation(frame), frame.reward, frame.done, self.runner.market_info()
 
 
 class _NumPyRounds(Rounds):

@@ -16,7 +16,7 @@ from sekai.tensor._seat import Seat
 
 def agents_of(env: Any) -> int | None:
     """How many agents each env of a batch has; None if there is no axis of agents."""
-    return env._batch.market._agents if env._kind == "tensor" else None
+    return env._runner.market._agents if env._kind == "tensor" else None
 
 
 def seated(policies: Any, env: Any, n_agents: int) -> dict[str, Any]:

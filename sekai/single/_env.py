@@ -9,89 +9,136 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._engine.backends.replay import UNROLLED
+from sekai._engine.backends import Settings, as_numbers
 from sekai._engine.front import Front
+from sekai._engine.runner import Runner
+from sekai._engine.state import Frame
+from sekai._tensors.portable import constant
 from sekai.core import Env, ResetResult, StepResult
-from sekai.dynamics import Dynamics
-from sekai.dynamics._restart import Restart
-from sekai.single._runner import SingleRunner, SingleWorld
+from sekai.dynamics import Draws, Dynamics, Noise, Restart
+from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_action
+from sekai.utils import _checks as check
 
-_CPU = torch.device("cpu")
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class DynamicsEnv(Front, Env):
-    """Any market as an `Env`."""
+    """Any market as an `Env`. With `compile=False` it runs in plain torch, for debugging."""
 
-    def __init__(self, dynamics: Dynamics) -> None:
-        self._runner = SingleRunner(SingleWorld(dynamics))
+    def __init__(self, dynamics: Dynamics, *, compile: bool | None = None) -> None:
+        # Where there can be no kernel, torch.compile would take longer than so small a step.
+        compile = None if compile is None or check.flag("compile", compile) else False
+        self._runner = Runner(dynamics, None, Settings(as_numbers, compile))
         self._take_spaces(dynamics)
-        self._row = torch.zeros(1, dtype=torch.int64, device=_CPU)
-        self._wanted = self._row == 0
 
-    @property
-    def dynamics(self) -> Dynamics:
-        return self._runner.world.original
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_inputs": None}
 
     @property
     def elapsed_steps(self) -> int:
         """The steps taken in this episode."""
-        state = self._runner.world.state.market
-        return 0 if state is None else state.elapsed[0]
+        state = self._runner.common.state.market
+        return 0 if state is None else int(state.elapsed)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         return self._reset_under(self._runner, seed, options)
 
     def step(self, action: Any) -> StepResult:
-        return self._runner.step(self._plain_action(action), self.rng)[0]
+        return self._step_under(self._runner, action)[0]
 
-    def _reset_under(self, runner: SingleRunner, seed: int | None, options: Any) -> ResetResult:
+    def _reset_under(self, runner: Runner, seed: int | None, options: Any) -> ResetResult:
         """`reset`, under the wrappers that `runner` runs."""
         if not (options is None or isinstance(options, Mapping)):
             raise ValueError(f"options must be a dict, got {options!r:.80}")
         asked = None if options is None else runner.read_options([options])
         self._set_rng(seed)
-        return runner.start(
-            runner.world.opener.open(Restart(self._row, self._wanted, self.rng, asked)), self.rng
-        )
+        inputs, common, rng = self._inputs or self._new_inputs(), runner.common, self.rng
+        opening = common.opener.open(Restart(inputs.row, inputs.wanted, rng, asked))
+        values = common.variation.from_generator(rng, inputs.row + runner.place) if common.variation else {}
+        inputs.start_noise.draw(rng)
+        frame = runner.begin((opening, inputs.start_noise.tensors, values))
+        return ResetResult(frame.observation, inputs.labelled(frame))
 
-    def _plain_action(self, action: Any) -> Any:
-        """The checked action, as a runner takes it."""
+    def _step_under(self, runner: Runner, action: Any) -> tuple[StepResult, Any]:
+        """`step`, under the wrappers that `runner` runs, and `Frame.episodes`."""
+        inputs, state = self._inputs or self._new_inputs(), runner.common.state
+        if state.waiting is not None or state.market is None or runner.layers:
+            require_running(runner)
         # The usual forms of a valid action are recognised first, as the full check takes longer than a step.
-        kind = type(action)
-        if kind is np.ndarray and action.shape == self._vector_shape and action.dtype in _FLOATS:
-            numbers = action.tolist()
-            if math.isfinite(sum(numbers)):
-                return numbers
-        elif (kind is int or kind is np.int64) and int(action) in self._choices:
-            return (int(action),)
-        self._runner.require_running()
-        checked = checked_action(self.action_space, self._action_in_order(action, None))
-        return checked.ravel().tolist() if checked.size <= UNROLLED else checked[None]
+        if type(action) is np.ndarray:
+            fits = action.shape == inputs.vector_shape and action.dtype in _FLOATS
+            is_valid = fits and math.isfinite(sum(action.tolist()))
+        else:
+            is_valid = (type(action) is int or type(action) is np.int64) and int(action) in inputs.choices
+        inputs.action[0] = (
+            action if is_valid else checked_action(self.action_space, self._action_in_order(action, None))
+        )
+        inputs.step_noise.draw(self.rng)
+        frame = runner.step(inputs.of_a_step)[0]
+        info = inputs.labelled(frame) if inputs.labels else frame.info
+        return tuple.__new__(
+            StepResult, (frame.observation, frame.reward, frame.terminated, frame.truncated, info)
+        ), frame.episodes
 
     def __getattr__(self, name: str) -> Any:
-        shown = vars(self)["_runner"].world.opener._shown if "_runner" in vars(self) else {}
+        shown = vars(self)["_runner"].common.opener._shown if "_runner" in vars(self) else {}
         return shown[name] if name in shown else super().__getattr__(name)
 
-    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
-        self._runner.adopt(dynamics, changed, self.rng)
-        self._take_spaces(dynamics)
+    def _new_inputs(self) -> "_Inputs":
+        self._inputs: _Inputs | None = _Inputs(self._runner.market)
+        return self._inputs
 
     def _take_spaces(self, dynamics: Dynamics) -> None:
         super()._take_spaces(dynamics)
-        space = dynamics.action_space
-        is_short_vector = isinstance(space, gym.Box) and len(space.shape) == 1 and space.shape[0] <= UNROLLED
-        self._vector_shape = space.shape if is_short_vector else None
-        self._choices = (
-            range(space.start, space.start + space.n) if isinstance(space, gym.Discrete) else range(0)
-        )
-
-    def _current(self) -> tuple[Any, Any]:
-        return self._runner.current()
-
-    def _settings(self) -> Any:
-        return self._runner.plain_markets()
+        self._inputs = None
 
     def _per_env(self, values: Tensor, *, action: bool = False) -> Any:
         return self._shared(values[0], action=action)
+
+
+def require_running(runner: Runner) -> None:
+    """Raise unless a single env may step. Beneath a time limit that has ended its episode, it may."""
+    if not runner.started:
+        raise ResetRequired
+    if (waiting := runner.common.state.waiting) is not None:
+        if waiting or any(layer.horizon for layer in runner.layers):
+            raise ResetRequired
+        runner.commit(runner.state._replace(waiting=None))
+
+
+class _Drawn:
+    """Noise for one env, which is drawn into the same memory each time."""
+
+    def __init__(self, draws: Draws) -> None:
+        self._uniforms, self._normals = (np.zeros((1, count)) for count in draws)
+        self.tensors = Noise(torch.from_numpy(self._uniforms), torch.from_numpy(self._normals))
+
+    def draw(self, rng: np.random.Generator) -> None:
+        if self._uniforms.size:
+            rng.random(out=self._uniforms)
+        if self._normals.size:
+            rng.standard_normal(out=self._normals)
+
+
+class _Inputs:
+    """What the engine is given, in memory that is filled anew for each call. New tensors would take longer."""
+
+    def __init__(self, market: Dynamics) -> None:
+        space = market.action_space
+        self.action = np.zeros(
+            (1, *(space.shape or ())), np.float64 if isinstance(space, gym.Box) else np.int64
+        )
+        self.start_noise, self.step_noise = _Drawn(market.start_draws), _Drawn(market.step_draws)
+        self.of_a_step = torch.from_numpy(self.action), self.step_noise.tensors
+        self.row, self.wanted, self.labels = constant([0]), constant([True]), market.labels()
+        self.vector_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 else None
+        self.choices = range(space.start, space.start + space.n) if isinstance(space, gym.Discrete) else ()
+
+    def labelled(self, frame: Frame) -> dict[str, Any]:
+        """The frame's info, with a date or a Python value in place of each row number."""
+        for key, table in self.labels.items():
+            frame.info[key] = (
+                table[frame.info[key]] if table.dtype.kind == "M" else table.item(frame.info[key])
+            )
+        return frame.info

@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from sekai._engine.actions import Actions
-from sekai._engine.batch import Batch
+from sekai._engine.runner import Runner
 from sekai._engine.state import Frame
 from sekai._engine.streams import Seed
 from sekai._tensors.internals import new_flat_tensordict, new_tensordict
@@ -29,23 +29,23 @@ class TensorEnv(AnyEnv):
     action_space: Any
     _kind = "tensor"
 
-    def __init__(self, batch: Batch, autoreset: bool) -> None:
-        self._batch, self._autoreset = batch, autoreset
-        self._batch_size = torch.Size([batch.world.num_envs])
+    def __init__(self, runner: Runner, autoreset: bool) -> None:
+        self._runner, self._autoreset = runner, autoreset
+        self._batch_size = torch.Size([runner.num_envs])
         self._actions_for: Any = (None, None)  # the action space and the version of the world
 
     @property
     def num_envs(self) -> int:
-        return self._batch.world.num_envs
+        return self._runner.num_envs
 
     @property
     def device(self) -> torch.device:
-        return self._batch.world.device
+        return self._runner.device
 
     @property
     def dtype(self) -> torch.dtype:
         """Of observations, rewards and continuous actions."""
-        return self._batch.world.dtype
+        return self._runner.dtype
 
     @property
     def autoreset(self) -> bool:
@@ -55,7 +55,7 @@ class TensorEnv(AnyEnv):
     @property
     def elapsed_steps(self) -> Tensor:
         """[N] int64: the steps taken in each env's episode."""
-        state = self._batch.state.market
+        state = self._runner.state.market
         return (
             torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
             if state is None
@@ -65,7 +65,7 @@ class TensorEnv(AnyEnv):
     @property
     def masks_actions(self) -> bool:
         """Whether the market or a wrapper ever forbids an action."""
-        return self._batch.world.dynamics.masks_actions or any(one.changes_mask for one in self._batch.layers)
+        return self._runner.market.masks_actions or any(one.changes_mask for one in self._runner.layers)
 
     def reset(self, seed: Seed = None, options: Any = None, mask: Any = None) -> TensorDict:
         """Begin new episodes, and return "observation" and "info" for the whole batch.
@@ -75,8 +75,8 @@ class TensorEnv(AnyEnv):
             options: a dict for all envs, whose values may each be a sequence [N], or a list of dicts.
             mask: bool [N], the rows to restart. The others carry on.
         """
-        asked = self._batch.read_options(_options_per_env(options, self.num_envs))
-        return self._shown(batch_of(self).reset(self._read_mask(mask), seed, asked))
+        asked = self._runner.read_options(_options_per_env(options, self.num_envs))
+        return self._shown(runner_of(self).reset(self._read_mask(mask), seed, asked))
 
     def step(self, action: Any) -> TensorDict:
         """Take one action [N, ...] in every env; a TensorDict holds it under "action".
@@ -84,10 +84,10 @@ class TensorEnv(AnyEnv):
         Returns "observation", "reward", "terminated", "truncated", "done", "info" and "final_observation".
         In a row that finished, "observation" is the next episode's first, and the rest is the ended one's.
         """
-        batch = batch_of(self)
+        runner = runner_of(self)
         if type(action) is not Tensor:
             action = self._action_in_order(action, self.num_envs)
-        frame, first = batch.step(batch.actions.read(action), None, self._autoreset)
+        frame, first = runner.step((runner.actions.read(action),), None, self._autoreset)
         entries = {
             "observation": (first or frame).observation,
             "reward": frame.reward,
@@ -96,50 +96,50 @@ class TensorEnv(AnyEnv):
             "done": frame.done,
             "final_observation": frame.observation,
         }
-        if batch.world.dynamics._agents is not None:
-            entries["acting"] = batch.acting()
+        if runner.market._agents is not None:
+            entries["acting"] = runner.acting()
         if frame.info is not None:
             entries["info"] = frame.info
         elif type(frame.observation) is Tensor:
-            return new_flat_tensordict(entries, self._batch_size, batch.world.device)
-        return new_tensordict(entries, self._batch_size, batch.world.device)
+            return new_flat_tensordict(entries, self._batch_size, runner.device)
+        return new_tensordict(entries, self._batch_size, runner.device)
 
     def observe(self) -> TensorDict:
         """What `reset` returns, for the current state: the way to go on after `load_state_dict`."""
-        return self._shown(batch_of(self).view())
+        return self._shown(runner_of(self).view())
 
     def action_mask(self) -> Tensor:
         """[N, k] bool, flat: True where an action, or a component of a Box, is allowed."""
-        mask = batch_of(self).mask()
+        mask = runner_of(self).mask()
         if mask is None:
-            actions = self._batch.actions
+            actions = self._runner.actions
             return torch.ones(*actions.rows, actions.width, dtype=torch.bool, device=self.device)
         return mask
 
     def sample_action(self) -> Tensor:
         """[N, ...] uniform among the allowed actions. It follows the seed and disturbs no market's path."""
-        batch = batch_of(self)
-        mask = batch.mask()
-        return batch.actions.sample(batch.sample_keys(), mask, self.dtype)
+        runner = runner_of(self)
+        mask = runner.mask()
+        return runner.actions.sample(runner.sample_keys(), mask, self.dtype)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
-        return _snapshot.take(self._batch)
+        return _snapshot.take(self._runner)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot of an env with the same parameters, on any device."""
-        _snapshot.restore(self._batch, state)
+        _snapshot.restore(self._runner, state)
 
     def detach(self) -> None:
         """With `differentiable=True`, cut the state from its graph, so that gradients stop at this step."""
-        self._batch.commit(tree_map(Tensor.detach, self._batch.running_state()), self._batch.world.clock)
+        self._runner.commit(tree_map(Tensor.detach, self._runner.running_state()))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} num_envs={self.num_envs}, device={self.device}, dtype={self.dtype}>"
 
     def _idle_action(self, actions: Actions) -> Tensor:
         """A harmless one of `actions`."""
-        return actions.nearest(self._batch.world.dynamics.idle_action)
+        return actions.nearest(self._runner.market.idle_action)
 
     def _read_mask(self, mask: Any) -> Tensor | None:
         if mask is None:
@@ -152,20 +152,20 @@ class TensorEnv(AnyEnv):
 
     def _shown(self, frame: Frame) -> TensorDict:
         entries = {"observation": frame.observation} | ({} if frame.info is None else {"info": frame.info})
-        if self._batch.market._agents is not None:
-            entries["acting"] = self._batch.acting()
+        if self._runner.market._agents is not None:
+            entries["acting"] = self._runner.acting()
         return new_tensordict(entries, self._batch_size, self.device)
 
 
-def batch_of(env: TensorEnv) -> Batch:
+def runner_of(env: TensorEnv) -> Runner:
     """What runs `env`, with `actions` that are those of its present action space."""
-    batch, space, (known_space, known_version) = env._batch, env.action_space, env._actions_for
-    if space is not known_space or batch.world.version != known_version:
-        actions = Actions(space, env.num_envs, batch.market._agents).to(env.device, env.dtype)
+    runner, space, (known_space, known_version) = env._runner, env.action_space, env._actions_for
+    if space is not known_space or runner.common.version != known_version:
+        actions = Actions(space, env.num_envs, runner.market._agents).to(env.device, env.dtype)
         actions.idle = env._idle_action(actions)
-        batch.take_actions(actions)
-        env._actions_for = space, batch.world.version
-    return batch
+        runner.take_actions(actions)
+        env._actions_for = space, runner.common.version
+    return runner
 
 
 def _options_per_env(options: Any, n: int) -> list[Any]:

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.batch import Batch
+from sekai._engine.backends import Settings
 from sekai._engine.front import Front
-from sekai._engine.programs import Settings
-from sekai._engine.world import World
+from sekai._engine.runner import Runner
 from sekai.dynamics import Dynamics
 from sekai.tensor._env import TensorEnv
 from sekai.utils import _checks as check
@@ -20,7 +19,8 @@ class DynamicsTensorEnv(Front, TensorEnv):
     Args:
         device: where the state, the price history and every result live.
         dtype: `torch.float32` or `torch.float64`.
-        compile: build the step, and the restart where that pays, on their first use.
+        compile: on the CPU, False runs plain torch in place of the kernel. Where there can be no kernel, as
+            on a GPU, True uses `torch.compile`.
         info: whether to compute and return "info".
         autoreset: restart finished rows in the same step. Otherwise they wait for `reset(mask=...)`.
         env_offset: the index of the first env, so that several processes can hold slices of one batch.
@@ -34,7 +34,7 @@ class DynamicsTensorEnv(Front, TensorEnv):
         *,
         device: torch.device | str | int = "cpu",
         dtype: torch.dtype = torch.float32,
-        compile: bool = False,
+        compile: bool | None = None,
         info: bool = True,
         autoreset: bool = True,
         env_offset: int = 0,
@@ -43,29 +43,16 @@ class DynamicsTensorEnv(Front, TensorEnv):
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
         settings = Settings(
+            compile=None if compile is None else check.flag("compile", compile),
+            device=_usable(device),
+            dtype=dtype,
             info=check.flag("info", info),
-            compile=check.flag("compile", compile),
             differentiable=check.flag("differentiable", differentiable),
             env_offset=check.count("env_offset", env_offset, at_least=0, at_most=2**62),
         )
-        count = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
-        batch = Batch(World(dynamics, count, _usable(device), dtype), settings)
-        super().__init__(batch, check.flag("autoreset", autoreset))
+        runner = Runner(dynamics, check.count("num_envs", num_envs, at_most=check.MAX_ENVS), settings)
+        super().__init__(runner, check.flag("autoreset", autoreset))
         self._take_spaces(dynamics)
-
-    @property
-    def dynamics(self) -> Dynamics:
-        return self._batch.world.original
-
-    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
-        self._batch.adopt(dynamics, changed)
-        self._take_spaces(dynamics)
-
-    def _current(self) -> tuple[Any, Any]:
-        return self._batch.current()
-
-    def _settings(self) -> Any:
-        return self._batch.plain_markets()
 
     def _shared(self, values: Tensor, *, action: bool = False) -> Tensor:
         return values.to(self.device, self.dtype if values.is_floating_point() else values.dtype, copy=True)
@@ -77,6 +64,8 @@ class DynamicsTensorEnv(Front, TensorEnv):
 
 def _usable(device: Any) -> torch.device:
     """The device with its index filled in, as tensors on it report it."""
+    if str(device).partition(":")[0] == "mps":
+        raise ValueError('device "mps" cannot be used: it has no float64, in which equity and prices add up')
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

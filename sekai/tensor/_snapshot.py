@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.batch import Batch
-from sekai._engine.state import EnvState, Waiting, map_rows
+from sekai._engine.runner import Runner
+from sekai._engine.state import EnvState, Waiting, common_step, map_rows
 from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 from sekai.dynamics import Dynamics
 from sekai.utils import _checks as check
@@ -22,23 +22,23 @@ _MARKET = "rows/market/"
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
 
 
-def take(batch: Batch) -> dict[str, Any]:
+def take(runner: Runner) -> dict[str, Any]:
     """Everything that the next steps depend on, apart from the parameters and the price history."""
-    world, state = batch.world, _stored(batch, batch.running_state())
-    if world.state.waiting is not None:
-        state[_LAST_SHOWN] = world.state.waiting.observations.get(len(batch.layers))
+    common, state = runner.common, _stored(runner, runner.running_state())
+    if common.state.waiting is not None:
+        state[_LAST_SHOWN] = common.state.waiting.observations.get(len(runner.layers))
     return {
         "format": FORMAT,
-        "env": _describe(batch),
-        "parameters": world.original._fingerprints(),
+        "env": _describe(runner),
+        "parameters": common.original._fingerprints(),
         "tensors": {name: leaf.detach().clone() for name, leaf in named_leaves(state)},
-        "clock": world.clock,
-        "samples": int(world.state.samples) if world.device.type != "meta" else 0,
-        "host": _host_memory(batch),
+        "clock": common_step(common.state),
+        "samples": int(common.state.samples) if runner.device.type != "meta" else 0,
+        "host": _host_memory(runner),
     }
 
 
-def restore(batch: Batch, snapshot: Any) -> None:
+def restore(runner: Runner, snapshot: Any) -> None:
     """Continue from `snapshot`, or raise a ValueError and change nothing."""
     if not isinstance(snapshot, Mapping) or "format" not in snapshot:
         raise ValueError("this is not a sekai snapshot: it has no format version")
@@ -51,42 +51,42 @@ def restore(batch: Batch, snapshot: Any) -> None:
     for name in ("env", "parameters", "tensors", "host"):
         if not isinstance(snapshot[name], Mapping):
             raise ValueError(f"the snapshot is damaged: its {name} is not a dict")
-    world = batch.world
-    _require_equal(snapshot["env"], _describe(batch))
+    common = runner.common
+    _require_equal(snapshot["env"], _describe(runner))
     if snapshot["format"] == 1:
-        snapshot = _from_format_1(snapshot, world.original)
+        snapshot = _from_format_1(snapshot, common.original)
     # A snapshot from before a parameter existed ran with that parameter's default.
-    own, fields = world.original._fingerprints(), dataclasses.fields(world.original)
+    own, fields = common.original._fingerprints(), dataclasses.fields(common.original)
     defaults = {field.name: fingerprint(field.default) for field in fields if field.name in own}
     _require_equal({**defaults, **snapshot["parameters"]}, own)
-    clock = snapshot["clock"]
-    clock = None if clock is None else check.count("the snapshot's clock", clock, at_least=0)
+    if snapshot["clock"] is not None:  # it follows from the state, but a wrong one is a sign of damage
+        check.count("the snapshot's clock", snapshot["clock"], at_least=0)
     samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)
 
     def for_all_envs(leaf: Tensor) -> Tensor:
-        return leaf.expand(world.num_envs, *leaf.shape[1:])
+        return leaf.expand(runner.num_envs, *leaf.shape[1:])
 
-    example, frame = batch.example()
+    example, frame = runner.example()
     like = map_rows(for_all_envs, example)
-    template = _stored(batch, like)
+    template = _stored(runner, like)
     if any(str(name).startswith(_LAST_SHOWN) for name in snapshot["tensors"]):
         template[_LAST_SHOWN] = tree_map(for_all_envs, frame.observation)
     saved = _filled(template, snapshot["tensors"])
-    opener = _load_host_memory(batch, snapshot["host"])
+    opener = _load_host_memory(runner, snapshot["host"])
 
-    anyone_waits = world.device.type != "meta" and saved["waiting"].done.any()
-    last_shown = {len(batch.layers): saved[_LAST_SHOWN]} if _LAST_SHOWN in saved else {}
+    anyone_waits = runner.device.type != "meta" and saved["waiting"].done.any()
+    last_shown = {len(runner.layers): saved[_LAST_SHOWN]} if _LAST_SHOWN in saved else {}
     state = like._replace(
         market=saved["rows"]["market"],
         wrappers=dict(zip(like.wrappers, saved["rows"]["layers"], strict=True)),
         opener=opener,
         streams=saved["streams"],
-        parameters=world.variation.parameters(world.dynamics, saved["rows"]["parameters"]),
+        parameters=common.variation.parameters(common.dynamics, saved["rows"]["parameters"]),
         shared=saved["pooled"],
         samples=torch.full_like(like.samples, samples),
         waiting=Waiting(saved["waiting"], last_shown) if anyone_waits else None,
     )
-    batch.commit(state, clock)
+    runner.commit(state)
 
 
 def _from_format_1(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, Any]:
@@ -111,23 +111,23 @@ def _from_format_1(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, A
     return {**snapshot, "tensors": tensors, "parameters": parameters}
 
 
-def _host_memory(batch: Batch) -> dict[str, Any]:
-    world = batch.world
-    parts = [part.state_dict() for part in world.dynamics._host_parts]
-    return copy.deepcopy({"opener": world.state.opener or world.opener.state_dict(), "parts": parts})
+def _host_memory(runner: Runner) -> dict[str, Any]:
+    common = runner.common
+    parts = [part.state_dict() for part in common.dynamics._host_parts]
+    return copy.deepcopy({"opener": common.state.opener or common.opener.state_dict(), "parts": parts})
 
 
-def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> Tree:
+def _load_host_memory(runner: Runner, memory: Mapping[str, Any]) -> Tree:
     """Returns what of it belongs in `EnvState.opener`."""
 
     def load(saved: Mapping[str, Any]) -> Tree:
-        batch.world.opener.load_state_dict(saved["opener"])
-        for part, state in zip(batch.world.dynamics._host_parts, saved["parts"], strict=True):
+        runner.common.opener.load_state_dict(saved["opener"])
+        for part, state in zip(runner.market._host_parts, saved["parts"], strict=True):
             part.load_state_dict(state)
-        return _filled(batch.state.opener, saved["opener"])
+        return _filled(runner.state.opener, saved["opener"])
 
     # Before its first episode a part may have no memory to describe, and there is none to lose.
-    before = None if batch.state.market is None else _host_memory(batch)
+    before = None if runner.state.market is None else _host_memory(runner)
     try:
         return load(copy.deepcopy(memory))
     except Exception as error:
@@ -136,21 +136,21 @@ def _load_host_memory(batch: Batch, memory: Mapping[str, Any]) -> Tree:
         raise ValueError(f"the snapshot is damaged: its host memory cannot be loaded ({error!r})") from error
 
 
-def _stored(batch: Batch, state: EnvState) -> dict[str, Tree]:
+def _stored(runner: Runner, state: EnvState) -> dict[str, Tree]:
     """The tensors of `state`, nested under the names that the format gives them."""
     rows = {"market": state.market, "layers": tuple(state.wrappers.values())}
     rows["parameters"] = state.parameters and state.parameters.values  # the rest follows from these
-    return {"rows": rows, "pooled": state.shared, "streams": state.streams, "waiting": batch.waiting_flags()}
+    return {"rows": rows, "pooled": state.shared, "streams": state.streams, "waiting": runner.waiting_flags()}
 
 
-def _describe(batch: Batch) -> dict[str, Any]:
-    world = batch.world
+def _describe(runner: Runner) -> dict[str, Any]:
+    common = runner.common
     return {
-        "market": type(world.original).__name__,
-        "num_envs": world.num_envs,
-        "env_offset": batch.settings.env_offset,
-        "dtype": str(world.dtype),
-        "wrappers": fingerprint(batch.layers),
+        "market": type(common.original).__name__,
+        "num_envs": runner.num_envs,
+        "env_offset": runner.settings.env_offset,
+        "dtype": str(runner.dtype),
+        "wrappers": fingerprint(runner.layers),
     }
 
 
@@ -171,5 +171,5 @@ def _filled(template: Tree, tensors: Mapping[str, Any]) -> Tree:
             raise ValueError(
                 f"the snapshot is damaged: {name} is not a {like.dtype} tensor of {tuple(like.shape)}"
             )
-        leaves.append(saved.detach().to(like.device, copy=True))
+        leaves.append(saved.detach().to(like.device, copy=True, memory_format=torch.contiguous_format))
     return with_leaves(template, leaves)

@@ -35,7 +35,7 @@ class Wrapper(WrapsEnv, TensorEnv):
     def __init__(self, env: TensorEnv) -> None:
         require_kind(self, env, "tensor")
         self.env = env
-        super().__init__(copy.copy(env._batch), env.autoreset)
+        super().__init__(copy.copy(env._runner), env.autoreset)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -52,11 +52,11 @@ class Wrapper(WrapsEnv, TensorEnv):
 
         Every rank must call it. It is one collective, and does nothing without a process group.
         """
-        ranks.sync(self._batch.layers, group)
+        ranks.sync(self._runner.layers, group)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
-        snapshot = {**super().state_dict(), **ranks.saved_baselines(self._batch.layers)}
+        snapshot = {**super().state_dict(), **ranks.saved_baselines(self._runner.layers)}
         inner, env = [], self.env
         while isinstance(env, Wrapper):
             inner += [env.statistics()] if isinstance(env, HoldsStatistics) else []
@@ -65,7 +65,7 @@ class Wrapper(WrapsEnv, TensorEnv):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot of an env with the same parameters, on any device."""
-        with ranks.loading_baselines(self._batch.layers, state):
+        with ranks.loading_baselines(self._runner.layers, state):
             super().load_state_dict(state)
 
     def _idle_action(self, actions: Actions) -> Tensor:
@@ -74,7 +74,7 @@ class Wrapper(WrapsEnv, TensorEnv):
         return super()._idle_action(actions)
 
     def _add(self, layer: Layer) -> None:
-        self._layer, self._batch = layer, self._batch.under(layer)
+        self._layer, self._runner = layer, self._runner.under(layer)
         if layer.space is not None:
             self.observation_space = layer.space
 

@@ -132,7 +132,7 @@ class TimeLimit(Wrapper):
 
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int) -> None:
-        self._batch.set_limit(self._layer, limit)
+        self._runner.set_limit(self._layer, limit)
 
 
 class RecordEpisodeStatistics(Wrapper):

@@ -23,13 +23,12 @@ class Moments(NamedTuple):
 def moments_of(values: Tensor, counted: Tensor) -> Moments:
     """Of the finite `values` [*leading, *shape] where `counted` [*leading] is set."""
     values, axes = values.detach(), tuple(range(counted.ndim))
-    if isinstance(counted.numel(), int) and counted.numel() == 1:  # one env has nothing to add up
+    if counted.numel() == 1:  # one env has nothing to add up
         value = values.reshape(values.shape[len(axes) :])
         valid = (value.abs() < math.inf) & counted.reshape(())
         return Moments(torch.where(~valid, 0.0, value).double(), None, valid.double())
     valid = per_env(counted, values) & (values.abs() < math.inf)
-    # A compiled float32 sum is specific to whether it has over 4,096 terms, which a restart cannot know.
-    samples = torch.where(valid, 1.0, torch.zeros_like(values)).double().sum(axes)
+    samples = valid.sum(axes, dtype=torch.int32).double()
     mean = torch.where(valid, values, 0.0).double().sum(axes) / samples.clamp(min=1)
     var = (torch.where(valid, values - mean.to(values.dtype), 0.0)).double().square().sum(axes)
     return Moments(mean, var / samples.clamp(min=1), samples)
@@ -66,7 +65,7 @@ class RunningMeanStd:
         self.shape = tuple(check.count("shape", size, at_least=0) for size in np.atleast_1d(shape).tolist())
         check.elements("shape", *self.shape, at_most=check.MAX_ELEMENT_SIZE)
         zero = torch.zeros(self.shape, dtype=torch.float64, device="cpu")
-        self._held = Moments(zero, zero + 1, zero + check.real("epsilon", epsilon, at_least=0))
+        self._moments = Moments(zero, zero + 1, zero + check.real("epsilon", epsilon, at_least=0))
 
     @property
     def mean(self) -> Any:
@@ -164,25 +163,11 @@ class RunningMeanStd:
     def _shown(self, values: Tensor) -> Any:
         return values.cpu().numpy()
 
-    @property
-    def _moments(self) -> Moments:
-        """As tensors. A single env leaves arrays in `_held`, as converting them takes long."""
-        if not isinstance(self._held.mean, Tensor):
-            self._held = Moments(*(torch.from_numpy(np.asarray(part)) for part in self._held))
-        return self._held
-
-    @_moments.setter
-    def _moments(self, moments: Moments) -> None:
-        self._held = moments
-
-    def _on(self, device: torch.device | None) -> Moments:
-        """The moments, which from now on live on `device`, or in arrays if that is None."""
-        if device is None:
-            if type(self._held.mean) is Tensor:
-                self._held = tree_map(lambda part: part.cpu().numpy(), self._held)
-        elif self._moments.mean.device != device:
-            self._held = tree_map(lambda part: part.to(device), self._held)
-        return self._held
+    def _on(self, device: torch.device) -> Moments:
+        """The moments, which from now on live on `device`."""
+        if self._moments.mean.device != device:
+            self._moments = tree_map(lambda part: part.to(device), self._moments)
+        return self._moments
 
 
 class TensorMeanStd(RunningMeanStd):

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sekai._engine.batch import Batch
-from sekai._engine.front import Front, to_numpy
-from sekai._engine.programs import Settings
+from sekai._engine.backends import Settings, as_arrays
+from sekai._engine.front import Front
+from sekai._engine.runner import Runner
 from sekai._engine.state import Flags, Frame, Waiting
-from sekai._engine.world import World
 from sekai._layers.episodes import NO_LIMIT, Limit
 from sekai._tensors.trees import tree_map
 from sekai.core import VecResetResult, VecStepResult
@@ -20,7 +19,7 @@ from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
 from sekai.vector._base import Options, Seeds, checked_seeds, options_per_env
 from sekai.vector._infos import Autoreset, LazyInfos
-from sekai.vector._market_hooks import HOOKS, MarketHooks, info_in_numpy
+from sekai.vector._market_hooks import HOOKS, MarketHooks
 
 
 class DynamicsVecEnv(Front, MarketHooks):
@@ -43,24 +42,19 @@ class DynamicsVecEnv(Front, MarketHooks):
         *,
         autoreset: bool = True,
         max_episode_steps: int | None = None,
-        compile: bool = False,
+        compile: bool | None = None,
     ) -> None:
         count = check.count("num_envs", num_envs, at_most=check.MAX_ENVS)
-        world = World(dynamics, count, torch.device("cpu"), torch.float64, shown_dtype=torch.float32)
-        batch = Batch(world, Settings(compile=check.flag("compile", compile)), for_numpy=True)
-        self._runner = batch.under(Limit(NO_LIMIT))
+        settings = Settings(as_arrays, None if compile is None else check.flag("compile", compile))
+        self._runner = Runner(dynamics, count, settings).under(Limit(NO_LIMIT))
         spaces = (dynamics.observation_space, dynamics.action_space)
         super().__init__(num_envs, *spaces, autoreset=autoreset, max_episode_steps=max_episode_steps)
-
-    @property
-    def dynamics(self) -> Dynamics:
-        return self._runner.world.original
 
     @property
     def elapsed_steps(self) -> np.ndarray:
         """(n,) the steps taken in each sub-env's episode, which the time limit applies to."""
         steps = self._runner.own_state
-        return np.zeros(self.num_envs, np.int64) if steps is None else steps.numpy()
+        return np.zeros(self.num_envs, np.int64) if steps is None else steps.numpy().copy()
 
     @elapsed_steps.setter
     def elapsed_steps(self, steps: np.ndarray) -> None:
@@ -86,48 +80,43 @@ class DynamicsVecEnv(Front, MarketHooks):
     def step(self, actions: Any) -> VecStepResult:
         return super().step(actions) if self._steps_by_hooks else self._step_under(self._runner, actions)[0]
 
-    def _reset_under(self, batch: Batch, seed: Seeds, options: Options) -> VecResetResult:
-        """`reset`, under the wrappers that `batch` runs."""
+    def _reset_under(self, runner: Runner, seed: Seeds, options: Options) -> VecResetResult:
+        """`reset`, under the wrappers that `runner` runs."""
         self._require_open()
         seeds = checked_seeds(seed, self.num_envs)
-        frame = batch.reset(None, seeds, batch.read_options(options_per_env(options, self.num_envs)))
+        frame = runner.reset(None, seeds, runner.read_options(options_per_env(options, self.num_envs)))
         self._seed(seeds)
         self._final_masks = {}
-        observations, info = self._arrays(frame)
-        return VecResetResult(observations, LazyInfos(self.num_envs, info))
+        return VecResetResult(frame.observation, LazyInfos(self.num_envs, self._info_later(frame)))
 
-    def _step_under(self, batch: Batch, actions: Any) -> tuple[VecStepResult, Any]:
-        """`step`, under the wrappers that `batch` runs, and `Frame.episodes`."""
+    def _step_under(self, runner: Runner, actions: Any) -> tuple[VecStepResult, Any]:
+        """`step`, under the wrappers that `runner` runs, and `Frame.episodes`."""
         self._require_open()
-        waiting = batch.running_state().waiting
+        waiting = runner.running_state().waiting
         actions, paused = torch.from_numpy(self._check_actions(actions)), self._paused
         # A wrapper that has not joined the step needs the masks from before the restart.
         asks_for_masks = self.autoreset and self._keeps_final_masks
         restarts = self.autoreset and not asks_for_masks
-        frame, first = batch.step(
-            actions, None if paused is None else torch.from_numpy(paused), restarts, True
-        )
+        frame, first = runner.step((actions,), None if paused is None else torch.from_numpy(paused), restarts)
         if paused is not None:
             self._begin_host_parts_again(paused)
-        restart = None
         if asks_for_masks:
-            done = frame.done.numpy()
-            self._keep_final_masks(np.flatnonzero(done))
-            first = batch.reset(frame.done, around=frame) if done.any() else None
+            self._keep_final_masks(np.flatnonzero(frame.done))
+            first = runner.reset(torch.from_numpy(frame.done), around=frame) if frame.done.any() else None
 
-        observations, info = self._arrays(frame)
+        restart = None
         if first is not None:
-            done = frame.done.numpy()
-            final, indices = observations, np.flatnonzero(done)
-            observations, first_info = self._arrays(first)
+            indices, first_info = np.flatnonzero(frame.done), self._info_later(first)
             first_infos = LazyInfos(
                 len(indices), lambda: tree_map(lambda column: column[indices], first_info())
             )
-            restart = Autoreset(done, indices, final, first_infos)
+            restart = Autoreset(frame.done, indices, frame.observation, first_infos)
         blank = paused if waiting is None else waiting.flags.done.numpy()
-        infos = LazyInfos(self.num_envs, info, restart=restart, blank=blank)
-        flags = frame.terminated.numpy(), frame.truncated.numpy()
-        return VecStepResult(observations, frame.reward.numpy(), *flags, infos), frame.episodes
+        infos = LazyInfos(self.num_envs, self._info_later(frame), restart=restart, blank=blank)
+        observations = (first or frame).observation
+        return VecStepResult(
+            observations, frame.reward, frame.terminated, frame.truncated, infos
+        ), frame.episodes
 
     def _check_actions(self, actions: Any) -> Any:
         # The usual forms of valid actions are recognised first, as the full check takes a tenth of a step.
@@ -142,25 +131,15 @@ class DynamicsVecEnv(Front, MarketHooks):
                     return actions.copy()
         return super()._check_actions(self._action_in_order(actions, self.num_envs))
 
-    def _arrays(self, frame: Frame) -> tuple[Any, Callable[[], dict[str, Any]]]:
-        """The observations of `frame` in NumPy, and what makes its info so, which most loops never read."""
-        return to_numpy(frame.observation), partial(info_in_numpy, self._runner.world.dynamics, frame.info)
+    def _info_later(self, frame: Frame) -> Callable[[], dict[str, Any]]:
+        """What looks up the labels in the info of `frame`, which most loops never read."""
+        return partial(self._runner.market._label, frame.info)
 
     def _limit_changed(self) -> None:
         if not self._steps_by_hooks:
             self._runner.set_limit(self._runner.layers[0], self._time_limit or NO_LIMIT)
 
     def _is_shared(self, name: str) -> bool:
-        if self._runner.world.variation and name in self._shared_results:
+        if self._runner.common.variation and name in self._shared_results:
             return False  # each env has an answer of its own
         return super()._is_shared(name) or self._shows(name)
-
-    def _adopt(self, dynamics: Dynamics, changed: str) -> None:
-        self._runner.adopt(dynamics, changed)
-        self._take_spaces(dynamics)
-
-    def _current(self) -> tuple[Any, Any]:
-        return self._runner.current()
-
-    def _settings(self) -> Any:
-        return self._runner.plain_markets()

@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from sekai._engine.batch import Batch
-from sekai._engine.front import to_numpy
-from sekai._engine.state import Frame, unpacked
+from sekai._engine.runner import Runner
+from sekai._engine.state import Frame
 from sekai._tensors.trees import tree_map
-from sekai.dynamics import Dynamics
 from sekai.vector._native import NativeVecEnv
 
 HOOKS = frozenset({"_reset_envs", "_reset_infos", "_step", "_observe", "_check_options"})
@@ -18,7 +16,7 @@ HOOKS = frozenset({"_reset_envs", "_reset_infos", "_step", "_observe", "_check_o
 class MarketHooks(NativeVecEnv):
     """`NativeVecEnv` counts the steps and says which rows restart. The engine only does as it is told."""
 
-    _runner: Batch
+    _runner: Runner
     _frame: Any = None  # the latest
     _next_seed: Any = None
 
@@ -40,11 +38,11 @@ class MarketHooks(NativeVecEnv):
         return tree_map(lambda column: column[indices], self._info(self._frame))
 
     def _step(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
-        batch, held = self._runner, self.frozen if self._paused is None else self.frozen | self._paused
-        frame, _ = batch.step(torch.from_numpy(actions), torch.from_numpy(held) if held.any() else None)
-        batch.commit(batch.state._replace(waiting=None))
+        runner, held = self._runner, self.frozen if self._paused is None else self.frozen | self._paused
+        frame, _ = runner.step((torch.from_numpy(actions),), torch.from_numpy(held) if held.any() else None)
+        runner.commit(runner.state._replace(waiting=None))
         self._frame = frame
-        return frame.reward.numpy(), frame.terminated.numpy(), frame.truncated.numpy(), self._info(frame)
+        return frame.reward, frame.terminated, frame.truncated, self._info(frame)
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         stepped = self._step(actions)
@@ -52,7 +50,7 @@ class MarketHooks(NativeVecEnv):
         return stepped
 
     def _observe(self) -> Any:
-        return to_numpy(self._frame.observation)
+        return self._frame.observation
 
     def _begin_host_parts_again(self, paused: np.ndarray) -> None:
         """NumPy parts see a step in every row. The `paused` (n,) ones had just begun an episode."""
@@ -60,11 +58,4 @@ class MarketHooks(NativeVecEnv):
             part.restart(torch.from_numpy(paused))
 
     def _info(self, frame: Frame) -> dict[str, Any]:
-        return info_in_numpy(self._runner.market, frame.info)
-
-
-def info_in_numpy(market: Dynamics, info: dict[Any, Any]) -> dict[str, Any]:
-    """A frame's info as arrays by name."""
-    arrays = tree_map(torch.Tensor.numpy, info)
-    is_packed = any(isinstance(key, tuple) for key in arrays) and market._is_built_in()
-    return market._label(unpacked(arrays) if is_packed else arrays)
+        return self._runner.market._label(frame.info)

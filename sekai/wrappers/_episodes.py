@@ -32,11 +32,12 @@ class TimeLimit(LayeredWrapper):
     @property
     def elapsed_steps(self) -> int:
         """The steps taken in this episode."""
-        return (self._route.runner.own_state or [0])[0]
+        steps = self._route.runner.own_state
+        return 0 if steps is None else int(steps)
 
     @elapsed_steps.setter
     def elapsed_steps(self, steps: int) -> None:
-        self._route.runner.own_state = [int(steps)]
+        self._route.runner.own_state = torch.tensor([int(steps)], device="cpu")
 
 
 class EpisodeStats(NamedTuple):

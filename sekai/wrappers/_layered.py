@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sekai._engine.batch import Batch
-from sekai._engine.front import to_numpy
+from sekai._engine.backends import Settings, as_arrays, as_numbers
 from sekai._engine.layer import Layer
-from sekai._engine.programs import Settings
-from sekai._engine.world import World
+from sekai._engine.runner import Runner
 from sekai._tensors.portable import constant, is_built_in
 from sekai._tensors.trees import put_rows, tree_map
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
+from sekai.dynamics import Noise
 from sekai.errors import ResetRequired
 from sekai.single import DynamicsEnv
-from sekai.single._runner import SingleRunner, SingleWorld, plain
+from sekai.single._env import require_running
 from sekai.spaces import space_utils
 from sekai.spaces._parts import ARRAYS, part_at, parts_of, with_part
 from sekai.utils.masking import action_mask_space, flatten_action_mask, get_action_mask
@@ -31,6 +30,7 @@ from sekai.wrappers._actions import MapsActions
 from sekai.wrappers._relay import Relay, Shown, as_tensors
 
 CPU = torch.device("cpu")
+_NO_NOISE = Noise(*[constant([[]])] * 2)
 _REPLACED = frozenset({"step", "reset", "action_mask"})  # on an instance, by its user
 
 
@@ -81,10 +81,10 @@ class _Layered:
         return self._route
 
     def _over_a_relay(self) -> _Route:
-        runner: Any = SingleRunner(SingleWorld(Relay()))
+        runner = Runner(Relay(), None, Settings(as_numbers))
         if isinstance(self, VecWrapper):
             self.unwrapped._keeps_final_masks |= self._layer.reads_mask
-            runner = Batch(World(Relay(), self.num_envs, CPU, torch.float64), Settings(), for_numpy=True)
+            runner = Runner(Relay(), self.num_envs, Settings(as_arrays))
         return _Route(None, runner.under(self._layer), recorders=(self,) * self._records)
 
     def _given(self, observations: Any, rows: int, infos: Sequence[Any]) -> Shown:
@@ -151,7 +151,7 @@ class LayeredWrapper(_Layered, Wrapper):
         if market is not None:
             for wrapper in action_maps:
                 action = wrapper.action(action)
-            result, episodes = runner.step(market._plain_action(action), market.rng)
+            result, episodes = market._step_under(runner, action)
         else:
             result, episodes = self._relayed(runner, action)
         for recorder, totals in zip(recorders, episodes, strict=True) if recorders else ():
@@ -160,17 +160,17 @@ class LayeredWrapper(_Layered, Wrapper):
         return result
 
     def _start_relay(self, observation: Any, info: Any) -> Any:
-        return self._route.runner.start(self._given(observation, 1, [info]), None).observation
+        return self._route.runner.begin((self._given(observation, 1, [info]), _NO_NOISE, {})).observation
 
-    def _relayed(self, runner: SingleRunner, action: Any) -> tuple[StepResult, Any]:
-        runner.require_running()
+    def _relayed(self, runner: Runner, action: Any) -> tuple[StepResult, Any]:
+        require_running(runner)
         observation, reward, terminated, truncated, info = self.env.step(action)
         paid = float(reward) if self._layer.reads_reward else 0.0
-        shown = plain(self._given(observation, 1, [info]))
-        result, episodes = runner.step((shown, [paid], [bool(terminated)], [bool(truncated)]), None)
-        reward = reward if result.reward == paid else result.reward
-        observation = self._shown(result.observation, observation)
-        return StepResult(observation, reward, terminated, result.truncated, info), episodes
+        outcome = map(constant, ([paid], [bool(terminated)], [bool(truncated)]))
+        frame = runner.step(((self._given(observation, 1, [info]), *outcome), _NO_NOISE))[0]
+        reward = reward if frame.reward == paid else frame.reward
+        observation = self._shown(frame.observation, observation)
+        return StepResult(observation, reward, terminated, frame.truncated, info), frame.episodes
 
 
 class LayeredVecWrapper(_Layered, VecWrapper):
@@ -214,9 +214,7 @@ class LayeredVecWrapper(_Layered, VecWrapper):
             if not is_ragged and any(layer.store and layer.space is not None for layer in runner.layers):
                 self._repeated = tree_map(np.array, result.observations)
             for recorder, (total, length, _, _) in zip(recorders, episodes, strict=True):
-                recorder._finish_rows(
-                    result, total.numpy(), length.numpy(), done if held is None else done & ~held
-                )
+                recorder._finish_rows(result, total, length, done if held is None else done & ~held)
         return result
 
     def _rows_at_rest(self, result: VecStepResult) -> np.ndarray | None:
@@ -228,11 +226,11 @@ class LayeredVecWrapper(_Layered, VecWrapper):
         return resting if resting.any() else None
 
     def _start_relay(self, observations: Any, infos: Any) -> Any:
-        batch = self._route.runner
-        batch.world.opener.shown = self._given(observations, self.num_envs, infos)
-        return to_numpy(batch.reset().observation)
+        runner = self._route.runner
+        runner.common.opener.shown = self._given(observations, self.num_envs, infos)
+        return runner.reset().observation
 
-    def _relayed(self, batch: Any, actions: Any, held: np.ndarray | None) -> tuple[VecStepResult, Any]:
+    def _relayed(self, runner: Any, actions: Any, held: np.ndarray | None) -> tuple[VecStepResult, Any]:
         result, n = self.venv.step(actions), self.num_envs
         ended = np.flatnonzero(result.dones if held is None else result.dones & ~held).tolist()
         restarted = [row for row in ended if "final_observation" in result.infos[row]]
@@ -244,19 +242,19 @@ class LayeredVecWrapper(_Layered, VecWrapper):
             torch.from_numpy(np.array(result.rewards, np.float64)),
             torch.from_numpy(np.zeros(n, bool)),
         )
-        frame, _ = batch.step(
-            (final, rewards, never, never), None if held is None else torch.from_numpy(held)
+        frame, _ = runner.step(
+            ((final, rewards, never, never),), None if held is None else torch.from_numpy(held)
         )
         seen = frame.observation
         if restarted:
-            finals, mask = to_numpy(seen), torch.from_numpy(np.isin(np.arange(n), restarted))
+            finals, mask = seen, torch.from_numpy(np.isin(np.arange(n), restarted))
             for row in restarted if self._layer.space is not None else ():
                 info = result.infos[row]
                 info["final_observation"] = self._shown(row_of(finals, row), info["final_observation"])
-            batch.world.opener.shown = current
-            seen = batch.reset(mask, around=frame).observation
-        observations = self._shown(to_numpy(seen), result.observations)
-        paid = frame.reward.numpy() if self._layer.reads_reward else result.rewards
+            runner.common.opener.shown = current
+            seen = runner.reset(mask, around=frame).observation
+        observations = self._shown(seen, result.observations)
+        paid = frame.reward if self._layer.reads_reward else result.rewards
         return result._replace(observations=observations, rewards=paid), frame.episodes
 
     def _before_restart(self, current: Shown, rows: list[int], infos: Any) -> Shown:

@@ -29,7 +29,7 @@ class NormalizeObservation(HoldsObservationStatistics, _Saves, LayeredWrapper):
 
     def __init__(self, env: Any, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
         super().__init__(env)
-        self._use(self._storing(ScaleObservation(env.observation_space, epsilon, clip, torch.float64), None))
+        self._use(self._storing(ScaleObservation(env.observation_space, epsilon, clip, torch.float64), CPU))
 
 
 class VecNormalizeObservation(HoldsObservationStatistics, _Saves, LayeredVecWrapper):
@@ -45,7 +45,7 @@ class NormalizeReward(HoldsReturnStatistics, _Saves, LayeredWrapper):
 
     def __init__(self, env: Any, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env)
-        self._use(self._storing(ScaleReward(gamma, epsilon, torch.float64), None))
+        self._use(self._storing(ScaleReward(gamma, epsilon, torch.float64), CPU))
 
 
 class VecNormalizeReward(HoldsReturnStatistics, _Saves, LayeredVecWrapper):

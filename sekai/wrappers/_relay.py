@@ -64,10 +64,6 @@ class Relay(Mirroring):
     def step(self, state: Mirror, action: Any, noise: Noise) -> tuple[Mirror, Outcome]:
         return Mirror(state.elapsed + 1, action[0]), Outcome(*action[1:])
 
-    def _example_action(self, opening: Shown) -> Tree:
-        flag = torch.zeros(1, dtype=torch.bool, device="cpu")
-        return opening, flag.double(), flag, flag
-
     def _is_over(self, outcome: Outcome) -> Tensor:
         return torch.zeros_like(outcome.terminated)  # that is for the wrapped env to say
 

@@ -1,53 +1,57 @@
 """Plain `torch.compile`. Its guards cost time on every call, but notice when outside state has changed."""
 
+import os
+import threading
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sekai._engine.backends.eager import Backend, BuiltOnFirstCall, Program, arranged
-from sekai._tensors.graph_inputs import outline, structure, with_inputs
-from sekai._tensors.internals import require_compiler
-from sekai._tensors.layout import with_exact_strides
+from sekai._tensors.graph_inputs import structure, tensors_in, with_tensors
+from sekai._tensors.internals import Unavailable, fall_back, require_compiler
 from sekai._tensors.source import Source
-from sekai._tensors.trees import Tree, first_leaf, tree_map
+from sekai._tensors.trees import Tree, tree_map
 
+Program = Callable[..., Tree]
 _graphs: weakref.WeakKeyDictionary[Any, dict[Any, Program]] = weakref.WeakKeyDictionary()
+_locks: dict[int, Any] = {}  # by process, as a forked one lacks the thread that holds its parent's
 
 
-class Compiled(Backend):
-    """One graph for each function, for the whole batch. A call with fewer rows runs eagerly."""
+def built_on_first_call(build: Callable[..., Program], slower: Program) -> Program:
+    """Calls `build(*trees)` once, and then what that returned. If it is `Unavailable`, `slower` is used."""
+    built: list[Program] = []
 
-    def __init__(self, world: Any, differentiable: bool) -> None:
-        super().__init__(world, differentiable)
-        self._graphs = _graphs.setdefault(world, {})  # they outlive a change of parameters
+    def run(*trees: Tree) -> Tree:
+        if torch.compiler.is_dynamo_compiling():  # the caller's own graph takes the function in
+            return slower(*trees)
+        if not built:
+            try:
+                with _locks.setdefault(os.getpid(), threading.RLock()):  # only one capture can run at a time
+                    built.append(build(*trees))
+            except Unavailable as reason:
+                fall_back(reason)
+                built.append(slower)
+        return built[0](*trees)
 
-    def prepare(self, function: Program, *parts: Any) -> Program:
-        eager = super().prepare(function, *parts)
-        return BuiltOnFirstCall(partial(self._build, function, parts, eager), eager)
+    return run
 
-    def _build(self, function: Program, parts: Any, eager: Program, *example: Tree) -> Program:
-        require_compiler(self.device)
-        shape = structure(parts)
-        graph = self._graphs.get((function, shape)) or compile_whole(_own_entry(function))
+
+def compiled(function: Program, parts: Any, device: torch.device, owner: Any) -> Program:
+    """`function(*parts, *trees)` as one graph. The graphs of an `owner` outlive a change of parameters."""
+
+    def build(*example: Tree) -> Program:
+        require_compiler(device)
+        known, shape = _graphs.setdefault(owner, {}), structure(parts)
+        graph = known.get((function, shape)) or compile_whole(_own_entry(function))
         if shape is not None:
-            # torch would compile again for a new value of any number that the parts still show it.
-            self._graphs[function, shape], parts = graph, outline(parts)
-        graph = partial(graph, *with_inputs(parts, self.device))
+            known[function, shape] = graph
+        graph = partial(graph, *with_tensors(parts, tensors_in(parts, device)))
+        return lambda *trees: _tidy(graph(*_tidy(trees)))
 
-        def run(*trees: Tree) -> Tree:
-            if first_leaf(trees).shape[0] != self.num_envs:
-                return eager(*trees)
-            return self._call(
-                lambda *given: _distinct(
-                    graph(*_distinct(arranged(given, with_exact_strides, _exactly_contiguous)))
-                ),
-                *trees,
-            )
-
-        return run
+    return built_on_first_call(build, partial(function, *parts))
 
 
 def compile_whole(function: Program) -> Program:
@@ -58,7 +62,11 @@ def compile_whole(function: Program) -> Program:
 def _own_entry(function: Program) -> Program:
     """A new function that calls `function`. torch keeps at most eight graphs for each piece of code."""
     source = Source(function=function, rebuilt=_rebuilt, __name__=__name__)
-    return source.function("*arguments", "rebuilt(function(*arguments))", __file__)  # torch wants a real file
+    entry = source.function(
+        "*arguments", "rebuilt(function(*arguments))", __file__
+    )  # torch wants a real file
+    entry.__code__ = entry.__code__.replace()
+    return entry
 
 
 def _rebuilt(tree: Tree) -> Tree:
@@ -66,22 +74,19 @@ def _rebuilt(tree: Tree) -> Tree:
     return tree_map(lambda leaf: leaf, tree)
 
 
-def _exactly_contiguous(tensor: Tensor) -> Tensor:
-    return tensor.reshape(-1).view(tensor.shape) if 1 in tensor.shape[1:] else tensor.contiguous()
+def _tidy(tree: Tree) -> Tree:
+    """`tree` in C order, and with no memory in it twice.
 
-
-def _distinct(tree: Tree) -> Tree:
-    """`tree` with no memory in it twice.
-
-    A graph is specific to which of its inputs are one tensor, and the compiler merges equal results, so
-    that a frame could share memory with the state.
+    A graph is specific to its inputs' strides and to which of them are one tensor. The compiler also merges
+    equal results, so that a frame could share memory with the state.
     """
     seen = set()
 
     def once(tensor: Tensor) -> Tensor:
-        address = tensor.data_ptr()
-        is_repeated = address in seen
-        seen.add(address)
-        return tensor.clone() if is_repeated else tensor
+        tensor = tensor.clone() if tensor.data_ptr() in seen else tensor
+        seen.add(tensor.data_ptr())
+        # An axis of length 1 is in C order with any stride.
+        is_odd = 1 in tensor.shape and tensor.stride() != torch.empty(tensor.shape, device="meta").stride()
+        return tensor.reshape(-1).view(tensor.shape) if is_odd else tensor.contiguous()
 
     return tree_map(once, tree)

@@ -9,20 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai._engine.backends.compiled import Compiled
-from sekai._engine.backends.eager import BuiltOnFirstCall, Program, arranged
-from sekai._tensors.internals import copy_all
-from sekai._tensors.layout import with_exact_strides
-from sekai._tensors.trees import Tree, first_leaf, leaves, with_leaves
+from sekai._engine.backends.compiled import Program, built_on_first_call
+from sekai._tensors.internals import Unavailable, copy_all, first_line
+from sekai._tensors.trees import Tree, leaves, with_leaves
 
 
 def record(run: Callable[[], Tree], device: torch.device) -> tuple[Callable[[], Any], Tree]:
     """(a function that repeats the kernels of `run`, the tensors that they write)."""
     with torch.cuda.device(device), _no_collection():
-        graph = torch.cuda.CUDAGraph()
-        # torch's default stream for capturing belongs to whichever device captured first.
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"):
-            outputs = run()
+        before = torch.cuda.current_stream()
+        try:
+            graph = torch.cuda.CUDAGraph()
+            # torch's default stream for capturing belongs to whichever device captured first.
+            with torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"):
+                outputs = run()
+        finally:
+            torch.cuda.set_stream(before)  # when a capture is spoilt, torch raises before it does this
     return graph.replay, outputs
 
 
@@ -38,46 +40,51 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-class CudaGraphs(Compiled):
+class CudaGraphs:
     """A CUDA graph reads and writes fixed buffers. The state stays in them, and is stepped in place.
 
-    The graphs of one backend share buffers, so that what one returns passes to the next without a copy.
+    The graphs of one such object share buffers, so that what one returns passes to the next without a copy.
     """
 
-    steps_in_place = True
-
-    def __init__(self, world: Any, differentiable: bool) -> None:
-        super().__init__(world, differentiable)
+    def __init__(self) -> None:
         self._buffers: dict[int, Tensor] = {}  # by id
 
     def join(self, program: Program) -> Program:
-        captured = BuiltOnFirstCall(partial(_capture, program, self._buffers), program)
-        count = self.num_envs
-        return lambda *trees: (captured if first_leaf(trees).shape[0] == count else program)(*trees)
+        """`program`, whose first argument and first result are a state, as one launch."""
+        return built_on_first_call(partial(self._capture, program), program)
 
-    def hand_out(self, tree: Tree) -> Tree:
+    def copied(self, tree: Tree) -> Tree:
+        """Results of joined programs, as tensors that no later call changes."""
         results = leaves(tree)
-        copies = [torch.empty_like(result) for result in results]
+        copies = [torch.empty_like(result, memory_format=torch.contiguous_format) for result in results]
         copy_all(copies, results)
         return with_leaves(tree, copies)
 
+    def _capture(self, program: Program, *example: Tree) -> Program:
+        def buffer(given: Tensor) -> Tensor:
+            return given if id(given) in self._buffers else given.clone(memory_format=torch.contiguous_format)
 
-def _capture(program: Program, buffers: dict[int, Tensor], *example: Tree) -> Program:
-    with torch.inference_mode(False):  # later calls write to the buffers, in whichever mode
-        pairs = zip(leaves(example), leaves(arranged(example, with_exact_strides)), strict=True)
-        inputs = [given if id(given) in buffers else tidy.clone() for given, tidy in pairs]
-        state, *arguments = with_leaves(example, inputs)
-        program(state, *arguments)  # compiles and tunes the kernels, which a capture could not do
-        replay, results = record(partial(_step_in_place, program, state, *arguments), inputs[0].device)
-    buffers.update({id(tensor): tensor for tensor in (*inputs, *leaves(results))})
+        with torch.inference_mode(False):  # later calls write to the buffers, in whichever mode
+            inputs = [*map(buffer, leaves(example))]
+            state, *arguments = with_leaves(example, inputs)
+            program(state, *arguments)  # compiles and tunes the kernels, which a capture could not do
+            try:
+                replay, results = record(
+                    partial(_step_in_place, program, state, *arguments), inputs[0].device
+                )
+            except Exception as error:
+                raise Unavailable(
+                    f"this step cannot be captured as a CUDA graph ({first_line(error)})"
+                ) from error
+        self._buffers.update({id(tensor): tensor for tensor in (*inputs, *leaves(results))})
 
-    def run(*trees: Tree) -> Tree:
-        stale = [pair for pair in zip(inputs, leaves(trees), strict=True) if pair[0] is not pair[1]]
-        copy_all([buffer for buffer, _ in stale], [given for _, given in stale])
-        replay()
-        return state, *results
+        def run(*trees: Tree) -> Tree:
+            stale = [pair for pair in zip(inputs, leaves(trees), strict=True) if pair[0] is not pair[1]]
+            copy_all([buffer for buffer, _ in stale], [given for _, given in stale])
+            replay()
+            return state, *results
 
-    return run
+        return run
 
 
 def _step_in_place(program: Program, state: Tree, *arguments: Tree) -> tuple[Tree, ...]:

@@ -1,122 +1,157 @@
-"""The interface of a backend. The base class is the one that always works: torch, operator by operator."""
+"""The interface of a backend. The base class is the one that always works: torch, with a host that may read."""
 
-import collections
-import os
-import threading
+import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._engine.state import EnvState, map_rows
-from sekai._engine.world import World
-from sekai._tensors.internals import Unavailable, warn_once
-from sekai._tensors.layout import laid_out
-from sekai._tensors.trees import Tree, tree_map
+from sekai._engine import restart
+from sekai._engine.backends.compiled import compiled
+from sekai._engine.stack import Stack, step_others
+from sekai._engine.state import EnvState, Frame, Status, with_info_keys, without_episodes
+from sekai._tensors.trees import Tree, put_rows, tree_map
 
-Program = Callable[..., Tree]
+Program = Callable[..., Any]
+Restarted = tuple[EnvState, Frame, Callable[[], None] | None]  # the last is for `Runner.commit`
 
-# By reason, how often a faster way was given up for a slower one in this process. Tests read it.
-fallbacks: collections.Counter[str] = collections.Counter()
 
-# torch can export only one function at a time. A forked child gets a new lock, as it lacks the holder.
-_building = [threading.RLock()]
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _building.insert(0, threading.RLock()))
+def as_tensors(results: Tree) -> Tree:
+    """For each of `results`, the function that makes it of an array: for a tensor env."""
+    return tree_map(lambda _: torch.from_numpy, results)
+
+
+def as_arrays(results: Tree) -> Tree:
+    """The same for a vector env."""
+    return tree_map(lambda _: np.ndarray.view, results)
+
+
+def as_numbers(frame: Frame) -> Frame:
+    """The same for a single env, which shows no env axis, and beside the observation Python's own numbers."""
+    others = tree_map(lambda x: np.ndarray.item if len(x.shape) == 1 else operator.itemgetter(0), frame)
+    return others._replace(observation=tree_map(lambda _: operator.itemgetter(0), frame.observation))
+
+
+class Settings(NamedTuple):
+    """How envs are run. `make_tensor` describes all but `results`."""
+
+    results: Callable[[Frame], Frame] = as_tensors
+    compile: bool | None = None
+    device: torch.device = torch.device("cpu")
+    dtype: torch.dtype = torch.float64
+    info: bool = True
+    differentiable: bool = False
+    env_offset: int = 0
 
 
 class Backend:
-    """Runs the pure functions of one world."""
+    """Runs the pure functions of `stack`. Nothing is traced or compiled until it is first called."""
 
-    checks_actions = False  # whether the step should check its own actions, as that is quicker
-    steps_in_place = False  # whether a joined function overwrites the state that it is given
+    steps_in_place = False  # whether a step overwrites the state that it is given
 
-    def __init__(self, world: World, differentiable: bool) -> None:
-        self.num_envs, self.device, self.differentiable = world.num_envs, world.device, differentiable
+    def __init__(self, runner: Any, stack: Stack) -> None:
+        self.stack, self.opener, self.actions = stack, runner.common.opener, runner.actions
+        self.settings: Settings = runner.settings
+        self.everyone = torch.ones(runner.num_envs, dtype=torch.bool, device=runner.device)
+        self.indices = torch.arange(runner.num_envs, device=runner.device)
+        self._owner = runner.common
+        self._step = self._prepared(Stack.step, stack)
 
-    def prepare(self, function: Program, *parts: Any) -> Program:
-        """`function(*parts, *trees)` as a function of the trees, whose structure must stay the same."""
-        return partial(self._call, partial(function, *parts))
+    def check(self, state: EnvState, given: tuple[Tree, ...]) -> None:
+        """Raise for an invalid action that the step's status will not report."""
+        if self.actions is not None:
+            self.actions.refuse_invalid(given[0])
 
-    def join(self, program: Program) -> Program:
-        """`program`, which calls prepared functions and torch, as one launch where that is possible.
+    def step(
+        self, state: EnvState, given: tuple[Tree, ...], restarts: bool
+    ) -> tuple[EnvState, Frame, Status]:
+        """`Stack.step` of all envs. Its status holds numbers."""
+        return self._read(*self._step(state, self.everyone, *self._own(given)))
 
-        Its first argument is a state, and so is its first result. Pass other results through `hand_out`.
-        """
-        return program
+    def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
+        """The same, while some envs are held."""
+        return self._read(
+            *step_others(self._step, partial(self.in_torch, self.stack.view), state, *self._own(given))
+        )
 
-    def hand_out(self, tree: Tree) -> Tree:
-        """Results of joined programs, as tensors that no later call changes."""
-        return tree
+    def restart(
+        self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options
+    ) -> Restarted:
+        """New episodes in the envs of `mask` [N], or in all. The others go on showing the frame `around`."""
+        parts = self.stack, self.opener
+        if mask is None:
+            state, first = self.in_torch(
+                restart.start, *parts, without_episodes(state), self.indices, self.everyone, options
+            )
+            return state, self.shown(first), None
+        rows = mask.nonzero()[:, 0]
+        options = options and [options[row] for row in rows.tolist()]
+        state, first = self.in_torch(restart.restart_rows, *parts, state, rows, options)
+        around = tree_map(partial(torch.as_tensor, device=mask.device), Frame(*around[:3]))
+        return state, self.shown(put_rows(rows, first, with_info_keys(around, first))), None
 
-    def is_autocast(self) -> bool:
-        """Whether the caller has autocast on, which is meant for a policy and would round prices."""
-        return self.device.type != "meta" and torch.is_autocast_enabled(self.device.type)
+    def begin(self, state: EnvState, given: tuple[Tree, ...]) -> Restarted:
+        """A single env's new episode."""
+        state, first = self.in_torch(restart.begin, self.stack, without_episodes(state), *self._own(given))
+        return state, self.shown(first), None
 
-    def _call(self, function: Program, *trees: Tree) -> Tree:
-        if self.is_autocast():
-            with torch.autocast(self.device.type, enabled=False):
-                return self._call(function, *trees)
-        trees = arranged(trees)
-        return function(*trees) if self.differentiable else without_gradients(function, *trees)
+    def view(self, state: EnvState) -> Frame:
+        """What `state` shows."""
+        return self.shown(self.in_torch(self.stack.view, state))
+
+    def hand_out(self, frame: Frame, first: Frame | None) -> tuple[Frame, Frame | None]:
+        """A step's frames, as results that no later call changes."""
+        return frame, first
+
+    def stepping(self, function: Program) -> Program:
+        """`function(stack, state, *given) -> (state, *tensors)`, as a function of the state and `given`."""
+        prepared = self._prepared(function, self.stack)
+        return lambda state, given: prepared(state, *given)
+
+    def reading(self, function: Program) -> Program:
+        """`function(state)`, which is pure and returns tensors."""
+        return partial(self.in_torch, function)
+
+    def shown(self, frame: Frame) -> Frame:
+        """A frame of tensors, in the form that `Settings.results` asks for."""
+        if self.settings.results is as_tensors:
+            return frame
+        return tree_map(lambda leaf, convert: convert(leaf.numpy()), frame, self.settings.results(frame))
+
+    def in_torch(self, function: Program, *arguments: Any) -> Any:
+        """Call `function` without autocast, which is meant for a policy, and with gradients only if asked."""
+        kind, enabled = self.settings.device.type, torch.is_grad_enabled()
+        if kind != "meta" and torch.is_autocast_enabled(kind):
+            with torch.autocast(kind, enabled=False):
+                return self.in_torch(function, *arguments)
+        # Unlike `with torch.no_grad()`, this restores the mode wherever a Ctrl-C strikes.
+        try:
+            torch.set_grad_enabled(enabled and self.settings.differentiable)
+            result = function(*arguments)
+            torch.set_grad_enabled(enabled)
+            return result
+        except BaseException:
+            torch.set_grad_enabled(enabled)
+            raise
+
+    def _prepared(self, function: Program, *parts: Any) -> Program:
+        """`function(*parts, *trees)` as a function of the trees, under `torch.compile` if that is asked for."""
+        if self.settings.compile and not self.stack.dynamics.on_host:
+            return partial(self.in_torch, compiled(function, parts, self.settings.device, self._owner))
+        return partial(self.in_torch, function, *parts)
+
+    def _own(self, given: tuple[Tree, ...]) -> tuple[Tree, ...]:
+        """`given`, such that a state may keep it. A single env fills the same tensors for every call."""
+        if self.settings.results is as_numbers:
+            return tree_map(torch.clone, given)
+        return given if self.settings.differentiable else tree_map(_without_graph, given)
+
+    def _read(self, state: EnvState, frame: Frame, status: Status) -> tuple[EnvState, Frame, Status]:
+        return state, self.shown(frame), tree_map(Tensor.item, status)
 
 
-class BuiltOnFirstCall:
-    """Calls `build(*trees)` once, and then what that returned. If it is `Unavailable`, `slower` is used."""
-
-    def __init__(self, build: Callable[..., Program], slower: Program) -> None:
-        self._build, self._slower = build, slower
-        self._program: Program | None = None
-
-    def __call__(self, *trees: Tree) -> Tree:
-        if torch.compiler.is_dynamo_compiling():  # the caller's own graph takes the function in
-            return self._slower(*trees)
-        if self._program is None:
-            try:
-                with _building[0]:
-                    self._program = self._build(*trees)
-            except Unavailable as reason:
-                fall_back(reason)
-                self._program = self._slower
-        return self._program(*trees)
-
-
-def fall_back(reason: Unavailable) -> None:
-    """Count a fallback, and tell the user of it once."""
-    fallbacks[str(reason)] += 1
-    warn_once(f"{reason}, so sekai takes a slower way to the same results")
-
-
-def arranged(
-    trees: tuple[Tree, ...], inner: Any = laid_out, plain: Any = Tensor.contiguous, shared: Any = None
-) -> Any:
-    """The arguments of a program in the layout that every backend computes on.
-
-    The rounding of a sum depends on the layout, and so does a compiled graph. Tensors in a tree get `inner`,
-    which puts the env axis innermost. A lone tensor and a state's shared tensors get `plain`.
-    """
-
-    def arrange(tree: Tree) -> Tree:
-        if isinstance(tree, EnvState):
-            whole = tree_map(shared or plain, (tree.shared, tree.samples, tree.invalid))
-            return map_rows(inner, tree)._replace(shared=whole[0], samples=whole[1], invalid=whole[2])
-        if isinstance(tree, Tensor):
-            return plain(tree)
-        return tree if isinstance(tree, list) else tree_map(inner, tree)  # a list holds reset options
-
-    return tuple(map(arrange, trees))
-
-
-def without_gradients(function: Program, *trees: Tree) -> Tree:
-    """Unlike `with torch.no_grad()`, this restores the mode wherever a Ctrl-C strikes."""
-    enabled = torch.is_grad_enabled()
-    try:
-        torch.set_grad_enabled(False)
-        result = function(*trees)
-        torch.set_grad_enabled(enabled)
-        return result
-    except BaseException:
-        torch.set_grad_enabled(enabled)
-        raise
+def _without_graph(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor

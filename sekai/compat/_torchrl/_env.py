@@ -18,7 +18,7 @@ from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import Tree, per_env
 from sekai.compat._common._parameters import PassesParameters
 from sekai.tensor import TensorEnv
-from sekai.tensor._env import batch_of
+from sekai.tensor._env import runner_of
 
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")
@@ -53,15 +53,15 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(device=env.device, batch_size=[env.num_envs])
-        self.tensor_env, self._made_compiled = env, env._batch.settings.compile
+        self.tensor_env, self._made_compiled = env, env._runner.settings.compile
         self._zeros = {
             dtype: torch.zeros((), dtype=dtype, device=env.device) for dtype in (env.dtype, torch.int64)
         }
         self.register_load_state_dict_pre_hook(_allow_no_snapshot)
         n, device = env.num_envs, env.device
         with torch.no_grad():
-            frame = batch_of(env).example()[1]
-        self._width, self._rows = batch_of(env).actions.width, batch_of(env).actions.rows
+            frame = runner_of(env).example()[1]
+        self._width, self._rows = runner_of(env).actions.width, runner_of(env).actions.rows
         self._group = ("agents",) if len(self._rows) > 1 else ()  # the key above an agent's entries
 
         spaces = _at_root(env.observation_space)
@@ -107,23 +107,23 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
         That is always one whole graph, and is built at the next step, so the arguments are not needed.
         """
-        self.tensor_env._batch.set_compile(True)
+        self.tensor_env._runner.set_compile(True)
         return self
 
     def eager(self) -> "TorchRLEnv":
         """Undo `compile`."""
-        self.tensor_env._batch.set_compile(self._made_compiled)
+        self.tensor_env._runner.set_compile(self._made_compiled)
         return self
 
     def _allowed_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         """A uniform action among those that the mask allows: the one in `tensordict`, or else the env's."""
         env = self.tensor_env
         mask = None if tensordict is None else tensordict.get((*self._group, "action_mask"), None)
-        if mask is None and not env._batch.started:
+        if mask is None and not env._runner.started:
             return super().rand_action(tensordict)
         keys = torch.randint(2**62, self.batch_size, device=self.device)
         mask = env.action_mask() if mask is None else mask.to(self.device)
-        action = batch_of(env).actions.sample(keys, mask, env.dtype)
+        action = runner_of(env).actions.sample(keys, mask, env.dtype)
         if tensordict is None:
             tensordict = TensorDict(batch_size=self.batch_size, device=self.device)
         action = action if self._first_action is None else action - self._first_action
@@ -131,7 +131,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
     def get_extra_state(self) -> dict[str, Any] | None:
         """What `state_dict` holds: the tensor env's snapshot, or None before its first reset."""
-        return self.tensor_env.state_dict() if self.tensor_env._batch.started else None
+        return self.tensor_env.state_dict() if self.tensor_env._runner.started else None
 
     def set_extra_state(self, state: dict[str, Any] | None) -> None:
         """Continue from what `get_extra_state` returned."""
@@ -145,13 +145,13 @@ class TorchRLEnv(PassesParameters, EnvBase):
     def _set_seed(self, seed: int | None) -> None:
         # A collector is seeded after its first reset, so this cannot wait for the next one.
         if seed is not None:
-            self.tensor_env._batch.reseed(seed)
+            self.tensor_env._runner.reseed(seed)
 
     def _reset(self, tensordict: TensorDictBase | None, seed: Seed = None, options: Any = None) -> TensorDict:
         env = self.tensor_env
         rows = None if tensordict is None else tensordict.get("_reset", None)
         shown = env.reset(seed, options, None if rows is None else rows.reshape(-1)).to_dict()
-        return self._beginning(Frame(shown["observation"], env._batch.mask(), shown.get("info")))
+        return self._beginning(Frame(shown["observation"], env._runner.mask(), shown.get("info")))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
         return self._outcome(self._advance(tensordict, restarts=False)[0])
@@ -189,11 +189,11 @@ class TorchRLEnv(PassesParameters, EnvBase):
         action, moving = tensordict[*self._group, "action"], tensordict.get("_step", None)
         if self._first_action is not None:
             action = action + self._first_action
-        batch, paused = (
-            batch_of(self.tensor_env),
+        runner, paused = (
+            runner_of(self.tensor_env),
             None if moving is None else ~moving.reshape(self.batch_size),
         )
-        return batch.step(batch.actions.read(action), paused, restarts, with_info=True)
+        return runner.step((runner.actions.read(action),), paused, restarts)
 
     def _outcome(self, frame: Frame) -> TensorDict:
         entries = self._entries(frame) | {"reward": frame.reward[..., None]}
@@ -214,7 +214,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
         return new_tensordict(self._grouped(entries) | flags, self.batch_size, self.device)
 
     def _acting(self) -> torch.Tensor:
-        return self.tensor_env._batch.acting()[..., None]
+        return self.tensor_env._runner.acting()[..., None]
 
     def _grouped(self, entries: dict[str, Any]) -> dict[str, Any]:
         if not self._group:

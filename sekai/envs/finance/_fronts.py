@@ -47,8 +47,8 @@ class _BatchFront(MarketFront):
 class SingleFront(MarketFront, DynamicsEnv):
     _front = DynamicsEnv
 
-    def __init__(self, *history: Any, **parameters: Any) -> None:
-        super().__init__(self._market(*history, **parameters))
+    def __init__(self, *history: Any, compile: bool | None = None, **parameters: Any) -> None:
+        super().__init__(self._market(*history, **parameters), compile=compile)
 
 
 class VecFront(_BatchFront, DynamicsVecEnv):

@@ -43,6 +43,9 @@ class SessionFront(Front):
         """The steps taken in this episode."""
         return self._elapsed
 
+    def _settings(self) -> None:
+        return None
+
     def _adopt(self, dynamics: Any, changed: str) -> None:
         variation = self._variation_of(dynamics)
         if self._session is not None:

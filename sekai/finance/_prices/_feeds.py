@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai._tensors.kernels import along_envs, expm1
-from sekai._tensors.layout import join
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import Draws, Noise
-from sekai._tensors.trees import Tree
-from sekai._tensors.windows import slide
+from sekai._tensors.trees import Tree, slide
 from sekai.finance._prices.models._base import LARGEST_MOVE, MarketModel, TensorModel, takes_integers
 
 
@@ -44,10 +41,6 @@ class Feed(Portable):
     def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, A] log returns, oldest first; NaN beside a gap."""
         raise NotImplementedError
-
-    def with_window_in(self, state: Any, dtype: torch.dtype) -> Any:
-        """`state`, which from now on keeps its window in `dtype` if it keeps one at all."""
-        return state
 
     def listed(self, state: Any) -> Tensor:
         """[N, A] bool, at the current row."""
@@ -114,28 +107,25 @@ class ModelFeed(Feed):
             noise.normals[:, normals:].unflatten(1, (self.lookback, self.step_draws.normals)),
         )
         memory, rows = model._run(first, by_step, self.exogenous)
-        window = moves = along_envs(rows.moves)
+        window = moves = rows.moves
         if rows.listed is not None:
-            before = join([self._listing(first)[:, None], rows.listed[:, :-1]])
+            before = torch.cat([self._listing(first)[:, None], rows.listed[:, :-1]], 1)
             window = torch.where(before * rows.listed > 0, moves, math.nan)
         return Path(window, moves.sum(1).double(), memory, self._side_by_side(rows.latent, 2, moves))
 
     def step(self, state: Path, noise: Noise) -> tuple[Path, Tensor]:
         memory, moves = self.model._advance(state.memory, state.climb, noise)
-        seen = moves = along_envs(moves)
+        seen = moves
         if self.has_gaps:
             seen = torch.where(self._listing(state.memory) * self._listing(memory) > 0, moves, math.nan)
         series = self._side_by_side(self.model.latent(memory), 1, moves) if self.exogenous else None
         if state.series is not None and series is not None:
             series = slide(state.series, series)
-        window = slide(state.window, seen.to(state.window.dtype))
-        return Path(window, state.climb + moves, memory, series), expm1(moves)
+        window = slide(state.window, seen)
+        return Path(window, state.climb + moves, memory, series), torch.expm1(moves)
 
     def window(self, state: Path, assets: Tensor | None = None) -> Tensor:
         return state.window if assets is None else state.window.gather(2, _every_row(assets, self.lookback))
-
-    def with_window_in(self, state: Path, dtype: torch.dtype) -> Path:
-        return state._replace(window=state.window.to(dtype))
 
     def listed(self, state: Path) -> Tensor:
         return self._listing(state.memory) > 0 if self.has_gaps else torch.ones_like(state.climb) > 0
@@ -147,9 +137,8 @@ class ModelFeed(Feed):
         values = state.series
         if values is None or not self.flags:
             return values
-        # A NaN is unequal to itself; unlike `isnan`, that comparison compiles to vector code.
-        defined = values == values
-        return join([torch.where(defined, values, 0.0), defined.to(values.dtype)], 2)
+        defined = ~values.isnan()
+        return torch.cat([torch.where(defined, values, 0.0), defined.to(values.dtype)], 2)
 
     def latent(self, state: Path) -> dict[str, Tensor]:
         return self.model.latent(state.memory)
@@ -160,7 +149,7 @@ class ModelFeed(Feed):
     def _side_by_side(self, latent: dict[str, Tensor], leading: int, like: Tensor) -> Tensor | None:
         """The series that were asked for, flattened after `leading` axes and joined there."""
         parts = [latent[name].to(like.dtype)[..., None].flatten(leading) for name in self.exogenous]
-        return join(parts, leading) if parts else None
+        return torch.cat(parts, leading) if parts else None
 
 
 def state_columns(model: MarketModel, names: tuple[str, ...], flags: bool) -> int:

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import constant
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import tree_map
+from sekai._tensors.trees import per_env, tree_map
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._feeds import Feed, state_columns
 from sekai.finance._prices.models._base import MarketModel, checked_simulation
@@ -26,28 +25,17 @@ class TableFeed(Feed):
 
     def __init__(self, n_assets: int, lookback: int, n_rows: int) -> None:
         self.n_assets, self.lookback, self.n_rows = n_assets, lookback, n_rows
-        self._lags = constant(np.arange(1 - lookback, 1))
 
     def _cursor(self, state: Any) -> Tensor:
-        raise NotImplementedError
-
-    def _at(self, state: Any, table: str, *index: Tensor) -> Tensor:
-        """`table[index]`, where each index has the env axis first."""
         raise NotImplementedError
 
     def _next(self, state: Any) -> Tensor:
         # Rows that wait for a reset are computed too, and must stay inside the table.
         return (self._cursor(state) + 1).clamp(max=self.n_rows - 1)
 
-    def current(self, state: Any, table: str) -> Tensor:
-        return self._at(state, table, self._cursor(state))
-
     def recent(self, state: Any, table: str, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, ...] the rows of a table up to the current one."""
-        rows = self._cursor(state)[:, None] + self._lags
-        if assets is None:
-            return self._at(state, table, rows)
-        return self._at(state, table, rows[:, :, None], assets[:, None])
+        raise NotImplementedError
 
     def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
         return self.recent(state, "log", assets)
@@ -111,8 +99,12 @@ class HistoryFeed(TableFeed):
     def _cursor(self, state: Tensor) -> Tensor:
         return state
 
-    def _at(self, state: Tensor, table: str, *index: Tensor) -> Tensor:
-        return self._tables[table][index]
+    def current(self, state: Tensor, table: str) -> Tensor:
+        return self._tables[table][state]
+
+    def recent(self, state: Tensor, table: str, assets: Tensor | None = None) -> Tensor:
+        windows, first = self._tables[table].unfold(0, self.lookback, 1), state + (1 - self.lookback)
+        return (windows[first] if assets is None else windows[first[:, None], assets]).movedim(-1, 1)
 
 
 class Recording(NamedTuple):
@@ -167,9 +159,19 @@ class HostModelFeed(TableFeed):
     def _cursor(self, state: Recording) -> Tensor:
         return state.cursor
 
-    def _at(self, state: Recording, table: str, *index: Tensor) -> Tensor:
-        envs = torch.arange(state.cursor.shape[0], device=state.cursor.device)
-        return state.tables[table][(envs.reshape(-1, *[1] * (index[0].ndim - 1)), *index)]
+    def current(self, state: Recording, table: str) -> Tensor:
+        return _picked(state.tables[table], 1, state.cursor[:, None])[:, 0]
+
+    def recent(self, state: Recording, table: str, assets: Tensor | None = None) -> Tensor:
+        lags = torch.arange(1 - self.lookback, 1, device=state.cursor.device)
+        rows = _picked(state.tables[table], 1, state.cursor[:, None] + lags)
+        return rows if assets is None else _picked(rows, 2, assets[:, None])
+
+
+def _picked(values: Tensor, axis: int, places: Tensor) -> Tensor:
+    """Each env's own `places` [N, ..., k] along `axis` of `values`, which is their last axis too."""
+    shape = (*values.shape[:axis], places.shape[-1], *values.shape[axis + 1 :])
+    return values.gather(axis, per_env(places, values).expand(shape))
 
 
 def _tables(prices: np.ndarray, series: list[np.ndarray], flags: bool) -> dict[str, np.ndarray]:

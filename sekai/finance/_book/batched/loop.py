@@ -12,8 +12,6 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.internals import first_line, warn_once
-from sekai._tensors.layout import env_innermost
-from sekai._tensors.tracing import is_traced
 from sekai._tensors.trees import leaves
 from sekai.finance._book.accounts import Traded
 from sekai.finance._book.batched import flow, traders
@@ -42,7 +40,8 @@ def run(
     `inventory` [N, A] is what the traders hold at its start, and the result says what they traded [N, A].
     A book that runs out of room raises a ValueError. Inside a compiled graph, the torch code is compiled too.
     """
-    results = torch.ops.sekai.run_books(leaves((books, sent, inventory, stretch)), list(limits), is_traced())
+    tensors, is_compiled = leaves((books, sent, inventory, stretch)), torch.compiler.is_dynamo_compiling()
+    results = torch.ops.sekai.run_books(tensors, list(limits), is_compiled)
     books, traded, view = as_results(results)
     return books, Traded(*traded.unbind(2)), view
 
@@ -113,7 +112,10 @@ def _run_books(tensors: list[Tensor], limits: list[int], compiled: bool) -> list
     else:
         move = _compiled_move() if compiled else flow.move
         running, view = in_torch(*as_arguments(tensors), Limits(*limits), move)
-        results = [env_innermost(result) for result in leaves((running.books, running.traded, view))]
+        results = [
+            result.clone(memory_format=torch.contiguous_format)
+            for result in leaves((running.books, running.traded, view))
+        ]
         overflowed = bool(running.overflowed.any())
     if overflowed:
         raise ValueError(f"a book ran out of room for orders; raise capacity above {tensors[0].shape[1]}")
@@ -121,7 +123,7 @@ def _run_books(tensors: list[Tensor], limits: list[int], compiled: bool) -> list
 
 
 def _shapes(tensors: list[Tensor], limits: list[int], compiled: bool) -> list[Tensor]:
-    return [env_innermost(tensors[0].new_empty(shape)) for shape in result_shapes(tensors, Limits(*limits))]
+    return [tensors[0].new_empty(shape) for shape in result_shapes(tensors, Limits(*limits))]
 
 
 torch.library.define("sekai::run_books", "(Tensor[] tensors, int[] limits, bool compiled) -> Tensor[]")

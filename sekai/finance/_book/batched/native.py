@@ -60,13 +60,10 @@ class _Book(NamedTuple):
 
 
 def run(tensors: list[Tensor], limits: Limits) -> tuple[list[Tensor], bool]:
-    """The operator's results, and whether a book overflowed. It uses as many threads as torch may.
-
-    Its arrays have the env axis last, which is how the engine lays out a state.
-    """
-    arrays = [np.ascontiguousarray(x.numpy().transpose(*range(1, x.ndim), 0)) for x in tensors]
+    """The operator's results, and whether a book overflowed. It uses as many threads as torch may."""
+    arrays = [x.contiguous().numpy() for x in tensors]
     shapes = result_shapes(tensors, limits)
-    results = [np.zeros((*shape[1:], shape[0]), np.int64) for shape in shapes]
+    results = [np.zeros(shape, np.int64) for shape in shapes]
     n, given, (after, traded, view) = len(tensors[0]), as_arguments(arrays), as_results(results)
 
     def run_from(first: int) -> bool:
@@ -74,7 +71,7 @@ def run(tensors: list[Tensor], limits: Limits) -> tuple[list[Tensor], bool]:
         book = _Book(
             *[
                 np.zeros(shape, np.int64)
-                for shape in (*(x.shape[:-1] for x in rows), len(_COUNTERS), _BY_SIDE, _BY_SIDE)
+                for shape in (*(x.shape[1:] for x in rows), len(_COUNTERS), _BY_SIDE, _BY_SIDE)
             ]
         )
         return _run_rows(first, min(first + _BOOKS_A_CALL, n), book, given, limits, (after, traded, view))
@@ -85,7 +82,7 @@ def run(tensors: list[Tensor], limits: Limits) -> tuple[list[Tensor], bool]:
             overflowed = any(list(pool.map(run_from, firsts)))
     else:
         overflowed = any(map(run_from, firsts))
-    return [torch.from_numpy(x.transpose(-1, *range(x.ndim - 1))) for x in results], overflowed
+    return [*map(torch.from_numpy, results)], overflowed
 
 
 @_compiled
@@ -205,8 +202,8 @@ def _outcome(table: np.ndarray, draw: int) -> int:
 
 @_compiled
 def _run_flow(book: _Book, stretch: Any, row: int, time_left: float) -> None:
-    key, limits, cancel_rate = stretch.key[row], 2 * stretch.rates[0, row], stretch.rates[2, row]
-    arrivals = limits + 2 * stretch.rates[1, row]
+    key, limits, cancel_rate = stretch.key[row], 2 * stretch.rates[row, 0], stretch.rates[row, 2]
+    arrivals = limits + 2 * stretch.rates[row, 1]
     while not book.counters[_OVERFLOWED]:
         first = 3 * book.counters[_EVENTS_READ]
         book.counters[_EVENTS_READ] += 1
@@ -271,7 +268,7 @@ def _look(book: _Book, view: Any, row: int) -> None:
     count = book.counters[_ORDERS]
     for column, side in enumerate((BID, ASK)):
         bound = -WORST if side == BID else 0  # the signed prices below it have yet to be seen
-        for level in range(len(view.depth)):
+        for level in range(view.depth.shape[1]):
             best, lots = WORST, 0
             for place in range(count):
                 best = max(best, book.prices[place] if book.prices[place] < bound else WORST)
@@ -279,15 +276,15 @@ def _look(book: _Book, view: Any, row: int) -> None:
                 break
             for place in range(count):
                 lots += book.sizes[place] if book.prices[place] == best else 0
-            view.depth[level, 2 * column, row], view.depth[level, 2 * column + 1, row] = abs(best), lots
+            view.depth[row, level, 2 * column], view.depth[row, level, 2 * column + 1] = abs(best), lots
             bound = best
-        for trader in range(len(view.ahead)):
+        for trader in range(view.ahead.shape[1]):
             own = _quote_of(book, side, trader)
             ahead = NO_QUOTE if own < 0 else 0
             for place in range(own):
                 ahead += book.sizes[place] if book.prices[place] == book.prices[own] else 0
-            view.ahead[trader, column, row] = ahead
-            view.best_of_others[trader, column, row] = _best_price(book, side, trader)
+            view.ahead[row, trader, column] = ahead
+            view.best_of_others[row, trader, column] = _best_price(book, side, trader)
 
 
 @_compiled
@@ -295,18 +292,18 @@ def _load(book: _Book, books: Any, row: int) -> None:
     orders, counters = books.orders, book.counters
     counters[:] = book.traded[:] = book.background[:] = book.best[:] = 0
     for place in range(len(book.prices)):
-        price = orders.prices[place, row]
+        price = orders.prices[row, place]
         if price == 0:
             break
-        size, owner = orders.sizes[place, row], orders.owners[place, row]
+        size, owner = orders.sizes[row, place], orders.owners[row, place]
         if size < 1 or not BACKGROUND <= owner < len(book.traded):  # nothing here checks an index
             raise ValueError("the state of the books is damaged: an order has no size, or an unknown owner")
         _add(book, BID if price > 0 else ASK, abs(price), size, owner)
     for place in range(len(book.trades)):
         for field in range(3):
-            book.trades[place, field] = books.trades[place, field, row]
+            book.trades[place, field] = books.trades[row, place, field]
         counters[_TRADES] += book.trades[place, 1] > 0
-    book.touch[0], book.touch[1] = books.touch[0, row], books.touch[1, row]
+    book.touch[0], book.touch[1] = books.touch[row, 0], books.touch[row, 1]
     counters[_LAST_PRICE] = books.last_price[row]
 
 
@@ -314,32 +311,32 @@ def _load(book: _Book, books: Any, row: int) -> None:
 def _store(book: _Book, books: Any, traded: np.ndarray, row: int) -> None:
     orders, room = books.orders, len(book.trades)
     for place in range(book.counters[_ORDERS]):
-        orders.prices[place, row] = book.prices[place]
-        orders.sizes[place, row] = book.sizes[place]
-        orders.owners[place, row] = book.owners[place]
+        orders.prices[row, place] = book.prices[place]
+        orders.sizes[row, place] = book.sizes[place]
+        orders.owners[row, place] = book.owners[place]
     oldest = max(book.counters[_TRADES] - room, 0) % room
     for place in range(room):
         in_ring = oldest + place if oldest + place < room else oldest + place - room
         for field in range(3):
-            books.trades[place, field, row] = book.trades[in_ring, field]
+            books.trades[row, place, field] = book.trades[in_ring, field]
     for trader, field in np.ndindex(book.traded.shape):
-        traded[trader, field, row] = book.traded[trader, field]
-    books.touch[0, row], books.touch[1, row] = book.touch[0], book.touch[1]
+        traded[row, trader, field] = book.traded[trader, field]
+    books.touch[row, 0], books.touch[row, 1] = book.touch[0], book.touch[1]
     books.last_price[row] = book.counters[_LAST_PRICE]
 
 
 @_compiled
 def _run_book(book: _Book, sent: Any, inventory: Any, stretch: Any, limits: Limits, row: int) -> None:
     now, book.counters[_EVENTS_READ] = stretch.start[row], stretch.events_read[row]
-    for turn in range(len(sent.trader)):
-        trader, arrival, fields = sent.trader[turn, row], sent.arrival[turn, row], sent.decision[turn, :, row]
+    for turn in range(sent.trader.shape[1]):
+        trader, arrival, fields = sent.trader[row, turn], sent.arrival[row, turn], sent.decision[row, turn]
         if not arrival < stretch.end[row]:
             break
         if arrival > now:
             _run_flow(book, stretch, row, arrival - now)
             now = arrival
         decision = Decision(fields[0], fields[1], fields[2], fields[3], fields[4])
-        _act(book, trader, decision, inventory[trader, row], limits)
+        _act(book, trader, decision, inventory[row, trader], limits)
     _run_flow(book, stretch, row, stretch.end[row] - now)
 
 

@@ -95,7 +95,7 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         raise NotImplementedError
 
     def listed(self, memory: Tree) -> Tensor | None:
-        """[N, A] 1.0 where an asset is listed and 0.0 where not; compiled code is slow to store bools."""
+        """[N, A] 1.0 where an asset is listed and 0.0 where not."""
         return None
 
     def latent(self, memory: Tree) -> dict[str, Tensor]:

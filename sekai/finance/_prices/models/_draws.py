@@ -1,10 +1,9 @@
-"""Turning a model's share of the noise into outcomes, with operations that compile well."""
+"""Turning a model's share of the noise into outcomes."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.kernels import as_numbers
 from sekai._tensors.portable import constant
 from sekai._tensors.random import BITS, Draws, Noise, as_fractions, as_integers
 from sekai.finance._prices.models._base import TensorModel, takes_integers
@@ -19,7 +18,7 @@ def share(noise: Noise, model: TensorModel, draws: Draws, *, skip: int) -> Noise
 
 def reaches(values: Tensor, level: Tensor | float) -> Tensor:
     """1.0 where `values` is at least `level` and 0.0 elsewhere, in the dtype of `values`."""
-    return as_numbers(values >= level, values.dtype)
+    return (values >= level).to(values.dtype)
 
 
 def thresholds(cdf: np.ndarray) -> Tensor:
@@ -32,5 +31,5 @@ def thresholds(cdf: np.ndarray) -> Tensor:
 
 def outcome(uniforms: Tensor, levels: Tensor, dtype: torch.dtype) -> Tensor:
     """[..., 1] floats from 0 to K, for `uniforms` [..., 1] and `thresholds` [..., K] without the last."""
-    passed = as_numbers(as_integers(uniforms) > levels, dtype)
+    passed = (as_integers(uniforms) > levels).to(dtype)
     return passed if levels.shape[-1] == 1 else passed.sum(-1, keepdim=True)

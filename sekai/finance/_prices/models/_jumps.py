@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sekai._parameters.building import takes_varied
 from sekai._parameters.values import highest
-from sekai._tensors.kernels import expm1
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import BITS, Draws, Noise, as_integers
 from sekai.finance._labels import aligned
@@ -97,7 +96,7 @@ class MertonJumpDiffusion(TensorModel):
         corr: Tensor,
         dt: Tensor,
     ) -> dict[str, Tensor]:
-        compensation = jump_intensity * expm1(jump_mean + jump_std**2 / 2)
+        compensation = jump_intensity * torch.expm1(jump_mean + jump_std**2 / 2)
         constants = {
             "initial_prices": s0,
             "_drift": (mu - sigma**2 / 2 - compensation) * dt,

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._parameters.building import takes_varied
-from sekai._tensors.kernels import expm1
 from sekai._tensors.random import Draws, Noise, as_fractions
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import aligned
@@ -79,9 +78,9 @@ class ListingProcess(Composite):
     def _derive_constants(
         self, initial_listed: Tensor, listing_rate: Tensor, delisting_rate: Tensor, dt: Tensor
     ) -> dict[str, Tensor]:
-        leaving, absent = -expm1(-delisting_rate * dt), 1 - initial_listed
+        leaving, absent = -torch.expm1(-delisting_rate * dt), 1 - initial_listed
         return {
-            "_joining": -expm1(-listing_rate * dt),
+            "_joining": -torch.expm1(-listing_rate * dt),
             "_leaving": leaving,
             "_over_leaving": 1 / leaving.clamp(min=1e-30),
             "_absent": absent,

@@ -2,12 +2,11 @@
 
 from typing import Any, Self
 
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._parameters.building import takes_varied
-from sekai._tensors.kernels import expm1
-from sekai._tensors.layout import columns
 from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._labels import aligned
@@ -19,7 +18,7 @@ from sekai.utils import _checks as check
 def decayed_time(rate: Tensor, dt: Tensor) -> Tensor:
     """The integral of exp(-rate t) from 0 to `dt`, also for a rate of 0."""
     exponent = (rate * dt).clamp(min=1e-300)
-    return -expm1(-exponent) / exponent * dt
+    return -torch.expm1(-exponent) / exponent * dt
 
 
 def _kept_correlation(theta: Tensor, dt: Tensor) -> Tensor:
@@ -80,7 +79,7 @@ class MeanReverting(TensorModel):
             correlation = self._varied_correlation(corr)
         return {
             "initial_prices": s0,
-            "_pull": -expm1(-theta * dt),
+            "_pull": -torch.expm1(-theta * dt),
             "_level": mean.log(),
             "_scale": sigma * decayed_time(2 * theta, dt).sqrt(),
             **correlation,
@@ -149,7 +148,7 @@ class CointegratedPair(TensorModel):
             "_log_ratio": s0[..., -1:].log() - s0[..., :1].log(),
             "_drift": (mu - sigma**2 / 2) * dt,
             "_scale": sigma * dt.sqrt(),
-            "_pull": -expm1(-theta * dt),
+            "_pull": -torch.expm1(-theta * dt),
             "_spread_scale": spread_sigma * decayed_time(2 * theta, dt).sqrt(),
         }
 
@@ -164,7 +163,7 @@ class CointegratedPair(TensorModel):
         spread = log_prices[:, 1] - log_prices[:, 0] - self._log_ratio[..., 0]
         change = self._spread_scale[..., 0] * noise.normals[:, 1] - self._pull[..., 0] * spread
         common = self._drift[..., 0] + self._scale[..., 0] * noise.normals[:, 0]
-        return spread + change, columns(common, common + change)
+        return spread + change, torch.stack([common, common + change], 1)
 
     def latent(self, memory: Tensor) -> dict[str, Tensor]:
         return {"spread": memory}

@@ -1,0 +1,291 @@
+"""Writing LLVM IR: registers that take Python's operators, memory accesses and loops."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partialmethod
+from typing import Any
+
+import torch
+
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+TYPES = {torch.float32: "float", torch.float64: "double", torch.bool: "i1"}
+TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in _INTEGERS}
+
+
+def type_of(dtype: torch.dtype, lanes: int) -> str:
+    """LLVM's name for a scalar, or for a vector of `lanes`."""
+    return TYPES[dtype] if lanes == 1 else f"<{lanes} x {TYPES[dtype]}>"
+
+
+class Register:
+    """A vector of `lanes` numbers. With one lane it is a scalar, which stands for that number in any lane."""
+
+    def __init__(self, code: "Code", name: str, dtype: torch.dtype, lanes: int) -> None:
+        self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
+        self.is_float, self.type = dtype.is_floating_point, type_of(dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def binary(self, instruction: str, other: Any) -> "Register":
+        """One of LLVM's instructions that take two operands of one type. `other` may be a number."""
+        left, right = self.code.alike(self, other)
+        dtype = torch.bool if "cmp" in instruction else self.dtype
+        return self.code.emit(f"{instruction} {left}, {right.name}", dtype, left.lanes)
+
+    def _by_kind(self, floating: str, signed: str, unsigned: str, other: Any) -> "Register":
+        return self.binary(floating if self.is_float else signed if self.dtype.is_signed else unsigned, other)
+
+    __add__ = partialmethod(_by_kind, "fadd", "add", "add")
+    __sub__ = partialmethod(_by_kind, "fsub", "sub", "sub")
+    __mul__ = partialmethod(_by_kind, "fmul", "mul", "mul")
+    __truediv__ = partialmethod(_by_kind, "fdiv", "sdiv", "udiv")  # integers round towards zero
+    __lt__ = partialmethod(_by_kind, "fcmp olt", "icmp slt", "icmp ult")
+    __le__ = partialmethod(_by_kind, "fcmp ole", "icmp sle", "icmp ule")
+    __gt__ = partialmethod(_by_kind, "fcmp ogt", "icmp sgt", "icmp ugt")
+    __ge__ = partialmethod(_by_kind, "fcmp oge", "icmp sge", "icmp uge")
+    equals = partialmethod(_by_kind, "fcmp oeq", "icmp eq", "icmp eq")
+    differs = partialmethod(_by_kind, "fcmp une", "icmp ne", "icmp ne")
+    __and__ = partialmethod(binary, "and")
+    __or__ = partialmethod(binary, "or")
+    __xor__ = partialmethod(binary, "xor")
+
+    def __neg__(self) -> "Register":
+        return self.code.emit(f"fneg {self}", self.dtype, self.lanes) if self.is_float else self * -1
+
+    def __invert__(self) -> "Register":
+        return self ^ -1
+
+    def __abs__(self) -> "Register":
+        return self.call("fabs") if self.is_float else (self < 0).choose(-self, self)
+
+    def choose(self, chosen: Any, other: Any) -> "Register":
+        """`chosen` in the lanes where this bool is set, and `other` in the rest. One may be a number."""
+        chosen, other = self.code.alike(chosen, other, lanes=self.lanes)
+        return self.code.emit(f"select {self}, {chosen}, {other}", chosen.dtype, chosen.lanes)
+
+    def call(self, intrinsic: str, *others: Any) -> "Register":
+        """One of LLVM's built-in functions, whose operands and result all have one type."""
+        operands = self.code.alike(self, *others)
+        return self.code.call(intrinsic, self.dtype, operands[0].lanes, *map(str, operands))
+
+    def to(self, dtype: torch.dtype) -> "Register":
+        """Converted as by `Tensor.to`."""
+        if dtype == torch.bool != self.dtype:
+            return self.differs(0)
+        if TYPES[dtype] == TYPES[self.dtype]:
+            return Register(self.code, self.name, dtype, self.lanes)
+        is_wider = dtype.itemsize > self.dtype.itemsize or self.dtype == torch.bool
+        if self.is_float and dtype.is_floating_point:
+            return self._cast("fpext" if is_wider else "fptrunc", dtype)
+        if self.is_float:  # what is out of range becomes some number, and not undefined behaviour
+            whole = self._cast("fptosi", torch.int64 if dtype == torch.int64 else torch.int32)
+            return self.code.emit(f"freeze {whole}", whole.dtype, whole.lanes).to(dtype)
+        if not dtype.is_floating_point:
+            return self._cast("trunc" if not is_wider else "sext" if self.dtype.is_signed else "zext", dtype)
+        if self.dtype == torch.int64:  # AVX2 converts only 32 bits, so each half is written into a float
+            high = (self.binary("lshr", 32) ^ 0x4530000080000000).bits_as(torch.float64)
+            low = (self & 0xFFFFFFFF | 0x4330000000000000).bits_as(torch.float64)
+            return (high - (2.0**84 + 2.0**63 + 2.0**52) + low).to(dtype)
+        return self._cast("sitofp" if self.dtype.is_signed else "uitofp", dtype)
+
+    def bits_as(self, dtype: torch.dtype) -> "Register":
+        """The same bits, read as another dtype of the same size."""
+        return self._cast("bitcast", dtype)
+
+    def shuffled(self, order: Any) -> "Register":
+        """The lanes whose numbers are in `order`."""
+        code, lanes = self.code, len(order)
+        if lanes == 1:
+            return (
+                code.emit(f"extractelement {self}, i32 {order[0]}", self.dtype, 1) if self.lanes > 1 else self
+            )
+        vector, type = str(self), f"<{self.lanes} x {TYPES[self.dtype]}>"
+        if self.lanes == 1:
+            vector = f"{type} {code.emit(f'insertelement {type} poison, {self}, i32 0', self.dtype, 1).name}"
+        picks = code.constant(tuple(order), torch.int32)
+        return code.emit(f"shufflevector {vector}, {type} poison, {picks}", self.dtype, lanes)
+
+    def widened(self, lanes: int) -> "Register":
+        """A scalar repeated in `lanes`, or the vector that it is already."""
+        if self.lanes == lanes:
+            return self
+        if not self.name.startswith("%"):
+            return Register(self.code, f"splat ({self})", self.dtype, lanes)
+        return self.shuffled([0] * lanes)
+
+    def any(self) -> "Register":
+        """Whether this bool is set in any lane."""
+        return self if self.lanes == 1 else self.code.call("vector.reduce.or", torch.bool, 1, str(self))
+
+    def _cast(self, instruction: str, dtype: torch.dtype) -> "Register":
+        return self.code.emit(f"{instruction} {self} to {type_of(dtype, self.lanes)}", dtype, self.lanes)
+
+
+@dataclass(frozen=True)
+class Index:
+    """A whole number for each lane: `base`, an int64 that is known at run time, plus known `offsets`.
+
+    Kept apart, they tell when the lanes are neighbours in memory. One offset stands for all lanes.
+    """
+
+    base: Register | None = None
+    offsets: tuple[int, ...] = (0,)
+
+    def __add__(self, other: "Index | int") -> "Index":
+        if isinstance(other, int):
+            return Index(self.base, tuple(offset + other for offset in self.offsets))
+        base = self.base + other.base if self.base and other.base else self.base or other.base
+        long, short = sorted((self.offsets, other.offsets), key=len, reverse=True)
+        return Index(base, collapsed([offset + short[lane % len(short)] for lane, offset in enumerate(long)]))
+
+    def __mul__(self, factor: int) -> "Index":
+        base = self.base if self.base is None or factor == 1 else self.base * factor
+        return Index(base, collapsed([offset * factor for offset in self.offsets]))
+
+
+def collapsed(numbers: list[Any]) -> tuple[Any, ...]:
+    """One number for each lane, or only one if they are all equal."""
+    return tuple(numbers if len(set(numbers)) > 1 else numbers[:1])
+
+
+class Code:
+    """The body of one function. An expression that was computed before, and is in scope, is used again."""
+
+    def __init__(self) -> None:
+        self.prologue = ["entry:", "%failed = alloca i1", "store i1 0, ptr %failed"]
+        self.lines: list[str] = []
+        self.known: dict[Hashable, Register] = {}
+        self._block = "entry"
+
+    def emit(self, expression: str, dtype: torch.dtype, lanes: int, key: Hashable = None) -> Register:
+        """The register that holds `expression`. One that reads memory needs a `key` of its own."""
+        if (register := self.known.get(key or expression)) is None:
+            register = self.known[key or expression] = Register(self, f"%v{len(self.lines)}", dtype, lanes)
+            self.lines.append(f"{register.name} = {expression}")
+        return register
+
+    def constant(self, value: Any, dtype: torch.dtype) -> Register:
+        """A number, or a tuple of one for each lane."""
+        if isinstance(value, tuple):
+            lanes = [self.constant(number, dtype) for number in value]
+            return (
+                Register(self, f"<{', '.join(map(str, lanes))}>", dtype, len(value))
+                if lanes[1:]
+                else lanes[0]
+            )
+        if not dtype.is_floating_point:
+            return Register(self, str(int(bool(value) if dtype == torch.bool else value)), dtype, 1)
+        rounded = ctypes.c_float(value).value if dtype == torch.float32 else value
+        return Register(self, f"0x{struct.pack('>d', rounded).hex()}", dtype, 1)
+
+    def alike(self, *values: Any, lanes: int = 1) -> list[Register]:
+        """Registers and numbers as registers of one type, with at least `lanes`."""
+        registers = [value for value in values if isinstance(value, Register)]
+        dtype, lanes = registers[0].dtype, max(lanes, *[register.lanes for register in registers])
+        return [(x if isinstance(x, Register) else self.constant(x, dtype)).widened(lanes) for x in values]
+
+    def call(self, intrinsic: str, dtype: torch.dtype, lanes: int, *arguments: str) -> Register:
+        """A call of one of LLVM's built-in functions, which need no declaration."""
+        return self.emit(
+            f"call {type_of(dtype, lanes)} @llvm.{intrinsic}({', '.join(arguments)})", dtype, lanes
+        )
+
+    def number(self, index: Index) -> Register:
+        """`index` as an int64."""
+        offsets = self.constant(index.offsets, torch.int64)
+        return offsets if index.base is None else index.base + offsets
+
+    def require(self, holds: Register) -> None:
+        """Have the function report a failure unless this bool is set in every lane. It still runs on."""
+        before = self.emit("load i1, ptr %failed", torch.bool, 1, object())
+        self.lines.append(f"store {before | (~holds).any()}, ptr %failed")
+
+    def load(self, pointer: str, dtype: torch.dtype, index: Index) -> Register:
+        """The elements at `index`. It reads nothing before the first of them or after the last."""
+        if dtype == torch.bool:
+            return self.load(pointer, torch.uint8, index).to(dtype)
+        if index.base and index.base.lanes > 1:
+            addresses, lanes = self._addresses(pointer, dtype, index), index.base.lanes
+            type, every = type_of(dtype, lanes), self.constant(True, torch.bool).widened(lanes)
+            call = f"call {type} @llvm.masked.gather({addresses}, {every}, {type} poison)"
+            return self.emit(call, dtype, lanes, object())
+        distinct = sorted(set(index.offsets))
+        first, span = distinct[0], distinct[-1] - distinct[0] + 1
+        if span <= 2 * len(distinct):
+            address = self._addresses(pointer, dtype, Index(index.base, (first,)))
+            loaded = self.emit(f"load {type_of(dtype, span)}, {address}, align 1", dtype, span, object())
+            order = [offset - first for offset in index.offsets]
+        else:
+            loaded = Register(self, "poison", dtype, len(distinct))
+            for lane, offset in enumerate(distinct):
+                one = self.load(pointer, dtype, Index(index.base, (offset,)))
+                loaded = self.emit(f"insertelement {loaded}, {one}, i32 {lane}", dtype, loaded.lanes)
+            order = [distinct.index(offset) for offset in index.offsets]
+        return loaded if order == list(range(loaded.lanes)) else loaded.shuffled(order)
+
+    def store(self, pointer: str, index: Index, value: Register) -> None:
+        """Write `value` at `index`, where no two lanes may be equal."""
+        value = value.to(torch.uint8) if value.dtype == torch.bool else value
+        first, lanes = index.offsets[0], len(index.offsets)
+        if index.base and index.base.lanes > 1:
+            addresses, value = self._addresses(pointer, value.dtype, index), value.widened(index.base.lanes)
+            every = self.constant(True, torch.bool).widened(value.lanes)
+            self.lines.append(f"call void @llvm.masked.scatter({value}, {addresses}, {every})")
+        elif index.offsets == tuple(range(first, first + lanes)):
+            address = self._addresses(pointer, value.dtype, Index(index.base, (first,)))
+            self.lines.append(f"store {value.widened(lanes)}, {address}, align 1")
+        else:
+            for lane, offset in enumerate(index.offsets):
+                self.store(pointer, Index(index.base, (offset,)), value.shuffled([lane]))
+
+    def repeat(self, start: Any, stop: Any, body: Callable[..., Any], carried: Register | None = None) -> Any:
+        """Run `body(index)` for each index from `start` up to `stop`, which as registers must differ.
+
+        With `carried`, each turn is `carried = body(index, carried)`, and the last one is returned.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2:
+            for turn in range(start, stop):
+                carried = body(Index(None, (turn,)), carried) if carried else body(Index(None, (turn,)))
+            return carried
+        place, before, outside = len(self.lines), self._block, dict(self.known)
+        turn, self._block = Register(self, f"%turn{place}", torch.int64, 1), f"loop{place}"
+        self.lines += [f"br label %loop{place}", f"loop{place}:", ""]
+        inside = carried and Register(self, f"%carried{place}", carried.dtype, carried.lanes)
+        after = body(Index(turn), inside).widened(inside.lanes) if inside else body(Index(turn))
+        following = turn + 1
+        merged = [
+            (turn, self.alike(turn, start)[1], following),
+            *([(inside, carried, after)] if inside else []),
+        ]
+        self.lines[place + 2] = "\n".join(
+            f"{x.name} = phi {x.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
+            for x, first, later in merged
+        )
+        self.lines += [f"br {following < stop}, label %loop{place}, label %after{place}", f"after{place}:"]
+        self._block, self.known = f"after{place}", outside
+        return after
+
+    def seldom(self, where: Register, slow: Callable[[], Register], usual: Register) -> Register:
+        """`where.choose(slow(), usual)`, which runs `slow` only if some lane needs it."""
+        needed, before, outside = where.any(), self._block, dict(self.known)
+        place = len(self.lines)
+        weights = '!prof !{!"branch_weights", i32 1, i32 1000}'
+        self.lines += [f"br {needed}, label %slow{place}, label %after{place}, {weights}", f"slow{place}:"]
+        mixed = where.choose(slow(), usual)
+        self.lines += [f"br label %after{place}", f"after{place}:"]
+        self._block, self.known = f"after{place}", outside
+        merge = f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %slow{place}]"
+        return self.emit(merge, usual.dtype, usual.lanes)
+
+    def _addresses(self, pointer: str, dtype: torch.dtype, index: Index) -> str:
+        """A pointer with its type, or a vector of them."""
+        if index.base and index.base.lanes > 1:
+            steps, type = [self.number(index)], f"<{index.base.lanes} x ptr> align 1"
+        else:
+            steps, type = [*filter(None, [index.base]), self.constant(index.offsets, torch.int64)], "ptr"
+        for step in steps:
+            pointer = self.emit(f"getelementptr {TYPES[dtype]}, ptr {pointer}, {step}", torch.int64, 1).name
+        return f"{type} {pointer}"

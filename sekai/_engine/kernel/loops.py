@@ -1,0 +1,191 @@
+"""The loops of one stage: over blocks of envs, and within a block over the cells of each stored value."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from sekai._engine.kernel.ir import Code, Index, Register, collapsed
+from sekai._engine.kernel.values import WIDE, Cell, Value, flat
+
+TABLES = ("fixed", "state", "results")  # the arrays of addresses that every function takes
+ARGUMENTS = ", ".join(f"ptr %{table}" for table in TABLES)
+_MOST_LANES = 40  # in a vector of cells
+_ON_THE_STACK = 256  # bytes; a larger value goes into the thread's scratch memory
+
+
+class Block(Code):
+    """The code for a block of `size` envs, or with a size of 0 for what is computed once for all.
+
+    Its function takes the `TABLES`, scratch memory, the numbers of envs and of blocks, and the blocks to run.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size, self.lanes, self.scratch_bytes = size or 1, size or 1, 0
+        self.count = Register(self, "%blocks", torch.int64, 1)
+        self._loops_over_blocks = size > 0
+        self._envs = Index(None, tuple(range(self.size)))  # each lane's place in the block
+        self._number = self._first = Index()  # of the block, and of its first env in the batch
+        self._pointers: dict[Any, str] = {}
+
+    def function(self, name: str, values: list[Value]) -> str:
+        """The IR of a function that writes `values`. It returns whether it met a bad index or divisor."""
+        first, stop, envs = (Register(self, x, torch.int64, 1) for x in ("%first", "%stop", "%envs"))
+
+        def run_block(number: Index) -> None:
+            # The last block begins early enough to be full, and so computes some envs a second time.
+            self._number = number
+            self._first = Index(self.number(number * self.size).call("smin", envs - self.size))
+            self._write_all(values)
+
+        self.repeat(first, stop, run_block) if self._loops_over_blocks else self._write_all(values)
+        head = f"@{name}({ARGUMENTS}, ptr noalias %scratch, {envs}, {self.count}, {first}, {stop})"
+        ending = ["%failure = load i1, ptr %failed", "%status = zext i1 %failure to i32", "ret i32 %status"]
+        return "\n".join(
+            [f"define i32 {head} noinline nounwind {{", *self.prologue, *self.lines, *ending, "}"]
+        )
+
+    def read(self, value: Value, cell: Cell) -> Register:
+        """`value` at `cell`, for the envs in the lanes."""
+        if value.write is not None:  # its memory may change between two reads
+            return self._load(value, cell)
+        key = (value, cell, value.per_env and self._envs)
+        if key not in self.known:
+            register = self._load(value, cell) if value.stored else value.compute(self, cell)
+            self.known[key] = register
+        return self.known[key]
+
+    def write(self, value: Value, cell: Cell, register: Register) -> None:
+        """Put `register` into the memory of `value`."""
+        self.store(self._pointer(value), self._place(value, cell), register)
+        self.known[value, cell, value.per_env and self._envs] = register
+
+    def copy(self, x: Value, target: Value, place: Callable[[Cell], Cell]) -> None:
+        """Write each cell of `x` into the cell `place(cell)` of `target`."""
+        self.each(x.shape, lambda cell: self.write(target, place(cell), self.read(x, cell)))
+
+    def read_row(self, totals: Value, row: Index, cell: Cell) -> Register:
+        """What the block numbered `row` wrote by `write_totals`."""
+        return self.load(self._pointer(totals), totals.dtype, row * totals.size + flat(totals.shape, cell))
+
+    def write_totals(self, totals: Value, x: Value, combine: Any, neutral: Register) -> None:
+        """Combine `x` over this block's envs, but for those that the block before has counted."""
+        repeated = self.number(self._number * self.size) - self.number(self._first)
+
+        def add_env(cell: Cell, env: Index, total: Register) -> Register:
+            with self._only(env):
+                return combine(total, self.read(x, cell))
+
+        def put(cell: Cell) -> None:
+            if x.size >= WIDE:
+                total = self.repeat(repeated, self.size, partial(add_env, cell), neutral.widened(self.lanes))
+            else:
+                total = (self.number(self._envs) >= repeated).choose(self.read(x, cell), neutral)
+                while half := total.lanes // 2:
+                    total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))
+            self.store(self._pointer(totals), self._number * x.size + flat(x.shape, cell), total)
+
+        self._in_vectors(x.shape, put) if x.size >= WIDE else self.nest(x.shape, put)
+
+    def each(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
+        """Run `body(cell)` for all cells of all envs of the block, in whichever way fills the lanes."""
+
+        def for_env(env: Index) -> None:
+            with self._only(env):
+                self._in_vectors(shape, body)
+
+        self.repeat(0, self.size, for_env) if math.prod(shape) >= WIDE else self.nest(shape, body)
+
+    def nest(self, shape: Sequence[int], body: Callable[[Cell], None], outer: Cell = ()) -> None:
+        """Run `body(cell)` for one cell after another, with an env in each lane."""
+        if len(outer) == len(shape):
+            body(outer)
+        else:
+            self.repeat(0, shape[len(outer)], lambda index: self.nest(shape, body, (*outer, index)))
+
+    def fold(self, sizes: list[Any], term: Any, combine: Any, total: Register, outer: Cell = ()) -> Register:
+        """`total` combined with `term(cell)` for each cell of `sizes`, in C order."""
+        if len(outer) == len(sizes):
+            return combine(total, term(outer))
+
+        def take(index: Index, so_far: Register) -> Register:
+            return self.fold(sizes, term, combine, so_far, (*outer, index))
+
+        return self.repeat(0, sizes[len(outer)], take, total.widened(self.lanes))
+
+    def _write_all(self, values: list[Value]) -> None:
+        def take_turn(members: list[Value], turn: Index) -> None:
+            members[0].loop.turn, outside = turn, dict(self.known)
+            self._write_each(members)
+            self.known = outside  # the next turn has other numbers in the same cells
+
+        for loop, group in itertools.groupby(values, lambda value: value.loop):
+            members = list(group)
+            self.repeat(0, loop.length, partial(take_turn, members)) if loop else self._write_each(members)
+
+    def _write_each(self, values: list[Value]) -> None:
+        for value in values:
+            if value.write is not None:
+                value.write(self, value)
+            else:
+                self.each(value.shape, lambda cell, x=value: self.write(x, cell, x.compute(self, cell)))  # type: ignore[misc]
+
+    def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
+        """A vector holds the last axes whole, and some rows of the axis before them."""
+        axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _MOST_LANES // 2)
+        inner, outside = math.prod(shape[axis + 1 :]), self.lanes
+        fitting = range(1, _MOST_LANES // inner + 1)
+        rows = next((k for k in fitting if k * inner % 8 == 0 and k * inner >= WIDE), fitting[-1])
+
+        def run(outer: Cell, first: Index, count: int) -> None:
+            lanes = list(itertools.product(range(count), *map(range, shape[axis + 1 :])))
+            along, *others = (Index(None, collapsed([*offsets])) for offsets in zip(*lanes, strict=True))
+            self.lanes = len(lanes)
+            body((*outer, first + along, *others))
+
+        def run_axis(outer: Cell) -> None:
+            whole, left = divmod(shape[axis], rows)
+            self.repeat(0, whole, lambda index: run(outer, index * rows, rows))
+            if left:
+                run(outer, Index() + whole * rows, left)
+
+        self.nest(shape[:axis], run_axis)
+        self.lanes = outside
+
+    @contextlib.contextmanager
+    def _only(self, env: Index) -> Iterator[None]:
+        outside, self._envs = self._envs, env
+        yield
+        self._envs = outside
+
+    def _load(self, value: Value, cell: Cell) -> Register:
+        return self.load(self._pointer(value), value.dtype, self._place(value, cell))
+
+    def _place(self, value: Value, cell: Cell) -> Index:
+        place = flat(value.shape, cell)
+        if not value.per_env:
+            return place
+        if value.memory is not None:
+            return (self._first + self._envs) * value.memory.pitch + place
+        return self._envs * value.size + place if value.size >= WIDE else place * self.size + self._envs
+
+    def _pointer(self, value: Value) -> str:
+        memory, count = value.memory, value.size * (self.size if value.per_env else 1)
+        if (name := self._pointers.get(memory or value)) is None:
+            name = self._pointers[memory or value] = f"%p{len(self._pointers)}"
+            if memory is not None:
+                self.prologue.append(
+                    f"{name}.entry = getelementptr ptr, ptr %{memory.table}, i64 {memory.slot}"
+                )
+                self.prologue.append(f"{name} = load ptr, ptr {name}.entry")
+            elif (size := count * value.dtype.itemsize) <= _ON_THE_STACK:
+                self.prologue.append(f"{name} = alloca [{size} x i8], align 32")
+            else:
+                self.prologue.append(f"{name} = getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}")
+                self.scratch_bytes += -(-size // 64) * 64
+        return name

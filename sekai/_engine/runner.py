@@ -1,0 +1,445 @@
+"""Running a market: its parameters and state, and the steps and restarts that change them."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from sekai._engine import backends, restart
+from sekai._engine.actions import Actions
+from sekai._engine.backends import Backend, Settings
+from sekai._engine.layer import Layer
+from sekai._engine.stack import Stack
+from sekai._engine.state import EnvState, Flags, Frame, Status, Waiting, without_episodes
+from sekai._engine.streams import Seed, interrupted, reseeded, unseeded_streams
+from sekai._parameters import settings as parameter_settings
+from sekai._parameters.variation import Variation
+from sekai._tensors.portable import parts_in
+from sekai._tensors.random import derive
+from sekai._tensors.trees import Tree, select_rows, tree_map
+from sekai.dynamics import Dynamics, Opener
+from sekai.errors import ResetRequired
+from sekai.spaces._parts import map_space
+from sekai.utils._planned import planned_place
+from sekai.utils._rewind import rewinder
+
+
+@dataclass(eq=False)
+class Common:
+    """What an env and all wrappers around it have in common."""
+
+    original: Dynamics  # the market as it was given
+    dynamics: Dynamics  # its copy on the device and in the dtype
+    variation: Variation  # the parameters that differ between envs
+    opener: Opener
+    state: EnvState
+    version: int = 0  # goes up with every change that the backends do not know of
+    wrappers_made: int = 0
+    observed_parameters: set[str] = field(default_factory=set)  # the varied ones that a wrapper shows
+    sweep: parameter_settings.Settings | None = None  # the plain markets of a `PerEnv`, once asked for
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The state may lie in a kernel's memory, which later steps write to, and a pipe would share."""
+        return vars(self) | {"state": _copied(self.state)}
+
+
+class Runner:
+    """Steps `num_envs` envs, or a single env if that is None, under some of the wrappers around them.
+
+    Each wrapper has a runner of its own, which `under` makes.
+    """
+
+    def __init__(self, dynamics: Dynamics, num_envs: int | None, settings: Settings) -> None:
+        self.is_single, self.num_envs, self.settings = num_envs is None, num_envs or 1, settings
+        self.device, self.dtype, self.on_cpu = settings.device, settings.dtype, settings.device.type == "cpu"
+        # A single env may be one of several that a vector env makes, and that share a `PerEnv`.
+        self.place, self._among = planned_place() if self.is_single else (0, self.num_envs)
+        bound, variation = self._bound(dynamics)
+        opener = bound.opener(num_envs, self.device)
+        state = EnvState(opener=opener._first_memory())
+        if not self.is_single:
+            zero = torch.zeros(1, dtype=torch.int64, device=self.device)
+            streams = unseeded_streams(self.num_envs, settings.env_offset, self.device)
+            state = state._replace(streams=streams, samples=zero, invalid=zero.clone())
+        self.common = Common(dynamics, bound, variation, opener, state)
+        self.layers: tuple[Layer, ...] = ()
+        self.actions: Any = None  # set by an env that leaves the check of actions to the engine
+        self._keys: dict[int, None] = {}  # of the layers in `EnvState.wrappers`, as an ordered set
+        self._has_stores, self._backend, self._version = False, None, -1
+        dynamics._warn_of_ignored()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_version": -1, "_backend": None}
+
+    def step(
+        self, given: tuple[Tree, ...], paused: Tensor | None = None, restarts: bool = False
+    ) -> tuple[Frame, Frame | None]:
+        """Advance the envs that are neither waiting nor `paused` [N]; `restarts` renews those that end.
+
+        `given` holds the action, and for a single env its noise too. Returns the step's frame and, unless it
+        is certain that no env restarted, what all show after that.
+        """
+        backend, state = self.backend, self.running_state()
+        backend.check(state, given)
+        if paused is None and state.waiting is None:
+            state, frame, status = backend.step(state, given, restarts)
+        else:
+            state, frame, status = self._step_others(state, given, paused)
+        if status.invalid:
+            self.actions.refuse_invalid(given[0])
+        if status.faults:
+            self.market._raise_for(status.faults)
+
+        first, write = status.restarted, None
+        if status.finished and not restarts:
+            state = state._replace(waiting=self._waiting_on(frame, status))
+        elif status.finished:
+            if self.market._host_parts or backend.steps_in_place:  # the old state is gone already
+                self.commit(state._replace(waiting=self._waiting_on(frame, status)))
+            mask = (
+                None if status.finished == self.num_envs else torch.as_tensor(frame.done, device=self.device)
+            )
+            state, first, write = self._restarted(state, mask, frame)
+        self.commit(state, write)
+        return backend.hand_out(frame, first)
+
+    def reset(
+        self,
+        mask: Tensor | None = None,
+        seed: Seed = None,
+        options: restart.Options = None,
+        *,
+        skip: int = 0,
+        around: Frame | None = None,
+    ) -> Frame:
+        """Begin new episodes in the envs of `mask` [N], or in all, and return what the whole batch shows.
+
+        With one number as the seed, the envs get the streams of those from number `skip` on.
+        The others go on showing `around`, or else what their state shows.
+        """
+        state, waiting = self.state, None
+        if seed is not None:
+            streams = reseeded(state.streams, seed, self.settings.env_offset + skip)
+            streams = streams if mask is None else select_rows(mask, streams, state.streams)
+            state = state._replace(streams=streams, samples=torch.zeros_like(state.samples))
+        if mask is None or (self.can_read_device and mask.all()):
+            state, frame, write = self._restarted(state, None, None, options)
+            self.commit(state._replace(waiting=None), write)
+            return frame
+        around = around or self.view()
+        if self.can_read_device and not mask.any():
+            self.commit(state)
+            return around
+        if state.waiting is not None:
+            flags = Flags(*(flags & ~mask for flags in state.waiting.flags))
+            waiting = (
+                None if self.can_read_device and not flags.done.any() else Waiting(flags, state.waiting[1])
+            )
+        state, frame, write = self._restarted(state._replace(waiting=None), mask, around, options)
+        self.commit(state._replace(waiting=waiting), write)
+        return self.backend.hand_out(frame, None)[0]
+
+    def begin(self, given: tuple[Tree, ...]) -> Frame:
+        """Begin a single env's episode, from its opening, noise and parameters."""
+        state, frame, write = self.backend.begin(self.state, given)
+        for part in self.market._host_parts:
+            part.restart(None)
+        self.commit(state, write)
+        return frame
+
+    def commit(self, state: EnvState, write: Callable[[], None] | None = None) -> None:
+        """Make `state` the current one, after `write` has put new episodes into its memory.
+
+        A step does so last of all, so one that fails changes nothing.
+        """
+        others = self.common.state.wrappers
+        if state.market is None:  # no wrapper has a state yet
+            state = state._replace(wrappers={})
+        elif others and not others.keys() <= state.wrappers.keys():
+            state = state._replace(wrappers=others | state.wrappers)
+        try:
+            self._write(state, write)
+        except KeyboardInterrupt:  # part of it may be written already
+            self._write(state, write)
+            raise
+
+    @property
+    def backend(self) -> Backend:
+        """What runs the market's functions, for its present parameters."""
+        if self._version != self.common.version:
+            common, settings, dtypes = self.common, self.settings, None
+            if settings.results is not backends.as_tensors:
+                spaces = [common.dynamics.observation_space, *[layer.space for layer in self.layers]]
+                dtypes = map_space(_dtype_of, next((x for x in spaces[::-1] if x is not None), None))
+            stack = Stack(
+                common.dynamics, common.variation, self.layers, self.device, self.dtype, settings.info, dtypes
+            )
+            self._backend, self._version = backends.choose(self, stack), common.version
+        return self._backend  # type: ignore[return-value]
+
+    @property
+    def can_read_device(self) -> bool:
+        """Whether the host may look at values: there is no device to stall, or the market does so anyway."""
+        return (
+            self.on_cpu or self.market.on_host or self.market._waits_for_device or self.common.opener.on_host
+        )
+
+    @property
+    def market(self) -> Dynamics:
+        """The market's parameters and pure functions, on the device."""
+        return self.common.dynamics
+
+    @property
+    def started(self) -> bool:
+        """Whether the market and each of the wrappers have been reset."""
+        state = self.common.state
+        return state.market is not None and state.wrappers.keys() >= self._keys.keys()
+
+    @property
+    def state(self) -> EnvState:
+        """The state of the market and of these wrappers."""
+        state = self.common.state
+        if state.wrappers.keys() != self._keys.keys():  # it also holds others', or lacks some of these
+            state = state._replace(wrappers={key: state.wrappers.get(key) for key in self._keys})
+        if self._has_stores or len(state.shared) != len(self.layers):
+            state = state._replace(shared=tuple([layer.store and layer.store.value for layer in self.layers]))
+        return state
+
+    def running_state(self) -> EnvState:
+        """`state`, or ResetRequired if there is no episode yet."""
+        state = self.common.state
+        fits = state.wrappers.keys() == self._keys.keys() and len(state.shared) == len(self.layers)
+        if fits and state.market is not None and not self._has_stores:
+            return state  # there is nothing to pick out, and this is called on every step
+        if not self.started:
+            detail = "" if self.is_single else ", without a mask"
+            raise ResetRequired(f"No episode is running: call reset() first{detail}")
+        return self.state
+
+    @property
+    def own_state(self) -> Any:
+        """The state of the outermost wrapper; None before its first reset."""
+        return self.common.state.wrappers.get(max(self._keys))
+
+    @own_state.setter
+    def own_state(self, own: Any) -> None:
+        if self.started:
+            self.commit(self.state._replace(wrappers=self.state.wrappers | {max(self._keys): own}))
+
+    def under(self, layer: Layer) -> Self:
+        """A runner of the same envs under one more wrapper."""
+        outer, common = copy.copy(self), self.common
+        outer.layers, outer._keys = (*self.layers, layer), self._keys | {common.wrappers_made: None}
+        outer._has_stores = self._has_stores or layer.store is not None
+        common.wrappers_made += 1
+        common.observed_parameters.update(layer.parameter_names)
+        return outer
+
+    def take_actions(self, actions: Actions) -> None:
+        """Check every action against `actions` from now on."""
+        self.actions, self._version = actions, -1
+
+    def set_compile(self, compile: bool | None) -> None:
+        """Go on from the same state, with that setting."""
+        self.settings, self._version = self.settings._replace(compile=compile), -1
+
+    def set_limit(self, layer: Any, limit: int) -> None:
+        """Have `layer` end episodes on another step, under whichever wrappers it runs."""
+        layer.max_episode_steps = limit
+        self.common.version += 1
+
+    def adopt(self, dynamics: Dynamics, changed: str, rng: Any = None) -> None:
+        """Go on with `dynamics`, which differs in the parameter `changed`. A single env gives its `rng`."""
+        common, state, (bound, variation) = self.common, self.state, self._bound(dynamics)
+        for name in common.observed_parameters:
+            if name not in variation.varied or variation.shape_of(name) != common.variation.shape_of(name):
+                raise ValueError(
+                    f"a ParameterObservation shows {name}, so that must stay a Uniform, LogUniform or PerEnv "
+                    "of the same shape; Uniform(x, x) holds it at x"
+                )
+        dynamics._warn_of_ignored(changed)
+        if changed in dynamics.opener_parameters:
+            common.opener = bound.opener(None if self.is_single else self.num_envs, self.device)
+            state = state._replace(opener=common.opener._first_memory())
+        if state.market is not None:
+            for part in bound._host_parts:
+                if part not in self.market._host_parts:  # it joins in mid-episode, with no memory
+                    part.restart(None)
+            envs = torch.arange(self.num_envs, device=self.device) + self.place
+            values = (
+                variation.from_generator(rng, envs) if rng else variation.from_keys(state.streams.key, envs)
+            )
+            kept = variation.unchanged(common.variation, state.parameters.values) if state.parameters else {}
+            parameters = variation.parameters(bound, values | kept)
+            market = variation.applied(bound, parameters).carry(state.market, changed)
+            state = state._replace(market=market, parameters=parameters)
+        common.original, common.dynamics, common.variation = dynamics, bound, variation
+        common.sweep, common.version = None, common.version + 1
+        self.commit(state)
+
+    def current(self) -> tuple[Dynamics, Any]:
+        """The market with each env's own parameters, and its state [N, ...], which later steps overwrite."""
+        state = self.running_state()
+        market = self.common.variation.applied(self.market, state.parameters)
+        if state.parameters is not None:
+            market.assign(_find_settings=self.plain_markets)
+        return market, state.market
+
+    def plain_markets(self) -> parameter_settings.Settings | None:
+        """A market with plain parameters for each env. None if no parameter differs between them."""
+        common, varied = self.common, self.common.variation.varied
+        if varied and (swept := parameter_settings.swept_values(varied)) is None:
+            values = self.running_state().parameters.values  # only drawn ones need a running episode
+            drawn = {varied[name]: values[name].cpu().numpy() for name in varied}
+            return parameter_settings.settings_of(common.original, drawn)
+        if varied and common.sweep is None:
+            own = {one: table[self.place : self.place + self.num_envs] for one, table in swept.items()}  # type: ignore[union-attr]
+            common.sweep = parameter_settings.settings_of(common.original, own)
+        return common.sweep
+
+    def read_options(self, options: Sequence[Any]) -> list[Any] | None:
+        """Validate a dict of reset options or None for each env. None if there is nothing to read."""
+        read = {id(one): one for one in options if one is not None}
+        read = {identity: self.common.opener.read_options(one) for identity, one in read.items()}
+        return [read.get(id(one)) for one in options] if read else None
+
+    def view(self) -> Frame:
+        """What the current state shows."""
+        return self._with_waiting_rows(self.backend.view(self.running_state()._replace(waiting=None)))
+
+    def mask(self) -> Tensor | None:
+        """The current action mask as a new tensor, or None if nothing is ever masked."""
+        if any(layer.changes_mask for layer in self.layers):
+            return self.view().mask
+        market, state = self.current()
+        return _copied(market.mask(state))
+
+    def acting(self) -> Tensor:
+        """For a market of several agents, [N, A] bool: those whose actions the next step takes."""
+        return _copied(self.market._acting(self.running_state().market))
+
+    def market_info(self) -> dict[str, Any]:
+        """The market's info for the current state, even with info=False: that of a moment without trading."""
+        market, state = self.current()
+        return _copied(market.info(state, None))
+
+    def waiting_flags(self) -> Flags:
+        """The flags of the envs that wait for a restart, spelled out even when none does."""
+        waiting = self.common.state.waiting
+        return waiting.flags if waiting else Flags(*[torch.zeros_like(self.backend.everyone)] * 3)
+
+    def example(self) -> tuple[EnvState, Frame]:
+        """The first state and frame of one env that is no part of the batch, for their structure."""
+        backend, opener, state = (
+            self.backend,
+            self.market.opener(1, self.device),
+            without_episodes(self.state),
+        )
+        streams = tree_map(lambda leaf: leaf[:1], state.streams)
+        state = state._replace(streams=streams, opener=opener._first_memory())
+        envs = backend.indices[:1], backend.everyone[:1]
+        return backend.in_torch(restart.start, backend.stack, opener._for_rehearsal(), state, *envs)
+
+    def sample_keys(self) -> Tensor:
+        """[N] keys for one random action, which no episode shares."""
+        state = self.state._replace(samples=self.common.state.samples + 1)
+        self.commit(state)
+        return derive(state.streams.stream, -state.samples)
+
+    def reseed(self, seed: Seed) -> None:
+        """Seed the next episodes, and give the running ones new noise too."""
+        streams = interrupted(reseeded(self.state.streams, seed, self.settings.env_offset))
+        self.commit(self.state._replace(streams=streams, samples=torch.zeros_like(self.state.samples)))
+
+    @contextlib.contextmanager
+    def restored_afterwards(self) -> Iterator[None]:
+        """Afterwards the state is as it is now, and so is what impure parts keep on themselves."""
+        common = self.common
+        whole, own = _copied((common.state, self.state))
+        parts = parts_in((common.dynamics, common.opener, self.layers))
+        rewind = rewinder(
+            roots=[part for part in parts if part.pure is not True],
+            # A user's wrapper leads back here, to built kernels and to the state, which is restored below.
+            is_beyond=lambda value: isinstance(value, Runner) and value.common is common,
+        )
+        try:
+            yield
+        finally:
+            try:
+                rewind()  # it may call a user's `load_state_dict`
+            finally:
+                self.commit(own)
+                common.state = whole
+
+    def _bound(self, dynamics: Dynamics) -> tuple[Dynamics, Variation]:
+        """The market and its varied parameters, on the device and in the dtype."""
+        if self.settings.differentiable and dynamics._host_parts:
+            name = dynamics._host_parts[0].name
+            raise ValueError(f"differentiable=True needs torch throughout, but {name} runs in NumPy")
+        for part in dynamics._host_parts if self.is_single else ():
+            part.batched = False
+        if not self.is_single:
+            dynamics.check_batch(self.num_envs)
+        bound, variation = dynamics.to(self.device, self.dtype), Variation(dynamics)
+        vars(bound).pop("parameters", None)  # the original's, cached
+        variation.require_envs(self._among)
+        return bound, variation.to(self.device, self.dtype)
+
+    def _write(self, state: EnvState, write: Callable[[], None] | None) -> None:
+        if write is not None:
+            write()
+        for layer, shared in zip(self.layers, state.shared, strict=True) if self._has_stores else ():
+            if layer.store is not None:
+                layer.store.value = shared
+        self.common.state = state
+
+    def _step_others(
+        self, state: EnvState, given: Tree, paused: Tensor | None
+    ) -> tuple[EnvState, Frame, Status]:
+        flags = self.waiting_flags()
+        held = flags.done if paused is None else flags.done | paused
+        state, frame, status = self.backend.step_others(state._replace(waiting=None), (*given, held, flags))
+        return state, self._with_waiting_rows(frame), status
+
+    def _restarted(
+        self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options = None
+    ) -> Any:
+        restarted = self.backend.restart(state, mask, around, options)
+        for part in self.market._host_parts:
+            part.restart(mask)
+        return restarted
+
+    def _waiting_on(self, frame: Frame, status: Status) -> Waiting | bool:
+        """Copies of what the finished envs of `frame` must go on showing."""
+        if self.is_single:
+            return bool(status.market_ended)
+        flags = Flags(*_copied(self._as_tensors((frame.terminated, frame.truncated, frame.done))))
+        if not any(layer.store and layer.space is not None for layer in self.layers):
+            return Waiting(flags)
+        return Waiting(flags, {len(self.layers): _copied(self._as_tensors(frame.observation))})
+
+    def _with_waiting_rows(self, frame: Frame) -> Frame:
+        waiting = self.common.state.waiting
+        last = waiting and waiting.observations.get(len(self.layers))
+        if last is None:
+            return frame
+        observation = select_rows(waiting.flags.done, last, self._as_tensors(frame.observation))
+        return frame._replace(observation=self.backend.shown(Frame(observation, None, None)).observation)
+
+    def _as_tensors(self, results: Tree) -> Tree:
+        return tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), results)
+
+
+def _copied(tree: Tree) -> Tree:
+    """In C order. What is no tensor, such as a single env's `waiting`, stays as it is."""
+    return tree_map(
+        lambda x: x.clone(memory_format=torch.contiguous_format) if type(x) is Tensor else x, tree
+    )
+
+
+def _dtype_of(space: Any) -> torch.dtype:
+    return getattr(torch, space.dtype.name)
