@@ -42,7 +42,7 @@ class Actions(Portable):
         """`action` as a tensor of the right shape and kind. Its values are not looked at."""
         low = self.low
         if type(action) is Tensor and action.dtype is low.dtype and action.shape == self.shape:
-            return action if action.device == low.device else action.to(low.device)
+            return action if action.is_cpu and low.is_cpu else action.to(low.device)
         if isinstance(action, TensorDictBase):
             if "action" not in action:
                 raise InvalidAction(action, self.space, "the TensorDict has no entry 'action'")

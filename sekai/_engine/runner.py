@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -69,11 +70,13 @@ class Runner:
         self.layers: tuple[Layer, ...] = ()
         self.actions: Any = None  # set by an env that leaves the check of actions to the engine
         self._keys: dict[int, None] = {}  # of the layers in `EnvState.wrappers`, as an ordered set
-        self._has_stores, self._backend, self._version = False, None, -1
+        self._has_stores, self._version = False, -1
+        self._backend: Any = None
+        self._ready: EnvState | None = None  # the last state committed here, if a step can take it as it is
         dynamics._warn_of_ignored()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_version": -1, "_backend": None}
+        return vars(self) | {"_version": -1, "_backend": None, "_ready": None}
 
     def step(
         self, given: tuple[Tree, ...], paused: Tensor | None = None, restarts: bool = False
@@ -83,10 +86,14 @@ class Runner:
         `given` holds the action, and for a single env its noise too. Returns the step's frame and, unless it
         is certain that no env restarted, what all show after that.
         """
-        backend, state = self.backend, self.running_state()
-        backend.check(state, given)
+        common = self.common
+        is_ready = common.state is self._ready and common.version == self._version
+        backend, state = (self._backend, common.state) if is_ready else (self.backend, self.running_state())
         if paused is None and state.waiting is None:
             state, frame, status = backend.step(state, given, restarts)
+            if is_ready and not status.needs_attention:  # most steps, so they are spared the calls below
+                common.state = self._ready = state
+                return frame, None
         else:
             state, frame, status = self._step_others(state, given, paused)
         if status.invalid:
@@ -100,9 +107,7 @@ class Runner:
         elif status.finished:
             if self.market._host_parts or backend.steps_in_place:  # the old state is gone already
                 self.commit(state._replace(waiting=self._waiting_on(frame, status)))
-            mask = (
-                None if status.finished == self.num_envs else torch.as_tensor(frame.done, device=self.device)
-            )
+            mask = None if status.finished == self.num_envs else _as_tensor(frame.done)
             state, first, write = self._restarted(state, mask, frame)
         self.commit(state, write)
         return backend.hand_out(frame, first)
@@ -148,7 +153,7 @@ class Runner:
         state, frame, write = self.backend.begin(self.state, given)
         for part in self.market._host_parts:
             part.restart(None)
-        self.commit(state, write)
+        self.commit(state._replace(waiting=None), write)
         return frame
 
     def commit(self, state: EnvState, write: Callable[[], None] | None = None) -> None:
@@ -161,6 +166,8 @@ class Runner:
             state = state._replace(wrappers={})
         elif others and not others.keys() <= state.wrappers.keys():
             state = state._replace(wrappers=others | state.wrappers)
+        elif not self._has_stores:
+            self._ready = state
         try:
             self._write(state, write)
         except KeyboardInterrupt:  # part of it may be written already
@@ -179,7 +186,7 @@ class Runner:
                 common.dynamics, common.variation, self.layers, self.device, self.dtype, settings.info, dtypes
             )
             self._backend, self._version = backends.choose(self, stack), common.version
-        return self._backend  # type: ignore[return-value]
+        return self._backend
 
     @property
     def can_read_device(self) -> bool:
@@ -205,16 +212,12 @@ class Runner:
         state = self.common.state
         if state.wrappers.keys() != self._keys.keys():  # it also holds others', or lacks some of these
             state = state._replace(wrappers={key: state.wrappers.get(key) for key in self._keys})
-        if self._has_stores or len(state.shared) != len(self.layers):
-            state = state._replace(shared=tuple([layer.store and layer.store.value for layer in self.layers]))
-        return state
+        shared = [layer.store and layer.store.value for layer in self.layers]
+        is_current = len(shared) == len(state.shared) and all(map(operator.is_, shared, state.shared))
+        return state if is_current else state._replace(shared=tuple(shared))
 
     def running_state(self) -> EnvState:
         """`state`, or ResetRequired if there is no episode yet."""
-        state = self.common.state
-        fits = state.wrappers.keys() == self._keys.keys() and len(state.shared) == len(self.layers)
-        if fits and state.market is not None and not self._has_stores:
-            return state  # there is nothing to pick out, and this is called on every step
         if not self.started:
             detail = "" if self.is_single else ", without a mask"
             raise ResetRequired(f"No episode is running: call reset() first{detail}")
@@ -417,21 +420,18 @@ class Runner:
         """Copies of what the finished envs of `frame` must go on showing."""
         if self.is_single:
             return bool(status.market_ended)
-        flags = Flags(*_copied(self._as_tensors((frame.terminated, frame.truncated, frame.done))))
+        flags = Flags(*_copied(tree_map(_as_tensor, (frame.terminated, frame.truncated, frame.done))))
         if not any(layer.store and layer.space is not None for layer in self.layers):
             return Waiting(flags)
-        return Waiting(flags, {len(self.layers): _copied(self._as_tensors(frame.observation))})
+        return Waiting(flags, {len(self.layers): _copied(tree_map(_as_tensor, frame.observation))})
 
     def _with_waiting_rows(self, frame: Frame) -> Frame:
         waiting = self.common.state.waiting
         last = waiting and waiting.observations.get(len(self.layers))
         if last is None:
             return frame
-        observation = select_rows(waiting.flags.done, last, self._as_tensors(frame.observation))
+        observation = select_rows(waiting.flags.done, last, tree_map(_as_tensor, frame.observation))
         return frame._replace(observation=self.backend.shown(Frame(observation, None, None)).observation)
-
-    def _as_tensors(self, results: Tree) -> Tree:
-        return tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), results)
 
 
 def _copied(tree: Tree) -> Tree:
@@ -439,6 +439,10 @@ def _copied(tree: Tree) -> Tree:
     return tree_map(
         lambda x: x.clone(memory_format=torch.contiguous_format) if type(x) is Tensor else x, tree
     )
+
+
+def _as_tensor(result: Any) -> Tensor:
+    return result if isinstance(result, Tensor) else torch.from_numpy(result)
 
 
 def _dtype_of(space: Any) -> torch.dtype:

@@ -13,7 +13,7 @@ from sekai._engine.state import EnvState, Flags, Frame, Status, map_rows, with_i
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
-from sekai._tensors.trees import Tree, per_env, select_rows, tree_map
+from sekai._tensors.trees import Tree, leaves, per_env, select_rows, tree_map
 from sekai.dynamics import Dynamics, Outcome
 
 
@@ -93,13 +93,14 @@ class Stack(Portable):
         counted = torch.ones_like(elapsed, dtype=torch.bool) if counted is None else counted
         if self.actions is not None:
             valid = self.actions.valid_rows(action)
-            action, invalid = torch.where(per_env(valid, action), action, self.actions.idle), (~valid).sum()
+            action, invalid = torch.where(per_env(valid, action), action, self.actions.idle), _count(~valid)
             if self.reports_later:
                 state, invalid = state._replace(invalid=state.invalid + invalid), None
         noise = noise or self.step_noise(state.streams.key, elapsed, self.dtype)
         state, frame, outcome = self.advance(state, action, noise, counted)
-        done, faults = frame.terminated | frame.truncated, tuple((f & counted).sum() for f in outcome.faults)
-        status = Status(done.sum(), invalid, faults, self.dynamics._is_over(outcome) if is_single else None)
+        done, faults = frame.terminated | frame.truncated, tuple(_count(f & counted) for f in outcome.faults)
+        counts = _count(done), invalid, faults
+        status = Status(sum(leaves(counts)), *counts, self.dynamics._is_over(outcome) if is_single else None)
         return state, self.copied(frame)._replace(done=done), status
 
     def view(self, state: EnvState) -> Frame:
@@ -148,4 +149,8 @@ def step_others(
     after = map_rows(lambda new, old: select_rows(held, old, new), after, state)
     resting = Frame(*view(after)[:3], torch.zeros_like(frame.reward), *flags, frame.episodes)
     frame = select_rows(held, with_info_keys(resting, frame), frame)
-    return after, frame, status._replace(finished=frame.done.sum())
+    return after, frame, status._replace(finished=_count(frame.done))
+
+
+def _count(flags: Tensor) -> Tensor:
+    return flags.sum(dtype=torch.int32)

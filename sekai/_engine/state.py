@@ -72,6 +72,7 @@ def common_step(state: EnvState) -> int | None:
 class Status(NamedTuple):
     """What the host must know of a step. Each count is a tensor without axes until a backend has read it."""
 
+    needs_attention: Any  # if false, the step is valid, no env has finished, and the results are the caller's
     finished: Any  # envs
     invalid: Any = None  # actions
     faults: tuple[Any, ...] = ()  # in how many envs each of the market's faults arose

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
 from sekai._layers.normalization import Normalizer, Statistics
 from sekai._layers.settings import Setting
@@ -28,9 +29,14 @@ class StatisticsStore:
         self.learn(True)
         self.settle()
 
+    @property
+    def learning(self) -> Tensor:
+        """[] bool."""
+        return self._value.learning
+
     def learn(self, learning: bool) -> None:
         """Have steps update the statistics, or leave them frozen."""
-        self.learning = torch.tensor(learning, device=self.device)
+        self._value = Statistics((), torch.tensor(learning, device=self.device))
 
     def settle(self) -> None:
         """Take the present moments as the baseline: what every rank knows, and a sync must not add again."""
@@ -44,13 +50,17 @@ class StatisticsStore:
 
     @property
     def value(self) -> Statistics:
-        return Statistics(tuple([holder._on(self.device) for holder in self.each()]), self.learning)
+        """The same object as was last set, unless a user has changed a holder since."""
+        holders = self.each()
+        if [id(holder._moments) for holder in holders] != [*map(id, self._value.moments)]:
+            self._value = Statistics(tuple(holder._on(self.device) for holder in holders), self.learning)
+        return self._value
 
     @value.setter
     def value(self, statistics: Statistics) -> None:
         for holder, moments in zip(self.each(), statistics.moments, strict=True):
             holder._moments = moments
-        self.learning = statistics.learning
+        self._value = statistics
 
 
 class HoldsStatistics:

@@ -11,16 +11,15 @@ Tree = Any
 
 def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` leaf by leaf to trees of one structure. None is an empty tree."""
-    if tree is None:
-        return None
+    if not isinstance(tree, (dict, tuple)):
+        return None if tree is None else function(tree, *others)
     if isinstance(tree, dict) and not others:  # the usual case, in half the time
         return {key: function(x) if type(x) is Tensor else tree_map(function, x) for key, x in tree.items()}
     if isinstance(tree, dict):
         return {key: tree_map(function, tree[key], *[other[key] for other in others]) for key in tree}
-    if isinstance(tree, tuple):
-        items = [tree_map(function, *branches) for branches in zip(tree, *others, strict=True)]
-        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
-    return function(tree, *others)
+    branches = zip(tree, *others, strict=True)
+    items = [None if alike[0] is None else tree_map(function, *alike) for alike in branches]
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
 
 
 def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -35,11 +34,9 @@ def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def leaves(tree: Tree) -> list[Any]:
     """The leaves, in the order that `tree_map` visits."""
-    if isinstance(tree, dict | tuple):
-        return [
-            leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)
-        ]
-    return [] if tree is None else [tree]
+    if not isinstance(tree, (dict, tuple)):
+        return [] if tree is None else [tree]
+    return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)]
 
 
 def first_leaf(tree: Tree) -> Any:

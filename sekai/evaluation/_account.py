@@ -140,7 +140,7 @@ class Account:
         if self._version != runner.common.version:  # a policy may set a parameter of its env
             self._version, self._step = runner.common.version, self._prepared()
         before = runner.running_state()
-        state, observation, record, weights = self._step(before, (action,))
+        state, observation, (record, weights) = self._step(before, (action,))
         equity, turnover, cost, cash_rate, done, *faults = record.tolist()
         if faults:
             runner.market._raise_for(faults)
@@ -177,7 +177,7 @@ class Account:
         return periods if dt is None or math.isclose(dt.item() * periods, 1) else 1 / dt.item()
 
 
-def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvState, Tree, Tensor, Any]:
+def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvState, Tree, Tree]:
     """One env's next state and observation; `_FROM_INFO`, done and the faults as one vector; its weights."""
     weights = stack.market_in(state).weights_by_asset(state.market, stack.market_action(action))
     noise = stack.step_noise(state.streams.key, state.market.elapsed, stack.dtype)
@@ -187,7 +187,7 @@ def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvSt
     flags = [frame.terminated | frame.truncated, *outcome.faults]
     record = torch.cat([entry.to(torch.float64).reshape(1) for entry in (*numbers, *flags)])
     observation = tree_map(torch.clone, frame.observation)  # the policy may write into it
-    return after, observation, record, None if weights is None else weights[0]
+    return after, observation, (record, None if weights is None else weights[0])
 
 
 def _first_equity(market: Any, info: dict[str, Any]) -> float:

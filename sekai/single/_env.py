@@ -63,7 +63,7 @@ class DynamicsEnv(Front, Env):
     def _step_under(self, runner: Runner, action: Any) -> tuple[StepResult, Any]:
         """`step`, under the wrappers that `runner` runs, and `Frame.episodes`."""
         inputs, state = self._inputs or self._new_inputs(), runner.common.state
-        if state.waiting is not None or state.market is None or runner.layers:
+        if state.waiting is not None or state.market is None or (runner.layers and not runner.started):
             require_running(runner)
         # The usual forms of a valid action are recognised first, as the full check takes longer than a step.
         if type(action) is np.ndarray:

@@ -96,7 +96,7 @@ class TensorEnv(AnyEnv):
             "done": frame.done,
             "final_observation": frame.observation,
         }
-        if runner.market._agents is not None:
+        if len(runner.actions.rows) > 1:
             entries["acting"] = runner.acting()
         if frame.info is not None:
             entries["info"] = frame.info

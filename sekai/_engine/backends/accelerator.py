@@ -46,7 +46,7 @@ class Accelerator(Backend):
             self._restart_where, self._after_a_step = join(where), join(where)
             self._step_and_restart = join(partial(_step_and_restart, step, where, self.everyone))
 
-    def check(self, state: EnvState, given: tuple[Tree, ...]) -> None:
+    def _check(self, state: EnvState, action: Tensor) -> None:
         if self._invalid.numpy()[0]:
             if self.settings.device.type != "cpu":
                 torch.accelerator.synchronize(self.settings.device)  # more copies may be on their way
@@ -57,6 +57,7 @@ class Accelerator(Backend):
     def step(
         self, state: EnvState, given: tuple[Tree, ...], restarts: bool
     ) -> tuple[EnvState, Frame, Status]:
+        self._check(state, given[0])
         dynamics, count = self.stack.dynamics, len(self.indices)
         clock = self._clock if state.market is self._clocked else common_step(state)
         clock = None if clock is None else clock + 1
@@ -68,13 +69,14 @@ class Accelerator(Backend):
         counts = restarts and finished == _SOME and self._is_worth_a_read()
         if restarts and finished and not counts and self._step_and_restart:
             state, frame, first = self._step_and_restart(state, *self._own(given))
-            return self._noted(state, 0 if on_the_clock else None), frame, Status(0, restarted=first)
+            return self._noted(state, 0 if on_the_clock else None), frame, Status(True, 0, restarted=first)
         state, frame, status = self._step_all(state, *self._own(given))
-        return self._noted(state, clock), frame, Status(int(status.finished) if counts else finished)
+        return self._noted(state, clock), frame, Status(True, int(status.finished) if counts else finished)
 
     def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
+        self._check(state, given[0])
         state, frame, _ = self._step_others(state, *self._own(given))
-        return self._noted(state, None), frame, Status(_SOME)
+        return self._noted(state, None), frame, Status(True, _SOME)
 
     def restart(
         self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options

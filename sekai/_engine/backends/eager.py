@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sekai._engine import restart
 from sekai._engine.backends.compiled import compiled
+from sekai._engine.kernel.call import as_number, as_row
 from sekai._engine.stack import Stack, step_others
 from sekai._engine.state import EnvState, Frame, Status, with_info_keys, without_episodes
 from sekai._tensors.trees import Tree, put_rows, tree_map
@@ -31,8 +32,8 @@ def as_arrays(results: Tree) -> Tree:
 
 def as_numbers(frame: Frame) -> Frame:
     """The same for a single env, which shows no env axis, and beside the observation Python's own numbers."""
-    others = tree_map(lambda x: np.ndarray.item if len(x.shape) == 1 else operator.itemgetter(0), frame)
-    return others._replace(observation=tree_map(lambda _: operator.itemgetter(0), frame.observation))
+    others = tree_map(lambda leaf: as_number if len(leaf.shape) == 1 else as_row, frame)
+    return others._replace(observation=tree_map(lambda _: as_row, frame.observation))
 
 
 class Settings(NamedTuple):
@@ -60,19 +61,16 @@ class Backend:
         self._owner = runner.common
         self._step = self._prepared(Stack.step, stack)
 
-    def check(self, state: EnvState, given: tuple[Tree, ...]) -> None:
-        """Raise for an invalid action that the step's status will not report."""
-        if self.actions is not None:
-            self.actions.refuse_invalid(given[0])
-
     def step(
         self, state: EnvState, given: tuple[Tree, ...], restarts: bool
     ) -> tuple[EnvState, Frame, Status]:
         """`Stack.step` of all envs. Its status holds numbers."""
+        self._check(state, given[0])
         return self._read(*self._step(state, self.everyone, *self._own(given)))
 
     def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
         """The same, while some envs are held."""
+        self._check(state, given[0])
         return self._read(
             *step_others(self._step, partial(self.in_torch, self.stack.view), state, *self._own(given))
         )
@@ -136,6 +134,11 @@ class Backend:
         except BaseException:
             torch.set_grad_enabled(enabled)
             raise
+
+    def _check(self, state: EnvState, action: Tensor) -> None:
+        """Raise for an invalid action before the step, in which a NumPy part might change itself."""
+        if self.actions is not None:
+            self.actions.refuse_invalid(action)
 
     def _prepared(self, function: Program, *parts: Any) -> Program:
         """`function(*parts, *trees)` as a function of the trees, under `torch.compile` if that is asked for."""

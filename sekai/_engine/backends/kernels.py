@@ -1,5 +1,6 @@
-"""The CPU's backend: each pure function is one kernel."""
+"""The CPU's backend: each pure function is one kernel. What a kernel declines is done in torch."""
 
+import functools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,83 +8,91 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from sekai._engine import restart
 from sekai._engine.backends.eager import Backend, Program, Restarted, as_arrays, as_tensors
-from sekai._engine.kernel.call import Kernel
+from sekai._engine.kernel.call import Kernel, as_number
 from sekai._engine.kernel.lowering import NotInALoop
-from sekai._engine.kernel.memory import Declined
+from sekai._engine.kernel.memory import Declined, Place
 from sekai._engine.stack import Stack, step_others
-from sekai._engine.state import PER_ENV, EnvState, Frame, Status, with_info_keys, without_episodes
-from sekai._tensors import internals
-from sekai._tensors.internals import Unavailable
+from sekai._engine.state import PER_ENV, EnvState, Frame, with_info_keys
+from sekai._tensors.internals import Unavailable, active_dispatch_modes, fall_back
 from sekai._tensors.portable import is_pure
 from sekai._tensors.trees import Tree, leaves, tree_map
 
-_NO_STATE = (None,)  # for a kernel that keeps none
 
+class _Function:
+    """A function whose kernel is built at its first call."""
 
-class _Lazy:
-    """A kernel that is built at its first call. A call that it cannot take raises `Declined`."""
+    def __init__(self, build: Callable[..., Kernel], in_torch: Any = None) -> None:
+        self._build: Any = build
+        self._in_torch, self.built = in_torch, None
+        self._latest: tuple[Any, Any] = (None, None)  # the last step's state, and its place in memory
 
-    def __init__(self, function: Program, parts: Any, envs: int, converters: Callable[[Tree], Tree]) -> None:
-        self._build: Any = partial(Kernel, function, parts, envs=envs, converters=converters)
-        self.kernel: Kernel | None = None
-
-    def __call__(self, state: Tree, shared: Tree, given: tuple[Tree, ...]) -> Kernel:
-        # Whoever traces or watches the caller's own code must see the market's operators too.
-        if torch.compiler.is_dynamo_compiling() or internals.active_dispatch_modes():
+    def kernel(self, episodes: Tree, shared: Tree, given: tuple[Tree, ...]) -> Kernel:
+        """The kernel for such arguments, or `Declined`."""
+        if is_dynamo_compiling() or active_dispatch_modes():  # whoever traces the caller must see operators
             raise Declined
-        if self.kernel is None and self._build is not None:
+        if self.built is None and self._build is not None:
             try:
-                self.kernel = self._build(example=(state, shared, given))
+                self.built = self._build(example=(episodes, shared, given))
             except Unavailable as reason:
                 # Only the start of a simulation has a loop, and a start is too rare to be worth a warning.
-                internals.fall_back(reason, warns=not isinstance(reason, NotInALoop))
+                fall_back(reason, warns=not isinstance(reason, NotInALoop))
                 self._build = None
-        if self.kernel is None:
+        if self.built is None:
             raise Declined
-        return self.kernel
+        return self.built
+
+    def step(self, state: EnvState, given: tuple[Tree, ...], *options: Any) -> tuple[EnvState, Any, Any]:
+        """For a function that gives the next state and two results."""
+        kernel, (latest, place), shared = self.built, self._latest, state.shared
+        try:
+            if is_dynamo_compiling() or active_dispatch_modes() or state is not latest or not place.following:
+                kernel = self.kernel(state[:PER_ENV], shared, given)
+                place = kernel.states.before_a_step(state[:PER_ENV])
+            shared, first, second = kernel.results(kernel.run(shared, given, place.table), shared)  # type: ignore[union-attr]
+        except Declined:
+            return self._in_torch(state, given, *options)
+        state = tuple.__new__(EnvState, place.following.tensors + (shared,) + state[PER_ENV + 1 :])
+        self._latest = state, place.following
+        return state, first, second
+
+    def place_of(self, state: EnvState) -> Place | None:
+        """Where `state` lies, if that is in this kernel's memory."""
+        latest, place = self._latest
+        return place if state is latest else self.built and self.built.states.find(state[:PER_ENV])
+
+    def read(self, state: EnvState) -> Tree:
+        """For a function that only looks at a state."""
+        given = (state[:PER_ENV],)
+        try:
+            kernel = self.kernel(None, state.shared, given)
+            return kernel.results(kernel.run(state.shared, given), state.shared)[0]
+        except Declined:
+            return self._in_torch(state)
 
 
 class Kernels(Backend):
-    """What a kernel declines is done in torch, which also raises the error if there is one."""
+    """For a market and wrappers that are all pure."""
 
     def __init__(self, runner: Any, stack: Stack) -> None:
         stack.actions = runner.actions  # a step checks its own, which takes next to no time
         super().__init__(runner, stack)
-        lazy, results = partial(_Lazy, envs=runner.num_envs), self.settings.results
-
-        def of_a_step(outputs: Tree) -> Tree:
-            shared, frame, status = outputs
-            return as_tensors(shared), results(frame), tree_map(lambda _: np.ndarray.item, status)
-
-        def of_a_start(form: Callable[[Frame], Frame], outputs: Tree) -> Tree:
-            return as_arrays(outputs[0]), as_tensors(outputs[1]), form(outputs[2])
-
-        self._steps = [lazy(one, (stack,), converters=of_a_step) for one in (_step_all, _step_others)]
-        self._start = lazy(_start, (stack, self.opener), converters=partial(of_a_start, as_arrays))
-        self._begin = lazy(_begin, (stack,), converters=partial(of_a_start, results))
-        self._view = lazy(_view, (stack,), converters=lambda outputs: (results(outputs[0]),))
+        shown, function = self.settings.results, self._function
+        of_a_step = as_tensors, shown, partial(tree_map, lambda _: as_number)
+        self._steps = (
+            function(_stepping(_step_all), (stack,), of_a_step, super().step),
+            function(_stepping(_step_others), (stack,), of_a_step, super().step_others),
+        )
+        self.step, self.step_others = (one.step for one in self._steps)  # type: ignore[method-assign]
+        self.view = function(_view, (stack,), (shown,), super().view).read  # type: ignore[method-assign]
+        self._start = function(_start, (stack, self.opener), (None, as_tensors, as_arrays))
+        self._begin = function(_begin, (stack,), (None, as_tensors, shown))
         self._opens_in_a_kernel = is_pure(self.opener) and not self.opener.on_host
-        self._picked: Any = None
-
-    def check(self, state: EnvState, given: tuple[Tree, ...]) -> None:
-        """The status reports an invalid action."""
-
-    def step(
-        self, state: EnvState, given: tuple[Tree, ...], restarts: bool
-    ) -> tuple[EnvState, Frame, Status]:
-        try:
-            return _stepped(self._steps[0], state, given)
-        except Declined:
-            return super().step(state, given, restarts)
-
-    def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
-        try:
-            return _stepped(self._steps[1], state, given)
-        except Declined:
-            return super().step_others(state, given)
+        self._all_rows, self._rows = self.indices.numpy(), self.indices.numpy().copy()
+        self._listed = dict.fromkeys(runner.state.wrappers), torch.from_numpy(self._rows)  # the envs to start
 
     def restart(
         self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options
@@ -91,141 +100,104 @@ class Kernels(Backend):
         if options is not None or not self._opens_in_a_kernel:
             return super().restart(state, mask, around, options)
         rows = None if mask is None else mask.numpy().nonzero()[0]
+        tables = state.shared, state.opener, state.streams
         try:
-            kernel, given = self._kernel_for(state, rows)
-            arrays = kernel.run(state.shared, given)
+            start = self._start.kernel(None, tables, self._listed)
+            count = start.envs if rows is None else len(rows)
+            self._rows[:count] = self._all_rows if rows is None else rows
+            self._rows[count : start.use_first(count)] = -1  # these only fill up a block
+            state, first, write = self._renewed(state, start, tables, self._listed, rows)
         except Declined:
             return super().restart(state, mask, around, options)
-        state, first, write = self._with_new_episodes(state, kernel, arrays, rows)
-        if rows is not None:
-            first = tree_map(partial(_merged, rows), with_info_keys(Frame(*around[:3]), first), first)
-        return (
-            state,
-            tree_map(torch.from_numpy, first) if self.settings.results is as_tensors else first,
-            write,
-        )
+        old = first if rows is None else with_info_keys(around, first)
+        merge = partial(_merged, rows, self.settings.results is as_tensors)
+        return state, Frame(*map(partial(tree_map, merge), old[:3], first)), write
 
     def begin(self, state: EnvState, given: tuple[Tree, ...]) -> Restarted:
-        own = (without_episodes(state).wrappers, *given)
+        own = (dict.fromkeys(state.wrappers), *given)
         try:
-            kernel = self._begin(_NO_STATE, state.shared, own)
-            return self._with_new_episodes(state, kernel, kernel.run(state.shared, own), None)
+            return self._renewed(state, self._begin.kernel(None, state.shared, own), state.shared, own, None)
         except Declined:
             return super().begin(state, given)
 
-    def view(self, state: EnvState) -> Frame:
-        return _read(self._view, super().view, state)
-
     def stepping(self, function: Program) -> Program:
-        lazy, in_torch = (
-            _Lazy(_STEPS[function], (self.stack,), len(self.indices), as_tensors),
-            super().stepping(function),
-        )
-
-        def run(state: EnvState, given: tuple[Tree, ...]) -> Any:
-            try:
-                return _stepped(lazy, state, given)
-            except Declined:
-                return in_torch(state, given)
-
-        return run
+        return self._function(
+            _stepping(function), (self.stack,), [as_tensors] * 3, super().stepping(function)
+        ).step
 
     def reading(self, function: Program) -> Program:
-        lazy = _Lazy(partial(_reading, function), (), len(self.indices), as_tensors)
-        return partial(_read, lazy, super().reading(function))
+        return self._function(partial(_read, function), (), [as_tensors], super().reading(function)).read
 
     def _prepared(self, function: Program, *parts: Any) -> Program:
         return partial(self.in_torch, function, *parts)
 
-    def _kernel_for(self, state: EnvState, rows: np.ndarray | None) -> tuple[Kernel, Tree]:
-        """The start and its arguments, with the envs of `rows`, or all, gathered into the first blocks."""
-        before = (*without_episodes(state)[:PER_ENV],), self.indices, self.everyone
-        if self._picked is None:
-            self._picked = tree_map(lambda leaf: torch.from_numpy(leaf.numpy().copy()), before)
-            self._picked_arrays = [leaf.numpy() for leaf in leaves(self._picked)]
-        kernel = self._start(_NO_STATE, state.shared, self._picked)
-        wanted = len(self.indices) if rows is None else len(rows)
-        count = kernel.use_first(wanted)
-        # A block is filled up with copies, which statistics must not count.
-        filled = slice(None) if rows is None else rows if count == wanted else np.resize(rows, count)
-        for picked, leaf in zip(self._picked_arrays, leaves(before), strict=True):
-            picked[:count] = leaf.numpy()[filled]
-        self._picked_arrays[-1][wanted:count] = False
-        return kernel, self._picked
+    def _function(self, function: Program, parts: Any, forms: Any, in_torch: Any = None) -> _Function:
+        return _Function(partial(Kernel, function, parts, envs=len(self.indices), forms=forms), in_torch)
 
-    def _with_new_episodes(self, state: EnvState, kernel: Kernel, arrays: Any, rows: Any) -> Restarted:
-        """`state` with the episodes that a start has put into `arrays`, in the envs `rows` or in all."""
-        fresh, shared, first = kernel.results(arrays, state.shared)
-        for lazy in self._steps:
-            if place := lazy.kernel and lazy.kernel.states.find(state[:PER_ENV]):
-                return (
-                    EnvState(*place.tensors, shared, *state[PER_ENV + 1 : -1]),
-                    first,
-                    partial(_put, place.arrays, arrays, rows),
-                )
-        fresh = fresh if rows is None else tree_map(partial(_merged, rows), state[:PER_ENV], fresh)
-        return EnvState(*tree_map(torch.from_numpy, fresh), shared, *state[PER_ENV + 1 : -1]), first, None
-
-
-def _stepped(lazy: _Lazy, state: EnvState, given: tuple[Tree, ...]) -> Any:
-    episodes, shared = state[:PER_ENV], state.shared
-    episodes, shared, *results = lazy(episodes, shared, given)(episodes, shared, given)
-    return tuple.__new__(EnvState, (*episodes, shared, *state[PER_ENV + 1 :])), *results
-
-
-def _read(lazy: _Lazy, in_torch: Program, state: EnvState) -> Any:
-    example = _NO_STATE, state.shared, (state[:PER_ENV],)
-    try:
-        return lazy(*example)(*example)[1]
-    except Declined:
-        return in_torch(state)
+    def _renewed(
+        self, state: EnvState, start: Kernel, shared: Tree, given: Tree, rows: np.ndarray | None
+    ) -> Restarted:
+        """`state` with the episodes that `start` begins, in the envs `rows` or in all."""
+        arrays, episodes = start.run(shared, given), state[:PER_ENV]
+        _, shared, first = start.results(arrays, shared)
+        for step in self._steps:
+            if place := step.place_of(state):
+                write = partial(_put, place.arrays, arrays, rows)
+                return (state._replace(shared=shared) if any(shared) else state), first, write
+        fresh = tree_map(lambda leaf: arrays[leaf.slot].copy(), start.plan.results[0])
+        episodes = tree_map(partial(_merged, rows, True), fresh if rows is None else episodes, fresh)
+        return EnvState(*episodes, shared, *state[PER_ENV + 1 :]), first, None
 
 
 def _put(targets: list[np.ndarray], fresh: list[np.ndarray], rows: np.ndarray | None) -> None:
     where, count = (..., None) if rows is None else (rows, len(rows))
-    for target, new in zip(targets, fresh, strict=False):
+    for target, new in zip(targets, fresh, strict=False):  # the state's leaves come first among the results
         target[where] = new[:count]
 
 
-def _merged(rows: np.ndarray, old: Any, new: np.ndarray) -> np.ndarray:
-    merged = (old.numpy() if isinstance(old, Tensor) else old).copy()
-    merged[rows] = new[: len(rows)]
-    return merged
+def _merged(rows: np.ndarray | None, as_tensor: bool, old: Any, new: np.ndarray) -> Any:
+    """A copy of `old`, a tensor or an array, with the first entries of `new` in `rows`; without any, `new`."""
+    if rows is not None:
+        new, entries = (old.numpy() if type(old) is Tensor else old).copy(), new[: len(rows)]
+        new[rows] = entries
+    return torch.from_numpy(new) if as_tensor else new
 
 
-# A kernel takes a state in two pieces: what each env has of its own, and what all share.
+# These are the functions as a `Kernel` takes them: with a state in two pieces, of which it may keep the first.
 
 
-def _stepping(function: Program, stack: Stack, episodes: Tree, shared: Tree, *given: Tree) -> Tree:
-    state, *results = function(stack, EnvState(*episodes, shared), *given)
-    return state[:PER_ENV], state.shared, *results
+@functools.cache  # as plans are remembered by their function
+def _stepping(function: Program) -> Program:
+    def step(stack: Stack, episodes: Tree, shared: Tree, *given: Tree) -> Tree:
+        state, *results = function(stack, EnvState(*episodes, shared), *given)
+        return state[:PER_ENV], state.shared, *results
+
+    return step
 
 
-class _Steps(dict[Program, Program]):
-    """The same object for each function, as kernels are remembered by it."""
-
-    def __missing__(self, function: Program) -> Program:
-        return self.setdefault(function, partial(_stepping, function))
+def _step_all(stack: Stack, state: EnvState, *given: Tree) -> Tree:
+    return stack.step(state, None, *given)
 
 
-_STEPS = _Steps()
-_step_all = partial(_stepping, lambda stack, state, *given: stack.step(state, None, *given))
-_step_others = partial(_stepping, lambda stack, *rest: step_others(stack.step, stack.view, *rest))
+def _step_others(stack: Stack, *arguments: Tree) -> Tree:
+    return step_others(stack.step, stack.view, *arguments)
 
 
-def _start(stack: Stack, opener: Any, nothing: Tree, shared: Tree, before: Tree, *envs: Tensor) -> Tree:
-    state, first = restart.start(stack, opener, EnvState(*before, shared), *envs)
-    return nothing, state[:PER_ENV], state.shared, first
+def _start(stack: Stack, opener: Any, _: None, tables: Tree, wrappers: Tree, rows: Tensor) -> Tree:
+    memory, streams = tree_map(lambda leaf: leaf[rows], tables[1:])
+    before = EnvState(None, wrappers, memory, streams, None, tables[0])
+    state, first = restart.start(stack, opener, before, rows, rows >= 0)
+    return None, state[:PER_ENV], state.shared, first
 
 
-def _begin(stack: Stack, nothing: Tree, shared: Tree, wrappers: Tree, *given: Tree) -> Tree:
+def _begin(stack: Stack, _: None, shared: Tree, wrappers: Tree, *given: Tree) -> Tree:
     state, first = restart.begin(stack, EnvState(wrappers=wrappers, shared=shared), *given)
-    return nothing, state[:PER_ENV], state.shared, first
+    return None, state[:PER_ENV], state.shared, first
 
 
-def _reading(function: Program, nothing: Tree, shared: Tree, episodes: Tree) -> Tree:
-    return nothing, function(EnvState(*episodes, shared))
+def _read(function: Program, _: None, shared: Tree, episodes: Tree) -> Tree:
+    return None, function(EnvState(*episodes, shared))
 
 
-def _view(stack: Stack, *pieces: Tree) -> Tree:
-    return _reading(stack.view, *pieces)
+def _view(stack: Stack, *pieces: Any) -> Tree:
+    return _read(stack.view, *pieces)

@@ -1,6 +1,5 @@
 """A pure function as a kernel, with its parameters and memory, for a fixed number of envs."""
 
-import collections
 import ctypes
 import itertools
 from collections.abc import Callable
@@ -15,66 +14,64 @@ from torch import Tensor
 from sekai._engine.kernel import memory, native
 from sekai._engine.kernel.lowering import Cut, mapped
 from sekai._engine.kernel.memory import Declined, Results, StateMemory, table_of
-from sekai._engine.kernel.stages import Leaf, Plan, Segment
-from sekai._engine.kernel.trace import Envs, found, traced
+from sekai._engine.kernel.plans import plan_for
+from sekai._engine.kernel.stages import Leaf, Segment
+from sekai._engine.kernel.trace import Envs, found
 from sekai._engine.kernel.values import Value
-from sekai._tensors.graph_inputs import structure, tensors_in, with_tensors
-from sekai._tensors.internals import Unavailable, first_line
+from sekai._tensors.internals import Unavailable
 from sekai._tensors.source import Source
 from sekai._tensors.trees import Tree, leaves, tree_map
 
-BLOCK = 16  # envs; a smaller batch has blocks of one
 _WORK_FOR_A_THREAD = 2_000_000  # by `Plan.work`; less would not repay waking it
-_MOST_PLANS = 512
-_plans: collections.OrderedDict[Any, Plan] = collections.OrderedDict()  # the oldest first
 
-Converter = Callable[[np.ndarray], Any]
-COPIES = (np.ndarray.item, np.ndarray.tolist)  # converters whose result does not refer to the array
+
+def as_number(array: np.ndarray) -> Any:
+    """Its one entry, as a Python number."""
+    return array.item()
+
+
+def as_row(array: np.ndarray) -> Any:
+    """A copy of its one row."""
+    return array[0].copy()
 
 
 class Kernel:
     """Runs `function(*parts, state, shared, *given) -> (state, *results)`, for arguments like `example`.
 
     Every tensor of `state` and `given` has the env axis first, and none of `shared` has one. The state stays
-    in the kernel's memory: the one that a call returns is valid until the call after the next. Results are
-    the caller's. `converters(results)` gives a tree of the functions that make each from an array.
+    in `states`, and the results are the caller's. For each of them, `forms` has a function that gives a tree
+    like it, of the functions that make its leaves from arrays. Where it has None, only the arrays are wanted.
     """
 
-    def __init__(self, function: Any, parts: Any, example: Any, envs: int, converters: Any) -> None:
-        self.plan, parameters, key = _plan(function, parts, example, envs)
+    def __init__(self, function: Any, parts: Any, example: Any, envs: int, forms: Any) -> None:
+        self.plan, parameters = plan_for(function, parts, example, envs)
         self.envs, self._code = envs, native.machine_code(self.plan.text)
         self.states = StateMemory(self.plan.state, envs)
         self._fixed, self._tensors = table_of([0] * self.plan.slots), dict[int, Tensor]()
         self._scratch: list[Any] = []  # for each thread
         self._allocate(parameters)
-        self._generate(converters(self.plan.results))
-        self._steps = [
-            partial(self._run_cut, x) if isinstance(x, Cut) else self._runner(x) for x in self.plan.steps
-        ]
-        self._run = self._steps[1] if len(self._steps) == 2 else self._run_steps
+        self._generate(tuple(form and form(one) for form, one in zip(forms, self.plan.results, strict=True)))
+        setup, *self._steps = map(self._prepared, self.plan.steps)
+        self._run = self._steps[0] if len(self._steps) == 1 else self._run_steps
         self._given: Any = None
-        if self._steps[0](self._fixed, None, None):
+        if setup(self._fixed, None, None):
             raise Unavailable("a pure part has a bad index or divisor among its parameters")
-        if key not in _plans:
+        if not self.plan.is_trusted:
             self._require_like_torch(partial(function, *parts), *example)
-            if key is not None:
-                _plans[key] = self.plan
-                while len(_plans) > _MOST_PLANS:
-                    _plans.popitem(last=False)
-
-    def __call__(self, state: tuple[Tree, ...], shared: Tree, given: tuple[Tree, ...]) -> Any:
-        """The function's results, after the next state. The same tuple `given` must hold the same tensors."""
-        place = self.states.before_a_step(state)
-        return place.following.tensors, *self.results(self.run(shared, given, place.table), shared)
+            self.plan.is_trusted = True
 
     def run(self, shared: Tree, given: tuple[Tree, ...], state: Any = None) -> list[np.ndarray]:
-        """The arrays of the results by slot, from which `results(arrays, shared)` makes their trees."""
-        held = self._take_shared(shared)  # noqa: F841 - the call reads their memory
+        """The arrays of the results by slot, from which `results(arrays, shared)` makes their trees.
+
+        `state` is the table of a place in `states`. The same tuple `given` must hold the same tensors.
+        """
+        if shared:
+            self._held_shared = self._take_shared(shared)
         if given is not self._given:
             self._given = None
             self._held, self._given = self._take_given(given), given
         results = self._results
-        if sum(map(getrefcount, results.lent)) != results.references_when_free:
+        if results.lent and sum(map(getrefcount, results.lent)) != results.references_when_free:
             self._results, self._spare = results, _ = self._spare.renewed(), results
         if self._run(self._fixed, state, results.table):
             raise Declined
@@ -100,7 +97,7 @@ class Kernel:
     def _bind(self, slot: int, tensor: Tensor) -> None:
         if not tensor.is_cpu:
             raise Unavailable(f"a pure part holds a tensor on the device {tensor.device}")
-        self._tensors[slot] = tensor = tensor.detach().resolve_neg().contiguous()
+        self._tensors[slot] = tensor = tensor.contiguous()
         self._fixed[slot] = tensor.data_ptr()
 
     def _scratch_for(self, thread: int) -> ctypes.c_void_p:
@@ -112,23 +109,27 @@ class Kernel:
         """The functions that take trees apart and build them. Walking a tree takes longer than a small step."""
         plan = self.plan
         self._take_shared, self._take_given = self._taker(plan.shared), self._taker(plan.given)
+        written = [leaf for leaf in leaves(plan.results) if leaf.use != "kept"]
+        arrays = [memory.allocate(leaf.sized(self.envs), leaf.dtype) for leaf in written]
         source, lent = Source(), []
         inputs = {leaf.slot: path for path, leaf in source.leaves(plan.shared, "shared")}
 
-        def spelled(leaf: Leaf, converter: Converter) -> str:
+        def spelled(convert: Any, leaf: Leaf) -> str:
             if leaf.use == "kept":
                 return inputs[leaf.slot]
-            lent.extend([leaf.slot] * (converter not in COPIES))
-            return f"{source.constant(converter)}(arrays[{leaf.slot}])"
+            array = arrays[leaf.slot][0]  # which these two never hand out, so that it stays the same one
+            if convert is as_number:
+                return f"{source.constant(array.reshape(1).data)}[0]"
+            if convert is as_row:
+                return f"{source.constant(array[0, ...])}.copy(){'[()]' if array.ndim == 1 else ''}"
+            lent.append(leaf.slot)
+            return f"{source.constant(convert)}(arrays[{leaf.slot}])"
 
         self.results = source.function(
-            "arrays, shared", source.tree(tree_map(spelled, plan.results, converters), str)
+            "arrays, shared", source.tree(tree_map(spelled, converters, plan.results), str)
         )
-        written = [leaf for leaf in leaves(plan.results) if leaf.use != "kept"]
-        self._results, self._spare = (
-            Results([memory.allocate(leaf.sized(self.envs), leaf.dtype) for leaf in written], lent)
-            for _ in "ab"
-        )
+        self._results = Results(arrays, lent)
+        self._spare = self._results.renewed()  # `arrays` refers to each, so they are all new
 
     def _taker(self, described: Tree) -> Callable[[Tree], Any]:
         """A function that notes the addresses of a tree's tensors, and returns what must stay alive."""
@@ -146,7 +147,10 @@ class Kernel:
                 source.lines.append(f"fixed[{leaf.slot}] = {x}.data_ptr()")
         return source.function("tree", f"[{', '.join(held)}]")
 
-    def _runner(self, segment: Segment) -> Any:
+    def _prepared(self, segment: Segment | Cut) -> Any:
+        """A function of the three tables that runs it, and returns whether it failed."""
+        if isinstance(segment, Cut):
+            return partial(self._run_cut, segment)
         whole = self._code[segment.name]
         if self.plan.work * self.envs < 2 * _WORK_FOR_A_THREAD:
             return whole
@@ -155,7 +159,7 @@ class Kernel:
         )
 
     def _run_steps(self, *tables: Any) -> bool:
-        return any(step(*tables) for step in self._steps[1:])
+        return any(step(*tables) for step in self._steps)
 
     def _run_on_threads(self, whole: Any, stages: list[tuple[int, Any]], *tables: Any) -> int:
         envs, blocks = self._fixed[:2]
@@ -183,16 +187,17 @@ class Kernel:
             if isinstance(x, Envs):
                 return x.times * envs
             tensor = self._tensors[x.memory.slot]
-            return tensor if x.env_axis is None else tensor[:envs].movedim(0, x.env_axis).contiguous()
+            tensor = tensor[:envs] if x.per_env and envs < self.envs else tensor
+            return tensor.movedim(0, x.env_axis).contiguous() if x.env_axis else tensor
 
         args, kwargs = mapped(argument, (Value, Envs), [cut.call.args, cut.call.kwargs])
         try:
-            with torch.autocast("cpu", enabled=False):
+            with torch.autocast("cpu", enabled=False), torch.no_grad():
                 results = found(Tensor, cut.call.operator(*args, **kwargs))
         except Exception as error:  # torch then raises it from the function, unless an earlier stage failed
             raise Declined from error
         for value, tensor in zip(cut.results, results, strict=True):
-            if value.env_axis is not None:
+            if value.env_axis:
                 tensor = tensor.movedim(value.env_axis, 0)
             if (
                 value.per_env
@@ -223,40 +228,3 @@ def _is_close(own: np.ndarray, expected: np.ndarray) -> bool:
     scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0.1)
     with np.errstate(all="ignore"):
         return np.isclose(own, expected, rtol=0, atol=1e-2 * scale, equal_nan=True).mean() >= 0.95
-
-
-def _plan(function: Any, parts: Any, example: Any, envs: int) -> tuple[Plan, list[Tensor], Any]:
-    """(the plan, its parameters, its key among the `_plans` or None if a part is a user's)."""
-    state, shared, given = example
-    block_size, outline = BLOCK if envs >= BLOCK else 1, structure(parts)
-
-    def planned(parameters: list[Tensor], rebuilt: Callable[[list[Tensor]], Any]) -> Plan:
-        def inputs_for(size: int) -> Tree:
-            rows = torch.arange(size, device="cpu") % envs
-            own_state, own_given = tree_map(lambda leaf: leaf.detach()[rows], (state, given))
-            own = tuple(x.clone() if x.is_inference() else x.detach() for x in parameters)
-            return own, own_state, tree_map(lambda leaf: leaf.detach().clone(), shared), own_given
-
-        def flat(own: Any, state: Tree, shared: Tree, given: Tree) -> Tree:
-            return function(*rebuilt(own), state, shared, *given)
-
-        return Plan(traced(flat, inputs_for, (1,) if envs == 1 else (2, 3)), block_size)
-
-    try:
-        parameters = tensors_in(parts)
-        forms = (
-            tree_map(lambda x: (x.dtype, *x.shape[1:]), (state, given)),
-            tree_map(lambda x: (x.dtype, *x.shape), shared),
-        )
-        sizes = [x.shape for x in parameters], block_size, envs == 1, torch.get_default_dtype()
-        key = outline and (function, outline, repr((forms, sizes)))
-        return _plans.get(key) or planned(parameters, partial(with_tensors, parts)), parameters, key
-    except Exception as error:
-        if outline is not None and isinstance(error, Unavailable) and "whole number" not in str(error):
-            raise
-    try:  # a user's formula may work on numbers only, and then they become part of the code
-        return planned([], lambda _: parts), [], None
-    except Unavailable:
-        raise
-    except Exception as error:
-        raise Unavailable(f"a part that is declared pure cannot be traced ({first_line(error)})") from error

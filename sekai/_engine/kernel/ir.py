@@ -10,13 +10,15 @@ from typing import Any
 import torch
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-TYPES = {torch.float32: "float", torch.float64: "double", torch.bool: "i1"}
+# In a register a bool is 0 or -1, as vector units make them. LLVM would pack and unpack vectors of bits.
+TYPES = {torch.float32: "float", torch.float64: "double", torch.bool: "i32"}
 TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in _INTEGERS}
 
 
-def type_of(dtype: torch.dtype, lanes: int) -> str:
-    """LLVM's name for a scalar, or for a vector of `lanes`."""
-    return TYPES[dtype] if lanes == 1 else f"<{lanes} x {TYPES[dtype]}>"
+def type_of(dtype: torch.dtype | None, lanes: int) -> str:
+    """LLVM's name for a scalar, or for a vector of `lanes`. A dtype of None is one bit."""
+    scalar = "i1" if dtype is None else TYPES[dtype]
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 class Register:
@@ -32,8 +34,14 @@ class Register:
     def binary(self, instruction: str, other: Any) -> "Register":
         """One of LLVM's instructions that take two operands of one type. `other` may be a number."""
         left, right = self.code.alike(self, other)
-        dtype = torch.bool if "cmp" in instruction else self.dtype
-        return self.code.emit(f"{instruction} {left}, {right.name}", dtype, left.lanes)
+        result = self.code.emit(f"{instruction} {left}, {right.name}", self.dtype, left.lanes)
+        if "cmp" not in instruction:
+            return result
+        bits, mask = type_of(None, left.lanes), type_of(torch.bool, left.lanes)
+        flags = self.code.emit(f"sext {bits} {result.name} to {mask}", torch.bool, left.lanes)
+        if left.lanes == 1:  # so that a loop branches on the comparison itself
+            self.code.known[f"icmp slt {flags}, zeroinitializer"] = result
+        return flags
 
     def _by_kind(self, floating: str, signed: str, unsigned: str, other: Any) -> "Register":
         return self.binary(floating if self.is_float else signed if self.dtype.is_signed else unsigned, other)
@@ -64,20 +72,27 @@ class Register:
     def choose(self, chosen: Any, other: Any) -> "Register":
         """`chosen` in the lanes where this bool is set, and `other` in the rest. One may be a number."""
         chosen, other = self.code.alike(chosen, other, lanes=self.lanes)
-        return self.code.emit(f"select {self}, {chosen}, {other}", chosen.dtype, chosen.lanes)
+        return self.code.emit(
+            f"select {self.widened(chosen.lanes).bits()}, {chosen}, {other}", chosen.dtype, chosen.lanes
+        )
 
     def call(self, intrinsic: str, *others: Any) -> "Register":
         """One of LLVM's built-in functions, whose operands and result all have one type."""
         operands = self.code.alike(self, *others)
-        return self.code.call(intrinsic, self.dtype, operands[0].lanes, *map(str, operands))
+        call = f"call {operands[0].type} @llvm.{intrinsic}({', '.join(map(str, operands))})"
+        return self.code.emit(call, self.dtype, operands[0].lanes)
 
     def to(self, dtype: torch.dtype) -> "Register":
         """Converted as by `Tensor.to`."""
-        if dtype == torch.bool != self.dtype:
+        if dtype == self.dtype:
+            return self
+        if dtype == torch.bool:
             return self.differs(0)
+        if self.dtype == torch.bool:
+            return self.choose(self.code.constant(1, dtype), 0)
         if TYPES[dtype] == TYPES[self.dtype]:
             return Register(self.code, self.name, dtype, self.lanes)
-        is_wider = dtype.itemsize > self.dtype.itemsize or self.dtype == torch.bool
+        is_wider = dtype.itemsize > self.dtype.itemsize
         if self.is_float and dtype.is_floating_point:
             return self._cast("fpext" if is_wider else "fptrunc", dtype)
         if self.is_float:  # what is out of range becomes some number, and not undefined behaviour
@@ -116,9 +131,16 @@ class Register:
             return Register(self.code, f"splat ({self})", self.dtype, lanes)
         return self.shuffled([0] * lanes)
 
-    def any(self) -> "Register":
-        """Whether this bool is set in any lane."""
-        return self if self.lanes == 1 else self.code.call("vector.reduce.or", torch.bool, 1, str(self))
+    def bits(self) -> str:
+        """This bool as LLVM's branches and selections take it."""
+        name = self.code.emit(f"icmp slt {self}, zeroinitializer", torch.bool, self.lanes).name
+        return f"{type_of(None, self.lanes)} {name}"
+
+    def any(self) -> str:
+        """The bit that says whether this bool is set in any lane."""
+        if self.lanes == 1:
+            return self.bits()
+        return f"i1 {self.code.emit(f'call i1 @llvm.vector.reduce.or({self.bits()})', torch.bool, 1).name}"
 
     def _cast(self, instruction: str, dtype: torch.dtype) -> "Register":
         return self.code.emit(f"{instruction} {self} to {type_of(dtype, self.lanes)}", dtype, self.lanes)
@@ -155,7 +177,7 @@ class Code:
     """The body of one function. An expression that was computed before, and is in scope, is used again."""
 
     def __init__(self) -> None:
-        self.prologue = ["entry:", "%failed = alloca i1", "store i1 0, ptr %failed"]
+        self.prologue = ["entry:", "%failed = alloca i32", "store i32 0, ptr %failed"]
         self.lines: list[str] = []
         self.known: dict[Hashable, Register] = {}
         self._block = "entry"
@@ -177,7 +199,7 @@ class Code:
                 else lanes[0]
             )
         if not dtype.is_floating_point:
-            return Register(self, str(int(bool(value) if dtype == torch.bool else value)), dtype, 1)
+            return Register(self, str(-bool(value) if dtype == torch.bool else int(value)), dtype, 1)
         rounded = ctypes.c_float(value).value if dtype == torch.float32 else value
         return Register(self, f"0x{struct.pack('>d', rounded).hex()}", dtype, 1)
 
@@ -187,12 +209,6 @@ class Code:
         dtype, lanes = registers[0].dtype, max(lanes, *[register.lanes for register in registers])
         return [(x if isinstance(x, Register) else self.constant(x, dtype)).widened(lanes) for x in values]
 
-    def call(self, intrinsic: str, dtype: torch.dtype, lanes: int, *arguments: str) -> Register:
-        """A call of one of LLVM's built-in functions, which need no declaration."""
-        return self.emit(
-            f"call {type_of(dtype, lanes)} @llvm.{intrinsic}({', '.join(arguments)})", dtype, lanes
-        )
-
     def number(self, index: Index) -> Register:
         """`index` as an int64."""
         offsets = self.constant(index.offsets, torch.int64)
@@ -200,16 +216,17 @@ class Code:
 
     def require(self, holds: Register) -> None:
         """Have the function report a failure unless this bool is set in every lane. It still runs on."""
-        before = self.emit("load i1, ptr %failed", torch.bool, 1, object())
-        self.lines.append(f"store {before | (~holds).any()}, ptr %failed")
+        before = self.emit("load i32, ptr %failed", torch.int32, 1, object())
+        after = self.emit(f"select {(~holds).any()}, i32 1, {before}", torch.int32, 1)
+        self.lines.append(f"store {after}, ptr %failed")
 
     def load(self, pointer: str, dtype: torch.dtype, index: Index) -> Register:
         """The elements at `index`. It reads nothing before the first of them or after the last."""
         if dtype == torch.bool:
-            return self.load(pointer, torch.uint8, index).to(dtype)
+            return self.load(pointer, torch.uint8, index).to(torch.int32).to(dtype)
         if index.base and index.base.lanes > 1:
             addresses, lanes = self._addresses(pointer, dtype, index), index.base.lanes
-            type, every = type_of(dtype, lanes), self.constant(True, torch.bool).widened(lanes)
+            type, every = type_of(dtype, lanes), f"{type_of(None, lanes)} splat (i1 1)"
             call = f"call {type} @llvm.masked.gather({addresses}, {every}, {type} poison)"
             return self.emit(call, dtype, lanes, object())
         distinct = sorted(set(index.offsets))
@@ -228,11 +245,11 @@ class Code:
 
     def store(self, pointer: str, index: Index, value: Register) -> None:
         """Write `value` at `index`, where no two lanes may be equal."""
-        value = value.to(torch.uint8) if value.dtype == torch.bool else value
+        value = value.to(torch.int32).to(torch.uint8) if value.dtype == torch.bool else value
         first, lanes = index.offsets[0], len(index.offsets)
         if index.base and index.base.lanes > 1:
             addresses, value = self._addresses(pointer, value.dtype, index), value.widened(index.base.lanes)
-            every = self.constant(True, torch.bool).widened(value.lanes)
+            every = f"{type_of(None, value.lanes)} splat (i1 1)"
             self.lines.append(f"call void @llvm.masked.scatter({value}, {addresses}, {every})")
         elif index.offsets == tuple(range(first, first + lanes)):
             address = self._addresses(pointer, value.dtype, Index(index.base, (first,)))
@@ -264,7 +281,10 @@ class Code:
             f"{x.name} = phi {x.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
             for x, first, later in merged
         )
-        self.lines += [f"br {following < stop}, label %loop{place}, label %after{place}", f"after{place}:"]
+        self.lines += [
+            f"br {(following < stop).bits()}, label %loop{place}, label %after{place}",
+            f"after{place}:",
+        ]
         self._block, self.known = f"after{place}", outside
         return after
 

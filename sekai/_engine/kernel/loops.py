@@ -14,7 +14,7 @@ from sekai._engine.kernel.values import WIDE, Cell, Value, flat
 
 TABLES = ("fixed", "state", "results")  # the arrays of addresses that every function takes
 ARGUMENTS = ", ".join(f"ptr %{table}" for table in TABLES)
-_MOST_LANES = 40  # in a vector of cells
+_MOST_LANES = 40  # in one turn of a loop over cells
 _ON_THE_STACK = 256  # bytes; a larger value goes into the thread's scratch memory
 
 
@@ -45,10 +45,8 @@ class Block(Code):
 
         self.repeat(first, stop, run_block) if self._loops_over_blocks else self._write_all(values)
         head = f"@{name}({ARGUMENTS}, ptr noalias %scratch, {envs}, {self.count}, {first}, {stop})"
-        ending = ["%failure = load i1, ptr %failed", "%status = zext i1 %failure to i32", "ret i32 %status"]
-        return "\n".join(
-            [f"define i32 {head} noinline nounwind {{", *self.prologue, *self.lines, *ending, "}"]
-        )
+        ending = ["%status = load i32, ptr %failed", "ret i32 %status"]
+        return "\n".join([f"define i32 {head} noinline #0 {{", *self.prologue, *self.lines, *ending, "}"])
 
     def read(self, value: Value, cell: Cell) -> Register:
         """`value` at `cell`, for the envs in the lanes."""
@@ -85,7 +83,8 @@ class Block(Code):
             if x.size >= WIDE:
                 total = self.repeat(repeated, self.size, partial(add_env, cell), neutral.widened(self.lanes))
             else:
-                total = (self.number(self._envs) >= repeated).choose(self.read(x, cell), neutral)
+                is_new = self.constant(self._envs.offsets, torch.int32) >= repeated.to(torch.int32)
+                total = is_new.choose(self.read(x, cell), neutral)
                 while half := total.lanes // 2:
                     total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))
             self.store(self._pointer(totals), self._number * x.size + flat(x.shape, cell), total)
@@ -136,7 +135,7 @@ class Block(Code):
                 self.each(value.shape, lambda cell, x=value: self.write(x, cell, x.compute(self, cell)))  # type: ignore[misc]
 
     def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
-        """A vector holds the last axes whole, and some rows of the axis before them."""
+        """A turn takes the last axes whole and some rows of the axis before them, in a few vectors."""
         axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _MOST_LANES // 2)
         inner, outside = math.prod(shape[axis + 1 :]), self.lanes
         fitting = range(1, _MOST_LANES // inner + 1)
@@ -144,9 +143,13 @@ class Block(Code):
 
         def run(outer: Cell, first: Index, count: int) -> None:
             lanes = list(itertools.product(range(count), *map(range, shape[axis + 1 :])))
-            along, *others = (Index(None, collapsed([*offsets])) for offsets in zip(*lanes, strict=True))
-            self.lanes = len(lanes)
-            body((*outer, first + along, *others))
+            # LLVM keeps only a power of two in vector registers. The last one may repeat some cells.
+            self.lanes = min(WIDE, 2 ** (len(lanes).bit_length() - 1))
+            for start in range(0, len(lanes), self.lanes):
+                self.lanes = min(self.lanes, 2 ** (len(lanes) - start - 1).bit_length())
+                some = lanes[min(start, len(lanes) - self.lanes) :][: self.lanes]
+                along, *others = (Index(None, collapsed([*offsets])) for offsets in zip(*some, strict=True))
+                body((*outer, first + along, *others))
 
         def run_axis(outer: Cell) -> None:
             whole, left = divmod(shape[axis], rows)

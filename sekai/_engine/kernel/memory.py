@@ -85,8 +85,8 @@ class StateMemory:
 
     def find(self, tensors: tuple[Tree, ...]) -> Place | None:
         """The place that holds just these tensors."""
-        place = self.places.get(id(tensors[0]))
-        if place is None or all(map(operator.is_, tensors, place.tensors)):
+        place = self.places.get(id(tensors and tensors[0]))
+        if place is None or not tensors or all(map(operator.is_, tensors, place.tensors)):
             return place
         own, given = leaves(place.tensors), leaves(tensors)
         return place if len(own) == len(given) and all(map(operator.is_, own, given)) else None
@@ -120,7 +120,9 @@ class StateMemory:
             arrays, addresses = area.at(turn)
             with torch.inference_mode(False):
                 tensors = with_leaves(self._described, map(torch.from_numpy, arrays))
-            area.places[turn] = self.places[id(tensors[0])] = Place(tensors, arrays, addresses, area, turn)
+            area.places[turn] = self.places[id(tensors and tensors[0])] = Place(
+                tensors, arrays, addresses, area, turn
+            )
         return area.places[turn]
 
 

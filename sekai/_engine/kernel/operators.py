@@ -86,7 +86,7 @@ def _unfold(result: Value, x: Value, dim: int, size: int, step: int) -> Value:
 
 
 def _convert(result: Value, x: Value, **options: Any) -> Value:
-    if x.parts and x.compute is None and x.dtype != result.dtype:  # part by part, it needs no second pass
+    if x.parts and x.dtype != result.dtype:  # part by part, it needs no second pass
         return _joined(result, [cast(part, result.dtype) for _, _, part in x.parts], x.parts[0][0])
     return cast(x, result.dtype)
 
@@ -123,7 +123,7 @@ def _joined(result: Value, parts: list[Value], axis: int) -> Value:
         return merged  # type: ignore[return-value]
 
     if result.size >= WIDE and math.prod(result.shape[axis:]) <= _INTERLEAVED:
-        return Value(result.shape, result.dtype, parts, interleaved, reads=0, stored=True)
+        return Value(result.shape, result.dtype, parts, interleaved, reads=0, stored=True, parts=placed)
     return Value(result.shape, result.dtype, parts, write=write, reads=0, parts=placed)
 
 
@@ -296,7 +296,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "cat": _cat,
     "stack": _stack,
     "sum": partial(_reduce, by_cell.add, 0),
-    "prod": partial(_reduce, operator.mul, 1),
+    "prod": partial(_reduce, by_cell.multiply, 1),
     "amax": partial(_reduce, by_cell.maximum, -math.inf),
     "amin": partial(_reduce, by_cell.minimum, math.inf),
     "any": lambda result, x, *args: _reduce(operator.or_, 0, result, cast(x, torch.bool), *args),

@@ -29,6 +29,11 @@ def add(a: Register, b: Register, alpha: Any = 1) -> Register:
     return a | b if a.dtype == torch.bool else a + b
 
 
+def multiply(a: Register, b: Register) -> Register:
+    """a * b."""
+    return a & b if a.dtype == torch.bool else a * b
+
+
 def _divide(a: Register, b: Register, rounding_mode: str | None = None) -> Register:
     if rounding_mode is None:
         return a / b
@@ -78,7 +83,7 @@ _FORMULAS: dict[str, Callable[..., Register]] = {
     "add": add,
     "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else b * alpha),
     "rsub": lambda a, b, alpha=1: b - (a if alpha == 1 else a * alpha),
-    "mul": operator.mul,
+    "mul": multiply,
     "div": _divide,
     "floor_divide": partial(_divide, rounding_mode="floor"),
     "remainder": _remainder,

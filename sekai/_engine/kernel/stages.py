@@ -55,6 +55,7 @@ class Plan:
     """
 
     def __init__(self, graph: Graph, block_size: int) -> None:
+        self.is_trusted = False  # whether a kernel of it has given torch's results
         self.block_size, self._slots = block_size, itertools.count(HEADER)
         parameters, state, shared, given = graph.inputs
         inputs = {x: self._input(x, 0) for x in leaves(parameters)}
@@ -221,7 +222,7 @@ def _leaf(slot: int, variable: Variable, use: str = "") -> Leaf:
 
 
 def _caller(segment: Segment) -> str:
-    lines = [f"define i32 @{segment.name}({ARGUMENTS}) nounwind {{", "%status0 = add i32 0, 0"]
+    lines = [f"define i32 @{segment.name}({ARGUMENTS}) #0 {{", "%status0 = add i32 0, 0"]
     for slot, (name, type) in enumerate([("envs", "i64"), ("blocks", "i64"), ("scratch", "ptr")]):
         lines += [f"%{name}.entry = getelementptr i64, ptr %fixed, i64 {slot}"]
         lines += [f"%{name} = load {type}, ptr %{name}.entry"]
