@@ -21,7 +21,11 @@ from sekai.wrappers import TimeLimit
 
 
 def make(id: str, *, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
-    """One env with NumPy observations. It is wrapped in `TimeLimit` only when a limit is set."""
+    """One env with NumPy observations. It is wrapped in `TimeLimit` only when a limit is set.
+
+    `kwargs` are the env's parameters. A market that is written in torch also takes `compile=False`, with
+    which it runs in plain torch, for debugging.
+    """
     return _make_single(_with_overrides(id, max_episode_steps, kwargs))
 
 
@@ -44,10 +48,11 @@ def make_vec(
     which are called on each single env.
 
     `vector_kwargs` go to the vector env and `env_kwargs` to the market. `autoreset` (on by default) and
-    `max_episode_steps` take precedence over the same keys in `vector_kwargs`. `compile=True` builds the
-    step of a native batch as `make_tensor` does; an env with a parameter of that name is given it instead.
+    `max_episode_steps` take precedence over the same keys in `vector_kwargs`. `compile` is as in
+    `make_tensor`; an env with a parameter of that name is given it instead.
     """
-    if compile is not None and "compile" in inspect.signature(_load(spec(id).entry_point)).parameters:
+    entry = _load(spec(id).entry_point)
+    if compile is not None and _has_its_own_compile(entry):
         env_kwargs, compile = env_kwargs | {"compile": compile}, None
     options = _checked_keywords("vector_kwargs", vector_kwargs)
     limit = options.pop("max_episode_steps", None)
@@ -60,9 +65,12 @@ def make_vec(
     )
     if autoreset is not None:
         options["autoreset"] = _checks.flag("autoreset", autoreset)
-    if compile is not None and _checks.flag("compile", compile) and mode != "native":
-        reason = obstacle_to_native(chosen, listed) or f"vectorization_mode is {mode!r}"
-        raise ValueError(f"compile=True needs a native batch, but {reason}")
+    if compile is not None and mode != "native":
+        if _is_dynamics(entry) or _is_a_markets_env(entry):
+            env_kwargs = env_kwargs | {"compile": compile}
+            chosen = _with_overrides(id, limit, env_kwargs)
+        elif _checks.flag("compile", compile):
+            raise ValueError(f"compile=True needs a market that is written in torch, and {id} is not")
     if mode == "native":
         if compile is not None:
             options["compile"] = compile
@@ -113,12 +121,11 @@ def make_tensor(
     options = {
         "device": device,
         "dtype": dtype,
+        "compile": compile,
         "info": info,
         "autoreset": autoreset,
         "env_offset": env_offset,
     }
-    if compile is not None:
-        options["compile"] = compile
     if _checks.flag("differentiable", differentiable):  # a tensor_entry_point need not know of it
         options["differentiable"] = True
     is_native = chosen.tensor_entry_point is not None or _is_dynamics(_load(chosen.entry_point))
@@ -139,13 +146,27 @@ def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any, num
 
 def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:
     entry = _load(chosen.entry_point)
-    env = DynamicsEnv(entry(**chosen.kwargs)) if _is_dynamics(entry) else entry(**chosen.kwargs)
+    if _is_dynamics(entry):
+        kwargs = dict(chosen.kwargs)
+        compile = None if _has_its_own_compile(entry) else kwargs.pop("compile", None)
+        env = DynamicsEnv(entry(**kwargs), compile=compile)
+    else:
+        env = entry(**chosen.kwargs)
     env.unwrapped.spec = chosen
     if chosen.max_episode_steps is not None:
         env = TimeLimit(env, chosen.max_episode_steps)
     for wrap in (*chosen.additional_wrappers, *wrappers):
         env = wrap(env)
     return env
+
+
+def _is_a_markets_env(entry: Any) -> bool:
+    return isinstance(entry, type) and issubclass(entry, DynamicsEnv)
+
+
+def _has_its_own_compile(entry: Any) -> bool:
+    """Whether an entry point has a parameter of that name, which need not mean what sekai's does."""
+    return "compile" in inspect.signature(entry).parameters and not _is_a_markets_env(entry)
 
 
 def _vectorization_mode(chosen: EnvSpec, asked: str | None, wrappers: tuple[Any, ...]) -> str:

@@ -1,10 +1,10 @@
+import gc
 import multiprocessing
 
 import pytest
 import torch
 
-from sekai._engine.backends.eager import fallbacks
-from sekai._tensors.internals import warn_once
+from sekai._tensors.internals import fallbacks, warn_once
 
 # Workers run side by side, and the batches here are too small to gain from threads.
 torch.set_num_threads(1)
@@ -16,17 +16,14 @@ if "forkserver" in multiprocessing.get_all_start_methods():
     multiprocessing.set_forkserver_preload(["pytest", "sekai.envs.finance"])
 
 
+def pytest_collection_finish():
+    """The imports and the tests are a million objects, which every full collection would look through."""
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def own_cache(tmp_path_factory):
-    """The tests neither read nor fill the user's cache of builds."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SEKAI_CACHE_DIR", str(tmp_path_factory.mktemp("builds")))
-        yield
 
 
 @pytest.fixture(autouse=True)

@@ -118,7 +118,7 @@ def test_make_vec_calls_the_vector_entry_point():
 def test_make_tensor_calls_the_tensor_entry_point():
     register("Toy-v0", Endless, tensor_entry_point=record)
     env = make_tensor("Toy-v0", 4, env_offset=8, rate=3)
-    defaults = {"device": "cpu", "dtype": torch.float32, "compile": False, "info": True, "autoreset": True}
+    defaults = {"device": "cpu", "dtype": torch.float32, "compile": None, "info": True, "autoreset": True}
     assert env.arguments == defaults | {"num_envs": 4, "env_offset": 8, "rate": 3}
     assert env.spec.kwargs == {"rate": 3}
 

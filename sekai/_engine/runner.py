@@ -106,7 +106,7 @@ class Runner:
             state = state._replace(waiting=self._waiting_on(frame, status))
         elif status.finished:
             if self.market._host_parts or backend.steps_in_place:  # the old state is gone already
-                self.commit(state._replace(waiting=self._waiting_on(frame, status)))
+                self.commit(state._replace(waiting=Waiting(_flags_of(frame))))
             mask = None if status.finished == self.num_envs else _as_tensor(frame.done)
             state, first, write = self._restarted(state, mask, frame)
         self.commit(state, write)
@@ -420,7 +420,7 @@ class Runner:
         """Copies of what the finished envs of `frame` must go on showing."""
         if self.is_single:
             return bool(status.market_ended)
-        flags = Flags(*_copied(tree_map(_as_tensor, (frame.terminated, frame.truncated, frame.done))))
+        flags = Flags(*torch.stack(_flags_of(frame)))
         if not any(layer.store and layer.space is not None for layer in self.layers):
             return Waiting(flags)
         return Waiting(flags, {len(self.layers): _copied(tree_map(_as_tensor, frame.observation))})
@@ -443,6 +443,10 @@ def _copied(tree: Tree) -> Tree:
 
 def _as_tensor(result: Any) -> Tensor:
     return result if isinstance(result, Tensor) else torch.from_numpy(result)
+
+
+def _flags_of(frame: Frame) -> Flags:
+    return Flags(*map(_as_tensor, (frame.terminated, frame.truncated, frame.done)))
 
 
 def _dtype_of(space: Any) -> torch.dtype:

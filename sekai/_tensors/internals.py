@@ -35,11 +35,10 @@ def warn_once(message: str) -> None:
 fallbacks: collections.Counter[str] = collections.Counter()
 
 
-def fall_back(reason: Unavailable, warns: bool = True) -> None:
+def fall_back(reason: Unavailable) -> None:
     """Count a fallback, and tell the user of it once."""
     fallbacks[str(reason)] += 1
-    if warns:
-        warn_once(f"{reason}, so sekai takes a slower way to the same results")
+    warn_once(f"{reason}, so sekai takes a slower way to the same results")
 
 
 def find(path: str) -> Any:

@@ -10,6 +10,7 @@ from sekai.checker import check_env
 from sekai.cli._arguments import env_maker
 from sekai.cli._tables import as_text, print_table
 from sekai.core import EnvSpec
+from sekai.single import DynamicsEnv
 
 _WIDEST_VALUE = 80  # characters
 
@@ -38,7 +39,10 @@ def check(args: Namespace) -> int:
 
 def _parameter_rows(registered: EnvSpec, used: dict[str, Any]) -> list[tuple[str, str, str]]:
     """(name, default, the value given where it differs) for each parameter."""
-    defaults = _defaults(registry._load(registered.entry_point))
+    entry = registry._load(registered.entry_point)
+    defaults = _defaults(entry)
+    if isinstance(entry, type) and issubclass(entry, DynamicsEnv):
+        defaults.pop("compile", None)  # it says how the market runs, and is none of its parameters
     defaults |= {name: repr(value) for name, value in registered.kwargs.items()}
     given = {name: repr(value) for name, value in used.items()}
     rows = []

@@ -13,12 +13,11 @@ from torchrl.data import Binary, Bounded, Categorical, MultiCategorical
 from torchrl.envs import ActionMask, RewardSum, StepCounter, TransformedEnv, check_env_specs
 
 import sekai
-from sekai._engine.backends import AheadOfTime
 from sekai._tensors.random import Draws
 from sekai.compat import to_torchrl
 from sekai.dynamics._base import Dynamics, Outcome
 from sekai.tensor import DynamicsTensorEnv
-from tests.conformance.graphs import record_graphs
+from tests.conformance.graphs import record_builds
 from tests.conformance.test_accelerator import as_on_accelerator
 
 N = 6
@@ -268,7 +267,7 @@ class Reads(TorchDispatchMode):
 
 @every_market
 def test_an_accelerators_path_gives_the_same_episodes(name):
-    expected = seeded_rollout(to_torchrl(make(name)))
+    expected = seeded_rollout(to_torchrl(make(name, compile=False)))
     assert_same(seeded_rollout(to_torchrl(as_on_accelerator(make(name)))), expected)
 
 
@@ -338,16 +337,15 @@ def test_random_actions_obey_the_mask(market):
     assert env.action_spec.is_in(env.rand_action()["action"])
 
 
-def test_torchrls_compile_builds_the_market_and_changes_no_result(monkeypatch):
-    graphs, results = record_graphs(monkeypatch), []
-    for compile in (True, False):
-        env = sekai.compat.to_torchrl(sekai.make_tensor("MarketMaking-v0", 3, n_steps=3))
+def test_torchrls_compile_builds_the_market_and_eager_undoes_it(monkeypatch):
+    builds, results = record_builds(monkeypatch), []
+    for compile in (False, True):
+        env = sekai.compat.to_torchrl(sekai.make_tensor("MarketMaking-v0", 3, n_steps=3, compile=False))
         assert env.compile(fullgraph=True) is env
         env = env if compile else env.eager()
         env.set_seed(0)
         results.append(
             env.rollout(7, lambda td: td.set("action", torch.ones(3, 2)), break_when_any_done=False)
         )
-        assert len(graphs) == 1
-        assert isinstance(env.tensor_env._batch.programs.backend, AheadOfTime) == compile
+        assert bool(builds) == compile
     torch.testing.assert_close(*(td.to_dict() for td in results), rtol=1e-5, atol=1e-5, equal_nan=True)

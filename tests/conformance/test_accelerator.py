@@ -48,8 +48,8 @@ class Trace(TorchDispatchMode):
 
 def as_on_accelerator(env):
     """Makes a CPU env avoid reading its tensors, as it does on any other device."""
-    env._batch.world.on_cpu = False
-    env._batch.world.version += 1
+    env._runner.on_cpu = False
+    env._runner.common.version += 1
     return env
 
 
@@ -80,7 +80,7 @@ def test_on_meta_nothing_is_read_and_no_cpu_tensor_is_used(case, autoreset):
 @pytest.mark.parametrize("autoreset", [True, False])
 def test_the_accelerators_logic_gives_the_same_episodes(case, autoreset):
     env = as_on_accelerator(case.tensor(autoreset=autoreset))
-    assert_same(eventful_run(env), eventful_run(case.tensor(autoreset=autoreset)), 1e-6)
+    assert_same(eventful_run(env), eventful_run(case.tensor(autoreset=autoreset, compile=False)), 1e-6)
 
 
 @on_the_clock

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from sekai._engine.backends import compiled
-from sekai._tensors import kernels, scan
 from tests.engine.captures import capture_on_cpu
 
 if os.environ.get("TRITON_INTERPRET") != "1":
@@ -38,8 +37,5 @@ def gpu(h100, monkeypatch, tmp_path):
     monkeypatch.setattr(
         GraphLowering, "_compile_to_module_lines", lambda *given: interpreter.load_wrapper(*given)
     )
-    # The tensors are the CPU's, but must be given the forms that are meant for a GPU.
-    monkeypatch.setattr(kernels, "_compiling_for_cpu", lambda tensor: False)
-    monkeypatch.setattr(scan, "graph_scan", None)
     yield interpreter
     torch.compiler.reset()

@@ -33,7 +33,7 @@ def kernels_without_a_restart(env, gpu):
     for action in random_actions(env, 2):  # the first captures the graph, which runs it several times
         env.reset(seed=0)
         gpu.launched.clear()
-        env._batch.step(env._batch.actions.read(action), restarts=False)
+        env._runner.step((env._runner.actions.read(action),), restarts=False)
     return len(gpu.launched)
 
 

@@ -5,7 +5,6 @@ import itertools
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from sekai._engine import backends
 from sekai._engine.backends import compiled, cuda_graph
 from sekai._tensors.internals import copy_all
 from sekai._tensors.trees import leaves
@@ -54,7 +53,7 @@ def with_script(run, device):
 
 
 def capture_on_cpu(monkeypatch, watched=True):
-    """Give the CPU and the meta device the backends of CUDA. The list gains each replay."""
+    """Have an accelerator's backend capture on the CPU and the meta device. The list gains each replay."""
     replays = []
 
     def record(run, device):
@@ -79,8 +78,6 @@ def capture_on_cpu(monkeypatch, watched=True):
     monkeypatch.setattr(cuda_graph, "record", record)
     monkeypatch.setattr(compiled, "compile_whole", lambda function: function)
     monkeypatch.setattr(compiled, "require_compiler", lambda device: None)
-    for device in ("cpu", "meta"):
-        monkeypatch.setitem(backends._TABLE, (device, True, True), backends._TABLE["cuda", True, True])
     return replays
 
 

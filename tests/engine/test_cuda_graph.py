@@ -1,5 +1,7 @@
 """A step as one CUDA graph. Only the tests marked `cuda` capture a real one."""
 
+import contextlib
+import gc
 import sys
 from functools import partial
 
@@ -8,10 +10,10 @@ import torch
 
 import sekai
 from sekai._engine.backends import compiled, cuda_graph
-from sekai._engine.backends.eager import fallbacks
 from sekai._tensors import scan
-from sekai._tensors.internals import require_compiler
+from sekai._tensors.internals import fallbacks, require_compiler
 from tests.conformance.cases import cases_where, every_market, is_first
+from tests.conformance.graphs import record_graphs
 from tests.conformance.helpers import (
     arrays,
     assert_same,
@@ -145,11 +147,48 @@ def test_without_triton_a_gpu_warns_once_and_runs_eager_kernels(replays, monkeyp
 
 
 def test_a_loop_on_an_accelerator_does_not_count_on_the_host(monkeypatch):
-    monkeypatch.setattr(scan, "is_traced", lambda: True)
-    monkeypatch.setattr(scan, "graph_scan", lambda *_: pytest.fail("it counts on the host"))
-    rows = torch.ones(2, 5, 3, device="meta")
-    last, outputs = scan.scan(lambda total, row: (total + row, total), rows[:, 0], rows)
-    assert last.shape == (2, 3) and outputs.shape == (2, 5, 3)
+    graphs, rows = record_graphs(monkeypatch), torch.ones(2, 5, 3)
+    running_total = compiled.compile_whole(
+        lambda x: scan.scan(lambda total, row: (total + row, total), x[:, 0], x)
+    )
+    last, outputs = running_total(rows)
+    assert last.equal(6 * rows[:, 0]) and outputs.equal(rows.cumsum(1))
+    called = [str(node.target) for node in graphs[0].graph.nodes]
+    assert called.count("invoke_subgraph") == 5 and "scan" not in called
+
+
+@pytest.mark.parametrize(
+    "error", [RuntimeError("operation not permitted when stream is capturing"), MemoryError()]
+)
+def test_a_capture_that_fails_warns_and_goes_on_uncaptured(replays, monkeypatch, error):
+    def fail(run, device):
+        raise error
+
+    monkeypatch.setattr(cuda_graph, "record", fail)
+    with pytest.warns(RuntimeWarning, match="cannot be captured") as caught:
+        results = eventful_run(as_on_accelerator(PANEL.tensor(compile=True)))
+    assert_same(results, eventful_run(PANEL.tensor()), 1e-5)
+    assert len(caught) == 1 and fallbacks and not replays
+    fallbacks.clear()
+
+
+def test_a_capture_that_fails_restores_the_stream_and_the_garbage_collector(monkeypatch):
+    streams = ["the caller's"]
+
+    @contextlib.contextmanager
+    def spoilt_graph(graph, stream, **_):
+        """As torch's: it raises on leaving, before it goes back to the caller's stream."""
+        streams.append(stream)
+        yield
+        raise RuntimeError("the capture was invalidated")
+
+    fakes = {"device": contextlib.nullcontext, "CUDAGraph": object, "Stream": lambda _: "the capture's"}
+    fakes |= {"graph": spoilt_graph, "current_stream": lambda: streams[-1], "set_stream": streams.append}
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    with pytest.raises(RuntimeError, match="invalidated"):
+        cuda_graph.record(lambda: None, torch.device("cuda"))
+    assert streams == ["the caller's", "the capture's", "the caller's"] and gc.isenabled()
 
 
 def launches(step):

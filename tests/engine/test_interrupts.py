@@ -61,13 +61,15 @@ def test_an_interrupted_last_step_happens_wholly_or_not_at_all(name):
     env = ENVS[name]()
     actions = random_actions(env, 3)
     rollout(env, actions)
-    runner = env._batch if hasattr(env, "_batch") else env._route.runner
-    old, clock = runner.state, runner.world.clock
+    runner = env._route.runner if hasattr(env, "_route") else env._runner
+    old = copy.deepcopy(runner.state)
     env.step(actions[0])
     new, outcomes = copy.deepcopy(runner.state), set()
     assert differ(as_numbers(old), as_numbers(new))
     for at in itertools.count():
-        runner.commit(old, clock)
+        runner.commit(copy.deepcopy(old))
+        env.step(actions[0])  # so that each try takes the same lines, whatever the last one left behind
+        runner.commit(copy.deepcopy(old))
         if not interrupted(lambda: env.step(actions[0]), at):
             break
         assert torch.is_grad_enabled()

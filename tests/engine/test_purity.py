@@ -7,7 +7,7 @@ import torch
 
 import sekai
 from sekai import finance, tensor
-from sekai._engine.backends.eager import fallbacks
+from sekai._tensors.internals import fallbacks
 from sekai.dynamics import Draws
 from tests.conformance import how_to
 from tests.conformance.cases import WINDOW, every_front

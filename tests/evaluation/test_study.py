@@ -12,7 +12,7 @@ from pytest import approx
 
 import sekai
 from sekai import baselines, finance
-from sekai._engine.backends.eager import fallbacks
+from sekai._tensors.internals import fallbacks
 from sekai.evaluation import Backtest, Study, backtest, walk_forward
 from sekai.evaluation._bootstrap import BlockBootstrap
 

@@ -17,7 +17,7 @@ class Replay(ZeroIntelligenceFlow):
 
 
 def episode_keys(batch):
-    return batch._batch.state.streams.key
+    return batch._runner.state.streams.key
 
 
 def step_keys(batch):

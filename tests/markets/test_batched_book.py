@@ -102,7 +102,7 @@ def test_the_tensor_book_has_the_reference_statistics():
             td["info", "spread"],
             td["info", "mid_price"],
             td["observation", "book"][..., 1::2],
-            (env._batch.state.market.books.orders.prices != 0).sum(1),
+            (env._runner.state.market.books.orders.prices != 0).sum(1),
         )
         for name, value in zip(samples, values, strict=True):
             samples[name].append(value)

@@ -31,7 +31,7 @@ MARKETS = {
 def states(parameters, n=12):
     env = sekai.make_tensor(BOOK, n, **parameters)
     env.reset(seed=0)
-    return [(env.step(env.sample_action()), leaves(env._batch.state.market)) for _ in range(8)]
+    return [(env.step(env.sample_action()), leaves(env._runner.state.market)) for _ in range(8)]
 
 
 @pytest.fixture

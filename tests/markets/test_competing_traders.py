@@ -87,7 +87,7 @@ def test_shares_and_cash_are_conserved(n_books):
     env = books(n_books, 4, flow=flow, autoreset=False, tie_break="random", latency=0.5, **terms)
 
     def background():
-        prices, sizes, owners = env._batch.state.market.books.orders
+        prices, sizes, owners = env._runner.state.market.books.orders
         sizes = sizes * (owners == -1)
         return (prices.sign() * sizes).sum(1), (prices * sizes).sum(1)
 

@@ -13,7 +13,7 @@ from scipy import stats
 
 import sekai
 from sekai import LogUniform, PerEnv, Uniform, baselines, finance
-from sekai._engine.backends.eager import fallbacks
+from sekai._tensors.internals import fallbacks
 
 
 def values(step, name="sigma"):

@@ -8,11 +8,11 @@ import torch
 
 import sekai
 from sekai import LogUniform, PerEnv, Uniform, finance
-from sekai._engine.backends.eager import fallbacks
-from sekai._tensors import builds
+from sekai._tensors.internals import fallbacks
 from sekai.dynamics import Draws, Dynamics, Outcome
 from sekai.single import DynamicsEnv
 from sekai.tensor import DynamicsTensorEnv
+from tests.conformance.graphs import record_builds
 
 
 class Balance(NamedTuple):
@@ -123,13 +123,12 @@ def assert_same_steps(ours, theirs):
         torch.testing.assert_close(ours.step(action).to_dict(), theirs.step(action).to_dict())
 
 
-@pytest.mark.slow
 def test_one_build_serves_any_bounds_and_any_sweep(monkeypatch):
-    before = dict(fallbacks)
-    assert_same_steps(portfolio(6, 0.5, compile=True), portfolio(6, 0.5))
-    monkeypatch.setattr(builds, "exported", lambda *_: pytest.fail("it was built again"))
-    assert_same_steps(portfolio(9, 0.7, compile=True), portfolio(9, 0.7))
-    assert fallbacks == before
+    builds = record_builds(monkeypatch)
+    assert_same_steps(portfolio(6, 0.5), portfolio(6, 0.5, compile=False))
+    built = len(builds)
+    assert_same_steps(portfolio(9, 0.7), portfolio(9, 0.7, compile=False))
+    assert len(builds) == built > 0
 
 
 @pytest.mark.slow

@@ -1,6 +1,4 @@
-"""What `compile=True` does whatever the market."""
-
-import pickle
+"""What `compile` does whatever the market."""
 
 import gymnasium
 import numpy as np
@@ -8,9 +6,9 @@ import pytest
 import torch
 
 import sekai
-from sekai._tensors import kernels
-from tests.conformance.graphs import record_graphs
-from tests.conformance.helpers import assert_same, assert_same_future, eventful_run, random_actions, rollout
+from tests.conformance import how_to
+from tests.conformance.graphs import record_builds, record_graphs
+from tests.conformance.helpers import assert_same, eventful_run, random_actions, rollout
 
 
 def execution(num_envs=4, **kwargs):
@@ -22,33 +20,41 @@ def graphs(monkeypatch):
     return record_graphs(monkeypatch)
 
 
-def test_one_build_serves_many_envs(graphs):
+@pytest.fixture
+def builds(monkeypatch):
+    return record_builds(monkeypatch)
+
+
+def test_one_build_serves_many_envs(builds):
     for s0 in range(50, 59):
-        assert_same(rollout(execution(compile=True, s0=s0)), rollout(execution(s0=s0)), 1e-6)
-    assert len(graphs) == 3, "the step, the start, and the restart of some rows"
+        assert_same(rollout(execution(s0=s0)), rollout(execution(s0=s0, compile=False)), 1e-6)
+    assert len(builds) == 2, "the start and the step"
 
 
-@pytest.mark.parametrize(
-    ("kwargs", "builds"), [({"num_envs": 1}, 2), ({"num_envs": 2}, 3), ({"autoreset": False}, 1)], ids=str
-)
-def test_one_step_graph_serves_tiny_batches_and_waiting_rows(graphs, kwargs, builds):
-    env, eager = (execution(compile=compile, dtype=torch.float64, **kwargs) for compile in (True, False))
-    assert_same(rollout(env), rollout(eager), 1e-12)
-    assert len(graphs) == builds, "the step, a start if all rows finish together, and a restart if some do"
+@pytest.mark.parametrize("make", [sekai.make, sekai.make_vec, sekai.make_tensor])
+def test_on_the_cpu_true_is_the_default_kernel_and_false_is_plain_torch(make, builds, graphs):
+    plain = rollout(make("OptimalExecution-v0", compile=False))
+    assert not builds
+    default = rollout(make("OptimalExecution-v0"))
+    assert_same(rollout(make("OptimalExecution-v0", compile=True)), default)
+    assert_same(default, plain, 1e-5)
+    assert len(builds) == 2 and not graphs
+    with pytest.raises(ValueError, match="compile"):
+        make("OptimalExecution-v0", compile="yes")
 
 
-def test_a_new_parameter_reaches_the_compiled_step(graphs):
-    env = execution(compile=True)
+def test_a_new_parameter_reaches_the_kernel(builds):
+    env = execution()
     rollout(env)
     env.set_attr("fixed_cost", 0.5)
-    assert_same(rollout(env), rollout(execution(fixed_cost=0.5)), 1e-6)
+    assert_same(rollout(env), rollout(execution(fixed_cost=0.5, compile=False)), 1e-6)
+    assert len(builds) == 2
 
 
-def test_a_compiled_env_pickles_and_stays_compiled(graphs):
-    env = execution(compile=True)
-    rollout(env)
-    assert_same_future(pickle.loads(pickle.dumps(env)), env)
-    assert len(graphs) == 3
+def test_a_device_without_float64_is_refused():
+    for device in ("mps", "mps:0", torch.device("mps")):
+        with pytest.raises(ValueError, match="float64"):
+            execution(device=device)
 
 
 def test_compiled_gradients_equal_eager_ones(graphs):
@@ -60,8 +66,7 @@ def test_compiled_gradients_equal_eager_ones(graphs):
     assert_same(gradient(compiled), gradient(execution(differentiable=True)), 1e-5)
 
 
-@pytest.mark.slow
-def test_compiled_kernels_take_statistics_and_masks_of_any_layout():
+def test_kernels_take_statistics_and_masks_of_any_layout():
     results = []
     for compile in (True, False):
         market = sekai.make_tensor("Portfolio-v0", 4, n_assets=2, lookback=3, info=False, compile=compile)
@@ -82,28 +87,24 @@ def test_torch_compile_takes_any_number_of_new_values_without_a_new_graph(graphs
     assert len(graphs) == 1
 
 
-def test_make_vec_compiles_too_and_its_bridges_with_it(graphs):
-    kwargs = {"num_envs": 3, "lookback": 2, "episode_length": 4}
-    plain = sekai.make_vec("Portfolio-v0", **kwargs)
-    assert_same(rollout(sekai.make_vec("Portfolio-v0", compile=True, **kwargs)), rollout(plain), 1e-12)
-    assert len(graphs) == 2, "the step and the start"
-    bridged = gymnasium.make_vec("sekai/Portfolio-v0", compile=True, **kwargs | {"lookback": 3})
-    bridged.reset(seed=0)
-    bridged.step(random_actions(plain)[0])
-    assert len(graphs) == 3
+def test_gymnasiums_make_vec_passes_compile_on(builds):
+    for compile, count in ((False, 0), (True, 2)):
+        bridged = gymnasium.make_vec("sekai/MarketMaking-v0", 3, compile=compile)
+        bridged.reset(seed=0)
+        bridged.step(np.ones((3, 2)))
+        assert len(builds) == count
 
 
-@pytest.mark.parametrize(
-    ("kwargs", "cause"),
-    [
-        ({"compile": True, "vectorization_mode": "sync"}, "native batch.*'sync'"),
-        ({"compile": True, "wrappers": [sekai.FlattenObservation]}, "native batch.*wrappers"),
-        ({"compile": "yes"}, "compile"),
-    ],
-)
-def test_make_vec_says_why_it_cannot_compile(kwargs, cause):
-    with pytest.raises(ValueError, match=cause):
-        sekai.make_vec("Trading-v0", 2, **kwargs)
+@pytest.mark.parametrize("id", ["Trading-v0", how_to.ID])
+def test_make_vec_passes_compile_on_to_its_single_envs(id, builds):
+    for compile, count in ((False, 0), (True, 2)):
+        rollout(sekai.make_vec(id, 2, vectorization_mode="sync", compile=compile))
+        assert len(builds) == count
+
+
+def test_make_vec_says_why_it_cannot_compile():
+    with pytest.raises(ValueError, match="written in torch"):
+        sekai.make_vec("LimitOrderBook-v0", 2, vectorization_mode="sync", compile=True)
 
 
 def test_an_env_with_its_own_compile_parameter_is_still_given_it(monkeypatch):
@@ -114,24 +115,23 @@ def test_an_env_with_its_own_compile_parameter_is_still_given_it(monkeypatch):
     assert given == [False, False]
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 5e-7), (torch.float64, 1e-15)])
-def test_the_compiled_cosine_is_as_exact_as_torchs(dtype, error, monkeypatch):
-    turns = torch.linspace(0, 1, 10_001, dtype=dtype)
-    monkeypatch.setattr(kernels, "is_traced", lambda: True)
-    assert (kernels.cos_of_turns(turns) - torch.cos(2 * torch.pi * turns.double())).abs().max() < error
-
-
-@pytest.mark.slow
-def test_a_model_with_memory_restarts_any_number_of_rows_in_one_build(monkeypatch):
-    graphs = record_graphs(monkeypatch, inductor=True)
+def test_a_model_with_memory_restarts_any_number_of_envs_in_one_build(builds):
     kwargs = {"model": sekai.finance.GARCH(), "lookback": 3, "episode_length": 4, "info": False}
-    for num_envs in (6, 35):
-        env, eager = (sekai.make_tensor("Trading-v0", num_envs, compile=c, **kwargs) for c in (True, False))
-        assert_same(eventful_run(env), eventful_run(eager), 1e-4)
-    assert len(graphs) == 3, "the step, the start, and the restart of some rows"
+    for num_envs in (17, 35):
+        env, plain = (sekai.make_tensor("Trading-v0", num_envs, compile=c, **kwargs) for c in (None, False))
+        assert_same(eventful_run(env), eventful_run(plain), 1e-4)
+    assert len(builds) == 3, "the start, the step, and what a state shows"
 
 
-def test_a_count_of_steps_that_is_set_in_floats_stays_whole(graphs):
+def test_the_rate_of_jumps_builds_nothing(builds):
+    for rate in (1, 5, 50):
+        kwargs = {"model": sekai.finance.MertonJumpDiffusion(jump_intensity=rate), "lookback": 2}
+        env, plain = (sekai.make_tensor("Trading-v0", 4, compile=c, **kwargs) for c in (None, False))
+        assert_same(rollout(env), rollout(plain), 1e-5)
+    assert len(builds) == 2
+
+
+def test_a_count_of_steps_that_is_set_in_floats_stays_whole():
     env = sekai.make_vec("MarketMaking-v0", 4, compile=True, max_episode_steps=4)
     env.reset(seed=0)
     env.elapsed_steps = np.arange(4.0)

@@ -12,7 +12,7 @@ from pytest import approx
 import sekai
 from sekai import tensor
 from tests.conformance.cases import CASES, START
-from tests.conformance.graphs import record_graphs
+from tests.conformance.graphs import record_builds, record_graphs
 from tests.conformance.helpers import (
     arrays,
     assert_same,
@@ -131,9 +131,8 @@ def test_recorded_episodes_are_the_sums_of_their_rewards():
     assert env.episode_count == len(finished) > 4 and env.return_queue.tolist() == finished[-4:]
 
 
-@pytest.mark.parametrize("inductor", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_stack_of_wrappers_is_one_graph(inductor, monkeypatch):
-    graphs = record_graphs(monkeypatch, inductor)
+def test_a_stack_of_wrappers_joins_the_kernels(monkeypatch):
+    builds = record_builds(monkeypatch)
     env, eager = (
         stacked(sekai.make_tensor("Portfolio-v0", 6, n_assets=2, lookback=3, compile=c))
         for c in (True, False)
@@ -142,7 +141,7 @@ def test_a_stack_of_wrappers_is_one_graph(inductor, monkeypatch):
     for one in (env, eager):
         one.set_attr("update_running_mean", False)
     assert_same(rollout(env), rollout(eager), 1e-3)
-    assert len(graphs) == 3, "the step, the start, and the restart of some rows"
+    assert len(builds) == 3, "the start, the step, and what a state shows"
 
 
 def test_wrappers_read_nothing_from_the_device():

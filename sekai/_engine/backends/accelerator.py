@@ -34,6 +34,7 @@ class Accelerator(Backend):
         with torch.inference_mode(False):
             pinned = settings.device.type == "cuda"
             self._invalid = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
+        self._arrived = self._invalid.numpy()
 
         step = self._step
         self._step_all = join(lambda state, action: step(state, self.everyone, action))
@@ -47,7 +48,7 @@ class Accelerator(Backend):
             self._step_and_restart = join(partial(_step_and_restart, step, where, self.everyone))
 
     def _check(self, state: EnvState, action: Tensor) -> None:
-        if self._invalid.numpy()[0]:
+        if self._arrived[0]:
             if self.settings.device.type != "cpu":
                 torch.accelerator.synchronize(self.settings.device)  # more copies may be on their way
             with torch.inference_mode():  # in which any tensor may be written to
@@ -71,7 +72,11 @@ class Accelerator(Backend):
             state, frame, first = self._step_and_restart(state, *self._own(given))
             return self._noted(state, 0 if on_the_clock else None), frame, Status(True, 0, restarted=first)
         state, frame, status = self._step_all(state, *self._own(given))
-        return self._noted(state, clock), frame, Status(True, int(status.finished) if counts else finished)
+        return (
+            self._noted(state, clock),
+            frame,
+            Status(True, status.finished.tolist() if counts else finished),
+        )
 
     def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
         self._check(state, given[0])

@@ -1,6 +1,5 @@
 """The interface of a backend. The base class is the one that always works: torch, with a host that may read."""
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

@@ -19,7 +19,7 @@ from sekai._engine.stack import Stack, step_others
 from sekai._engine.state import PER_ENV, EnvState, Frame, with_info_keys
 from sekai._tensors.internals import Unavailable, active_dispatch_modes, fall_back
 from sekai._tensors.portable import is_pure
-from sekai._tensors.trees import Tree, leaves, tree_map
+from sekai._tensors.trees import Tree, tree_map
 
 
 class _Function:
@@ -37,9 +37,10 @@ class _Function:
         if self.built is None and self._build is not None:
             try:
                 self.built = self._build(example=(episodes, shared, given))
+            except NotInALoop:  # only the start of a simulation has a loop, and it is too rare for a warning
+                self._build = None
             except Unavailable as reason:
-                # Only the start of a simulation has a loop, and a start is too rare to be worth a warning.
-                fall_back(reason, warns=not isinstance(reason, NotInALoop))
+                fall_back(reason)
                 self._build = None
         if self.built is None:
             raise Declined

@@ -23,6 +23,7 @@ from sekai._tensors.source import Source
 from sekai._tensors.trees import Tree, leaves, tree_map
 
 _WORK_FOR_A_THREAD = 2_000_000  # by `Plan.work`; less would not repay waking it
+_LARGEST_COPY = 2**16  # bytes
 
 
 def as_number(array: np.ndarray) -> Any:
@@ -45,7 +46,9 @@ class Kernel:
 
     def __init__(self, function: Any, parts: Any, example: Any, envs: int, forms: Any) -> None:
         self.plan, parameters = plan_for(function, parts, example, envs)
-        self.envs, self._code = envs, native.machine_code(self.plan.text)
+        # So few envs begin an episode in next to no time, even in code that takes a third as long to build.
+        self.envs, is_rare = envs, self.plan.block_size == 1 and forms[0] is None
+        self._code = native.machine_code(self.plan.text, 0 if is_rare else 2)
         self.states = StateMemory(self.plan.state, envs)
         self._fixed, self._tensors = table_of([0] * self.plan.slots), dict[int, Tensor]()
         self._scratch: list[Any] = []  # for each thread
@@ -65,6 +68,8 @@ class Kernel:
 
         `state` is the table of a place in `states`. The same tuple `given` must hold the same tensors.
         """
+        for slot in self._tables:
+            self._fixed[slot] = self._tensors[slot].data_ptr()
         if shared:
             self._held_shared = self._take_shared(shared)
         if given is not self._given:
@@ -86,13 +91,23 @@ class Kernel:
     def _allocate(self, parameters: list[Tensor]) -> None:
         self.use_first(self.envs)
         self._fixed[2] = self._scratch_for(0).value
-        for leaf, tensor in zip(self.plan.parameters, parameters, strict=True):
-            self._bind(leaf.slot, tensor)
+        constants = [
+            (leaf.slot, x)
+            for leaf, x in zip(self.plan.parameters, parameters, strict=True)
+            if leaf.use != "unread"
+        ]
         for value in self.plan.workspace:
-            rows = [self._fixed[1] if value.by_block else self.envs] * value.per_env
+            slot, rows = value.memory.slot, [self._fixed[1] if value.by_block else self.envs] * value.per_env  # type: ignore[union-attr]
             shape = [size for axis, size in enumerate(value.shape) if not (rows and axis == value.env_axis)]
-            new = value.known is None and torch.from_numpy(memory.allocate((*rows, *shape), value.dtype)[0])
-            self._bind(value.memory.slot, new if value.known is None else value.known)  # type: ignore
+            if value.known is None:
+                self._bind(slot, torch.from_numpy(memory.allocate((*rows, *shape), value.dtype)[0]))
+            else:
+                constants.append((slot, value.known))
+        # torch moves a tensor's memory when it is sent to another process. So a small one is copied, and the
+        # address of a table is looked up for every call.
+        self._tables = [slot for slot, tensor in constants if tensor.nbytes > _LARGEST_COPY]
+        for slot, tensor in constants:
+            self._bind(slot, tensor.detach() if slot in self._tables else tensor.detach().clone())
 
     def _bind(self, slot: int, tensor: Tensor) -> None:
         if not tensor.is_cpu:
@@ -193,7 +208,7 @@ class Kernel:
         args, kwargs = mapped(argument, (Value, Envs), [cut.call.args, cut.call.kwargs])
         try:
             with torch.autocast("cpu", enabled=False), torch.no_grad():
-                results = found(Tensor, cut.call.operator(*args, **kwargs))
+                results = found(Tensor, [cut.call.operator(*args, **kwargs)])
         except Exception as error:  # torch then raises it from the function, unless an earlier stage failed
             raise Declined from error
         for value, tensor in zip(cut.results, results, strict=True):

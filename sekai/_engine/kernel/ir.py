@@ -212,7 +212,9 @@ class Code:
     def number(self, index: Index) -> Register:
         """`index` as an int64."""
         offsets = self.constant(index.offsets, torch.int64)
-        return offsets if index.base is None else index.base + offsets
+        return (
+            offsets if index.base is None else index.base if index.offsets == (0,) else index.base + offsets
+        )
 
     def require(self, holds: Register) -> None:
         """Have the function report a failure unless this bool is set in every lane. It still runs on."""
@@ -306,6 +308,7 @@ class Code:
             steps, type = [self.number(index)], f"<{index.base.lanes} x ptr> align 1"
         else:
             steps, type = [*filter(None, [index.base]), self.constant(index.offsets, torch.int64)], "ptr"
+            steps = steps[:-1] if index.offsets == (0,) else steps
         for step in steps:
             pointer = self.emit(f"getelementptr {TYPES[dtype]}, ptr {pointer}, {step}", torch.int64, 1).name
         return f"{type} {pointer}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai._engine.kernel.ir import TYPES, Index
+from sekai._engine.kernel.ir import Index
 from sekai._engine.kernel.loops import Block
 from sekai._engine.kernel.operators import RULES
 from sekai._engine.kernel.trace import LOOP_BEGINS, LOOP_ENDS, Call, Envs, Variable, found
@@ -39,17 +39,11 @@ class Cut(NamedTuple):
     results: list[Value]
 
 
-def fits(variable: Variable) -> bool:
-    """Whether a kernel can read and write it. Any other can only pass from one cut to the next."""
-    return variable.example.dtype in TYPES and found(Envs, variable.shape) in ([], [Envs()])
-
-
 def blank(variable: Variable, **details: Any) -> Value:
     """A value of the shape and dtype of `variable`, which something else puts into memory."""
     shape = tuple(1 if isinstance(size, Envs) else size for size in variable.shape)
-    env_axis = variable.shape.index(Envs()) if fits(variable) and Envs() in variable.shape else None
-    details = {"operands": [], "per_env": env_axis is not None} | details
-    return Value(shape, variable.example.dtype, env_axis=env_axis, **details)
+    details = {"operands": [], "per_env": variable.env_axis is not None} | details
+    return Value(shape, variable.example.dtype, env_axis=variable.env_axis, **details)
 
 
 def mapped(function: Any, kind: Any, arguments: Any) -> Any:
@@ -70,7 +64,7 @@ class Lowering:
         self._open_loops: list[tuple[Loop, list[Value]]] = []  # each with what it carries
         for call in calls:
             for variable, value in zip(call.results, self._lowered(call), strict=True):
-                self._values[variable], value.env_axis = value, blank(variable).env_axis
+                self._values[variable], value.env_axis = value, variable.env_axis
 
     def value(self, variable: Variable) -> Value:
         """Of an input, a constant or the result of a call."""
@@ -82,15 +76,15 @@ class Lowering:
         args, kwargs = mapped(self.value, Variable, [call.args, call.kwargs])
         variables, results = found(Variable, call[1:]), [*map(blank, call.results)]
         if call.name in (LOOP_BEGINS, LOOP_ENDS):
-            if not all(map(fits, variables)):
+            if not all(x.fits for x in variables):
                 raise NotInALoop("a loop carries a tensor that no kernel can hold")
             return (self._begin_loop if call.name == LOOP_BEGINS else self._end_loop)(results, *args)
         counts_envs = any(isinstance(argument, Envs) for argument in (*args, *kwargs.values()))
-        if call.name in RULES and all(map(fits, variables)) and not counts_envs:
+        if call.name in RULES and all(x.fits for x in variables) and not counts_envs:
             with contextlib.suppress(NoRule):
                 gives_a_list = call.name in ("unbind", "split", "split_with_sizes")
                 return found(
-                    Value, RULES[call.name](results if gives_a_list else results[0], *args, **kwargs)
+                    Value, [RULES[call.name](results if gives_a_list else results[0], *args, **kwargs)]
                 )
         return self._cut(call)
 
@@ -159,7 +153,7 @@ def _reader(x: Value) -> Any:
 def _constant(variable: Variable) -> Value:
     tensor: Tensor = variable.example.detach()
     table = blank(variable, known=tensor)
-    if not fits(variable) or not 0 < tensor.numel() <= _SMALL_CONSTANT:
+    if not variable.fits or not 0 < tensor.numel() <= _SMALL_CONSTANT:
         return table
     numbers = tensor.flatten().tolist()
     if len(set(map(repr, numbers))) == 1:

@@ -59,7 +59,7 @@ def expm1(x: Register) -> Register:
     """exp(x) - 1, within 2.5 ulp."""
     power, rest = _split_exp(x, -40.0)
     half = _power_of_two(power - 1, x)  # the whole may overflow where the result does not
-    return (abs(x) < 0.34).choose(rest, half.call("fmuladd", rest, half - 0.5) * 2)
+    return (abs(x) < 0.34).choose(rest.call("copysign", x), half.call("fmuladd", rest, half - 0.5) * 2)
 
 
 def log(x: Register) -> Register:
@@ -100,7 +100,7 @@ def tanh(x: Register) -> Register:
 
 
 def erfc(x: Register) -> Register:
-    """Within 10 ulp."""
+    """Within 16 ulp."""
     size = (abs(x) > 28).choose(28, abs(x))
     # Rounding the square would cost digits in the exponential, so a head with an exact square is split off.
     form = _FORMATS[x.dtype]

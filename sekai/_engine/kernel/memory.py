@@ -105,10 +105,10 @@ class StateMemory:
         return place
 
     def _copied(self, arrays: list[np.ndarray]) -> Place:
-        area = next((area for area in self._areas if not area.holds_any(arrays)), None)
-        if area is None:
-            self._areas.append(area := _Area(leaves(self._described), self._envs))
-        place = self._place(area, 0)
+        free = [area for area in self._areas if not area.holds_any(arrays)]
+        if not free:
+            self._areas += (free := [_Area(leaves(self._described), self._envs)])
+        place = self._place(free[0], 0)
         if [(x.shape, x.dtype) for x in arrays] != [(x.shape, x.dtype) for x in place.arrays]:
             raise Declined
         for target, source in zip(place.arrays, arrays, strict=True):
@@ -158,4 +158,4 @@ class _Area:
     def holds_any(self, arrays: list[np.ndarray]) -> bool:
         """Whether one of these leaves of a state lies here."""
         pairs = zip(arrays, self._memory, strict=False)
-        return any(np.may_share_memory(array, own) for array, copies in pairs for own, _ in copies)
+        return True in [np.may_share_memory(array, own) for array, copies in pairs for own, _ in copies]

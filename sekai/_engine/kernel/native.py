@@ -15,10 +15,12 @@ _MOST_BUILDS = 1024  # that are kept for envs yet to be made
 class MachineCode:
     """The functions of a module of IR, for this processor. Each returns an int, and releases the GIL."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, effort: int) -> None:
         try:
             llvm = _llvm()
-            machine = target_machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), _host_features())
+            machine = target_machine(
+                llvm.get_process_triple(), llvm.get_host_cpu_name(), _host_features(), effort
+            )
             self._engine = llvm.create_mcjit_compiler(optimised(text, machine), machine)
             self._engine.finalize_object()
         except (ImportError, OSError, RuntimeError) as error:
@@ -33,9 +35,9 @@ class MachineCode:
 machine_code = functools.lru_cache(_MOST_BUILDS)(MachineCode)
 
 
-def target_machine(triple: str, cpu: str, features: str = "") -> Any:
-    """LLVM's description of a processor."""
-    return _llvm().Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
+def target_machine(triple: str, cpu: str, features: str = "", effort: int = 2) -> Any:
+    """LLVM's description of a processor. `effort` is its level of optimisation, which changes no result."""
+    return _llvm().Target.from_triple(triple).create_target_machine(cpu, features, opt=effort, jit=True)
 
 
 def optimised(text: str, machine: Any) -> Any:

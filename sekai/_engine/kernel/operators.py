@@ -184,7 +184,7 @@ def _mean(result: Value, x: Value, dims: Any = None, keepdim: bool = False, dtyp
 
 
 def _product(result: Value, left: Value, right: Value) -> Value:
-    if right.size > _WIDE_PRODUCT or left.env_axis == 1 or right.env_axis == 0:
+    if (right.size > _WIDE_PRODUCT and not left.loop) or left.env_axis == 1 or right.env_axis == 0:
         raise NoRule
     columns = view(left, (*left.shape, 1), lambda cell: cell[:2])
     return _reduce(by_cell.add, 0, result, pointwise(operator.mul, result.dtype, columns, right), 1)

@@ -15,6 +15,7 @@ from sekai._tensors.trees import Tree, tree_map
 
 BLOCK = 16  # envs; a smaller batch has blocks of one
 _MOST_PLANS = 512
+_MOST_TRACED = 4096  # envs; a trace holds every tensor of its run
 _plans: dict[Any, Plan] = {}  # the oldest first
 
 
@@ -32,14 +33,16 @@ def plan_for(function: Any, parts: Any, example: Tree, envs: int) -> tuple[Plan,
         def on_inputs(own: Any, state: Tree, shared: Tree, given: Tree) -> Tree:
             return function(*rebuilt(own), state, shared, *given)
 
-        return Plan(traced(on_inputs, inputs_for, (1,) if envs == 1 else (2, 3)), block_size)
+        return Plan(traced(on_inputs, inputs_for, sizes), block_size)
 
     block_size, outline = BLOCK if envs >= BLOCK else 1, structure(parts) if parts else None
+    # A user's code may branch on the number of envs, so it is traced at the real one too, within reason.
+    sizes = (1,) if envs == 1 else (2, 3 if outline or envs == 2 else min(envs, _MOST_TRACED))
     try:
         parameters = tensors_in(parts)
         forms = tree_map(lambda x: (x.dtype, x.shape[1:]), (state, given)), tree_map(Tensor.size, shared)
-        sizes = [x.shape for x in parameters], block_size, envs == 1, torch.get_default_dtype()
-        key = (function, outline, repr((forms, sizes)))
+        shapes = [x.shape for x in parameters], block_size, sizes, torch.get_default_dtype()
+        key = (function, outline, repr((forms, shapes)))
         plan = _plans.get(key) or planned(parameters, partial(with_tensors, parts))
     except Exception:
         try:  # a user's formula may work on numbers only, and then they become part of the code
@@ -47,6 +50,7 @@ def plan_for(function: Any, parts: Any, example: Tree, envs: int) -> tuple[Plan,
         except Unavailable:
             raise
         except Exception as error:
+            function(*parts, state, shared, *given)  # an error that torch has too is raised as it is
             raise Unavailable(
                 f"a part that is declared pure cannot be traced ({first_line(error)})"
             ) from error

@@ -25,7 +25,8 @@ def minimum(a: Register, b: Register) -> Register:
 
 def add(a: Register, b: Register, alpha: Any = 1) -> Register:
     """a + alpha * b. Bools add up to their union."""
-    b = b if alpha == 1 else b * alpha
+    if alpha != 1:
+        return b.call("fmuladd", alpha, a) if a.is_float else a + b * alpha
     return a | b if a.dtype == torch.bool else a + b
 
 
@@ -81,8 +82,8 @@ _POWERS: dict[float, Callable[[Register], Register]] = {
 # Their operands are first converted to the dtype of the result.
 _FORMULAS: dict[str, Callable[..., Register]] = {
     "add": add,
-    "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else b * alpha),
-    "rsub": lambda a, b, alpha=1: b - (a if alpha == 1 else a * alpha),
+    "sub": lambda a, b, alpha=1: a - b if alpha == 1 else add(a, b, -alpha),
+    "rsub": lambda a, b, alpha=1: b - a if alpha == 1 else add(b, a, -alpha),
     "mul": multiply,
     "div": _divide,
     "floor_divide": partial(_divide, rounding_mode="floor"),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sekai._engine.kernel.loops import ARGUMENTS, Block
-from sekai._engine.kernel.lowering import Cut, Lowering, blank, fits
+from sekai._engine.kernel.lowering import Cut, Lowering, blank
 from sekai._engine.kernel.trace import Envs, Graph, Variable
 from sekai._engine.kernel.values import EACH_CALL, WIDE, Memory, Value, copy_of, needed_by
 from sekai._tensors.internals import Unavailable
@@ -100,7 +100,7 @@ class Plan:
             )
             if use == "slid":  # the other rows are in place already
                 window = self._lowering.value(new)
-                window.parts, window.operands, window.memory = window.parts[1:], window.operands[1:], memory
+                window.parts, window.operands, window.memory = window.parts[-1:], window.operands[-1:], memory
                 self._outputs.append(window)
             elif use == "replaced":
                 self._output(new, memory)
@@ -115,7 +115,7 @@ class Plan:
 
     def _output(self, variable: Variable, memory: Memory) -> None:
         value, per_env = self._lowering.value(variable), Envs() in variable.shape
-        if not fits(variable) or Envs() in variable.shape[1:]:
+        if not variable.fits or Envs() in variable.shape[1:]:
             raise Unavailable(f"a kernel cannot give a tensor of {variable.example.dtype} {variable.shape}")
         is_computed = value.write or (value.compute and value.cost and value.size >= WIDE)
         if not is_computed or value.memory or value.per_env != per_env or value.stage < EACH_CALL:
@@ -206,7 +206,7 @@ def _use_of(old: Variable, new: Variable) -> str:
     ):
         rest, row = new.source.args[0]
         is_the_rest = rest.source and rest.source.name == "slice" and rest.source.args[:3] == [old, 1, 1]
-        if is_the_rest and row.shape[1:2] == (1,) and fits(old) and blank(old).size >= WIDE:
+        if is_the_rest and row.shape[1:2] == (1,) and old.fits and row.fits and blank(old).size >= WIDE:
             return "slid"
     return "replaced"
 

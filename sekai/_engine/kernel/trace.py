@@ -1,8 +1,9 @@
 """A function as a list of torch's operators, in which each size is fixed or a multiple of the number of envs.
 
-The function is run on two envs and again on three. What differs between the runs depends on the number.
+The function is run twice, on two numbers of envs. What differs between the runs depends on that number.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from sekai._engine.kernel.ir import TYPES
 from sekai._tensors import internals, scan
 from sekai._tensors.internals import Unavailable
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
@@ -36,6 +38,12 @@ class Variable:
     is_constant: bool = False
     source: "Call | None" = None
 
+    def __post_init__(self) -> None:
+        counted = [size for size in self.shape if isinstance(size, Envs)]
+        # Whether a kernel can read and write it. Any other can only pass from one cut to the next.
+        self.fits = self.example.dtype in TYPES and counted in ([], [Envs()])
+        self.env_axis = self.shape.index(Envs()) if self.fits and counted else None
+
 
 class Call(NamedTuple):
     """One use of an operator. The arguments hold a `Variable` in place of each tensor."""
@@ -48,7 +56,12 @@ class Call(NamedTuple):
     @property
     def name(self) -> str:
         """Such as "add". One that is not among torch's own keeps its prefix."""
-        return str(getattr(self.operator, "overloadpacket", self.operator)).removeprefix("aten.")
+        return _name_of(self.operator)
+
+
+@functools.cache
+def _name_of(operator: Any) -> str:
+    return str(getattr(operator, "overloadpacket", operator)).removeprefix("aten.")
 
 
 class Graph(NamedTuple):
@@ -61,21 +74,24 @@ class Graph(NamedTuple):
 
 def found(kind: type, arguments: Any) -> list[Any]:
     """The objects of `kind` in nested lists, tuples and dicts."""
-    if isinstance(arguments, list | tuple | dict):
-        items = arguments.values() if isinstance(arguments, dict) else arguments
-        return [one for item in items for one in found(kind, item)]
-    return [arguments] if isinstance(arguments, kind) else []
+    objects = []
+    for item in arguments.values() if isinstance(arguments, dict) else arguments:
+        if isinstance(item, kind):
+            objects.append(item)
+        elif isinstance(item, (list, tuple, dict)):
+            objects += found(kind, item)
+    return objects
 
 
 def traced(function: Callable[..., Tree], inputs_for: Callable[[int], Tree], sizes: tuple[int, ...]) -> Graph:
-    """The graph of `function(*inputs_for(size))`, for the `sizes` (2, 3), or for just one env with (1,)."""
+    """The graph of `function(*inputs_for(size))`, for two `sizes`, or for just one env with (1,)."""
     internals.require_tracing()
     # In inference mode or under autocast torch would show other operators.
     with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
         runs = [_Recorder().run(function, inputs_for(size)) for size in sizes]
     if [call.operator for call in runs[0].calls] != [call.operator for call in runs[-1].calls]:
         raise Unavailable(_BRANCHES)
-    return _Merger().graph(runs[0], runs[-1])
+    return _Merger(sizes[0], sizes[-1]).graph(runs[0], runs[-1])
 
 
 class _Recorder(internals.DispatchMode):
@@ -92,16 +108,16 @@ class _Recorder(internals.DispatchMode):
         result, kwargs = func(*args, **kwargs or {}), kwargs or {}
         if self.is_paused:
             return result
-        call, given = Call(func, args, kwargs, found(Tensor, result)), found(Tensor, (args, kwargs))
+        call, given = Call(func, args, kwargs, found(Tensor, [result])), found(Tensor, (args, kwargs))
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise Unavailable(f"a part that is declared pure draws its own random numbers ({call.name})")
         if internals.writes_to_arguments(func):
             raise Unavailable(f"a part that is declared pure writes to a tensor ({call.name})")
         varies = any(id(tensor) in self.varying for tensor in given)
-        by_value = (
-            given[1:] if call.name == "index" else given * (torch.Tag.dynamic_output_shape in func.tags)
+        masks = [x for x in given[1:] if x.dtype == torch.bool] if call.name == "index" else given
+        is_sized_by_values = torch.Tag.dynamic_output_shape in func.tags and any(
+            id(x) in self.varying for x in masks
         )
-        is_sized_by_values = any(x.dtype == torch.bool and id(x) in self.varying for x in by_value)
         if varies and (is_sized_by_values or not call.results):
             raise Unavailable(f"a part that is declared pure reads a tensor's value ({call.name})")
         if call.results:
@@ -142,15 +158,16 @@ class _RefusesReads(TorchFunctionMode):
 class _Merger:
     """Makes one graph of two runs, without calls that repeat an earlier one or have constant results."""
 
-    def __init__(self) -> None:
+    def __init__(self, *sizes: int) -> None:
+        self.sizes = sizes
         self.variables: dict[int, Variable] = {}  # by the id of a tensor of the first run
 
     def graph(self, first: Graph, second: Graph) -> Graph:
         inputs = with_leaves(first.inputs, map(self._new, leaves(first.inputs), leaves(second.inputs)))
-        calls: dict[str, Call] = {}
+        calls: dict[Any, Call] = {}
         for place, (one, other) in enumerate(zip(first.calls, second.calls, strict=True)):
             args, kwargs = self._merged(one[1:3], other[1:3])
-            key = repr((place if isinstance(one.operator, str) else one.operator, args, kwargs))
+            key = (place if isinstance(one.operator, str) else one.operator, repr((args, kwargs)))
             if key not in calls:
                 results = [*map(self._new, one.results, other.results)]
                 calls[key] = call = Call(one.operator, args, kwargs, results)
@@ -176,12 +193,12 @@ class _Merger:
             return self.variables[id(first)]
         if isinstance(first, dict):
             return {name: self._merged(first[name], second[name]) for name in first}
-        if isinstance(first, list | tuple) and len(first) == len(second):
+        if isinstance(first, (list, tuple)) and len(first) == len(second):
             return [*map(self._merged, first, second)]
-        if repr(first) == repr(second):
+        if first is second or repr(first) == repr(second):
             return first
-        if type(first) is int and first * 3 == second * 2:
-            return Envs(first // 2)
+        if type(first) is int and divmod(first, self.sizes[0]) == (second / self.sizes[1], 0):
+            return Envs(first // self.sizes[0])
         raise Unavailable(_BRANCHES)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from sekai._engine.kernel.ir import Index, Register
@@ -68,16 +67,16 @@ class Value:
 
     def __post_init__(self) -> None:
         self.size, self.stored = math.prod(self.shape), self.stored or self.compute is None
-        if self.per_env is None:
-            self.per_env = any(operand.per_env for operand in self.operands)
-        if self.loop is None:
-            self.loop = next((operand.loop for operand in self.operands if operand.loop), None)
-        self.stage = max([self.stage, *[operand.stage for operand in self.operands]])
+        self.whole_cost, self.depth, per_env = self.cost, 1, False  # with the operands that are not stored
+        for x in self.operands:
+            per_env, self.stage = per_env or x.per_env, max(self.stage, x.stage)
+            self.loop = x.loop or None if self.loop is None else self.loop
+            if not x.stored:
+                self.whole_cost += x.whole_cost if x.size >= self.size else 0
+                self.depth = max(self.depth, x.depth + 1)
+        self.per_env = per_env if self.per_env is None else self.per_env
         if self.compute or self.write:
             self.stage = max(self.stage, EACH_CALL) | 1 if self.per_env else self.stage + self.stage % 2
-        inlined = [operand for operand in self.operands if not operand.stored]
-        self.whole_cost: int = self.cost + sum(x.whole_cost for x in inlined if x.size >= self.size)
-        self.depth: int = 1 + max((operand.depth for operand in inlined), default=0)
         self.stored |= self.cost > 0 and self.depth > _DEEPEST
 
     def axis(self, dim: int) -> int:
@@ -105,7 +104,8 @@ def pointwise(
     def compute(block: "Block", cell: Cell) -> Register:
         return formula(*[block.read(x, broadcast_from(x, cell)) for x in operands])
 
-    shape = np.broadcast_shapes(*[x.shape for x in operands])
+    by_axis = itertools.zip_longest(*[x.shape[::-1] for x in operands], fillvalue=1)
+    shape = tuple(max(sizes) if all(sizes) else 0 for sizes in by_axis)[::-1]
     return Value(shape, dtype, list(operands), compute, **details)
 
 

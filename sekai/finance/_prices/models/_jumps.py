@@ -159,6 +159,10 @@ class _Poisson(Portable):
     def __call__(self, uniforms: Tensor, dtype: torch.dtype) -> Tensor:
         if self.levels.shape[-1] <= _SHORT_TABLE:
             return self.least + outcome(uniforms[..., None], self.levels, dtype)[..., 0]
-        by_table = as_integers(uniforms).T.reshape(len(self.levels), -1).contiguous()
-        found = torch.searchsorted(self.levels, by_table)
-        return self.least + found.reshape(uniforms.shape[1], -1).T.to(dtype)
+        # A binary search in each column's table, whose width is a power of two.
+        draws, passed = as_integers(uniforms), torch.zeros_like(uniforms, dtype=torch.int64)
+        tables = torch.arange(len(self.levels), device=uniforms.device)
+        for power in reversed(range(self.levels.shape[-1].bit_length() - 1)):
+            further = passed + 2**power
+            passed = torch.where(draws > self.levels[tables, further - 1], further, passed)
+        return self.least + (passed + (draws > self.levels[tables, passed])).to(dtype)
