@@ -149,7 +149,7 @@ def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ())
     if _is_dynamics(entry):
         kwargs = dict(chosen.kwargs)
         compile = None if _has_its_own_compile(entry) else kwargs.pop("compile", None)
-        env = DynamicsEnv(entry(**kwargs), compile=compile)
+        env: Any = DynamicsEnv(entry(**kwargs), compile=compile)
     else:
         env = entry(**chosen.kwargs)
     env.unwrapped.spec = chosen

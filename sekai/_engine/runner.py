@@ -1,9 +1,8 @@
 """Running a market: its parameters and state, and the steps and restarts that change them."""
 
-import contextlib
 import copy
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -16,17 +15,14 @@ from sekai._engine.backends import Backend, Settings
 from sekai._engine.layer import Layer
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, Flags, Frame, Status, Waiting, without_episodes
-from sekai._engine.streams import Seed, interrupted, reseeded, unseeded_streams
+from sekai._engine.streams import Seed, reseeded, unseeded_streams
 from sekai._parameters import settings as parameter_settings
 from sekai._parameters.variation import Variation
-from sekai._tensors.portable import parts_in
-from sekai._tensors.random import derive
-from sekai._tensors.trees import Tree, select_rows, tree_map
+from sekai._tensors.trees import Tree, copied, select_rows, tree_map
 from sekai.dynamics import Dynamics, Opener
 from sekai.errors import ResetRequired
 from sekai.spaces._parts import map_space
 from sekai.utils._planned import planned_place
-from sekai.utils._rewind import rewinder
 
 
 @dataclass(eq=False)
@@ -45,7 +41,7 @@ class Common:
 
     def __getstate__(self) -> dict[str, Any]:
         """The state may lie in a kernel's memory, which later steps write to, and a pipe would share."""
-        return vars(self) | {"state": _copied(self.state)}
+        return vars(self) | {"state": copied(self.state)}
 
 
 class Runner:
@@ -141,9 +137,8 @@ class Runner:
             return around
         if state.waiting is not None:
             flags = Flags(*(flags & ~mask for flags in state.waiting.flags))
-            waiting = (
-                None if self.can_read_device and not flags.done.any() else Waiting(flags, state.waiting[1])
-            )
+            if not self.can_read_device or flags.done.any():
+                waiting = state.waiting._replace(flags=flags)
         state, frame, write = self._restarted(state._replace(waiting=None), mask, around, options)
         self.commit(state._replace(waiting=waiting), write)
         return self.backend.hand_out(frame, None)[0]
@@ -180,8 +175,8 @@ class Runner:
         if self._version != self.common.version:
             common, settings, dtypes = self.common, self.settings, None
             if settings.results is not backends.as_tensors:
-                spaces = [common.dynamics.observation_space, *[layer.space for layer in self.layers]]
-                dtypes = map_space(_dtype_of, next((x for x in spaces[::-1] if x is not None), None))
+                changed = [layer.space for layer in self.layers if layer.space is not None]
+                dtypes = map_space(_dtype_of, changed[-1] if changed else common.dynamics.observation_space)
             stack = Stack(
                 common.dynamics, common.variation, self.layers, self.device, self.dtype, settings.info, dtypes
             )
@@ -319,16 +314,16 @@ class Runner:
         if any(layer.changes_mask for layer in self.layers):
             return self.view().mask
         market, state = self.current()
-        return _copied(market.mask(state))
+        return copied(market.mask(state))
 
     def acting(self) -> Tensor:
         """For a market of several agents, [N, A] bool: those whose actions the next step takes."""
-        return _copied(self.market._acting(self.running_state().market))
+        return copied(self.market._acting(self.running_state().market))
 
     def market_info(self) -> dict[str, Any]:
         """The market's info for the current state, even with info=False: that of a moment without trading."""
         market, state = self.current()
-        return _copied(market.info(state, None))
+        return copied(market.info(state, None))
 
     def waiting_flags(self) -> Flags:
         """The flags of the envs that wait for a restart, spelled out even when none does."""
@@ -337,46 +332,12 @@ class Runner:
 
     def example(self) -> tuple[EnvState, Frame]:
         """The first state and frame of one env that is no part of the batch, for their structure."""
-        backend, opener, state = (
-            self.backend,
-            self.market.opener(1, self.device),
-            without_episodes(self.state),
-        )
+        backend, state = self.backend, without_episodes(self.state)
+        opener = self.market.opener(1, self.device)
         streams = tree_map(lambda leaf: leaf[:1], state.streams)
         state = state._replace(streams=streams, opener=opener._first_memory())
         envs = backend.indices[:1], backend.everyone[:1]
         return backend.in_torch(restart.start, backend.stack, opener._for_rehearsal(), state, *envs)
-
-    def sample_keys(self) -> Tensor:
-        """[N] keys for one random action, which no episode shares."""
-        state = self.state._replace(samples=self.common.state.samples + 1)
-        self.commit(state)
-        return derive(state.streams.stream, -state.samples)
-
-    def reseed(self, seed: Seed) -> None:
-        """Seed the next episodes, and give the running ones new noise too."""
-        streams = interrupted(reseeded(self.state.streams, seed, self.settings.env_offset))
-        self.commit(self.state._replace(streams=streams, samples=torch.zeros_like(self.state.samples)))
-
-    @contextlib.contextmanager
-    def restored_afterwards(self) -> Iterator[None]:
-        """Afterwards the state is as it is now, and so is what impure parts keep on themselves."""
-        common = self.common
-        whole, own = _copied((common.state, self.state))
-        parts = parts_in((common.dynamics, common.opener, self.layers))
-        rewind = rewinder(
-            roots=[part for part in parts if part.pure is not True],
-            # A user's wrapper leads back here, to built kernels and to the state, which is restored below.
-            is_beyond=lambda value: isinstance(value, Runner) and value.common is common,
-        )
-        try:
-            yield
-        finally:
-            try:
-                rewind()  # it may call a user's `load_state_dict`
-            finally:
-                self.commit(own)
-                common.state = whole
 
     def _bound(self, dynamics: Dynamics) -> tuple[Dynamics, Variation]:
         """The market and its varied parameters, on the device and in the dtype."""
@@ -423,7 +384,7 @@ class Runner:
         flags = Flags(*torch.stack(_flags_of(frame)))
         if not any(layer.store and layer.space is not None for layer in self.layers):
             return Waiting(flags)
-        return Waiting(flags, {len(self.layers): _copied(tree_map(_as_tensor, frame.observation))})
+        return Waiting(flags, {len(self.layers): copied(tree_map(_as_tensor, frame.observation))})
 
     def _with_waiting_rows(self, frame: Frame) -> Frame:
         waiting = self.common.state.waiting
@@ -432,13 +393,6 @@ class Runner:
             return frame
         observation = select_rows(waiting.flags.done, last, tree_map(_as_tensor, frame.observation))
         return frame._replace(observation=self.backend.shown(Frame(observation, None, None)).observation)
-
-
-def _copied(tree: Tree) -> Tree:
-    """In C order. What is no tensor, such as a single env's `waiting`, stays as it is."""
-    return tree_map(
-        lambda x: x.clone(memory_format=torch.contiguous_format) if type(x) is Tensor else x, tree
-    )
 
 
 def _as_tensor(result: Any) -> Tensor:

@@ -13,7 +13,7 @@ from sekai._engine.state import EnvState, Flags, Frame, Status, map_rows, with_i
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
-from sekai._tensors.trees import Tree, leaves, per_env, select_rows, tree_map
+from sekai._tensors.trees import Tree, copied, leaves, per_env, select_rows, tree_map
 from sekai.dynamics import Dynamics, Outcome
 
 
@@ -25,11 +25,9 @@ class Stack(Portable):
         shown_dtypes: for a NumPy env, the dtype in which each part of an observation is handed out.
     """
 
-    # A backend sets these. With `actions`, `step` counts the invalid ones and replaces them with harmless ones.
+    # A backend sets these two. With `actions`, `step` counts invalid ones and takes harmless ones instead.
     actions: Actions | None = None
-    reports_later = (
-        False  # whether such a step stands, and the count is kept in the state for the host to find
-    )
+    reports_later = False  # whether such a step stands, and leaves the count in the state for the host
 
     def __init__(
         self,
@@ -117,11 +115,11 @@ class Stack(Portable):
         return action
 
     def copied(self, frame: Frame) -> Frame:
-        """A frame in C order that shares no memory with the state, as callers may write into what they get."""
+        """A frame in C order that shares no memory with the state, as callers may write into it."""
         if self.shown_dtypes is not None:  # such an env asks the market for its mask
             shown = tree_map(lambda dtype, part: part.to(dtype), self.shown_dtypes, frame.observation)
             frame = frame._replace(observation=shown, mask=None)
-        return tree_map(lambda leaf: leaf.clone(memory_format=torch.contiguous_format), frame)
+        return copied(frame)
 
     def _frame(self, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
         """What `market` shows, which is the market's state after `state`."""

@@ -58,9 +58,7 @@ def map_rows(function: Callable[..., Any], state: EnvState, *others: EnvState) -
 
 def without_episodes(state: EnvState) -> EnvState:
     """What a restart needs of `state`."""
-    return EnvState(
-        None, dict.fromkeys(state.wrappers), state.opener, state.streams, None, *state[PER_ENV:-1]
-    )
+    return state._replace(market=None, wrappers=dict.fromkeys(state.wrappers), parameters=None, waiting=None)
 
 
 def common_step(state: EnvState) -> int | None:
@@ -76,9 +74,7 @@ class Status(NamedTuple):
     finished: Any  # envs
     invalid: Any = None  # actions
     faults: tuple[Any, ...] = ()  # in how many envs each of the market's faults arose
-    market_ended: Any = (
-        None  # for a single env: whether no further step may follow, whatever its wrappers say
-    )
+    market_ended: Any = None  # for a single env: whether no step may follow, whatever its wrappers say
     restarted: Any = None  # a `Frame`, from a backend that has restarted the finished envs within the step
 
 

@@ -105,9 +105,28 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
                 target.copy_(source)
 
 
-# Takes (entries, batch_size, device). The checked constructor costs more than a small step.
-new_tensordict: Callable[..., TensorDict] = getattr(TensorDict, "_new_unsafe", TensorDict)
-# The same for entries among which there is no dict.
-new_flat_tensordict = (
-    TensorDict if new_tensordict is TensorDict else functools.partial(new_tensordict, nested=False)
+def _unchecked_tensordict(
+    entries: dict[str, Any], batch_size: torch.Size, device: torch.device
+) -> TensorDict:
+    """It keeps the dict `entries` if no other is nested in that."""
+    if torch.compiler.is_dynamo_compiling():
+        return TensorDict(entries, batch_size, device)
+    if dict in map(type, entries.values()):
+        entries = {
+            key: _unchecked_tensordict(x.copy(), batch_size, device) if type(x) is dict else x
+            for key, x in entries.items()
+        }
+    made = TensorDict.__new__(TensorDict)
+    made._tensordict, made._device, made._batch_size, made._td_dim_names = entries, device, batch_size, None
+    return made
+
+
+def _contents(make: Callable[..., TensorDict]) -> dict[str, Any]:
+    return {name: (type(x), x) for name, x in vars(make({}, torch.Size([1]), torch.device("cpu"))).items()}
+
+
+# Takes (entries, batch_size, device). TensorDict's own constructor takes as long as a small step, and is used
+# if it makes anything else than the one above.
+new_tensordict = (
+    _unchecked_tensordict if _contents(_unchecked_tensordict) == _contents(TensorDict) else TensorDict
 )

@@ -42,7 +42,7 @@ class Portable:
 
     # Whether its methods depend only on their arguments and on attributes that never change.
     pure: bool = True
-    # The attributes of a pure part whose values shape no graph. A compiled graph takes such a number as an
+    # The attributes of a pure part whose values shape no graph. A kernel takes such a number as an
     # input, so the methods then see a tensor in its place. A tensor that is named here may have any length.
     # Where a market's envs each have their own value of such a parameter, that tensor is [N].
     varying: ClassVar[tuple[str, ...]] = ()

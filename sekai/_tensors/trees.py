@@ -18,8 +18,14 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     if isinstance(tree, dict):
         return {key: tree_map(function, tree[key], *[other[key] for other in others]) for key in tree}
     branches = zip(tree, *others, strict=True)
-    items = [None if alike[0] is None else tree_map(function, *alike) for alike in branches]
+    items: list[Tree] = [None if alike[0] is None else tree_map(function, *alike) for alike in branches]
     return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+
+
+def copied(tree: Tree) -> Tree:
+    """With a copy in C order of each tensor. Any other leaf stays as it is."""
+    memory_format = torch.contiguous_format
+    return tree_map(lambda x: x.clone(memory_format=memory_format) if isinstance(x, Tensor) else x, tree)
 
 
 def named_leaves(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:

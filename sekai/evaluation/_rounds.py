@@ -8,13 +8,16 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from sekai._engine.runner import Runner
 from sekai._engine.state import Frame
 from sekai._tensors.internals import new_tensordict
-from sekai._tensors.trees import per_env, tree_map
+from sekai._tensors.portable import parts_in
+from sekai._tensors.trees import copied, per_env, tree_map
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
 from sekai.tensor._env import runner_of
+from sekai.utils._rewind import rewinder
 from sekai.vector import make_seed_sequence, stack_infos
 
 MAX_EPISODE_STEPS = 10**7
@@ -24,7 +27,7 @@ def as_shown(observation: Any, env: Any) -> Any:
     """A frame's observation as the tensor `env` itself shows it: a tensor, or a TensorDict."""
     if isinstance(observation, Tensor):
         return observation
-    return new_tensordict(observation, env._batch_size, env.device)
+    return new_tensordict(dict(observation), env._batch_size, env.device)
 
 
 class Rounds:
@@ -74,8 +77,24 @@ class TensorRounds(Rounds):
         super().__init__(env, episodes, seed)
         self.runner = runner_of(env)
 
-    def borrowed(self) -> contextlib.AbstractContextManager[None]:
-        return self.runner.restored_afterwards()
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        runner, common = self.runner, self.runner.common
+        whole, own = copied((common.state, runner.state))
+        parts = parts_in((common.dynamics, common.opener, runner.layers))
+        rewind = rewinder(
+            roots=[part for part in parts if part.pure is not True],  # they keep state on themselves
+            # A user's wrapper leads back to a runner, its kernels and the state, which is restored below.
+            is_beyond=lambda value: isinstance(value, Runner) and value.common is common,
+        )
+        try:
+            yield
+        finally:
+            try:
+                rewind()  # it may call a user's `load_state_dict`
+            finally:
+                runner.commit(own)
+                common.state = whole
 
     def observation(self, frame: Frame) -> Any:
         """As the env's own `step` shows it: a tensor, or a TensorDict."""

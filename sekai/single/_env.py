@@ -71,15 +71,14 @@ class DynamicsEnv(Front, Env):
             is_valid = fits and math.isfinite(sum(action.tolist()))
         else:
             is_valid = (type(action) is int or type(action) is np.int64) and int(action) in inputs.choices
-        inputs.action[0] = (
-            action if is_valid else checked_action(self.action_space, self._action_in_order(action, None))
-        )
+        if not is_valid:
+            action = checked_action(self.action_space, self._action_in_order(action, None))
+        inputs.action[...] = action
         inputs.step_noise.draw(self.rng)
         frame = runner.step(inputs.of_a_step)[0]
         info = inputs.labelled(frame) if inputs.labels else frame.info
-        return tuple.__new__(
-            StepResult, (frame.observation, frame.reward, frame.terminated, frame.truncated, info)
-        ), frame.episodes
+        fields = frame.observation, frame.reward, frame.terminated, frame.truncated, info
+        return tuple.__new__(StepResult, fields), frame.episodes
 
     def __getattr__(self, name: str) -> Any:
         shown = vars(self)["_runner"].common.opener._shown if "_runner" in vars(self) else {}
@@ -112,25 +111,27 @@ class _Drawn:
 
     def __init__(self, draws: Draws) -> None:
         self._uniforms, self._normals = (np.zeros((1, count)) for count in draws)
+        self._draws, self._first_normal = draws, self._normals[0].data
         self.tensors = Noise(torch.from_numpy(self._uniforms), torch.from_numpy(self._normals))
 
     def draw(self, rng: np.random.Generator) -> None:
-        if self._uniforms.size:
+        uniforms, normals = self._draws
+        if uniforms:
             rng.random(out=self._uniforms)
-        if self._normals.size:
+        if normals == 1:  # one number alone is drawn sooner
+            self._first_normal[0] = rng.standard_normal()
+        elif normals:
             rng.standard_normal(out=self._normals)
 
 
 class _Inputs:
-    """What the engine is given, in memory that is filled anew for each call. New tensors would take longer."""
+    """What the engine is given, in memory that each call fills anew. New tensors would take longer."""
 
     def __init__(self, market: Dynamics) -> None:
         space = market.action_space
-        self.action = np.zeros(
-            (1, *(space.shape or ())), np.float64 if isinstance(space, gym.Box) else np.int64
-        )
+        self.action = np.zeros(space.shape or (), np.float64 if isinstance(space, gym.Box) else np.int64)
         self.start_noise, self.step_noise = _Drawn(market.start_draws), _Drawn(market.step_draws)
-        self.of_a_step = torch.from_numpy(self.action), self.step_noise.tensors
+        self.of_a_step = torch.from_numpy(self.action[None]), self.step_noise.tensors
         self.row, self.wanted, self.labels = constant([0]), constant([True]), market.labels()
         self.vector_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 else None
         self.choices = range(space.start, space.start + space.n) if isinstance(space, gym.Discrete) else ()

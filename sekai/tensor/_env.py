@@ -12,7 +12,8 @@ from sekai._engine.actions import Actions
 from sekai._engine.runner import Runner
 from sekai._engine.state import Frame
 from sekai._engine.streams import Seed
-from sekai._tensors.internals import new_flat_tensordict, new_tensordict
+from sekai._tensors.internals import new_tensordict
+from sekai._tensors.random import derive
 from sekai._tensors.trees import tree_map
 from sekai.core._env import AnyEnv
 from sekai.tensor import _snapshot
@@ -56,11 +57,9 @@ class TensorEnv(AnyEnv):
     def elapsed_steps(self) -> Tensor:
         """[N] int64: the steps taken in each env's episode."""
         state = self._runner.state.market
-        return (
-            torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
-            if state is None
-            else state.elapsed.clone()
-        )
+        if state is None:
+            return torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
+        return state.elapsed.clone()
 
     @property
     def masks_actions(self) -> bool:
@@ -100,8 +99,6 @@ class TensorEnv(AnyEnv):
             entries["acting"] = runner.acting()
         if frame.info is not None:
             entries["info"] = frame.info
-        elif type(frame.observation) is Tensor:
-            return new_flat_tensordict(entries, self._batch_size, runner.device)
         return new_tensordict(entries, self._batch_size, runner.device)
 
     def observe(self) -> TensorDict:
@@ -120,7 +117,10 @@ class TensorEnv(AnyEnv):
         """[N, ...] uniform among the allowed actions. It follows the seed and disturbs no market's path."""
         runner = runner_of(self)
         mask = runner.mask()
-        return runner.actions.sample(runner.sample_keys(), mask, self.dtype)
+        state = runner.state._replace(samples=runner.state.samples + 1)
+        runner.commit(state)
+        keys = derive(state.streams.stream, -state.samples)  # episodes have the numbers from 0 up
+        return runner.actions.sample(keys, mask, self.dtype)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""

@@ -11,7 +11,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-3, 1e10, -1e10, torch.inf, -
 
 
 class Built:
-    """`function(*tensors)`, where each has the env axis first. It is not compared with torch behind the scenes."""
+    """`function(*tensors)`, where each has the env axis first. Its first call is not compared with torch."""
 
     def __init__(self, function, *example):
         def whole(state, shared, *given):

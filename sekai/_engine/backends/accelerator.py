@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sekai._engine import restart
 from sekai._engine.backends.cuda_graph import CudaGraphs
-from sekai._engine.backends.eager import Backend, Restarted
+from sekai._engine.backends.eager import Backend, Program, Restarted
 from sekai._engine.stack import Stack, step_others
 from sekai._engine.state import EnvState, Frame, Status, common_step
 from sekai._tensors.portable import is_pure
@@ -39,8 +39,9 @@ class Accelerator(Backend):
         step = self._step
         self._step_all = join(lambda state, action: step(state, self.everyone, action))
         self._step_others = join(partial(step_others, step, partial(self.in_torch, stack.view)))
-        self._restart_where = partial(self.in_torch, restart.restart_where, stack, opener)
-        self._after_a_step, self._step_and_restart = self._restart_where, None
+        self._restart_where: Program = partial(self.in_torch, restart.restart_where, stack, opener)
+        self._after_a_step: Program = self._restart_where
+        self._step_and_restart: Program | None = None
         if opener.pure is True:
             where = self._prepared(restart.restart_where, stack, opener)
             # Joined twice, so that the second can read a step's results where they lie.
@@ -56,7 +57,7 @@ class Accelerator(Backend):
             raise self.actions.replaced_earlier()
 
     def step(
-        self, state: EnvState, given: tuple[Tree, ...], restarts: bool
+        self, state: EnvState, given: tuple[Tree, ...], restarts: bool = False
     ) -> tuple[EnvState, Frame, Status]:
         self._check(state, given[0])
         dynamics, count = self.stack.dynamics, len(self.indices)
@@ -72,11 +73,8 @@ class Accelerator(Backend):
             state, frame, first = self._step_and_restart(state, *self._own(given))
             return self._noted(state, 0 if on_the_clock else None), frame, Status(True, 0, restarted=first)
         state, frame, status = self._step_all(state, *self._own(given))
-        return (
-            self._noted(state, clock),
-            frame,
-            Status(True, status.finished.tolist() if counts else finished),
-        )
+        finished = status.finished.tolist() if counts else finished
+        return self._noted(state, clock), frame, Status(True, finished)
 
     def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
         self._check(state, given[0])
@@ -91,9 +89,8 @@ class Accelerator(Backend):
         else:
             where = self._after_a_step if around.done is not None else self._restart_where
             if options is not None:  # they are Python objects, which no graph takes
-                where = partial(
-                    self.in_torch, partial(restart.restart_where, options=options), self.stack, self.opener
-                )
+                with_options = partial(restart.restart_where, options=options)
+                where = partial(self.in_torch, with_options, self.stack, self.opener)
             state, first = where(state, around.done if mask is None else mask, Frame(*around[:3]))
         return self._noted(state, 0 if mask is None else None), first, None
 

@@ -62,9 +62,8 @@ def compile_whole(function: Program) -> Program:
 def _own_entry(function: Program) -> Program:
     """A new function that calls `function`. torch keeps at most eight graphs for each piece of code."""
     source = Source(function=function, rebuilt=_rebuilt, __name__=__name__)
-    entry = source.function(
-        "*arguments", "rebuilt(function(*arguments))", __file__
-    )  # torch wants a real file
+    # torch wants code that names a real file.
+    entry = source.function("*arguments", "rebuilt(function(*arguments))", __file__)
     entry.__code__ = entry.__code__.replace()
     return entry
 

@@ -1,4 +1,4 @@
-"""The interface of a backend. The base class is the one that always works: torch, with a host that may read."""
+"""The interface of a backend, and the one that always works: torch, with a host that may read values."""
 
 from collections.abc import Callable
 from functools import partial
@@ -61,7 +61,7 @@ class Backend:
         self._step = self._prepared(Stack.step, stack)
 
     def step(
-        self, state: EnvState, given: tuple[Tree, ...], restarts: bool
+        self, state: EnvState, given: tuple[Tree, ...], restarts: bool = False
     ) -> tuple[EnvState, Frame, Status]:
         """`Stack.step` of all envs. Its status holds numbers."""
         self._check(state, given[0])
@@ -70,9 +70,8 @@ class Backend:
     def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
         """The same, while some envs are held."""
         self._check(state, given[0])
-        return self._read(
-            *step_others(self._step, partial(self.in_torch, self.stack.view), state, *self._own(given))
-        )
+        view = partial(self.in_torch, self.stack.view)
+        return self._read(*step_others(self._step, view, state, *self._own(given)))
 
     def restart(
         self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options
@@ -140,7 +139,7 @@ class Backend:
             self.actions.refuse_invalid(action)
 
     def _prepared(self, function: Program, *parts: Any) -> Program:
-        """`function(*parts, *trees)` as a function of the trees, under `torch.compile` if that is asked for."""
+        """`function(*parts, *trees)` as a function of the trees, under `torch.compile` if asked for."""
         if self.settings.compile and not self.stack.dynamics.on_host:
             return partial(self.in_torch, compiled(function, parts, self.settings.device, self._owner))
         return partial(self.in_torch, function, *parts)

@@ -46,16 +46,19 @@ class _Function:
             raise Declined
         return self.built
 
-    def step(self, state: EnvState, given: tuple[Tree, ...], *options: Any) -> tuple[EnvState, Any, Any]:
+    def step(
+        self, state: EnvState, given: tuple[Tree, ...], restarts: bool = False
+    ) -> tuple[EnvState, Any, Any]:
         """For a function that gives the next state and two results."""
-        kernel, (latest, place), shared = self.built, self._latest, state.shared
+        kernel: Any = self.built
+        (latest, place), shared = self._latest, state.shared
         try:
             if is_dynamo_compiling() or active_dispatch_modes() or state is not latest or not place.following:
                 kernel = self.kernel(state[:PER_ENV], shared, given)
                 place = kernel.states.before_a_step(state[:PER_ENV])
-            shared, first, second = kernel.results(kernel.run(shared, given, place.table), shared)  # type: ignore[union-attr]
+            shared, first, second = kernel.results(kernel.run(shared, given, place.table), shared)
         except Declined:
-            return self._in_torch(state, given, *options)
+            return self._in_torch(state, given)
         state = tuple.__new__(EnvState, place.following.tensors + (shared,) + state[PER_ENV + 1 :])
         self._latest = state, place.following
         return state, first, second
@@ -122,9 +125,8 @@ class Kernels(Backend):
             return super().begin(state, given)
 
     def stepping(self, function: Program) -> Program:
-        return self._function(
-            _stepping(function), (self.stack,), [as_tensors] * 3, super().stepping(function)
-        ).step
+        in_torch = super().stepping(function)
+        return self._function(_stepping(function), (self.stack,), [as_tensors] * 3, in_torch).step
 
     def reading(self, function: Program) -> Program:
         return self._function(partial(_read, function), (), [as_tensors], super().reading(function)).read
@@ -147,7 +149,7 @@ class Kernels(Backend):
                 return (state._replace(shared=shared) if any(shared) else state), first, write
         fresh = tree_map(lambda leaf: arrays[leaf.slot].copy(), start.plan.results[0])
         episodes = tree_map(partial(_merged, rows, True), fresh if rows is None else episodes, fresh)
-        return EnvState(*episodes, shared, *state[PER_ENV + 1 :]), first, None
+        return EnvState(*episodes, *state[PER_ENV:])._replace(shared=shared), first, None
 
 
 def _put(targets: list[np.ndarray], fresh: list[np.ndarray], rows: np.ndarray | None) -> None:
@@ -157,20 +159,20 @@ def _put(targets: list[np.ndarray], fresh: list[np.ndarray], rows: np.ndarray | 
 
 
 def _merged(rows: np.ndarray | None, as_tensor: bool, old: Any, new: np.ndarray) -> Any:
-    """A copy of `old`, a tensor or an array, with the first entries of `new` in `rows`; without any, `new`."""
+    """A copy of the tensor or array `old` with the first entries of `new` in `rows`. For None, just `new`."""
     if rows is not None:
         new, entries = (old.numpy() if type(old) is Tensor else old).copy(), new[: len(rows)]
         new[rows] = entries
     return torch.from_numpy(new) if as_tensor else new
 
 
-# These are the functions as a `Kernel` takes them: with a state in two pieces, of which it may keep the first.
+# The functions as a `Kernel` takes them: with a state in two pieces, of which it may keep the first.
 
 
 @functools.cache  # as plans are remembered by their function
 def _stepping(function: Program) -> Program:
     def step(stack: Stack, episodes: Tree, shared: Tree, *given: Tree) -> Tree:
-        state, *results = function(stack, EnvState(*episodes, shared), *given)
+        state, *results = function(stack, EnvState(*episodes)._replace(shared=shared), *given)
         return state[:PER_ENV], state.shared, *results
 
     return step
@@ -197,7 +199,7 @@ def _begin(stack: Stack, _: None, shared: Tree, wrappers: Tree, *given: Tree) ->
 
 
 def _read(function: Program, _: None, shared: Tree, episodes: Tree) -> Tree:
-    return None, function(EnvState(*episodes, shared))
+    return None, function(EnvState(*episodes)._replace(shared=shared))
 
 
 def _view(stack: Stack, *pieces: Any) -> Tree:

@@ -1,7 +1,6 @@
 """A pure function as a kernel, with its parameters and memory, for a fixed number of envs."""
 
 import ctypes
-import itertools
 from collections.abc import Callable
 from functools import partial
 from sys import getrefcount
@@ -44,6 +43,9 @@ class Kernel:
     like it, of the functions that make its leaves from arrays. Where it has None, only the arrays are wanted.
     """
 
+    _results: Results
+    _spare: Results
+
     def __init__(self, function: Any, parts: Any, example: Any, envs: int, forms: Any) -> None:
         self.plan, parameters = plan_for(function, parts, example, envs)
         # So few envs begin an episode in next to no time, even in code that takes a third as long to build.
@@ -77,7 +79,9 @@ class Kernel:
             self._held, self._given = self._take_given(given), given
         results = self._results
         if results.lent and sum(map(getrefcount, results.lent)) != results.references_when_free:
-            self._results, self._spare = results, _ = self._spare.renewed(), results
+            # A loop holds one step's results while it takes the next, so two sets take turns.
+            results, self._spare = self._spare.renewed(), results
+            self._results = results
         if self._run(self._fixed, state, results.table):
             raise Declined
         return results.arrays
@@ -91,18 +95,17 @@ class Kernel:
     def _allocate(self, parameters: list[Tensor]) -> None:
         self.use_first(self.envs)
         self._fixed[2] = self._scratch_for(0).value
-        constants = [
-            (leaf.slot, x)
-            for leaf, x in zip(self.plan.parameters, parameters, strict=True)
-            if leaf.use != "unread"
-        ]
+        given = zip(self.plan.parameters, parameters, strict=True)
+        constants = [(leaf.slot, tensor) for leaf, tensor in given if leaf.use != "unread"]
         for value in self.plan.workspace:
-            slot, rows = value.memory.slot, [self._fixed[1] if value.by_block else self.envs] * value.per_env  # type: ignore[union-attr]
-            shape = [size for axis, size in enumerate(value.shape) if not (rows and axis == value.env_axis)]
-            if value.known is None:
-                self._bind(slot, torch.from_numpy(memory.allocate((*rows, *shape), value.dtype)[0]))
-            else:
-                constants.append((slot, value.known))
+            if value.known is not None:
+                constants.append((value.memory.slot, value.known))
+                continue
+            shape = value.shape
+            if value.per_env:
+                rows = self._fixed[1] if value.by_block else self.envs
+                shape = (rows, *[size for axis, size in enumerate(shape) if axis != value.env_axis])
+            self._bind(value.memory.slot, torch.from_numpy(memory.allocate(shape, value.dtype)[0]))
         # torch moves a tensor's memory when it is sent to another process. So a small one is copied, and the
         # address of a table is looked up for every call.
         self._tables = [slot for slot, tensor in constants if tensor.nbytes > _LARGEST_COPY]
@@ -121,7 +124,7 @@ class Kernel:
         return ctypes.c_void_p(self._scratch[thread][1])
 
     def _generate(self, converters: Tree) -> None:
-        """The functions that take trees apart and build them. Walking a tree takes longer than a small step."""
+        """Write the functions that take trees apart and build them, as a walk takes longer than a step."""
         plan = self.plan
         self._take_shared, self._take_given = self._taker(plan.shared), self._taker(plan.given)
         written = [leaf for leaf in leaves(plan.results) if leaf.use != "kept"]
@@ -140,9 +143,8 @@ class Kernel:
             lent.append(leaf.slot)
             return f"{source.constant(convert)}(arrays[{leaf.slot}])"
 
-        self.results = source.function(
-            "arrays, shared", source.tree(tree_map(spelled, converters, plan.results), str)
-        )
+        expression = source.tree(tree_map(spelled, converters, plan.results), str)
+        self.results = source.function("arrays, shared", expression)
         self._results = Results(arrays, lent)
         self._spare = self._results.renewed()  # `arrays` refers to each, so they are all new
 
@@ -154,12 +156,8 @@ class Kernel:
                 dtype, shape = source.constant(leaf.dtype), source.constant(torch.Size(leaf.sized(self.envs)))
                 held.append(x := f"x{leaf.slot}")
                 fits = f"type({x}) is Tensor and {x}.is_cpu and {x}.dtype is {dtype} and {x}.shape == {shape}"
-                source.lines += [
-                    f"{x} = {path}",
-                    f"if not ({fits}): raise Declined",
-                    f"{x} = {x}.contiguous()",
-                ]
-                source.lines.append(f"fixed[{leaf.slot}] = {x}.data_ptr()")
+                source.lines += [f"{x} = {path}", f"if not ({fits}): raise Declined"]
+                source.lines += [f"{x} = {x}.contiguous()", f"fixed[{leaf.slot}] = {x}.data_ptr()"]
         return source.function("tree", f"[{', '.join(held)}]")
 
     def _prepared(self, segment: Segment | Cut) -> Any:
@@ -169,9 +167,8 @@ class Kernel:
         whole = self._code[segment.name]
         if self.plan.work * self.envs < 2 * _WORK_FOR_A_THREAD:
             return whole
-        return partial(
-            self._run_on_threads, whole, [(stage, self._code[f"stage{stage}"]) for stage in segment.stages]
-        )
+        stages = [(stage, self._code[f"stage{stage}"]) for stage in segment.stages]
+        return partial(self._run_on_threads, whole, stages)
 
     def _run_steps(self, *tables: Any) -> bool:
         return any(step(*tables) for step in self._steps)
@@ -185,14 +182,12 @@ class Kernel:
         failed = 0
         for stage, function in stages:
             count = threads if stage % 2 else 1
-            shares = itertools.pairwise(blocks * thread // count for thread in range(count + 1))
-            jobs = [
-                partial(
-                    function, *tables, self._scratch_for(thread), *map(ctypes.c_int64, (envs, blocks, *share))
-                )
-                for thread, share in enumerate(shares)
-            ]
-            failed |= native.side_by_side(jobs)  # type: ignore[arg-type]
+            jobs: list[Callable[[], int]] = []
+            for thread in range(count):
+                first, stop = blocks * thread // count, blocks * (thread + 1) // count
+                numbers = map(ctypes.c_int64, (envs, blocks, first, stop))
+                jobs.append(partial(function, *tables, self._scratch_for(thread), *numbers))
+            failed |= native.side_by_side(jobs)
         return failed
 
     def _run_cut(self, cut: Cut, *tables: Any) -> None:
@@ -214,17 +209,14 @@ class Kernel:
         for value, tensor in zip(cut.results, results, strict=True):
             if value.env_axis:
                 tensor = tensor.movedim(value.env_axis, 0)
-            if (
-                value.per_env
-                and tensor.numel() != envs * value.size
-                or tensor.dtype != value.dtype
-                or tensor.numel() < value.size
-            ):
+            size = envs * value.size if value.per_env else value.size
+            is_too_large = value.per_env and tensor.numel() > size
+            if tensor.dtype != value.dtype or tensor.numel() < size or is_too_large:
                 raise Declined
-            self._bind(value.memory.slot, tensor)  # type: ignore[union-attr]
+            self._bind(value.memory.slot, tensor)
 
     def _require_like_torch(self, function: Any, state: Tree, shared: Tree, given: Tree) -> None:
-        """Compilers have faults, and a user's code can depend on the number of envs in ways no trace shows."""
+        """Compilers have faults, and a user's code can depend on the batch's size in ways no trace shows."""
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             after, *results = function(state, shared, *given)
         place = self.states.before_a_step(state)

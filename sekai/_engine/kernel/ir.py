@@ -72,9 +72,8 @@ class Register:
     def choose(self, chosen: Any, other: Any) -> "Register":
         """`chosen` in the lanes where this bool is set, and `other` in the rest. One may be a number."""
         chosen, other = self.code.alike(chosen, other, lanes=self.lanes)
-        return self.code.emit(
-            f"select {self.widened(chosen.lanes).bits()}, {chosen}, {other}", chosen.dtype, chosen.lanes
-        )
+        condition = self.widened(chosen.lanes).bits()
+        return self.code.emit(f"select {condition}, {chosen}, {other}", chosen.dtype, chosen.lanes)
 
     def call(self, intrinsic: str, *others: Any) -> "Register":
         """One of LLVM's built-in functions, whose operands and result all have one type."""
@@ -113,10 +112,10 @@ class Register:
     def shuffled(self, order: Any) -> "Register":
         """The lanes whose numbers are in `order`."""
         code, lanes = self.code, len(order)
+        if lanes == self.lanes == 1:
+            return self
         if lanes == 1:
-            return (
-                code.emit(f"extractelement {self}, i32 {order[0]}", self.dtype, 1) if self.lanes > 1 else self
-            )
+            return code.emit(f"extractelement {self}, i32 {order[0]}", self.dtype, 1)
         vector, type = str(self), f"<{self.lanes} x {TYPES[self.dtype]}>"
         if self.lanes == 1:
             vector = f"{type} {code.emit(f'insertelement {type} poison, {self}, i32 0', self.dtype, 1).name}"
@@ -193,11 +192,8 @@ class Code:
         """A number, or a tuple of one for each lane."""
         if isinstance(value, tuple):
             lanes = [self.constant(number, dtype) for number in value]
-            return (
-                Register(self, f"<{', '.join(map(str, lanes))}>", dtype, len(value))
-                if lanes[1:]
-                else lanes[0]
-            )
+            vector = Register(self, f"<{', '.join(map(str, lanes))}>", dtype, len(lanes))
+            return vector if len(lanes) > 1 else lanes[0]
         if not dtype.is_floating_point:
             return Register(self, str(-bool(value) if dtype == torch.bool else int(value)), dtype, 1)
         rounded = ctypes.c_float(value).value if dtype == torch.float32 else value
@@ -212,9 +208,9 @@ class Code:
     def number(self, index: Index) -> Register:
         """`index` as an int64."""
         offsets = self.constant(index.offsets, torch.int64)
-        return (
-            offsets if index.base is None else index.base if index.offsets == (0,) else index.base + offsets
-        )
+        if index.base is None:
+            return offsets
+        return index.base if index.offsets == (0,) else index.base + offsets
 
     def require(self, holds: Register) -> None:
         """Have the function report a failure unless this bool is set in every lane. It still runs on."""
@@ -266,8 +262,8 @@ class Code:
         With `carried`, each turn is `carried = body(index, carried)`, and the last one is returned.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2:
-            for turn in range(start, stop):
-                carried = body(Index(None, (turn,)), carried) if carried else body(Index(None, (turn,)))
+            for index in (Index(None, (number,)) for number in range(start, stop)):
+                carried = body(index, carried) if carried else body(index)
             return carried
         place, before, outside = len(self.lines), self._block, dict(self.known)
         turn, self._block = Register(self, f"%turn{place}", torch.int64, 1), f"loop{place}"
@@ -275,18 +271,15 @@ class Code:
         inside = carried and Register(self, f"%carried{place}", carried.dtype, carried.lanes)
         after = body(Index(turn), inside).widened(inside.lanes) if inside else body(Index(turn))
         following = turn + 1
-        merged = [
-            (turn, self.alike(turn, start)[1], following),
-            *([(inside, carried, after)] if inside else []),
-        ]
+        merged: list[Any] = [(turn, self.alike(turn, start)[1], following)]
+        if inside:
+            merged.append((inside, carried, after))
         self.lines[place + 2] = "\n".join(
             f"{x.name} = phi {x.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
             for x, first, later in merged
         )
-        self.lines += [
-            f"br {(following < stop).bits()}, label %loop{place}, label %after{place}",
-            f"after{place}:",
-        ]
+        goes_on = (following < stop).bits()
+        self.lines += [f"br {goes_on}, label %loop{place}, label %after{place}", f"after{place}:"]
         self._block, self.known = f"after{place}", outside
         return after
 

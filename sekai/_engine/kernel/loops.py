@@ -43,7 +43,10 @@ class Block(Code):
             self._first = Index(self.number(number * self.size).call("smin", envs - self.size))
             self._write_all(values)
 
-        self.repeat(first, stop, run_block) if self._loops_over_blocks else self._write_all(values)
+        if self._loops_over_blocks:
+            self.repeat(first, stop, run_block)
+        else:
+            self._write_all(values)
         head = f"@{name}({ARGUMENTS}, ptr noalias %scratch, {envs}, {self.count}, {first}, {stop})"
         ending = ["%status = load i32, ptr %failed", "ret i32 %status"]
         return "\n".join([f"define i32 {head} noinline #0 {{", *self.prologue, *self.lines, *ending, "}"])
@@ -57,6 +60,14 @@ class Block(Code):
             register = self._load(value, cell) if value.stored else value.compute(self, cell)
             self.known[key] = register
         return self.known[key]
+
+    def read_lanes(self, value: Value, cell: Cell, lanes: list[int]) -> Register:
+        """`read` for only some `lanes` of a vector of cells."""
+        picked = [collapsed([x.offsets[lane % len(x.offsets)] for lane in lanes]) for x in cell]
+        outside, self.lanes = self.lanes, len(lanes)
+        register = self.read(value, tuple(Index(x.base, own) for x, own in zip(cell, picked, strict=True)))
+        self.lanes = outside
+        return register.widened(len(lanes))
 
     def write(self, value: Value, cell: Cell, register: Register) -> None:
         """Put `register` into the memory of `value`."""
@@ -89,7 +100,8 @@ class Block(Code):
                     total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))
             self.store(self._pointer(totals), self._number * x.size + flat(x.shape, cell), total)
 
-        self._in_vectors(x.shape, put) if x.size >= WIDE else self.nest(x.shape, put)
+        over_cells = self._in_vectors if x.size >= WIDE else self.nest
+        over_cells(x.shape, put)
 
     def each(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
         """Run `body(cell)` for all cells of all envs of the block, in whichever way fills the lanes."""
@@ -98,7 +110,10 @@ class Block(Code):
             with self._only(env):
                 self._in_vectors(shape, body)
 
-        self.repeat(0, self.size, for_env) if math.prod(shape) >= WIDE else self.nest(shape, body)
+        if math.prod(shape) >= WIDE:
+            self.repeat(0, self.size, for_env)
+        else:
+            self.nest(shape, body)
 
     def nest(self, shape: Sequence[int], body: Callable[[Cell], None], outer: Cell = ()) -> None:
         """Run `body(cell)` for one cell after another, with an env in each lane."""
@@ -124,15 +139,20 @@ class Block(Code):
             self.known = outside  # the next turn has other numbers in the same cells
 
         for loop, group in itertools.groupby(values, lambda value: value.loop):
-            members = list(group)
-            self.repeat(0, loop.length, partial(take_turn, members)) if loop else self._write_each(members)
+            if loop:
+                self.repeat(0, loop.length, partial(take_turn, list(group)))
+            else:
+                self._write_each(list(group))
 
     def _write_each(self, values: list[Value]) -> None:
+        def write_cell(value: Value, cell: Cell) -> None:
+            self.write(value, cell, value.compute(self, cell))
+
         for value in values:
             if value.write is not None:
                 value.write(self, value)
             else:
-                self.each(value.shape, lambda cell, x=value: self.write(x, cell, x.compute(self, cell)))  # type: ignore[misc]
+                self.each(value.shape, partial(write_cell, value))
 
     def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
         """A turn takes the last axes whole and some rows of the axis before them, in a few vectors."""
@@ -182,10 +202,8 @@ class Block(Code):
         if (name := self._pointers.get(memory or value)) is None:
             name = self._pointers[memory or value] = f"%p{len(self._pointers)}"
             if memory is not None:
-                self.prologue.append(
-                    f"{name}.entry = getelementptr ptr, ptr %{memory.table}, i64 {memory.slot}"
-                )
-                self.prologue.append(f"{name} = load ptr, ptr {name}.entry")
+                entry = f"getelementptr ptr, ptr %{memory.table}, i64 {memory.slot}"
+                self.prologue += [f"{name}.entry = {entry}", f"{name} = load ptr, ptr {name}.entry"]
             elif (size := count * value.dtype.itemsize) <= _ON_THE_STACK:
                 self.prologue.append(f"{name} = alloca [{size} x i8], align 32")
             else:

@@ -42,7 +42,7 @@ class Cut(NamedTuple):
 def blank(variable: Variable, **details: Any) -> Value:
     """A value of the shape and dtype of `variable`, which something else puts into memory."""
     shape = tuple(1 if isinstance(size, Envs) else size for size in variable.shape)
-    details = {"operands": [], "per_env": variable.env_axis is not None} | details
+    details = {"operands": [], "per_env": variable.env_axis is not None, **details}
     return Value(shape, variable.example.dtype, env_axis=variable.env_axis, **details)
 
 
@@ -83,9 +83,8 @@ class Lowering:
         if call.name in RULES and all(x.fits for x in variables) and not counts_envs:
             with contextlib.suppress(NoRule):
                 gives_a_list = call.name in ("unbind", "split", "split_with_sizes")
-                return found(
-                    Value, [RULES[call.name](results if gives_a_list else results[0], *args, **kwargs)]
-                )
+                lowered = RULES[call.name](results if gives_a_list else results[0], *args, **kwargs)
+                return found(Value, [lowered])
         return self._cut(call)
 
     def _cut(self, call: Call) -> list[Value]:
@@ -119,7 +118,7 @@ class Lowering:
 
     def _end_loop(self, results: list[Value], after: list[Value], outputs: list[Value]) -> list[Value]:
         loop, carried = self._open_loops.pop()
-        body = {"loop": loop, "per_env": results[0].env_axis is not None}
+        body: dict[str, Any] = {"loop": loop, "per_env": results[0].env_axis is not None}
         stacked = [
             _writing(x, whole.shape, lambda cell: (cell[0], loop.turn, *cell[1:]), **body)
             for x, whole in zip(outputs, results[len(after) :], strict=True)

@@ -13,6 +13,7 @@ import torch
 from sekai._engine.kernel.stages import Leaf
 from sekai._tensors.trees import Tree, leaves, with_leaves
 
+_LARGE = 2**22  # bytes; from here on NumPy asks the system for huge pages, and torch does not
 _SLIDES = 128  # steps after which windows have slid to the end of their memory. It must be even
 
 
@@ -21,8 +22,13 @@ class Declined(Exception):
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype) -> tuple[np.ndarray, int]:
-    """(a new array, its address). Unlike NumPy's, torch's memory begins on a cache line."""
-    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    """(a new array, its address). It begins on a cache line, and a view of it refers to the array itself."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE:
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    else:
+        raw = torch.from_numpy(np.empty(size + 64, np.uint8))
+        tensor = raw[-raw.data_ptr() % 64 :][:size].view(dtype).view(shape)
     return tensor.numpy(), tensor.data_ptr()
 
 
@@ -98,16 +104,16 @@ class StateMemory:
             place = self._copied([leaf.numpy(force=True) for leaf in leaves(tensors)])
         if place.following is None:
             following = self._place(place.area, place.turn + 1 if place.area.slides else 1 - place.turn)
-            place.table = table_of(
-                [x for pair in zip(place.addresses, following.addresses, strict=True) for x in pair]
-            )
+            pairs = zip(place.addresses, following.addresses, strict=True)
+            place.table = table_of([address for pair in pairs for address in pair])
             place.following = following
         return place
 
     def _copied(self, arrays: list[np.ndarray]) -> Place:
         free = [area for area in self._areas if not area.holds_any(arrays)]
         if not free:
-            self._areas += (free := [_Area(leaves(self._described), self._envs)])
+            free = [_Area(leaves(self._described), self._envs)]
+            self._areas += free
         place = self._place(free[0], 0)
         if [(x.shape, x.dtype) for x in arrays] != [(x.shape, x.dtype) for x in place.arrays]:
             raise Declined
@@ -120,14 +126,13 @@ class StateMemory:
             arrays, addresses = area.at(turn)
             with torch.inference_mode(False):
                 tensors = with_leaves(self._described, map(torch.from_numpy, arrays))
-            area.places[turn] = self.places[id(tensors and tensors[0])] = Place(
-                tensors, arrays, addresses, area, turn
-            )
+            area.places[turn] = Place(tensors, arrays, addresses, area, turn)
+            self.places[id(tensors and tensors[0])] = area.places[turn]
         return area.places[turn]
 
 
 class _Area:
-    """Memory for a run of states: one array for a leaf that is kept, and two in turn for one that is replaced.
+    """Memory for a run of states: one array for a kept leaf, and two in turn for one that is replaced.
 
     The windows of all envs lie in one line, with a spare row after each. A step writes the new row there,
     and the line then begins one row later, so that the oldest rows become the spare ones.
@@ -158,4 +163,4 @@ class _Area:
     def holds_any(self, arrays: list[np.ndarray]) -> bool:
         """Whether one of these leaves of a state lies here."""
         pairs = zip(arrays, self._memory, strict=False)
-        return True in [np.may_share_memory(array, own) for array, copies in pairs for own, _ in copies]
+        return any(np.may_share_memory(array, own) for array, copies in pairs for own, _ in copies)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from sekai._engine.kernel import pointwise as by_cell
-from sekai._engine.kernel.ir import Index, Register, collapsed
+from sekai._engine.kernel.ir import Index, Register
 from sekai._engine.kernel.loops import Block
 from sekai._engine.kernel.pointwise import cast
 from sekai._engine.kernel.values import (
@@ -114,13 +114,15 @@ def _joined(result: Value, parts: list[Value], axis: int) -> Value:
 
     def interleaved(block: Block, cell: Cell) -> Register:
         """A vector spans the whole axis, so it is known which part each lane takes."""
-        merged, places = None, cell[axis].offsets
+        merged = block.constant(0, result.dtype)
+        places = cell[axis].offsets * (block.lanes // len(cell[axis].offsets))
         for _, start, part in placed:
-            inside = collapsed([min(max(place - start, 0), part.shape[axis] - 1) for place in places])
-            own = block.read(part, replaced(cell, axis, Index(None, inside)))
-            reached = block.constant(tuple(place >= start for place in places), torch.bool)
-            merged = own if merged is None else reached.choose(own, merged)
-        return merged  # type: ignore[return-value]
+            if lanes := [lane for lane, place in enumerate(places) if 0 <= place - start < part.shape[axis]]:
+                own = block.read_lanes(part, replaced(cell, axis, cell[axis] + -start), lanes)
+                order = [lanes.index(lane) if lane in lanes else 0 for lane in range(len(places))]
+                is_own = block.constant(tuple(lane in lanes for lane in range(len(places))), torch.bool)
+                merged = is_own.choose(own.shuffled(order), merged)
+        return merged
 
     if result.size >= WIDE and math.prod(result.shape[axis:]) <= _INTERLEAVED:
         return Value(result.shape, result.dtype, parts, interleaved, reads=0, stored=True, parts=placed)
@@ -162,7 +164,7 @@ def _reduce(
 
 
 def _over_envs(x: Value, combine: Any, neutral: Any) -> Value:
-    """Each block writes its own total, and the next stage takes those in order, whichever thread did which."""
+    """Each block writes its own total, and the next stage adds those in order, so threads change nothing."""
 
     def write(block: Block, totals: Value) -> None:
         block.write_totals(totals, x, combine, block.constant(neutral, x.dtype))

@@ -35,7 +35,7 @@ class Leaf:
 
 
 class Segment(NamedTuple):
-    """The `stages` between two cuts, each with a function "stage<number>". The function `name` runs them all."""
+    """The `stages` between two cuts. Each is a function "stage<number>", and that called `name` runs all."""
 
     name: str
     stages: list[int]
@@ -60,13 +60,12 @@ class Plan:
         parameters, state, shared, given = graph.inputs
         inputs = {x: self._input(x, 0) for x in leaves(parameters)}
         inputs |= {x: self._input(x, EACH_CALL) for x in leaves((shared, given))}
-        slots = {x: value.memory.slot for x, value in inputs.items()}  # type: ignore[union-attr]
+        slots = {x: value.memory.slot for x, value in inputs.items()}
         uses = [*map(_use_of, *_matching_leaves(state, graph.results[0]))]
         for place, (x, use) in enumerate(zip(leaves(state), uses, strict=True)):
             inputs[x] = value = blank(x, stage=EACH_CALL)
-            value.memory = Memory(
-                "state", 2 * place, value.size + (value.size // value.shape[1] if use == "slid" else 0)
-            )
+            spare_row = value.size // value.shape[1] if use == "slid" else 0
+            value.memory = Memory("state", 2 * place, value.size + spare_row)
         self._lowering = Lowering({x: _loaded(value) for x, value in inputs.items()}, graph.calls)
 
         self._outputs: list[Value] = []
@@ -94,10 +93,8 @@ class Plan:
     def _next_state(self, state: Tree, after: list[Variable], uses: list[str], inputs: Any) -> Tree:
         described = {}
         for place, (old, new, use) in enumerate(zip(leaves(state), after, uses, strict=True)):
-            described[old], memory = (
-                _leaf(2 * place, old, use),
-                Memory("state", 2 * place + 1, inputs[old].memory.pitch),
-            )
+            described[old] = _leaf(2 * place, old, use)
+            memory = Memory("state", 2 * place + 1, inputs[old].memory.pitch)
             if use == "slid":  # the other rows are in place already
                 window = self._lowering.value(new)
                 window.parts, window.operands, window.memory = window.parts[-1:], window.operands[-1:], memory
@@ -127,13 +124,11 @@ class Plan:
         """Decide which values are stored. Returns those that need memory outside their stage."""
         readers = _choose_stored(values)
         cut_results = [result for cut in self._lowering.cuts.values() for result in cut.results]
+        unplaced = [value for value in values if value.stored and not value.memory]
         outside = [
             value
-            for value in values
-            if value.stored
-            and not value.memory
-            and value not in self._lowering.cuts
-            and value not in cut_results
+            for value in unplaced
+            if value not in self._lowering.cuts and value not in cut_results
             if value.known is not None or any(reader.stage != value.stage for reader, *_ in readers[value])
         ]
         for value in outside + cut_results:
@@ -198,13 +193,9 @@ def _use_of(old: Variable, new: Variable) -> str:
     """What a step does with a leaf of the state. A window slides as `cat([window[:, 1:], row], 1)`."""
     if new is old:
         return "kept"
-    if (
-        new.source
-        and new.source.name == "cat"
-        and new.source.args[1:] == [1]
-        and len(new.source.args[0]) == 2
-    ):
-        rest, row = new.source.args[0]
+    call = new.source
+    if call and call.name == "cat" and call.args[1:] == [1] and len(call.args[0]) == 2:
+        rest, row = call.args[0]
         is_the_rest = rest.source and rest.source.name == "slice" and rest.source.args[:3] == [old, 1, 1]
         if is_the_rest and row.shape[1:2] == (1,) and old.fits and row.fits and blank(old).size >= WIDE:
             return "slid"

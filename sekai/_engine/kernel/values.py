@@ -61,7 +61,7 @@ class Value:
     by_block: bool = False  # whether its memory has a row for each block of envs, and not for each env
     known: Any = None  # the tensor that it always is
     stage: int = 0
-    memory: Memory | None = None  # None for a stored one that no other stage reads
+    memory: Any = None  # a Memory; None for a stored one that no other stage reads
     parts: list[tuple[int, int, "Value"]] = field(default_factory=list)  # of a `cat`: (axis, start, part)
     number: int = field(default_factory=_numbers.__next__)  # every operand has a lower one
 

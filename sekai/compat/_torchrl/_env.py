@@ -12,7 +12,7 @@ from torchrl.envs import EnvBase
 
 from sekai._engine.agents import agent_names
 from sekai._engine.state import Frame, rows_that_carry_on
-from sekai._engine.streams import Seed
+from sekai._engine.streams import Seed, interrupted, reseeded
 from sekai._layers.observations import mask_of
 from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import Tree, per_env
@@ -143,9 +143,12 @@ class TorchRLEnv(PassesParameters, EnvBase):
         super().close(raise_if_closed=raise_if_closed)
 
     def _set_seed(self, seed: int | None) -> None:
-        # A collector is seeded after its first reset, so this cannot wait for the next one.
+        # A collector is seeded after its first reset, so the running episodes get new noise too.
         if seed is not None:
-            self.tensor_env._runner.reseed(seed)
+            runner = self.tensor_env._runner
+            state = runner.state
+            streams = interrupted(reseeded(state.streams, seed, runner.settings.env_offset))
+            runner.commit(state._replace(streams=streams, samples=torch.zeros_like(state.samples)))
 
     def _reset(self, tensordict: TensorDictBase | None, seed: Seed = None, options: Any = None) -> TensorDict:
         env = self.tensor_env
