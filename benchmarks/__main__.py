@@ -1,6 +1,7 @@
-"""Time every market, as each kind of env, beside hand-written NumPy, in env steps a second."""
+"""Time every market, as each kind of env, beside hand-written NumPy and JAX, in env steps a second."""
 
 import argparse
+import importlib.util
 import json
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.timing import BASELINES, BOOK, COMPILED_FRONTS, FRONTS, MOST_BOOKS, measure
+from benchmarks.timing import BASELINES, BOOK, FRONTS, IN_JAX, JAX_FRONTS, MOST_BOOKS, measure
 
 HERE = Path(__file__).parent
 
@@ -18,8 +19,8 @@ def plan(market: str, args: argparse.Namespace) -> dict[int, list[str]]:
     fronts: dict[int, list[str]] = {}
     for front in dict.fromkeys(args.fronts):
         sizes = [1] if front == "make" else args.sizes
-        if front in COMPILED_FRONTS and args.compiled_sizes:
-            sizes = args.compiled_sizes
+        if front in JAX_FRONTS and market not in IN_JAX:
+            continue
         for n in {min(n, MOST_BOOKS) if market == BOOK else n for n in sizes}:
             fronts.setdefault(n, []).append(front)
     return dict(sorted(fronts.items()))
@@ -53,19 +54,21 @@ def run(args: argparse.Namespace, results: dict[str, Any]) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add = parser.add_argument
+    add, has_jax = parser.add_argument, importlib.util.find_spec("jax") is not None
+    usable = [front for front in FRONTS if has_jax or front not in JAX_FRONTS]
     add("--markets", nargs="+", choices=list(BASELINES), default=list(BASELINES))
-    add("--fronts", nargs="+", choices=FRONTS, default=FRONTS, help="the kinds of env to time")
+    add("--fronts", nargs="+", choices=FRONTS, default=usable, help="the kinds of env to time")
     add("--sizes", nargs="+", type=int, default=[64, 1024, 16384], help=f"at most {MOST_BOOKS} for the book")
-    add("--compiled-sizes", nargs="+", type=int, default=[], help="of compiled envs (default: --sizes)")
     add("--device", default="cpu", help="of tensor envs")
     add("--seconds", type=float, default=1.5, help="the least time spent on each front at each size")
     add("--results", type=Path, default=HERE / "results.json", help="a run is merged into this file")
     add("--plot", type=Path, default=HERE.parent / "docs" / "speed.png")
     add("--report", action="store_true", help="remake the table and the plot from --results")
     args = parser.parse_args(argv)
-    if min(args.sizes + args.compiled_sizes) < 1 or not 0 <= args.seconds <= 3600:
+    if min(args.sizes) < 1 or not 0 <= args.seconds <= 3600:
         parser.error("sizes must be at least 1, and --seconds between 0 and 3600")
+    if not set(args.fronts) <= set(usable):
+        parser.error("the JAX fronts need JAX: pip install -e '.[jax]'")
     if not args.report:
         try:
             earlier = stored(args.results, report.machine(args.device))

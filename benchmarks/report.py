@@ -1,5 +1,6 @@
 """The results as a Markdown table and a plot."""
 
+import importlib.metadata
 import math
 import os
 import platform
@@ -14,14 +15,14 @@ from benchmarks.timing import FRONTS, ONE_BY_HAND
 
 LABELS = {
     "numpy": "NumPy by hand",
-    "compiled": "tensor, compiled",
+    "tensor": "make_tensor",
     "all_cores": "the same on all cores",
-    "make_vec_compiled": "make_vec, compiled",
-    "eager": "tensor, eager",
     "make_vec": "make_vec",
     "make": "make",
+    "jax_step": "JAX, a call a step",
+    "jax_scan": "JAX, under scan",
 }
-COLORS = ("0.3", "C0", "C9", "C4", "C1", "C2", "C3")
+COLORS = ("0.3", "C0", "C9", "C2", "C3", "C1", "C5")
 
 
 def machine(device: str) -> dict[str, Any]:
@@ -29,6 +30,7 @@ def machine(device: str) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    versions = {one.name: one.version for one in importlib.metadata.distributions()}
     return {
         "cpu": next(names, platform.processor()),
         "cores": os.cpu_count(),
@@ -36,6 +38,7 @@ def machine(device: str) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         **{module.__name__: str(module.__version__) for module in (torch, np, sekai)},
+        **{name: versions.get(name) for name in ("llvmlite", "jax")},
     }
 
 

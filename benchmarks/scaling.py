@@ -5,7 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,8 +23,13 @@ ENVS, ROLLOUT, LEVERAGE = 16_384, 4, 30.0
 Stretch = Callable[[], float]  # plays some steps and returns the seconds a step
 
 
+def clock() -> float:
+    """Seconds. CPU time leaves out what other programs take, but can time only one thread."""
+    return time.process_time() if torch.get_num_threads() == 1 else time.perf_counter()
+
+
 def make(market: str, args: argparse.Namespace, **settings: Any) -> TensorEnv:
-    return sekai.make_tensor(market, args.envs or ENVS, compile=not args.eager, info=False, **settings)
+    return sekai.make_tensor(market, args.envs or ENVS, info=False, **settings)
 
 
 def episode(market: str, n: int) -> list[torch.Tensor]:
@@ -37,10 +41,10 @@ def stepping(env: TensorEnv, moves: Any, average: Any = statistics.fmean) -> Str
 
     def play() -> float:
         env.reset(seed=0)
-        times = [time.perf_counter()]
+        times = [clock()]
         for move in moves:
             env.step(move)
-            times.append(time.perf_counter())
+            times.append(clock())
         return average(np.diff(times))
 
     return play
@@ -60,10 +64,10 @@ def collecting(env: TensorEnv, policy: Any, steps: int, **options: bool) -> Stre
     batches = iter(Collector(bridge, policy, frames_per_batch=frames, **options))
 
     def play() -> float:
-        began, taken = time.perf_counter(), 0
+        began, taken = clock(), 0
         while taken < steps:
             taken += next(batches).shape[-1]
-        return (time.perf_counter() - began) / taken
+        return (clock() - began) / taken
 
     return play
 
@@ -104,13 +108,13 @@ def universe(args: argparse.Namespace) -> str:
     prices = 100 * np.exp(rng.normal(0, 0.01, (2500, 500)).cumsum(0))
     age = np.arange(2500)[:, None] - np.linspace(-290, 2490, 500)
     prices[(age < 0) | (age >= 300)] = np.nan
-    eager, compiled = (
+    in_torch, by_default = (
         sekai.make_tensor("Market-v0", n, data=prices, max_assets=64, compile=compile, info=False)
-        for compile in (False, not args.eager)
+        for compile in (False, None)
     )
     moves = [torch.as_tensor(rng.random((n, 65), np.float32))] * 50
-    seconds, shares = compare(args.rounds, stepping(eager, moves), stepping(compiled, moves))
-    return f"compiled {n / seconds[1]:,.0f} env steps a second at {n:,} envs, {shares[1]:.2f}× eager"
+    seconds, shares = compare(args.rounds, stepping(in_torch, moves), stepping(by_default, moves))
+    return f"{n / seconds[1]:,.0f} env steps a second at {n:,} envs, {shares[1]:.2f}× plain torch"
 
 
 def wrappers(args: argparse.Namespace) -> str:
@@ -160,11 +164,11 @@ def flat(args: argparse.Namespace) -> str:
     )
 
 
-def in_subprocess(function: Callable[..., float], *arguments: Any, **variables: str) -> float:
-    """`function(*arguments)` in a new interpreter, with more environment `variables`."""
+def in_subprocess(function: Callable[..., float], *arguments: Any) -> float:
+    """`function(*arguments)` in a new interpreter."""
     code = f"from benchmarks import scaling; print(scaling.{function.__name__}(*{arguments!r}))"
     root = Path(__file__).parents[1]
-    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())} | variables
+    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     return float(subprocess.check_output([sys.executable, "-c", code], cwd=root, env=environment).split()[-1])
 
 
@@ -185,27 +189,20 @@ def memory(args: argparse.Namespace) -> str:
         return "not measured, as it needs Linux"
     sizes = [(args.envs or 25_000) * factor for factor in (1, 2, 4)]
     peaks = ", ".join(f"{n:,} envs {in_subprocess(peak_memory, n):,.0f} MiB" for n in sizes)
-    return f"{peaks} at the peak, beyond the import (eager)"
+    return f"{peaks} at the peak, beyond the import"
 
 
-def first_step(market: str, n: int, compiled: bool) -> float:
-    move, began = episode(market, n)[0], time.perf_counter()
-    env = sekai.make_tensor(market, n, compile=compiled, info=False)
+def first_step(market: str, n: int) -> float:
+    move, began = episode(market, n)[0], clock()
+    env = sekai.make_tensor(market, n, info=False)
     env.reset(seed=0)
     env.step(move)
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def start(args: argparse.Namespace) -> str:
-    parts = []
-    for market in args.markets:
-        n = args.envs or (MOST_BOOKS if market == BOOK else ENVS)
-        with tempfile.TemporaryDirectory() as cache:
-            # Inductor keeps its precompiled headers under TMPDIR, wherever its cache is.
-            fresh = dict.fromkeys(("SEKAI_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
-            cold, warm = (in_subprocess(first_step, market, n, not args.eager, **fresh) for _ in range(2))
-        parts.append(f"{market} {cold:.1f} s cold, {warm:.1f} s warm")
-    return "; ".join(parts)
+    sizes = {market: args.envs or (MOST_BOOKS if market == BOOK else ENVS) for market in args.markets}
+    return "; ".join(f"{market} {in_subprocess(first_step, market, n):.1f} s" for market, n in sizes.items())
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -216,8 +213,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--envs", type=int, help=f"default: {ENVS}; 1024 for universe; 1, 2 and 4 times 25000 for memory")
     add("--rounds", type=int, default=5, help="timed, after one that warms up")
     add("--threads", type=int, default=1, help="of torch")
-    add("--eager", action="store_true", help="do not compile")
-    add("--markets", nargs="+", choices=list(BASELINES), default=[PORTFOLIO, "Market-v0"], help="for start")
+    add("--markets", nargs="+", choices=list(BASELINES), default=list(BASELINES), help="for start")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.names if name not in measures]:
         parser.error(f"unknown name {unknown[0]!r}; choose from {', '.join(measures)}")

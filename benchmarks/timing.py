@@ -19,8 +19,10 @@ BOOK, REPLAY = "LimitOrderBook-v0", "BookReplay-v0"
 ONE_BY_HAND = (BOOK, REPLAY)  # the markets whose baseline is one env in plain Python
 MOST_BOOKS = 1024
 ROUNDS = 3
-COMPILED_FRONTS = ("compiled", "all_cores", "make_vec_compiled")
-FRONTS = (*COMPILED_FRONTS, "eager", "make_vec", "make")
+CYCLE = 8  # different batches of actions
+IN_JAX = ("MarketMaking-v0", "Portfolio-v0")
+JAX_FRONTS = ("jax_step", "jax_scan")
+FRONTS = ("tensor", "all_cores", "make_vec", "make", *JAX_FRONTS)
 BASELINES: dict[str, type[by_hand.ByHand]] = {
     "Trading-v0": by_hand.Trading,
     "Portfolio-v0": by_hand.Portfolio,
@@ -35,17 +37,17 @@ BASELINES: dict[str, type[by_hand.ByHand]] = {
 
 
 def actions(market: str, n: int) -> list[np.ndarray]:
-    """An episode of random actions [n, ...], a cycle of eight, none of which ends it early."""
+    """An episode of random actions [n, ...], in a cycle, none of which ends it early."""
     rng = np.random.default_rng(0)
     if market == "Trading-v0":
-        cycle = rng.integers(3, size=(8, n))
+        cycle = rng.integers(3, size=(CYCLE, n))
     elif market in (BOOK, REPLAY):
-        cycle = rng.integers((6, 6, 3), size=(8, n, 3))
+        cycle = rng.integers((6, 6, 3), size=(CYCLE, n, 3))
     else:
         ranges = {"Portfolio-v0": (6, 1), "Market-v0": (11, 1), "MarketMaking-v0": (2, 2)}
         width, high = ranges.get(market, (1, 0.2))
-        cycle = high * rng.random((8, n, width), np.float32)
-    return [cycle[step % 8] for step in range(BASELINES[market].horizon)]
+        cycle = high * rng.random((CYCLE, n, width), np.float32)
+    return [cycle[step % CYCLE] for step in range(BASELINES[market].horizon)]
 
 
 @contextlib.contextmanager
@@ -67,16 +69,25 @@ class Player:
         self.front, self.device = front, "cpu"
         self.threads = (os.cpu_count() or 1) if front == "all_cores" else 1
         self.moves: list[Any] = actions(market, n)
+        self.steps = len(self.moves)
         if front == "numpy":
             self.env = BASELINES[market](n)
             return
+        if front in JAX_FRONTS:
+            from benchmarks import in_jax
+
+            self.env = in_jax.Batch(market, n, scans=front == "jax_scan")
+            self.moves = self.env.calls(self.moves)
+            return
         if front == "make":
             self.env, self.moves = sekai.make(market), [move[0] for move in self.moves]
-        elif front in ("make_vec", "make_vec_compiled"):
-            self.env = sekai.make_vec(market, n, compile=front in COMPILED_FRONTS)
+        elif front == "make_vec":
+            self.env = sekai.make_vec(market, n)
         else:
-            self.env = sekai.make_tensor(market, n, device=device, compile=front != "eager", info=False)
-            self.device, self.moves = device, [torch.as_tensor(move, device=device) for move in self.moves]
+            compile = None if device == "cpu" else True  # a GPU is only quick with CUDA graphs
+            self.env = sekai.make_tensor(market, n, device=device, compile=compile, info=False)
+            cycle = [torch.as_tensor(move, device=device) for move in self.moves[:CYCLE]]
+            self.device, self.moves = device, [cycle[step % CYCLE] for step in range(self.steps)]
         self.env.reset(seed=0)
 
     def rate(self, seconds: float = 0.0) -> float:
@@ -88,7 +99,7 @@ class Player:
             while not episodes or clock() - began < seconds:
                 self._play()
                 episodes += 1
-            return episodes * self.n * len(self.moves) / (clock() - began)
+            return episodes * self.n * self.steps / (clock() - began)
 
     def _play(self) -> None:
         for move in self.moves:

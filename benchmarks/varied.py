@@ -1,9 +1,8 @@
 """The rate of a batch whose parameters are drawn for each episode, as a share of the plain batch's.
 
-python -m benchmarks.varied [--compile]
+python -m benchmarks.varied
 """
 
-import argparse
 import statistics
 import time
 from typing import Any
@@ -45,10 +44,10 @@ def seconds(env: Any, action: torch.Tensor) -> float:
     return time.process_time() - began
 
 
-def share_of_plain_rate(case: str, num_envs: int, compile: bool) -> float:
+def share_of_plain_rate(case: str, num_envs: int) -> float:
     """The median over rounds that alternate between the two batches."""
     market, *both = CASES[case]
-    plain, drawn = (sekai.make_tensor(market, num_envs, compile=compile, **arguments) for arguments in both)
+    plain, drawn = (sekai.make_tensor(market, num_envs, **arguments) for arguments in both)
     plain.reset(seed=0), drawn.reset(seed=0)
     action = plain.sample_action()
     action = action / 10 if action.is_floating_point() else action  # no sale ends an episode early
@@ -57,15 +56,10 @@ def share_of_plain_rate(case: str, num_envs: int, compile: bool) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--compile", action="store_true")
-    compile = parser.parse_args().compile
     torch.set_num_threads(1)
     print(f"{'envs':18}", *(f"{size:>7,}" for size in SIZES))
     for case in CASES:
-        print(
-            f"{case:18}", *(f"{share_of_plain_rate(case, size, compile):7.0%}" for size in SIZES), flush=True
-        )
+        print(f"{case:18}", *(f"{share_of_plain_rate(case, size):7.0%}" for size in SIZES), flush=True)
 
 
 if __name__ == "__main__":

@@ -232,7 +232,7 @@ def main() -> None:
     parser.add_argument("--traders", type=int, default=1024, help="makers in all the training books together")
     parser.add_argument("--test-episodes", type=int, default=1024, help="fresh sessions to score on")
     parser.add_argument("--session-length", type=float, default=100.0, help="decisions in an episode")
-    parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="step in plain torch")
     parser.add_argument("--plot", type=Path, default="competing_makers.png", help="where to save the figure")
     args = parser.parse_args()
     if min(args.iterations, args.traders, *args.makers) < 1 or args.seed < 0:

@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"), help="cuda takes a GPU a rank")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=60, help="batches of episodes to train on")
-    parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="step in plain torch")
     args = parser.parse_args()
     if args.iterations < 1 or args.seed < 0:
         parser.error("--iterations must be at least 1, and --seed at least 0")

@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=160, help="rollouts to train on")
-    parser.add_argument("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="step in plain torch")
     parser.add_argument("--plot", default="market_maker.png", help="where to save the comparison")
     args = parser.parse_args()
     if args.iterations < 1 or args.seed < 0:

@@ -45,7 +45,7 @@ class Scales(NamedTuple):
 
 def measure(data: BookData, args: argparse.Namespace) -> Scales:
     """Watch sessions of `data` without trading."""
-    market = make_market(data, 256, args, compile=False)
+    market = make_market(data, 256, args)
     result = market.reset(seed=args.seed)
     touches, trades, mids = [], [], [result["info", "mid_price"]]
     for _ in range(market.n_steps):
@@ -214,7 +214,7 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     add("--seed", type=int, default=0)
     add("--iterations", type=int, default=150, help="rollouts to train on")
     add("--books", type=int, default=512, help="sessions that step at once, and episodes in the test")
-    add("--compile", action=argparse.BooleanOptionalAction, default=False, help="compile the training market")
+    add("--compile", action=argparse.BooleanOptionalAction, help="as in make_tensor, for the training market")
     add("--plot", type=Path, metavar="PATH", help="where to save a figure of one test episode")
     args = parser.parse_args()
     if args.iterations < 1 or args.books < 2 or args.seed < 0:
@@ -235,7 +235,7 @@ def main() -> None:
         scales = measure(earlier, args)
         terms = choose_terms(scales, args)
         training = make_market(earlier, args.books, args, compile=args.compile, info=False, **terms)
-        testing = make_market(later, args.books, args, compile=False, info=False, **terms)
+        testing = make_market(later, args.books, args, info=False, **terms)
     except (ValueError, OSError, ImportError) as error:
         parser.exit(1, f"error: {error}\n")
 

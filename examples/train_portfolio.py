@@ -163,7 +163,7 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     add("--seeds", type=int, default=2, help="how many times to repeat the study")
     add("--folds", type=int, default=3, help="how many times to train within it")
     add("--iterations", type=int, default=60, help="rollouts to train on, each time")
-    add("--no-compile", dest="compile", action="store_false", help="run the market eagerly")
+    add("--no-compile", dest="compile", action="store_false", help="step in plain torch")
     add("--save", type=Path, default=Path("portfolio.pt"), help="where to put the policy and its statistics")
     add("--plot", type=Path, help="where to save a picture of the study, such as study.png")
     args = parser.parse_args()

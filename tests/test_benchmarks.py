@@ -1,15 +1,17 @@
 import json
+import multiprocessing
 import re
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
 import sekai
-from benchmarks import scaling
+from benchmarks import cuda, scaling
 from benchmarks.__main__ import main
 from benchmarks.report import crossover, machine
-from benchmarks.timing import BASELINES, ONE_BY_HAND, REPLAY, Player, actions
+from benchmarks.timing import BASELINES, IN_JAX, ONE_BY_HAND, REPLAY, Player, actions
 from tests.conformance.helpers import assert_same
 
 
@@ -26,11 +28,11 @@ def shapes(tree, skip):
 
 def test_a_toy_run_is_saved_and_reported_again(tmp_path, capsys):
     files = ["--results", str(tmp_path / "results.json"), "--plot", str(tmp_path / "speed.png")]
-    toy = "--markets OptimalExecution-v0 --fronts eager make_vec make --sizes 2 4 --seconds 0"
+    toy = "--markets OptimalExecution-v0 --fronts tensor make_vec make --sizes 2 4 --seconds 0"
     main([*toy.split(), *files])
     table, results = capsys.readouterr().out, json.loads((tmp_path / "results.json").read_text())
     timed = {(row["front"], row["envs"]) for row in results["markets"]["OptimalExecution-v0"]}
-    batched = {(front, n) for front in ("numpy", "eager", "make_vec") for n in (2, 4)}
+    batched = {(front, n) for front in ("numpy", "tensor", "make_vec") for n in (2, 4)}
     assert timed == {("numpy", 1), ("make", 1), *batched}
     (tmp_path / "speed.png").unlink()
     main(["--report", *files])
@@ -49,11 +51,11 @@ def toy_run(folder, options):
 
 def test_a_run_replaces_the_rows_that_it_measures_and_keeps_the_others(tmp_path):
     seller, dealer = "OptimalExecution-v0", "MarketMaking-v0"
-    before = toy_run(tmp_path, f"--markets {seller} {dealer} --fronts eager make_vec --sizes 2 4")
-    after = toy_run(tmp_path, f"--markets {seller} --fronts eager --sizes 4 8")
+    before = toy_run(tmp_path, f"--markets {seller} {dealer} --fronts tensor make_vec --sizes 2 4")
+    after = toy_run(tmp_path, f"--markets {seller} --fronts tensor --sizes 4 8")
     assert before.keys() < after.keys()
     changed = {key for key, row in after.items() if row != before.get(key)}
-    assert changed == {(seller, front, n) for front in ("numpy", "eager") for n in (4, 8)}
+    assert changed == {(seller, front, n) for front in ("numpy", "tensor") for n in (4, 8)}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_a_foreign_results_file_is_refused_before_measuring(tmp_path, capsys, mo
 
 
 def test_a_toy_scaling_run_compares_scattered_ends_with_joint_ones(capsys):
-    scaling.main(["scattered", "--envs", "64", "--eager", "--rounds", "1"])
+    scaling.main(["scattered", "--envs", "64", "--rounds", "1"])
     (line,) = capsys.readouterr().out.splitlines()
     ends = np.array(re.findall(r"([\d.]+)% of envs a step, on ([\d.]+)% of steps", line), float) / 100
     early, seller, leveraged, trader = ends
@@ -151,7 +153,7 @@ def test_the_crossover_is_interpolated_on_log_axes():
 
 @pytest.mark.parametrize(("name", "figures"), [("collector", 5), ("universe", 3)])
 def test_toy_runs_of_a_collector_and_of_a_large_universe_report_their_figures(capsys, name, figures):
-    scaling.main([name, "--envs", "2", "--eager", "--rounds", "1"])
+    scaling.main([name, "--envs", "2", "--rounds", "1"])
     found = re.findall(r"\d[\d,.]*", capsys.readouterr().out)
     assert len(found) == figures and all(float(one.replace(",", "")) > 0 for one in found[-2:])
 
@@ -160,6 +162,45 @@ def test_only_the_front_on_all_cores_gets_more_than_one_thread(monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 3)
     seen = []
     monkeypatch.setattr(Player, "_play", lambda self: seen.append(torch.get_num_threads()))
-    for front in ("numpy", "compiled", "all_cores"):
+    for front in ("numpy", "tensor", "all_cores"):
         Player("OptimalExecution-v0", front, 2, "cpu").rate()
     assert seen == [1, 1, 3] and torch.get_num_threads() == 1
+
+
+def jax_returns(market, scans):
+    """Run in a process of its own, as JAX's threads would be in the way of the tests that fork."""
+    player = Player(market, "jax_scan" if scans else "jax_step", 4000, "cpu")
+    results = [player.env.step(move) for move in player.moves]
+    rewards, done = (np.stack([one[part] for one in results]).reshape(-1, 4000) for part in (1, 2))
+    return rewards.sum(0), done, shapes(results[-1][0], 1 + scans)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("market", IN_JAX)
+def test_the_peer_in_jax_plays_the_same_market_as_numpy(market):
+    expected, by_hand = returns(market, actions(market, 4000)), BASELINES[market](1)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for earned, done, shown in pool.map(jax_returns, [market] * 2, [False, True]):
+            assert earned.mean() == pytest.approx(
+                expected.mean(), abs=4 * float((earned - expected).std()) / 4000**0.5
+            )
+            assert earned.std() == pytest.approx(expected.std(), rel=0.1)
+            assert len(done) == by_hand.horizon and done[-1].all() and not done[:-1].any()
+            assert shown == shapes(by_hand.observe(), 1)
+
+
+@pytest.mark.parametrize(("free", "total"), [(1, 2), (5, 8), (23, 24), (78, 80)])
+def test_the_builders_of_the_gpu_benchmark_share_the_free_memory(monkeypatch, free, total):
+    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    count, share = cuda.builders(26, free * 2**30, total * 2**30)
+    assert count == {1: 1, 5: 1, 23: 5, 78: 16}[free]
+    assert count * (share * total + 1) == pytest.approx(free)  # a GiB each is left for CUDA itself
+
+
+def test_a_batch_that_is_too_large_for_the_card_has_no_rate(monkeypatch):
+    def too_large(self):
+        raise torch.OutOfMemoryError
+
+    assert cuda.rate("OptimalExecution-v0", 2, "cpu", 0) > 0
+    monkeypatch.setattr(Player, "_play", too_large)
+    assert cuda.rate("OptimalExecution-v0", 2, "cpu", 0) is None

@@ -12,7 +12,7 @@ from torch import Tensor
 from sekai._engine import backends, restart
 from sekai._engine.actions import Actions
 from sekai._engine.backends import Backend, Settings
-from sekai._engine.layer import Layer
+from sekai._engine.layer import Layer, Store
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState, Flags, Frame, Status, Waiting, without_episodes
 from sekai._engine.streams import Seed, reseeded, unseeded_streams
@@ -66,7 +66,8 @@ class Runner:
         self.layers: tuple[Layer, ...] = ()
         self.actions: Any = None  # set by an env that leaves the check of actions to the engine
         self._keys: dict[int, None] = {}  # of the layers in `EnvState.wrappers`, as an ordered set
-        self._has_stores, self._version = False, -1
+        self._stores: tuple[tuple[int, Store], ...] = ()  # each with the place of its layer
+        self._version = -1
         self._backend: Any = None
         self._ready: EnvState | None = None  # the last state committed here, if a step can take it as it is
         dynamics._warn_of_ignored()
@@ -84,10 +85,14 @@ class Runner:
         """
         common = self.common
         is_ready = common.state is self._ready and common.version == self._version
+        if is_ready and self._stores:  # a user may have changed what they hold
+            is_ready = all(store.value is common.state.shared[place] for place, store in self._stores)
         backend, state = (self._backend, common.state) if is_ready else (self.backend, self.running_state())
         if paused is None and state.waiting is None:
             state, frame, status = backend.step(state, given, restarts)
             if is_ready and not status.needs_attention:  # most steps, so they are spared the calls below
+                if self._stores:
+                    self._write(state, None)
                 common.state = self._ready = state
                 return frame, None
         else:
@@ -161,13 +166,9 @@ class Runner:
             state = state._replace(wrappers={})
         elif others and not others.keys() <= state.wrappers.keys():
             state = state._replace(wrappers=others | state.wrappers)
-        elif not self._has_stores:
+        elif len(state.shared) == len(self.layers):
             self._ready = state
-        try:
-            self._write(state, write)
-        except KeyboardInterrupt:  # part of it may be written already
-            self._write(state, write)
-            raise
+        self._write(state, write)
 
     @property
     def backend(self) -> Backend:
@@ -232,7 +233,8 @@ class Runner:
         """A runner of the same envs under one more wrapper."""
         outer, common = copy.copy(self), self.common
         outer.layers, outer._keys = (*self.layers, layer), self._keys | {common.wrappers_made: None}
-        outer._has_stores = self._has_stores or layer.store is not None
+        if layer.store is not None:
+            outer._stores = (*self._stores, (len(self.layers), layer.store))
         common.wrappers_made += 1
         common.observed_parameters.update(layer.parameter_names)
         return outer
@@ -354,12 +356,15 @@ class Runner:
         return bound, variation.to(self.device, self.dtype)
 
     def _write(self, state: EnvState, write: Callable[[], None] | None) -> None:
-        if write is not None:
-            write()
-        for layer, shared in zip(self.layers, state.shared, strict=True) if self._has_stores else ():
-            if layer.store is not None:
-                layer.store.value = shared
-        self.common.state = state
+        try:
+            if write is not None:
+                write()
+            for place, store in self._stores:
+                store.value = state.shared[place]
+            self.common.state = state
+        except KeyboardInterrupt:  # part of it may be written already
+            self._write(state, write)
+            raise
 
     def _step_others(
         self, state: EnvState, given: Tree, paused: Tensor | None

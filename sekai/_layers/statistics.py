@@ -1,5 +1,6 @@
 """How a normalising wrapper holds its statistics, shows them and saves them, in any kind of env."""
 
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -51,15 +52,16 @@ class StatisticsStore:
     @property
     def value(self) -> Statistics:
         """The same object as was last set, unless a user has changed a holder since."""
-        holders = self.each()
-        if [id(holder._moments) for holder in holders] != [*map(id, self._value.moments)]:
-            self._value = Statistics(tuple(holder._on(self.device) for holder in holders), self.learning)
+        for path, moments in itertools.zip_longest(self.shapes, self._value.moments):
+            if part_at(self.holders, path)._moments is not moments:
+                self._value = Statistics(tuple(one._on(self.device) for one in self.each()), self.learning)
+                break
         return self._value
 
     @value.setter
     def value(self, statistics: Statistics) -> None:
-        for holder, moments in zip(self.each(), statistics.moments, strict=True):
-            holder._moments = moments
+        for path, moments in zip(self.shapes, statistics.moments, strict=True):
+            part_at(self.holders, path)._moments = moments
         self._value = statistics
 
 

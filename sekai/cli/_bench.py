@@ -47,7 +47,9 @@ def _make(args: Namespace, mode: str) -> Any:
     if mode == "single":
         return env_maker(args, make)()
     if mode == "tensor":
-        return env_maker(args, make_tensor)(num_envs=n, device=args.device or "cpu", compile=args.compile)
+        return env_maker(args, make_tensor)(
+            num_envs=n, device=args.device or "cpu", compile=args.compile or None
+        )
     workers = {"num_workers": args.workers} if args.workers else None
     chosen = None if mode == "auto" else mode
     return env_maker(args, make_vec)(num_envs=n, vectorization_mode=chosen, vector_kwargs=workers)

@@ -80,7 +80,7 @@ def _parser() -> Parser:
     bench.add_argument("--mode", choices=("auto", "tensor", "native", "sync", "proc"), default="auto")
     bench.add_argument("--workers", type=whole(1), metavar="W", help="processes, in proc mode")
     bench.add_argument("--device", help="such as cuda, in tensor mode")
-    bench.add_argument("--compile", action="store_true", help="compile the step, in tensor mode")
+    bench.add_argument("--compile", action="store_true", help="pass compile=True, which a GPU gains from")
     bench.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the env and actions (0)")
     bench.set_defaults(run="sekai.cli._bench:bench")
 

@@ -9,6 +9,7 @@ from gymnasium import spaces as gym
 from tensordict import TensorDict
 
 import sekai
+from sekai._engine.kernel import memory
 from tests.conformance.cases import HORIZON, N, cases_where, every_case, every_market
 from tests.conformance.helpers import (
     arrays,
@@ -249,6 +250,8 @@ def test_memory_is_flat_over_a_thousand_episodes(case, front):
     env = getattr(case, front)(20)
     actions = random_actions(env, 50 * HORIZON)
     rollout(env, actions[: 2 * HORIZON])
+    # A kernel makes the views of a sliding window when it first reaches each place in its two areas.
+    play(env, [actions[step % len(actions)] for step in range(2 * memory._SLIDES)])
     env.reset()
     objects, size = footprint(env)
     play(env, actions)

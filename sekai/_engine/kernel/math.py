@@ -19,10 +19,9 @@ class _Format(NamedTuple):
     integer: torch.dtype  # of the same size
     fraction_bits: int
     bias: int  # of the exponent
-    ln2: tuple[
-        float, ...
-    ]  # parts that add up to it. All but the last are short, so their multiples are exact
-    pi: tuple[float, ...]  # likewise
+    # Parts that add up to each constant. All but the last are short, so that their multiples are exact.
+    ln2: tuple[float, ...]
+    pi: tuple[float, ...]
     terms: dict[str, int]  # of each series
 
 

@@ -103,7 +103,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
         return self
 
     def compile(self, *, warmup: int | None = None, **kwargs: Any) -> "TorchRLEnv":
-        """Compile the market as `make_tensor(compile=True)` does, until `eager` is called.
+        """Run the market as `make_tensor(compile=True)` does, until `eager` is called.
 
         That is always one whole graph, and is built at the next step, so the arguments are not needed.
         """
