@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+os.environ["PJRT_NPROC"] = "1"  # idle threads of its pool would spin, and more than double the CPU time
 
 import jax
 import jax.numpy as jnp
@@ -34,10 +35,12 @@ class MarketMaking:
         hit = jax.random.uniform(for_fills, action.shape) < 1 - jnp.exp(-140 * dt * jnp.exp(-1.5 * offsets))
         bought, sold = hit[:, 0] & (inventory < 50), hit[:, 1] & (inventory > -50)
         inventory = inventory + bought - sold
-        move = 2 * math.sqrt(dt) * jax.random.normal(for_the_price, inventory.shape)
-        gain = bought * offsets[:, 0] + sold * offsets[:, 1] + inventory * move
-        after = {"inventory": inventory, "mid": state["mid"] + move, "wealth": state["wealth"] + gain}
-        return after, gain - 0.2 * dt * inventory**2
+        mid = state["mid"] + 2 * math.sqrt(dt) * jax.random.normal(for_the_price, inventory.shape)
+        spread = bought * offsets[:, 0] + sold * offsets[:, 1]
+        wealth = state["wealth"] + spread + inventory * (mid - state["mid"])
+        # From differences of the state, or XLA would draw the normals again for the reward.
+        reward = wealth - state["wealth"] - 0.2 * dt * inventory**2
+        return {"inventory": inventory, "mid": mid, "wealth": wealth}, reward
 
     def observe(self, state: State, elapsed: jax.Array) -> Any:
         time_left = jnp.full_like(state["mid"], 1 - elapsed / self.horizon)

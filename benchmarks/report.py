@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import sekai
-from benchmarks.timing import FRONTS, ONE_BY_HAND
+from benchmarks.timing import FRONTS, JAX_FRONTS, ONE_BY_HAND
 
 LABELS = {
     "numpy": "NumPy by hand",
@@ -79,7 +79,7 @@ def table(results: dict[str, Any]) -> str:
         verdicts += [
             f"| {market} | {LABELS[front]} | {crossover(one, numpy)} |"
             for front, one in own.items()
-            if one and front != "make"
+            if one and front not in ("make", *JAX_FRONTS)
         ]
     return "\n".join(lines + verdicts)
 

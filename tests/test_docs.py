@@ -31,9 +31,9 @@ COMMANDS = [
 FORMULAS = {"entropic", "exp", "floor", "len", "log", "max", "min", "sum"}
 THE_READERS_OWN = {"policy", "train"}
 OF_OTHER_LIBRARIES = {
-    *("PPO.load", "action_masks", "backward", "eager", "figure.savefig", "math.sqrt", "render"),
-    *("np.random.default_rng", "time.process_time", "torch.load", "torch.set_num_threads"),
-    *("torchrl.modules.MaskedCategorical", "torchrl_env.compile"),
+    *("PPO.load", "action_masks", "backward", "cat", "contiguous", "eager", "figure.savefig", "math.sqrt"),
+    *("render", "np.random.default_rng", "time.process_time", "torch.load", "torch.set_num_threads"),
+    *("torch.get_num_threads", "torchrl.modules.MaskedCategorical", "torchrl_env.compile"),
 }
 
 

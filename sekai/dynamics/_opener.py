@@ -13,7 +13,7 @@ from sekai.dynamics._restart import Restart
 class Opener(DeclaresPurity, Portable):
     """The impure side of beginning episodes: reset options, samplers and host-side simulation.
 
-    An env keeps one. A subclass is called outside any compiled graph, unless it says `pure = True`.
+    An env keeps one. A subclass is called outside any kernel, unless it says `pure = True`.
     """
 
     pure = True

@@ -16,10 +16,8 @@ from tests.conformance.helpers import (
     rollout,
 )
 
-pure = cases_where(lambda case: case.on_device)
 
-
-@pure
+@cases_where(lambda case: case.on_device, quick=is_first)
 @pytest.mark.parametrize("lookback", [3, pytest.param(50, marks=pytest.mark.slow)])
 def test_a_single_env_equals_torch(case, lookback):
     settings = {"lookback": lookback} if "lookback" in case.variant.kwargs else {}
@@ -31,7 +29,9 @@ def test_a_single_env_equals_torch(case, lookback):
 
 
 @every_case
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)], ids=str
+)
 def test_a_tensor_env_equals_torch_and_gives_c_order(case, dtype):
     fast, plain = case.tensor(dtype=dtype), case.tensor(dtype=dtype, compile=False)
     results = eventful_run(fast), eventful_run(plain)

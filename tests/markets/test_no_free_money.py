@@ -192,7 +192,10 @@ def free_money(market, seeds, *, rounds, played_in=None):
             yield f"seed {seed}, {dtype}: {found} beats {case}"
 
 
-@pytest.mark.parametrize("market", MARKETS)
+@pytest.mark.parametrize(
+    "market",  # even the quick search is long in an order book
+    [pytest.param(one, marks=[pytest.mark.slow] * ("Book" in one or "Replay" in one)) for one in MARKETS],
+)
 def test_a_quick_search_finds_no_free_money(market):
     assert list(free_money(market, QUICK_SEEDS, rounds=2)) == []
 

@@ -133,6 +133,12 @@ def cases(table):
     return [(name, parameter) for name, (_, values) in table.items() for parameter in values]
 
 
+def slow_but_the_first(table):
+    """The cases, of which only each part's first is a quick test. Every one builds kernels of its own."""
+    first = [(name, next(iter(values))) for name, (_, values) in table.items()]
+    return [pytest.param(*case, marks=[pytest.mark.slow] * (case not in first)) for case in cases(table)]
+
+
 def played(env, actions=None):
     """Tensors [steps, N, ...] by name, over several episodes, and the actions that were taken."""
     steps, taken = [env.reset(seed=1)], []
@@ -160,7 +166,7 @@ def batch(market, n, **arguments):
     return sekai.make_tensor(market, n, dtype=torch.float64, **arguments)
 
 
-@pytest.mark.parametrize(("market", "parameter"), cases(MARKETS))
+@pytest.mark.parametrize(("market", "parameter"), slow_but_the_first(MARKETS))
 def test_a_markets_parameter(market, parameter):
     others, values = MARKETS[market]
     others = others | {"allow_short": True} if parameter == "borrow_rate" else others
@@ -170,7 +176,7 @@ def test_a_markets_parameter(market, parameter):
     assert assert_each_env_runs_as_plain(make, parameter, values[parameter])
 
 
-@pytest.mark.parametrize(("name", "parameter"), cases(MODELS))
+@pytest.mark.parametrize(("name", "parameter"), slow_but_the_first(MODELS))
 def test_a_models_parameter(name, parameter):
     model, values = MODELS[name]
 

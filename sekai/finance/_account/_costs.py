@@ -81,7 +81,7 @@ class CompositeCost(CostModel):
 
 
 class TensorCost(CostModel, DeclaresPurity, TakesVaried, Portable):
-    """A cost that stays on the device and compiles. A subclass implements `step`, purely, in torch.
+    """A cost that stays on the device and in the kernel. A subclass implements `step`, purely, in torch.
 
     Tensor attributes follow the env to its device and dtype. Called directly, it takes arrays or tensors
     and prices the trade as the first of an episode. A subclass that reads no outside state says

@@ -98,7 +98,7 @@ class CompositeReward(RewardFunction):
 
 
 class TensorReward(RewardFunction, DeclaresPurity, Portable):
-    """A reward that stays on the device and compiles. A subclass implements `step`, purely, in torch.
+    """A reward that stays on the device and in the kernel. A subclass implements `step`, purely, in torch.
 
     In an env, its memory is part of the env's state. Called directly, it keeps that memory itself.
     A subclass that reads no outside state says `pure = True`, which lets its env take every fast path.
