@@ -1,1 +1,1 @@
-"""Tools for tensors that know nothing of markets: trees, memory layout, loops and random streams."""
+"""Tools for tensors that know nothing of markets: trees, loops and random streams."""

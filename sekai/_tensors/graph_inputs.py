@@ -16,7 +16,7 @@ _CHOICES = (bool, int, str, type(None), torch.dtype, torch.device)
 def tensors_in(parts: Any, device: torch.device | str = "cpu") -> list[Tensor]:
     """The tensors that `parts` hold, and a tensor without axes for each of their varying numbers.
 
-    That is as wide as a Python number, and like one it takes the dtype of the tensor that it meets.
+    That is as wide as a Python number, and takes the dtype of a floating tensor that it meets.
     """
     tensors = []
 

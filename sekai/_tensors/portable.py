@@ -42,7 +42,7 @@ class Portable:
 
     # Whether its methods depend only on their arguments and on attributes that never change.
     pure: bool = True
-    # The attributes of a pure part whose values shape no graph. A kernel takes such a number as an
+    # The attributes of a built-in part whose values shape no graph. A kernel takes such a number as an
     # input, so the methods then see a tensor in its place. A tensor that is named here may have any length.
     # Where a market's envs each have their own value of such a parameter, that tensor is [N].
     varying: ClassVar[tuple[str, ...]] = ()
@@ -103,16 +103,17 @@ def is_pure(value: Any) -> bool:
 def map_attributes(function: Callable[[Any, bool], Any], value: Any, varies: bool = False) -> Any:
     """A copy of the parts in `value` with `function(item, whether it is varying)` for all that they hold.
 
-    An impure part is left as it is.
+    An impure part is left as it is. A user's numbers never count as varying: a tensor in the place of one
+    would change the dtype of a formula such as `(trade != 0) * self.fee`.
     """
     if isinstance(value, Portable):
         if value.pure is not True:
             return value
-        mapped = copy.copy(value)
+        mapped, is_built_in = copy.copy(value), value._is_built_in()
         for name, item in vars(value).items():
-            if name in value._unused_in_graphs and value._is_built_in():
+            if name in value._unused_in_graphs and is_built_in:
                 item = Hidden()
-            vars(mapped)[name] = map_attributes(function, item, name in value.varying)
+            vars(mapped)[name] = map_attributes(function, item, is_built_in and name in value.varying)
         return mapped
     if type(value) is dict:
         return {key: map_attributes(function, item, varies) for key, item in value.items()}

@@ -1,5 +1,6 @@
 """What becomes of a user's pure part in a kernel, and of one that only says that it is pure."""
 
+import concurrent.futures
 import enum
 import math
 import sys
@@ -44,8 +45,13 @@ def assert_falls_back(make, cause):
         lambda r: r * torch.tensor([0.5], dtype=torch.bfloat16),
         lambda r: r + torch.arange(len(r)) / len(r),
         lambda r: torch.atan(r) + torch.nn.functional.softplus(r),
+        lambda r: torch.nn.functional.one_hot((r > 0).long(), 2)[:, 0] + r,
+        lambda r: torch.isclose(r, r.round(), atol=0.2) + torch.stack([r, 2 * r], 1).quantile(0.3, 1),
+        lambda r: torch.linalg.solve(torch.eye(2) + r.square()[:, None, None], torch.ones(len(r), 2, 1))[
+            :, 0, 0
+        ],
     ],
-    ids=["sort", "mean", "bfloat16", "count", "no rule"],
+    ids=["sort", "mean", "bfloat16", "count", "no rule", "one hot", "in place inside", "solve"],
 )
 def test_any_pure_function_joins_the_kernel(function, num_envs):
     env = rewarded(function, num_envs)
@@ -199,3 +205,30 @@ def test_the_code_of_a_start_does_not_grow_with_the_lookback_or_the_assets(monke
         sekai.make_tensor("Market-v0", 1, model=sekai.finance.default_market(size), lookback=size).reset()
     small, large = (text.count("\n") for text in builds)
     assert large < 1.25 * small
+
+
+class FixedFee(sekai.finance.TensorReward):
+    pure, varying = True, ("fee", "digits")
+
+    def __init__(self):
+        self.fee, self.digits = 0.01, 3
+
+    def step(self, memory, outcome):
+        return memory, outcome.log_return - (outcome.turnover > 0) * self.fee + 10**-self.digits
+
+
+def test_a_users_varying_numbers_stay_numbers():
+    envs = [sekai.make_tensor("Trading-v0", 4, reward=FixedFee(), compile=how) for how in (None, False)]
+    for env in envs:
+        env.reset(seed=0)
+    fast, plain = (env.step([0, 1, 2, 2])["reward"] for env in envs)
+    torch.testing.assert_close(fast, plain)
+
+
+def test_threads_are_not_needed_once_the_pool_has_shut_down(monkeypatch):
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    pool.shutdown()
+    monkeypatch.setattr(native, "_workers", lambda process: pool)
+    done = []
+    assert native.side_by_side([lambda job=job: done.append(job) or int(job == 2) for job in range(3)])
+    assert done == [0, 1, 2]

@@ -1,6 +1,7 @@
 """From LLVM IR to machine code in this process, and running it on several threads."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import functools
 import os
@@ -60,9 +61,13 @@ def side_by_side(jobs: list[Callable[[], int]]) -> int:
     """Run each job on a thread of its own. Returns whether one failed."""
     others = []
     try:
-        for job in jobs[1:]:
-            others.append(_workers(os.getpid()).submit(job))
+        # Once the main thread has ended, the pool takes no more jobs, and this thread does them all.
+        with contextlib.suppress(RuntimeError):
+            for job in jobs[1:]:
+                others.append(_workers(os.getpid()).submit(job))
         failed = jobs[0]()
+        for job in jobs[1 + len(others) :]:
+            failed |= job()
     finally:
         # Even after a Ctrl-C, or they would write into memory that the next call uses.
         while not all(other.done() for other in others):

@@ -45,7 +45,7 @@ def plan_for(function: Any, parts: Any, example: Tree, envs: int) -> tuple[Plan,
         key = (function, outline, repr((forms, shapes)))
         plan = _plans.get(key) or planned(parameters, partial(with_tensors, parts))
     except Exception:
-        try:  # a user's formula may work on numbers only, and then they become part of the code
+        try:  # a user's formula may need a built-in part's numbers, which then become part of the code
             return planned([], lambda _: parts), []
         except Unavailable:
             raise

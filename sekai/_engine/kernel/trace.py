@@ -19,6 +19,11 @@ from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
 
 LOOP_BEGINS, LOOP_ENDS = "loop_begins", "loop_ends"  # the body of a `scan` stands once, between these
 _READS = (Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__)
+# These are pure, but inside them torch checks a value or works in place. Each is recorded as one call.
+_WHOLE = (
+    *(torch.nn.functional.one_hot, torch.isclose, Tensor.isclose, torch.quantile, Tensor.quantile),
+    *(torch.linalg.solve, torch.linalg.inv, torch.linalg.cholesky),
+)
 _BRANCHES = "a part that is declared pure depends on the number of envs"
 
 
@@ -101,7 +106,7 @@ class _Recorder(internals.DispatchMode):
         self.calls: list[Call] = []
         self.varying = {id(leaf) for leaf in leaves(inputs)}  # the tensors that depend on an input
         self.is_paused = False
-        with _RefusesReads(self.varying), scan.recorded_by(self.scan), self:
+        with _WatchesFunctions(self), scan.recorded_by(self.scan), self:
             return Graph(inputs, self.calls, function(*inputs))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -130,6 +135,15 @@ class _Recorder(internals.DispatchMode):
         inside = self._mark(LOOP_BEGINS, carry, inputs, lambda rows: rows[:, 0])
         return self._mark(LOOP_ENDS, *step(*inside), lambda row: torch.stack([row] * length, 1))
 
+    def whole(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """Records a function of torch as one call, without the operators that it is made of."""
+        self.is_paused = True
+        result = function(*args, **kwargs)
+        self.is_paused = False
+        varies = any(id(tensor) in self.varying for tensor in found(Tensor, (args, kwargs)))
+        self._note(Call(function, args, kwargs, [result]), varies)
+        return result
+
     def _mark(self, name: str, carry: Tree, rows: Tree, reshape: Callable[[Tensor], Tensor]) -> Any:
         self.is_paused = True
         results = tree_map(torch.clone, carry), tree_map(reshape, rows)
@@ -142,15 +156,17 @@ class _Recorder(internals.DispatchMode):
         self.varying.update(map(id, call.results if varies else ()))
 
 
-class _RefusesReads(TorchFunctionMode):
-    """These reads pass no operator, and the trace would take what they return for a constant."""
+class _WatchesFunctions(TorchFunctionMode):
+    """Sees `_WHOLE`, and `_READS`, which pass no operator: a trace would take their results for constants."""
 
-    def __init__(self, varying: set[int]) -> None:
+    def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
-        self.varying = varying
+        self.recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _READS and id(args[0]) in self.varying:
+        if func in _WHOLE:
+            return self.recorder.whole(func, args, kwargs or {})
+        if func in _READS and id(args[0]) in self.recorder.varying:
             raise Unavailable(f"a part that is declared pure reads a tensor's value ({func.__name__})")
         return func(*args, **kwargs or {})
 
