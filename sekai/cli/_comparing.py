@@ -11,6 +11,7 @@ from sekai.cli._arguments import UsageError
 from sekai.cli._user_code import import_module
 from sekai.evaluation._policies import named_policies
 from sekai.plots._style import matplotlib
+from sekai.utils._files import replacing
 
 
 def load_policies(references: list[str]) -> list[tuple[str, Any]]:
@@ -63,7 +64,8 @@ def report(result: Any, args: Namespace) -> None:
     print(json.dumps(result.to_dict(), indent=2) if args.json else result)
     if args.plot is not None:
         try:
-            result.plot().savefig(args.plot)
+            with replacing(args.plot) as draft:
+                result.plot().savefig(draft)
         except OSError as error:
             raise UsageError(f"--plot: {error}") from error
 

@@ -20,6 +20,7 @@ from sekai.cli._arguments import (
 )
 from sekai.cli._user_code import import_module
 from sekai.utils._checks import MAX_EPISODES, MAX_STEPS
+from sekai.utils._text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -120,9 +121,9 @@ def _parser() -> Parser:
 
 def _format_warning(message: Any, *where: Any, **more: Any) -> str:
     """Without the file and line, which would be those of the launcher."""
-    return f"sekai: warning: {message}\n"
+    return f"sekai: warning: {printable(message)}\n"
 
 
 def _fail(message: str, status: int) -> int:
-    print("sekai: error:", *message.split(), file=sys.stderr)
+    print("sekai: error:", *map(printable, message.split()), file=sys.stderr)
     return status

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sekai.utils._extras import require
+from sekai.utils._text import printable
 
 BLUE, ORANGE, GREEN, RED, GREY, INK = "#2a6fb0", "#e08a1e", "#2e8b67", "#c8463d", "#9aa0a6", "#30343a"
 PALETTE = (BLUE, ORANGE, GREEN, RED, "#8661b5", "#8c6248", "#dd82bb", "#b0b235", "#3fb8c9", "#1c3557")
@@ -30,7 +31,7 @@ def panels(size: tuple[float, float], rows: int = 1, columns: int = 1, **layout:
 
 
 def shortened(name: Any) -> str:
-    text = " ".join(str(name).split())
+    text = printable(" ".join(str(name).split()))
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 
 

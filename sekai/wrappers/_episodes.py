@@ -48,6 +48,10 @@ class EpisodeStats(NamedTuple):
     terminated: bool
     truncated: bool
 
+    def __getitem__(self, key: Any) -> Any:
+        """Also by "r" and "l", as Stable-Baselines3 and Gymnasium name the return and the length."""
+        return tuple.__getitem__(self, {"r": 0, "l": 1}[key] if isinstance(key, str) else key)
+
 
 class _Records:
     """`return_queue` and `length_queue` hold the last episodes, and `episode_count` counts them all."""

@@ -249,3 +249,11 @@ def test_bad_input_is_refused():
         to_gymnasium(sekai.make_vec("Trading-v0", 2, autoreset=False))
     with pytest.raises(ValueError, match="partial reset"):
         to_gymnasium(Climb()).reset(options={"reset_mask": np.arange(N) == 0})
+
+
+@pytest.mark.parametrize("mode", [None, "rgb_array"])
+def test_sub_envs_render_as_those_of_gymnasium_do(mode):
+    env = sekai.compat.to_gymnasium(sekai.make_vec("Trading-v0", 2), render_mode=mode)
+    env.reset(seed=0)
+    assert env.get_attr("render_mode") == env.call("render_mode") == (mode, mode)
+    assert [None if frame is None else frame.shape[-1] for frame in env.call("render")] == [mode and 3] * 2

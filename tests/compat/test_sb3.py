@@ -137,3 +137,16 @@ def test_bad_input_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "stable_baselines3", None)
     with pytest.raises(ImportError, match=r"sekai\[sb3\]"):
         to_sb3(sekai.make_vec("Trading-v0"))
+
+
+@pytest.mark.parametrize("bridge", ["to_sb3", "to_gymnasium"])
+def test_its_logger_reads_our_episode_statistics(bridge):
+    from stable_baselines3 import A2C
+
+    if bridge == "to_sb3":
+        recorded = sekai.VecRecordEpisodeStatistics(sekai.make_vec("Trading-v0", 2, episode_length=4))
+    else:
+        recorded = sekai.RecordEpisodeStatistics(sekai.make("Trading-v0", episode_length=4))
+    model = A2C("MlpPolicy", getattr(sekai.compat, bridge)(recorded), n_steps=4, device="cpu").learn(16)
+    assert [one["r"] for one in model.ep_info_buffer] == pytest.approx(list(recorded.return_queue), abs=1e-6)
+    assert [one["l"] for one in model.ep_info_buffer] == [4] * 4

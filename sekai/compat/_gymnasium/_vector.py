@@ -26,6 +26,12 @@ from sekai.core import VecStepResult
 from sekai.vector import VecEnv
 from sekai.vector._base import checked_seeds
 
+# What a Gymnasium sub-env would have, under the name by which the batch holds it.
+_OF_THE_BRIDGE = {
+    "render_mode": "render_mode",
+    "observation_space": "single_observation_space",
+    "action_space": "single_action_space",
+}
 _Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 _MODES = (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)
 
@@ -130,10 +136,18 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         """Each sub-env's result of the method `name`, or its value if `name` is not callable."""
         if name == "action_masks":
             return tuple(self.action_masks())
+        if name == "render":
+            return self.render() or (None,) * self.num_envs
+        if name in _OF_THE_BRIDGE:
+            return self.get_attr(name)
         return tuple(self.sekai_env.call(name, *args, **kwargs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Each sub-env's value of the attribute."""
+        if name == "render":  # Gymnasium's own batches call what they get
+            return self.call(name)
+        if name in _OF_THE_BRIDGE:
+            return (getattr(self, _OF_THE_BRIDGE[name]),) * self.num_envs
         return tuple(self.sekai_env.get_attr(name))
 
     def set_attr(self, name: str, values: Any) -> None:

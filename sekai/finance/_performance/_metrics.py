@@ -71,13 +71,18 @@ def max_drawdown(returns: Any) -> Metric:
 
 def value_at_risk(returns: Any, level: float = 0.95) -> Metric:
     """Minus the interpolated `1 - level` quantile of the returns, so a loss is positive."""
-    return per_column(0 - _cutoff(as_returns(returns), level))
+    return per_column(0 - np.quantile(as_returns(returns), _tail_share(level), axis=0))
 
 
 def conditional_value_at_risk(returns: Any, level: float = 0.95) -> Metric:
-    """The mean loss over the periods that lose the value at risk or more."""
+    """The mean loss of the worst periods, up to the place of the value at risk in their order.
+
+    Further periods that tie with the last of those are left out, or a run of zeros would dilute the tail.
+    """
     returns = as_returns(returns)
-    return per_column(0 - returns.mean(axis=0, where=returns <= _cutoff(returns, level)))
+    place = (len(returns) - 1) * _tail_share(level)
+    count = math.floor(place + 1e-9) + 1  # 1 - 0.9 is a little less than 0.1
+    return per_column(0 - np.sort(returns, axis=0)[:count].mean(axis=0))
 
 
 def hit_rate(returns: Any) -> Metric:
@@ -177,8 +182,8 @@ def _expm1(log_growth: np.ndarray) -> np.ndarray:
         return np.expm1(log_growth)
 
 
-def _cutoff(returns: np.ndarray, level: float) -> np.ndarray:
+def _tail_share(level: float) -> float:
     level = _checks.real("level", level)
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level}")
-    return np.quantile(returns, 1 - level, axis=0)
+    return 1 - level

@@ -1,7 +1,6 @@
 """The file that `BookData.save` writes: an uncompressed NumPy archive, without pickles."""
 
 import os
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from sekai.finance._book.recorded.building import EVENT_TYPES
 from sekai.finance._book.recorded.recording import HIDDEN, Depth, Events, Recording
+from sekai.utils._files import replacing
 
 FORMAT = 1
 _FORMAT_ENTRY = "sekai_book_format"
@@ -36,10 +36,6 @@ def as_path(name: str, path: Any) -> Path:
 
 def write(path: Path, recording: Recording, description: Description) -> None:
     """Replace `path` in one move, so that an interrupted write leaves what was there."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; save takes the name of a file")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{path} cannot be written, as there is no folder {path.parent}")
     entries: dict[str, Any] = {
         _FORMAT_ENTRY: FORMAT,  # first, which is where `is_saved` looks
         **description._asdict(),
@@ -48,15 +44,8 @@ def write(path: Path, recording: Recording, description: Description) -> None:
         "sessions": recording.sessions,
         "halts": recording.halts,
     }
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with unfinished.open("xb") as file:
-            np.savez(file, **entries)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, **entries)
 
 
 def is_saved(path: Path) -> bool:
