@@ -225,8 +225,8 @@ def test_a_tilt_says_what_it_follows():
         assert follows(baselines.return_tilt, featured, np.log(prices[5] / prices[0]))
         assert follows(baselines.feature_tilt("momentum"), featured, signal[0])
         assert follows(baselines.feature_tilt("value"), featured, -signal[0])
-    with pytest.warns(UserWarning, match="feature_tilt.*return_tilt"):
-        assert follows(baselines.momentum_tilt, featured, signal[0])
+        assert follows(baselines.momentum_tilt, featured, np.log(prices[5] / prices[0]))
+        assert follows(baselines.return_tilt(window=2), featured, np.log(prices[5] / prices[3]))
     with pytest.raises(ValueError, match="needs the feature 'value'"):
         baselines.feature_tilt("value")(plain, None)
     with pytest.raises(ValueError, match="feature must be the name"):

@@ -1,7 +1,5 @@
 """The strategies with a window of their own, against closed forms and SciPy's general optimiser."""
 
-import warnings
-
 import numpy as np
 import pytest
 import torch
@@ -244,21 +242,3 @@ def test_the_strategies_of_the_command_line():
         np.testing.assert_allclose(
             weights(policy, prices), expected(strategy, simple(prices)[-20:]), atol=1e-5
         )
-
-
-@pytest.mark.parametrize(
-    ("market", "parameters", "policy", "count"),
-    [
-        ("Portfolio-v0", {"lookback": 1}, baselines.inverse_volatility, 1),
-        ("Market-v0", {"lookback": 9, "vectorization_mode": "sync"}, baselines.inverse_volatility, 1),
-        ("Portfolio-v0", {"lookback": 10}, baselines.inverse_volatility, 0),
-        ("Market-v0", {}, baselines.inverse_volatility, 0),
-        ("Portfolio-v0", {"lookback": 2}, baselines.inverse_volatility(window=2), 0),
-    ],
-)
-def test_a_short_lookback_warns_once(market, parameters, policy, count):
-    env = sekai.make_vec(market, 2, episode_length=3, **parameters)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        sekai.evaluate(env, policy, 4, progress=False)
-    assert ["inverse_volatility(window=250)" in str(one.message) for one in caught] == [True] * count

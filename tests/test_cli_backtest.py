@@ -149,7 +149,7 @@ def test_a_picture_is_saved(run, tmp_path):
         ("--rebalance-every 2 --set rebalance_every=3", PRICES, "--set rebalance_every"),
         ("--window 9 --set colour=red", PRICES, "colour"),
         ("--window 9 --set transaction_cost=-1", PRICES, "transaction_cost"),
-        ("--window 9 --set episode_length=5", PRICES, "episode_length"),
+        ("--window 9 --set episode_length=0", PRICES, "episode_length"),
         ("--window 9 --set fill=next_open", PRICES, "'open'"),
         ("--window 9 --market Portfolo-v0", PRICES, "'Portfolio-v0'"),
         ("--window 9 --market MarketMaking-v0", PRICES, "price history"),

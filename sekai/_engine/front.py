@@ -17,6 +17,7 @@ from sekai._tensors.conversion import as_floats
 from sekai._tensors.trees import tree_map
 from sekai.core._assignments import is_new_name
 from sekai.dynamics import Dynamics
+from sekai.finance._data._market_data import first_rows
 from sekai.utils._warnings import warn
 
 
@@ -27,6 +28,7 @@ class Front:
     """
 
     _runner: Runner
+    _known_rows: int | None = None  # in a pass over a history, those up to the present decision
 
     @property
     def dynamics(self) -> Dynamics:
@@ -96,7 +98,10 @@ class Front:
 
     def __getattr__(self, name: str) -> Any:
         if self._shows(name):
-            return getattr(self.dynamics, name)
+            value = getattr(self.dynamics, name)
+            if self._known_rows is not None and name in ("data", "prices") and value is not None:
+                return first_rows(value, self._known_rows)
+            return value
         if name == "action_mask" and self.dynamics.masks_actions:
             return self._action_mask
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")

@@ -1,20 +1,67 @@
 """Baselines for the markets that hold weights: Trading-v0, Portfolio-v0 and Market-v0."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sekai._tensors.portable import filled_column
-from sekai.baselines._baseline import Baseline, baseline
+from sekai.baselines._baseline import Adjustable, Baseline, Requirement, baseline
+from sekai.baselines._returns import LEAST_COVERAGE, is_stale, recent_returns, require_window, usable
 from sekai.dynamics._allocation import Holdings
+from sekai.dynamics._allocation_setup import MAX_LOOKBACK
 from sekai.dynamics._market import Market
 from sekai.dynamics._portfolio import Portfolio
 from sekai.dynamics._signal_trading import SignalTrading
 from sekai.dynamics._trading import Trading
-from sekai.utils._warnings import warn
+from sekai.utils import _checks as check
 
 _TILT = 3.0
+_LEAST_VOLATILITY = 1e-8  # a row; anything less is rounding
+
+WeighingRule = Callable[[Any, Holdings, Tensor], Tensor]  # (market, state, tradable [N, S]) to actions
+
+
+class Weighing(Baseline):
+    """A baseline whose rule spreads equity over the assets that the market and all wrappers allow."""
+
+    def _wanted(self, market: Any, state: Holdings, allowed: Tensor | None) -> Tensor:
+        tradable = market.tradable(state)
+        if allowed is not None:
+            tradable = tradable & allowed[:, : tradable.shape[1]]
+        return self._rule(market, state, tradable)
+
+
+def weighing(requires: Requirement | None = None) -> Callable[[WeighingRule], Baseline]:
+    """Decorate a rule, written in torch alone, for Portfolio-v0 and Market-v0."""
+    return lambda rule: Weighing(rule, (Portfolio, Market), requires, traceable=True)
+
+
+def checked_window(window: int, at_least: int = 2) -> int:
+    return check.count("window", window, at_least=at_least, at_most=MAX_LOOKBACK)
+
+
+def invest(market: Any, state: Holdings, scores: Tensor, tradable: Tensor) -> Tensor:
+    """The action that spends all free equity in proportion to `scores` [N, S], and never borrows.
+
+    Where all scores are zero, it is spread equally over what is `tradable` [N, S].
+    """
+    scores = torch.where((scores > 0).any(-1, keepdim=True), scores, tradable.to(scores.dtype))
+    total = scores.sum(-1, keepdim=True)
+    borrowed = (filled_column(scores, getattr(market, "max_leverage", 1.0)) - 1).clamp(min=0)
+    free = (market.room(state) - borrowed).clamp(min=0)
+    return _action(market, state, scores / torch.where(total > 0, total, 1.0) * free)
+
+
+def _action(market: Any, state: Holdings, weights: Tensor) -> Tensor:
+    """The action that asks for the long `weights` [N, S]."""
+    if market.allow_short:
+        return weights.clamp(-1, 1)
+    room = market.room(state)
+    scores = weights / torch.where(room > 0, room, 1.0)
+    return torch.cat([scores, 1 - scores.sum(-1, keepdim=True)], -1).clamp(0, 1)
 
 
 def _position(market: Any, side: int) -> int:
@@ -26,7 +73,7 @@ def _position(market: Any, side: int) -> int:
     return min(on_side, key=lambda index: abs(grid[index] - side))
 
 
-def _needs(side: int) -> Any:
+def _needs(side: int) -> Requirement:
     return lambda market: isinstance(market, Trading) and _position(market, side)
 
 
@@ -35,62 +82,18 @@ def _needs_regime(market: Any) -> None:
         raise ValueError('regime_oracle needs a simulated market whose model has the state "regime"')
 
 
-def _held(market: Any, state: Holdings) -> Tensor:
-    """[N, S] the weights by slot."""
-    weights = state.account.weights
-    return market.seating.by_slot(state.slots, weights) if isinstance(market, Market) else weights
+def _equal(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    return invest(market, state, tradable.to(state.account.weights.dtype), tradable)
 
 
-def _tradable(market: Any, state: Holdings) -> Tensor:
-    """[N, S] 1 or 0."""
-    weights = state.account.weights
-    return (
-        market._occupied(state).to(weights.dtype) if isinstance(market, Market) else torch.ones_like(weights)
-    )
-
-
-def _windows(market: Any, state: Holdings) -> Tensor:
-    """[N, S, lookback, F]: the log return, whether it is defined, and the features."""
-    if isinstance(market, Market):
-        return market._asset_windows(state, market._occupied(state))
-    returns = market.feed.window(state.feed).transpose(1, 2)
-    windows = torch.stack([returns, torch.ones_like(returns)], -1)
-    if not market.features:
-        return windows
-    return torch.cat([windows, market.feed.features(state.feed).transpose(1, 2)], -1)
-
-
-def _leverage(market: Any, like: Tensor) -> Tensor:
-    """[N, 1] each env's `max_leverage`."""
-    return filled_column(like, getattr(market, "max_leverage", 1.0))
-
-
-def _invested(market: Any, scores: Tensor) -> Tensor:
-    """Weights in proportion to `scores` that spend all of equity, or as much as `max_leverage` allows."""
-    total = scores.sum(-1, keepdim=True)
-    return scores / torch.where(total > 0, total, 1.0) * _leverage(market, scores).clamp(max=1)
-
-
-def _equal(market: Any, state: Holdings) -> Tensor:
-    tradable = _tradable(market, state)
-    return _invested(market, tradable) if isinstance(market, Market) else tradable / (market.n_assets + 1)
-
-
-def _action(market: Any, weights: Tensor) -> Tensor:
-    """The action that asks for the long `weights` [N, S]."""
-    if market.allow_short:
-        return weights.clamp(-1, 1)
-    scores = weights / _leverage(market, weights)
-    return torch.cat([scores, 1 - scores.sum(-1, keepdim=True)], -1).clamp(0, 1)
-
-
-@baseline(Trading, Portfolio, Market, requires=_needs(1))
-def buy_and_hold(market: Any, state: Holdings) -> Tensor:
-    """Stay long one asset; with several, buy equal weights once and let them drift."""
+@partial(Weighing, markets=(Trading, Portfolio, Market), requires=_needs(1), traceable=True)
+def buy_and_hold(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    """Stay long one asset; with several, buy equal weights once and keep those shares."""
     if isinstance(market, Trading):
         return torch.full_like(state.elapsed, _position(market, 1))
-    held = _held(market, state)
-    return _action(market, torch.where((held == 0).all(-1, keepdim=True), _equal(market, state), held))
+    held = market.held(state)
+    kept = _action(market, state, held * tradable)
+    return torch.where((held == 0).all(-1, keepdim=True), _equal(market, state, tradable), kept)
 
 
 @baseline(Trading, SignalTrading, requires=_needs(0))
@@ -107,57 +110,79 @@ def always_short(market: Trading, state: Holdings) -> Tensor:
     return torch.full_like(state.elapsed, _position(market, -1))
 
 
-@baseline(Trading, requires=_needs(1))
-def momentum(market: Trading, state: Holdings) -> Tensor:
-    """Long after a rise over the lookback; otherwise flat, or as near to it as `positions` allows."""
-    long, grid = _position(market, 1), market.positions
-    out = min(
-        (i for i, size in enumerate(grid) if size < grid[long]), key=lambda i: abs(grid[i]), default=long
-    )
-    return torch.where(market.feed.window(state.feed).sum((1, 2)) > 0, long, out)
+@Adjustable
+def momentum(window: int | None = None) -> Baseline:
+    """`momentum(window=None)`: long after a rise over `window` rows, and else as near to flat as can be."""
+    window = None if window is None else checked_window(window, at_least=1)
+
+    def rule(market: Trading, state: Holdings) -> Tensor:
+        long, grid = _position(market, 1), market.positions
+        smaller = (index for index, size in enumerate(grid) if size < grid[long])
+        out = min(smaller, key=lambda index: abs(grid[index]), default=long)
+        return torch.where(recent_returns(market, state, window).nan_to_num().sum((1, 2)) > 0, long, out)
+
+    def requires(market: Trading) -> None:
+        _position(market, 1)
+        require_window("momentum", window, market)
+
+    rule.__name__ = "momentum" if window is None else f"momentum_{window}"
+    return Baseline(rule, (Trading,), requires, traceable=True)
 
 
-@baseline(Portfolio, Market)
-def all_cash(market: Any, state: Holdings) -> Tensor:
+@weighing()
+def all_cash(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
     """Hold no asset."""
-    return _action(market, torch.zeros_like(_held(market, state)))
+    return _action(market, state, torch.zeros_like(market.held(state)))
 
 
-@baseline(Portfolio, Market)
-def equal_weight(market: Any, state: Holdings) -> Tensor:
-    """Equal weights: over the assets and cash in Portfolio-v0, over the tradable assets in Market-v0."""
-    return _action(market, _equal(market, state))
+@weighing()
+def equal_weight(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    """Equal weights in the assets that can be traded, and no cash."""
+    return _equal(market, state, tradable)
 
 
-@baseline(Portfolio, Market)
-def lookback_inverse_volatility(market: Any, state: Holdings) -> Tensor:
-    """Weigh each asset by one over its volatility in the lookback. A newcomer waits for two returns."""
-    returns, defined = _windows(market, state)[..., :2].unbind(-1)
-    count = defined.sum(-1)
-    mean = returns.sum(-1) / count.clamp(min=1)
-    variance = ((returns - mean[..., None]) * defined).square().sum(-1) / count.clamp(min=1)
-    known = count >= 2
-    scores = torch.where(
-        known.any(-1, keepdim=True), known / (variance.sqrt() + 1e-8), _tradable(market, state)
-    )
-    return _action(market, _invested(market, scores))
+@weighing()
+def short_inverse_volatility(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    """Weigh each asset by one over the deviation of its log returns in the short window."""
+    returns = usable(recent_returns(market, state, None), tradable)
+    defined, returns = (~returns.isnan()).to(returns.dtype), returns.nan_to_num()
+    count = defined.sum(1)
+    mean = returns.sum(1) / count.clamp(min=1)
+    volatility = (((returns - mean[:, None]) * defined).square().sum(1) / count.clamp(min=1)).sqrt()
+    count = torch.where(volatility > _LEAST_VOLATILITY, count, 0.0)
+    qualifies = (count >= 2) & (count >= LEAST_COVERAGE * count.amax(-1, keepdim=True))
+    return invest(market, state, qualifies / volatility.clamp(min=_LEAST_VOLATILITY), tradable)
 
 
-def _tilted(market: Any, state: Holdings, feature: str | None) -> Tensor:
-    """Weights in proportion to exp(3 x), for the latest `feature` or else the lookback's log return."""
-    windows, tradable = _windows(market, state), _tradable(market, state)
-    trend = (
-        windows[..., 0].sum(-1) if feature is None else windows[:, :, -1, 2 + market.features.index(feature)]
-    )
-    trend = torch.where(tradable > 0, trend, torch.finfo(trend.dtype).min)
-    scores = (_TILT * (trend - trend.amax(-1, keepdim=True))).exp() * tradable
-    return _action(market, _invested(market, scores))
+def _tilted(market: Any, state: Holdings, trend: Tensor, eligible: Tensor, tradable: Tensor) -> Tensor:
+    """The action for weights in proportion to exp(3 `trend`) among the `eligible` assets; each [N, S]."""
+    trend = torch.where(eligible, trend, torch.finfo(trend.dtype).min)
+    scores = (_TILT * (trend - trend.amax(-1, keepdim=True))).exp() * eligible
+    return invest(market, state, scores, tradable)
 
 
-@baseline(Portfolio, Market)
-def return_tilt(market: Any, state: Holdings) -> Tensor:
-    """Weigh each asset by exp(3 x), where x is its log return over the lookback."""
-    return _tilted(market, state, None)
+def _tilt_to_returns(name: str, window: int | None) -> Baseline:
+    window = None if window is None else checked_window(window, at_least=1)
+
+    def rule(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+        returns = recent_returns(market, state, window)
+        is_live = tradable & ~is_stale(returns)[:, -1]
+        return _tilted(market, state, returns.nan_to_num().sum(1), is_live, tradable)
+
+    rule.__name__ = name if window is None else f"{name}_{window}"
+    return weighing(partial(require_window, name, window))(rule)
+
+
+@Adjustable
+def return_tilt(window: int | None = None) -> Baseline:
+    """`return_tilt(window=None)`: weights in proportion to exp(3 x), for the log return x over `window`."""
+    return _tilt_to_returns("return_tilt", window)
+
+
+@Adjustable
+def momentum_tilt(window: int | None = None) -> Baseline:
+    """`momentum_tilt(window=None)`: the same strategy as `return_tilt`."""
+    return _tilt_to_returns("momentum_tilt", window)
 
 
 def feature_tilt(feature: str) -> Baseline:
@@ -169,27 +194,18 @@ def feature_tilt(feature: str) -> Baseline:
         if feature not in (shown := list(getattr(market, "features", ()))):
             raise ValueError(f"feature_tilt needs the feature {feature!r}, but the market has {shown}")
 
-    def tilt(market: Any, state: Holdings) -> Tensor:
-        return _tilted(market, state, feature)
+    def tilt(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+        values = market.feed.current(state.feed, "features")[:, :, market.features.index(feature)]
+        if isinstance(market, Market):
+            values = market.seating.by_slot(state.slots, values)
+        return _tilted(market, state, values, tradable, tradable)
 
     tilt.__name__ = f"tilt_to_{feature}"
-    return Baseline(tilt, (Portfolio, Market), needs_feature)
+    return weighing(needs_feature)(tilt)
 
 
-@baseline(Portfolio, Market)
-def momentum_tilt(market: Any, state: Holdings) -> Tensor:
-    """`return_tilt`; or, with a warning, `feature_tilt("momentum")` if the market has such a feature."""
-    if "momentum" not in getattr(market, "features", ()):
-        return _tilted(market, state, None)
-    warn(
-        'momentum_tilt follows the feature named "momentum" here, not the return over the lookback; say '
-        'which you mean with baselines.feature_tilt("momentum") or baselines.return_tilt',
-    )
-    return _tilted(market, state, "momentum")
-
-
-@baseline(Portfolio, Market, requires=_needs_regime)
-def regime_oracle(market: Any, state: Holdings) -> Tensor:
+@weighing(_needs_regime)
+def regime_oracle(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
     """See the model's hidden regime: equal weights in regime 0, the calm one, and cash in any other."""
     calm = market.feed.latent(state.feed)["regime"].reshape(-1, 1) == 0
-    return _action(market, _equal(market, state) * calm)
+    return _equal(market, state, tradable & calm)

@@ -1,5 +1,7 @@
 """What turns a batched rule into a policy for every kind of env."""
 
+import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +16,10 @@ from sekai.envs.finance._order_book import SessionFront
 from sekai.tensor import DynamicsTensorEnv, TensorEnv
 from sekai.tensor._lifted import Lifted
 from sekai.tensor._seat import Seat
-from sekai.utils.masking import get_action_mask
+from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector import SyncVecEnv, VecEnv
 
-Rule = Callable[[Any, Any], Tensor]  # (market, state [N]) to actions [N, ...]
+Rule = Callable[..., Tensor]  # (market, state [N]) to actions [N, ...]
 Requirement = Callable[[Any], object]  # raises a ValueError for a market that lacks something
 
 
@@ -40,13 +42,22 @@ def market_of(env: Any) -> Dynamics:
 
 
 class Baseline:
-    """A `policy(env, observation)` that reads the market's state, and returns the env's kind of action."""
+    """A `policy(env, observation)` that reads the market's state, and returns the env's kind of action.
+
+    A `traceable` rule is all torch operations, so a backtest makes a kernel of it as it does of the step.
+    """
 
     _deterministic = True
 
-    def __init__(self, rule: Rule, markets: tuple[type, ...], requires: Requirement | None = None) -> None:
+    def __init__(
+        self,
+        rule: Rule,
+        markets: tuple[type, ...],
+        requires: Requirement | None = None,
+        traceable: bool = False,
+    ) -> None:
         self.__name__, self.__doc__ = rule.__name__, rule.__doc__
-        self._rule, self._markets, self._requires = rule, markets, requires
+        self._rule, self._markets, self._requires, self._traceable = rule, markets, requires, traceable
 
     def __repr__(self) -> str:
         return f"<baseline {self.__name__}>"
@@ -54,19 +65,29 @@ class Baseline:
     def __call__(self, env: Any, observation: Any) -> Any:
         return self._act(env, observation)
 
-    def _act(self, env: Any, observation: Any) -> Any:
+    def _wanted(self, market: Any, state: Any, allowed: Tensor | None) -> Tensor:
+        """The rule's actions. A subclass may plan around `allowed`, the wrappers' flat mask [N, k]."""
+        return self._rule(market, state)
+
+    def _act(self, env: Any, observation: Any, allowed: Tensor | None = None) -> Any:
+        """`allowed` [1, k] is the mask of any batch around `env`, which includes that of `env` itself."""
         if isinstance(env, Seat):
-            return self._act(env.env, None)[:, env.agent]
+            return env.own(self._act(env.env, None))
         base = getattr(env, "unwrapped", env)
         self._check(env)
+        if allowed is None and env is not base:
+            allowed = _flat_mask(env)
         if inner := sub_envs(base):
-            actions = np.stack([self._act(one, None) for one in inner])
+            masks = [None] * len(inner) if allowed is None else allowed.cpu().split(1)
+            actions = np.stack([self._act(one, None, mask) for one, mask in zip(inner, masks, strict=True)])
             return base._shared(torch.from_numpy(actions)) if isinstance(base, DynamicsTensorEnv) else actions
         if isinstance(base, SessionFront):
             many = isinstance(base, MultiAgentEnv)
             own = observation["agent"][0] if many else base._opened().traders[0].account.inventory
-            return self._rule(base.dynamics, torch.tensor([own], device="cpu"))[0].numpy()
-        return base._per_env(self._rule(*base._current()), action=True)
+            action = self._rule(base.dynamics, torch.tensor([own], device="cpu"))
+            return _obeying(action, allowed, base.dynamics)[0].numpy()
+        market, state = base._current()
+        return base._per_env(_obeying(self._wanted(market, state, allowed), allowed, market), action=True)
 
     def _check(self, env: Any) -> None:
         market = market_of(env)
@@ -80,21 +101,79 @@ class Baseline:
         space = getattr(env, "action_space", market.action_space)
         if isinstance(env, MultiAgentEnv):
             space = env.action_space(env.possible_agents[0])
-        if space is not market.action_space and space != market.action_space and not _only_clips(space):
+        if not takes_actions_of(market, space):
             raise ValueError(f"{self.__name__} acts in {market.action_space}, but a wrapper takes {space}")
 
 
-class TorchBaseline(Baseline):
-    """One whose rule is all torch operations, so that a backtest can trace it as it does the step."""
+class Adjustable(Baseline):
+    """A baseline that is also called with settings, as in `min_variance(window=60)`, for one that has them.
 
+    `make` takes the settings. `default` is what acts without any, and is `make()` unless it is given.
+    """
 
-def _only_clips(space: gym.Space) -> bool:
-    return isinstance(space, gym.Box) and bool(np.isinf(space.low).all() and np.isinf(space.high).all())
+    # Callers read a policy's signature to learn whether it takes the env.
+    __signature__ = inspect.signature(lambda env, observation: None)
+
+    def __init__(self, make: Callable[..., Baseline], default: Baseline | None = None) -> None:
+        default = default or make()
+        super().__init__(default._rule, default._markets, default._requires, default._traceable)
+        self.__name__, self.__doc__, self._make, self._default = make.__name__, make.__doc__, make, default
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and isinstance(args[0], numbers.Number):
+            raise TypeError(f"{self.__name__} takes any setting after the window by keyword")
+        if len(args) == 2 or "observation" in kwargs:
+            return super().__call__(*args, **kwargs)
+        return self._make(*args, **kwargs)
+
+    def _wanted(self, market: Any, state: Any, allowed: Tensor | None) -> Tensor:
+        return self._default._wanted(market, state, allowed)
 
 
 def baseline(*markets: type, requires: Requirement | None = None) -> Callable[[Rule], Baseline]:
     """Decorate a rule, written in torch alone, for those markets."""
-    return lambda rule: TorchBaseline(rule, markets, requires)
+    return lambda rule: Baseline(rule, markets, requires, traceable=True)
+
+
+def takes_actions_of(market: Dynamics, space: gym.Space) -> bool:
+    """Whether wrappers with the action `space` take the market's own actions, at most to clip them."""
+    if space is market.action_space or space == market.action_space:
+        return True
+    is_unbounded = isinstance(space, gym.Box) and np.isinf(space.low).all() and np.isinf(space.high).all()
+    return bool(is_unbounded) and space.shape == market.action_space.shape
+
+
+def _flat_mask(env: Any) -> Tensor | None:
+    """[N, k] bool, or None where no wrapper can have added to the market's mask."""
+    if env._kind == "tensor":
+        return env.action_mask() if any(layer.changes_mask for layer in env._runner.layers) else None
+    if (mask := get_action_mask(env)) is None:
+        return None
+    flat = flatten_action_mask(env.action_space, mask) != 0
+    return torch.from_numpy(flat).reshape(getattr(env, "num_envs", 1), -1)
+
+
+def _obeying(action: Tensor, allowed: Tensor | None, market: Any) -> Tensor:
+    """`action` with 0 in each forbidden entry of a Box, or with the nearest allowed one for each choice."""
+    space = market.action_space
+    if allowed is None:
+        return action
+    if isinstance(space, gym.Box):
+        return torch.where(allowed.reshape(action.shape), action, 0.0)
+    if isinstance(space, gym.Discrete):  # of Trading-v0, where the positions need not be in order
+        return _nearest_allowed(action, allowed, torch.tensor(market.positions, device=action.device))
+    parts = zip(action.unbind(-1), allowed.split(space.nvec.tolist(), -1), strict=True)
+    nearest = [
+        _nearest_allowed(choice, own, torch.arange(own.shape[-1], device=own.device)) for choice, own in parts
+    ]
+    return torch.stack(nearest, -1)
+
+
+def _nearest_allowed(choice: Tensor, allowed: Tensor, sizes: Tensor) -> Tensor:
+    """`choice` [...] if `allowed` [..., k] has it, or the one nearest in `sizes` [k]; of two, the smaller."""
+    distance = (sizes - sizes[choice][..., None]).abs().double() + 1e-9 * sizes.abs()
+    nearest = torch.where(allowed, distance, torch.inf).argmin(-1)
+    return torch.where(allowed.gather(-1, choice[..., None])[..., 0] | ~allowed.any(-1), choice, nearest)
 
 
 class Random:

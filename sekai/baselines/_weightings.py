@@ -1,7 +1,8 @@
 """Long-only weights from a window of returns, for a batch of NumPy arrays.
 
-Each weighting takes log returns [N, W, S], oldest first, which are NaN where they are missing and in slots
-that cannot be traded. It returns scores [N, S] in proportion to the weights: all zero if no asset qualifies.
+Each weighting takes log returns [N, W, S], oldest first, which are NaN where they are missing or stale, and
+in slots that cannot be traded. It returns scores [N, S] in proportion to the weights: all zero if no asset
+qualifies.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
-_LEAST_COVERAGE = 0.9  # of the returns that the asset with the fullest record has
+from sekai.baselines._returns import LEAST_COVERAGE
+
 _LEAST_VOLATILITY = 1e-9  # a row; anything less is rounding
 # Added to the diagonal of the correlations. It makes the answer unique where they are singular, and moves
 # any other by about this much.
@@ -37,7 +39,7 @@ class _Sample(NamedTuple):
 
 def _has_enough(counts: np.ndarray, at_least: int) -> np.ndarray:
     """[N, S] bool, from each asset's number of returns."""
-    return (counts >= at_least) & (counts >= _LEAST_COVERAGE * counts.max(1, keepdims=True))
+    return (counts >= at_least) & (counts >= LEAST_COVERAGE * counts.max(1, keepdims=True))
 
 
 def _sample(log_returns: np.ndarray) -> _Sample:
@@ -50,7 +52,7 @@ def _sample(log_returns: np.ndarray) -> _Sample:
     deviations[missing] = 0
     volatility = np.sqrt(np.einsum("nsw,nsw->ns", deviations, deviations) / np.maximum(counts - 1, 1))
 
-    # A price that stands still is far more often stale than safe, and it would get all of the weight.
+    # A price that moves at a constant rate was made up, and it would get all of the weight.
     qualifies = _has_enough(np.where(volatility > _LEAST_VOLATILITY, counts, 0), at_least=2)
     return _Sample(qualifies, 1 / np.where(qualifies, volatility, np.inf), deviations)
 

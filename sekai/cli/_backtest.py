@@ -12,6 +12,7 @@ from sekai.dynamics._allocation import Allocation
 from sekai.errors import EnvNotFound
 from sekai.evaluation._whole_history import whole_history
 from sekai.finance import MarketData
+from sekai.finance._data._gaps import already_reported
 from sekai.utils._warnings import warn
 
 _FEWEST_PERIODS = 2  # that give a Sharpe ratio
@@ -21,18 +22,21 @@ _SHORTEST_WINDOW = 2  # that gives a variance
 def backtest(args: Namespace) -> int:
     check_plot(args.plot)
     own = load_policies(args.policies)
-    settings = env_settings(args)
+    with already_reported():  # a backtest holds through gaps
+        settings = env_settings(args)
     data = settings.pop("data")
     if args.rebalance_every is not None:
         _set(settings, "rebalance_every", args.rebalance_every, "--rebalance-every")
     strategies: dict[str, Any]
     if data.n_assets == 1:
-        # The classic strategies would all hold just that asset. The market's baselines use its lookback.
+        # The classic strategies would all hold just that asset.
         if args.window is not None:
             _set(settings, "lookback", args.window, "--window, for one asset,")
         strategies = sekai.baselines.for_env(_checked_env(args.market, data, settings))
         for name in ("random", "inverse_volatility", "momentum_tilt"):  # the last two need several assets
             strategies.pop(name, None)
+        if "momentum" in strategies:
+            strategies["momentum"] = sekai.baselines.momentum(window=args.window)
     else:
         window = _window(args.window, len(data))
         _, data = data.split(window, history=window)  # the first window becomes a warm-up

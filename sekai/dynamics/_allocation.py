@@ -17,6 +17,9 @@ from sekai.finance._account._cost_inputs import cost_inputs
 from sekai.finance._account._ledger import Account, Growth, compounded, settle
 from sekai.finance._account._rewards import StepOutcome
 
+# Weights that come back as an action have been through float32, and a few operations there.
+_SAME_WEIGHT = 4 * torch.finfo(torch.float32).eps
+
 
 class Holdings(NamedTuple):
     """The state of N envs."""
@@ -68,6 +71,18 @@ class Allocation(AllocationSetup):
         """[N, A] the weights that an action asks for in `state`, whether or not it counts there."""
         return self.targets(action)
 
+    def held(self, state: Holdings) -> Tensor:
+        """[N, S] the weights by slot."""
+        return state.account.weights
+
+    def tradable(self, state: Holdings) -> Tensor:
+        """[N, S] bool."""
+        return torch.ones_like(state.account.weights, dtype=torch.bool)
+
+    def room(self, state: Holdings) -> Tensor:
+        """[N, 1] the gross exposure that the tradable assets may have together."""
+        return torch.ones_like(state.account.weights[:, :1])
+
     def trades_now(self, state: Holdings) -> Tensor:
         """[N] bool: where the next step's action counts. Elsewhere the weights drift."""
         return state.elapsed % self.rebalance_every == 0
@@ -88,14 +103,17 @@ class Allocation(AllocationSetup):
         """Trade to `target` [N, A] and hold it over `returns`, into the row `feed`.
 
         Where the action does not count, the weights of `state` are held instead. With a fill at the next
-        open, they are held until then in any case.
+        open, they are held until then in any case, and a `target` of just those weights places no order.
         """
         account, overnight, after_fill = state.account, None, returns
         trading = self.trades_now(state) if self._skips_steps else None
         if self.fill == "next_open":
-            account, overnight, target = self._at_the_open(account, target, feed, returns)
+            tolerance = _SAME_WEIGHT * account.weights.abs().clamp(min=1)
+            has_orders = ((target - account.weights).abs() > tolerance).any(-1)
+            account, overnight, target = self._at_the_open(state, target, feed, returns)
             after_fill = self.feed.current(feed, "rest")
-            trading = ~overnight.ruined if trading is None else trading & ~overnight.ruined
+            is_filled = has_orders & ~overnight.ruined
+            trading = is_filled if trading is None else trading & is_filled
         if trading is not None:
             target = torch.where(trading[:, None], target, account.weights)
 
@@ -123,22 +141,14 @@ class Allocation(AllocationSetup):
         return after, Outcome(reward, growth.ruined, truncated, details, (*cost_faults, *reward_faults))
 
     def _at_the_open(
-        self, account: Account, target: Tensor, feed: Any, returns: Tensor
+        self, state: Holdings, target: Tensor, feed: Any, returns: Tensor
     ) -> tuple[Account, Growth, Tensor]:
-        """The account at the open of the row `feed`, its growth, and what can be filled there of `target`.
+        """The account at the open of the row `feed`, its growth, and what can be filled there of `target`."""
+        return *self._held_over(state.account, self.feed.current(feed, "gap")), target
 
-        An asset that has delisted never opens: its holders get its `returns` in cash, and orders lapse.
-        """
-        gap = self.feed.current(feed, "gap")
-        listed = self.feed.listed(feed) if self.feed.has_gaps else None
-        if listed is not None:
-            gap = torch.where(listed, gap, returns)
-        free = torch.zeros_like(gap[:, 0])
-        account, growth = settle(account.equity, account.weights, gap, free, None, self.ends_early)
-        if listed is not None:
-            account = account._replace(weights=torch.where(listed, account.weights, 0.0))
-            target = torch.where(listed, target, 0.0)
-        return account, growth, target
+    def _held_over(self, account: Account, returns: Tensor) -> tuple[Account, Growth]:
+        free = torch.zeros_like(returns[:, 0])
+        return settle(account.equity, account.weights, returns, free, None, self.ends_early)
 
     def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
         """[N] what `weights` [N, A] earn beside their returns from `state` into the row `feed`, or None."""

@@ -67,6 +67,7 @@ class AllocationSetup(Dynamics):
     _rewards: ClassVar[RewardTerms]
     _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
     _skips_steps: ClassVar[bool]  # whether the action is ignored on some steps
+    _has_halts: ClassVar[bool] = False  # whether a position can be frozen
     _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
     _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
     _as_given: ClassVar[list[tuple[str, Any]]] = []  # arguments before they were put in the assets' order
@@ -135,7 +136,7 @@ class AllocationSetup(Dynamics):
                 self.assign(**{name: getattr(default, name)})
         decisions = slice(0) if self.data is None else self._decisions(self.data)
         tables = field_tables(self.data, costs.requires, decisions)
-        ledger_tables = self._ledger_tables(decisions)
+        ledger_tables = self._ledger_tables(self.data, decisions)
         if self.data is None:
             feed = model_feed(
                 default if self.model is None else self.model,
@@ -175,9 +176,9 @@ class AllocationSetup(Dynamics):
         if self.features and self.data is None:
             raise ValueError("features are fields of the data, and a simulated market has none")
 
-    def _ledger_tables(self, decisions: slice) -> dict[str, np.ndarray]:
+    def _ledger_tables(self, data: MarketData | None, decisions: slice) -> dict[str, np.ndarray]:
         """What the account reads from the history beside the closes. A simulated market refuses it."""
-        return open_tables(self.data, decisions) if self.fill == "next_open" else {}
+        return open_tables(data, decisions) if self.fill == "next_open" else {}
 
     def _column_names(self) -> dict[str, list[str]]:
         if not self.features and not self.exogenous:
@@ -246,7 +247,7 @@ class AllocationSetup(Dynamics):
         """
         lowest, best = self.feed.return_range
         self.assign(_unlevered=long <= 1 and not short and not overdraws, ends_early=True)
-        if self._skips_steps or self.fill == "next_open":
+        if self._skips_steps or self._has_halts or self.fill == "next_open":
             # Weights that are left to drift can reach all of equity, or any multiple of it on borrowed money.
             if not self._unlevered:
                 return

@@ -226,6 +226,10 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         """Other fingerprints that a snapshot of format 1 may have for the same arguments."""
         return {}
 
+    def _corrected_fingerprints(self, saved: Mapping[str, Any]) -> dict[str, str]:
+        """What replaces those of a snapshot's fingerprints, `saved`, that follow a rule that was wrong."""
+        return {}
+
     def _fingerprints(self) -> dict[str, str]:
         """The parameters as a snapshot records them."""
         return {name: fingerprint(value) for name, value in self.parameters.items()}

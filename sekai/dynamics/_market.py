@@ -9,15 +9,26 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.values import highest
-from sekai._tensors.portable import constant, filled, in_rows, is_number
+from sekai._tensors.portable import constant, filled, filled_column, in_rows, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
 from sekai.dynamics._base import Outcome
 from sekai.dynamics._side_data import MAX_WINDOW, series_space
-from sekai.finance._account._ledger import GROWTH_FLOOR, Rates, weights_from_exposures, weights_from_scores
+from sekai.finance._account._ledger import (
+    GROWTH_FLOOR,
+    Account,
+    Growth,
+    Rates,
+    scaled_to_fit,
+    weights_from_exposures,
+    weights_from_scores,
+)
 from sekai.finance._account._rate_tables import funding_table, rate_table
 from sekai.finance._account._slots import OwnSlots, SharedSlots
+from sekai.finance._data._gaps import halted_rows
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import in_order, labels_of
+from sekai.finance._prices._halts import halt_tables, with_halts_bridged
 from sekai.finance._prices.models import MarketModel, default_market
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box, Dict, MaskedBox
@@ -48,6 +59,7 @@ class Market(Allocation):
     delisting_return: Any = 0.0
     privileged_state: bool = False
     funding: str | None = None
+    gaps: str = "delist"
 
     feed: ClassVar[Any]
     assets: ClassVar[tuple[str, ...]]
@@ -56,7 +68,7 @@ class Market(Allocation):
     _from_data: ClassVar[frozenset[str]]  # those of the rates and `funding` that are tables of the feed
     takes_gaps = True
     masks_actions = True
-    read_only = (*Allocation.read_only, "max_assets", "allow_short", "privileged_state")
+    read_only = (*Allocation.read_only, "max_assets", "allow_short", "privileged_state", "gaps")
     exposed = ("assets", "n_assets")
     pure = True
     varying = (*Allocation.varying, "max_leverage", *_RATES)
@@ -70,6 +82,7 @@ class Market(Allocation):
             margin_rate=None if self.margin_rate is None else _checked_rate("margin_rate", self.margin_rate),
             borrow_rate=_checked_rate("borrow_rate", self.borrow_rate, at_least=0),
             privileged_state=check.flag("privileged_state", self.privileged_state),
+            gaps=check.choice("gaps", self.gaps, ("delist", "halt")),
         )
         if not isinstance(self.funding, str | None):
             raise ValueError(f"funding must be the name of a field of the data, got {self.funding!r:.80}")
@@ -78,6 +91,10 @@ class Market(Allocation):
         if self.assign_source() is None:
             self.assign(model=self.default_model(1 / 252 if self.dt is None else self.dt))
             self.assign(read_only=(*self.read_only, "dt"))  # the model was built from it
+        if self.gaps == "halt":
+            if self.data is None:
+                raise ValueError('gaps="halt" needs a price history: the gaps of a model are delistings')
+            self.assign(_has_halts=bool(halted_rows(self.data.mask).any()))
         self.assign_feed()
 
         n = self.feed.n_assets
@@ -105,13 +122,15 @@ class Market(Allocation):
         drag = self._largest_drag(long, short)
         self.assign_exposure(long, short, float(worst), drag, overdraws=self.funding is not None)
 
-    def _ledger_tables(self, decisions: slice) -> dict[str, np.ndarray]:
-        tables = super()._ledger_tables(decisions)
+    def _ledger_tables(self, data: Any, decisions: slice) -> dict[str, np.ndarray]:
+        # Interest and funding go on during a halt.
+        marked: MarketData | None = with_halts_bridged(data) if self._has_halts else data
+        tables = super()._ledger_tables(marked, decisions)
         for name in filter(self._from_data.__contains__, _RATES):
-            tables[name] = rate_table(name, getattr(self, name), self.data, decisions)
+            tables[name] = rate_table(name, getattr(self, name), marked, decisions)
         if self.funding is not None:
-            tables["funding"] = funding_table(self.funding, self.data)
-        return tables
+            tables["funding"] = funding_table(self.funding, marked)
+        return tables if marked is data or marked is None else tables | halt_tables(data, marked)
 
     def _largest_drag(self, long: float, short: float) -> float:
         """The most that one step's financing can take, holding at most `long` or `short` times equity."""
@@ -170,20 +189,72 @@ class Market(Allocation):
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
         target = self._asset_targets(state, action)
         feed, returns = self.feed.step(state.feed, noise)
-        listed = self.feed.listed(feed)
-        returns = torch.where(listed, returns, self._delisting)
-        after, outcome = self.hold(state, target, feed, returns)
-        account = after.account._replace(weights=torch.where(listed, after.account.weights, 0.0))
-        return after._replace(account=account, slots=self.seating.update(state.slots, listed)), outcome
+        in_market = self._in_market(feed)
+        after, outcome = self.hold(state, target, feed, torch.where(in_market, returns, self._delisting))
+        account = after.account._replace(weights=torch.where(in_market, after.account.weights, 0.0))
+        seated = self.feed.listed(feed)
+        if self._has_halts and state.slots is not None:  # a halted asset keeps its slot, but gets no new one
+            has_slot = self.seating.by_asset(state.slots, (state.slots >= 0).long()) > 0
+            seated = seated | (in_market & has_slot)
+        return after._replace(account=account, slots=self.seating.update(state.slots, seated)), outcome
 
-    def slot_targets(self, state: Holdings, action: Tensor) -> Tensor:
-        """[N, S] the weights that an action comes to under the account's rules."""
+    def _asset_targets(self, state: Holdings, action: Tensor) -> Tensor:
         slots = self.seating.n_slots
-        wanted = torch.where(self._occupied(state), action[:, :slots], 0.0)
+        wanted = torch.where(self.tradable(state), action[:, :slots], 0.0)
         if self.allow_short:
-            return weights_from_exposures(wanted, in_rows(self.max_leverage))
-        weights = weights_from_scores(torch.cat([wanted, action[:, slots:]], 1))
-        return weights if is_number(self.max_leverage, 1) else in_rows(self.max_leverage) * weights
+            weights = weights_from_exposures(wanted, in_rows(self.max_leverage))
+        else:
+            weights = weights_from_scores(torch.cat([wanted, action[:, slots:]], 1))
+            if self._has_halts or not is_number(self.max_leverage, 1):
+                weights = weights * self.room(state)
+        target = self.seating.by_asset(state.slots, weights)
+        if not self._has_halts:
+            return target
+        return self._with_frozen(target, state.account.weights, self._halted(state.feed))
+
+    def _at_the_open(
+        self, state: Holdings, target: Tensor, feed: Any, returns: Tensor
+    ) -> tuple[Account, Growth, Tensor]:
+        """Orders lapse for an asset that does not open. If it has delisted, its holders get its `returns`."""
+        in_market = self._in_market(feed)
+        gap = torch.where(in_market, self.feed.current(feed, "gap"), returns)
+        account, growth = self._held_over(state.account, gap)
+        held, target = torch.where(in_market, account.weights, 0.0), torch.where(in_market, target, 0.0)
+        if self._has_halts:
+            target = self._with_frozen(target, held, self._halted(state.feed) | self._halted(feed))
+        return account._replace(weights=held), growth, target
+
+    def _halted(self, feed: Any) -> Tensor:
+        """[N, A] bool, in a market that has halts."""
+        return self.feed.current(feed, "halted")
+
+    def _in_market(self, feed: Any) -> Tensor:
+        """[N, A] bool: the assets that can be held, because they are listed or only halted."""
+        listed = self.feed.listed(feed)
+        return listed | self._halted(feed) if self._has_halts else listed
+
+    def _with_frozen(self, target: Tensor, held: Tensor, frozen: Tensor) -> Tensor:
+        """[N, A] `held` where `frozen`, and as much of the rest of `target` as `max_leverage` then allows."""
+        kept = torch.where(frozen, held, 0.0)
+        return kept + scaled_to_fit(torch.where(frozen, 0.0, target), self._room_beside(kept))
+
+    def _room_beside(self, kept: Tensor) -> Tensor:
+        return (in_rows(self.max_leverage) - kept.abs().sum(-1, keepdim=True)).clamp(min=0)
+
+    def room(self, state: Holdings) -> Tensor:
+        weights = state.account.weights
+        if not self._has_halts:
+            return filled_column(weights, self.max_leverage)
+        return self._room_beside(torch.where(self._halted(state.feed), weights, 0.0))
+
+    def held(self, state: Holdings) -> Tensor:
+        return self.seating.by_slot(state.slots, state.account.weights)
+
+    def tradable(self, state: Holdings) -> Tensor:
+        listed = self.feed.listed(state.feed)
+        if self._has_halts:
+            return self.seating.by_slot(state.slots, listed.long()) > 0
+        return self.seating.occupied(state.slots, listed)
 
     def _financing(self, state: Holdings, feed: Any, weights: Tensor) -> Tensor | None:
         cash, borrow = self._annual("cash_rate", state), self._annual("borrow_rate", state)
@@ -205,22 +276,19 @@ class Market(Allocation):
         decision_row = self.feed.row(state.feed, state.elapsed) - state.elapsed.clamp(max=1)
         return self.feed.current(decision_row, "cash_rate")
 
-    def _asset_targets(self, state: Holdings, action: Tensor) -> Tensor:
-        return self.seating.by_asset(state.slots, self.slot_targets(state, action))
-
     def slot_assets(self, state: Holdings) -> Tensor:
         """[N, S] each slot's asset, or -1."""
-        return self.seating.assets(state.slots, self.feed.listed(state.feed))
+        return self.seating.assets(state.slots, self._in_market(state.feed))
 
     def mask(self, state: Holdings) -> Tensor:
-        occupied = self._occupied(state)
-        return occupied if self.allow_short else torch.cat([occupied, torch.ones_like(occupied[:, :1])], 1)
+        tradable = self.tradable(state)
+        return tradable if self.allow_short else torch.cat([tradable, torch.ones_like(tradable[:, :1])], 1)
 
     def observe(self, state: Holdings) -> dict[str, Any]:
-        occupied, account = self._occupied(state), state.account
+        tradable, account = self.tradable(state), state.account
         observation = {
-            "assets": {"values": self._asset_windows(state, occupied), "mask": occupied},
-            "portfolio": self._portfolio(state),
+            "assets": {"values": self._asset_windows(state, tradable), "mask": tradable},
+            "portfolio": self.with_cash(self.held(state)),
             "account": torch.stack(
                 [account.shown_equity().clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)], 1
             ),
@@ -235,8 +303,8 @@ class Market(Allocation):
             **self.ledger_info(state, details),
             "financing": torch.zeros_like(details.cost) if details.financing is None else details.financing,
             "gross_exposure": state.account.weights.abs().sum(-1),
-            "n_assets": self._occupied(state).sum(-1),
-            "weights": self._portfolio(state),
+            "n_assets": self.tradable(state).sum(-1),
+            "weights": self.with_cash(self.held(state)),
         }
         if "cash_rate" in self._from_data or "cash_rate" in self._varied_names:
             info["cash_rate"] = self._last_cash_rate(state)
@@ -244,17 +312,11 @@ class Market(Allocation):
             info["state"] = self.feed.latent(state.feed)
         return info
 
-    def _occupied(self, state: Holdings) -> Tensor:
-        return self.seating.occupied(state.slots, self.feed.listed(state.feed))
-
-    def _portfolio(self, state: Holdings) -> Tensor:
-        return self.with_cash(self.seating.by_slot(state.slots, state.account.weights))
-
-    def _asset_windows(self, state: Holdings, occupied: Tensor) -> Tensor:
+    def _asset_windows(self, state: Holdings, tradable: Tensor) -> Tensor:
         """[N, S, lookback, F]: the return, whether it is defined, the features and any flags of theirs."""
         assets, widened = self.seating.columns(state.slots), self.seating.widened
         returns = widened(self.feed.window(state.feed, assets).transpose(1, 2))[..., None]
-        shown = occupied[:, :, None, None]
+        shown = tradable[:, :, None, None]
         defined = ~returns.isnan() & shown
         parts = [torch.where(defined, returns, 0.0), defined.to(returns.dtype)]
         if self.features:

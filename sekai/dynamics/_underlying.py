@@ -1,14 +1,15 @@
 """Where the prices of an option's one asset come from: a GBM, any model, or a history."""
 
+import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.values import highest, lowest
 from sekai._tensors.portable import filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import slide
@@ -27,18 +28,20 @@ from sekai.finance._prices.models._base import (
 )
 from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
-from sekai.utils._warnings import warn
+
+_MATURITY, _N_STEPS = 0.25, 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OnUnderlying(Dynamics):
     """A market that follows one asset for `maturity` years, in `n_steps` steps.
 
+    A model or dated data fixes the length of a step, so one of the two then follows from the other.
     Its state keeps the `source` that `start_source` returns and `step_source` moves on.
     """
 
-    maturity: float = 0.25
-    n_steps: int = 50
+    maturity: float = None  # type: ignore[assignment]
+    n_steps: int = None  # type: ignore[assignment]
     sigma: float = 0.2
     model: Any = None
     data: Any = None
@@ -53,16 +56,16 @@ class OnUnderlying(Dynamics):
     _unused_in_graphs = (*Dynamics._unused_in_graphs, "model", "read_only")
 
     def __post_init__(self) -> None:
+        if self.data is not None and self.model is not None:
+            raise ValueError("give a price history (data) or a model, not both")
+        self.assign(data=None if self.data is None else as_market_data(self.data))
+        self._assign_clock()
         self.assign(
-            maturity=check.real("maturity", self.maturity, above=0),
-            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
             sigma=check.real("sigma", self.sigma, at_least=0),
             sampler=as_sampler(self.sampler),
             lookback=check.count("lookback", self.lookback, at_least=0, at_most=MAX_LOOKBACK),
         )
         check.scale("sigma**2 * maturity", self.sigma**2 * self.maturity)
-        if self.data is not None and self.model is not None:
-            raise ValueError("give a price history (data) or a model, not both")
         self.assign(horizon=self.n_steps)
         if self.data is None and self.model is None:
             self.assign(feed=None, start_draws=Draws(normals=self.lookback), step_draws=Draws(normals=1))
@@ -71,8 +74,61 @@ class OnUnderlying(Dynamics):
         self.assign(feed=feed, start_draws=feed.start_draws, step_draws=feed.step_draws)
         self.assign(_integer_uniforms=feed.integer_uniforms and self._is_built_in())
 
+    def _step_of_prices(self) -> tuple[float, float] | None:
+        """The years that a step of the prices takes, and the relative error of that; None if it is free."""
+        if self.model is not None:
+            return checked_model("model", self.model).dt, 1e-3
+        periods = None if self.data is None else self.data.periods_per_year
+        return (1 / periods, 0.05) if periods else None  # holidays make the count of rows in a year vary
+
+    def _assign_clock(self) -> None:
+        """Settle `maturity` and `n_steps`, so that the option ages as its prices move."""
+        maturity, steps = self.maturity, self.n_steps
+        maturity = None if maturity is None else check.real("maturity", maturity, above=0)
+        steps = None if steps is None else check.count("n_steps", steps, at_most=check.MAX_STEPS)
+        if (clock := self._step_of_prices()) is None:
+            self.assign(maturity=maturity or _MATURITY, n_steps=steps or _N_STEPS)
+            return
+        (dt, tolerance), count = clock, steps or _N_STEPS
+        if maturity is not None and steps is None:
+            what = f"n_steps, which is maturity over a step of {dt:g} years,"
+            count = check.count(what, round(min(maturity / dt, 2.0**62)), at_most=check.MAX_STEPS)
+        agrees = maturity is not None and math.isclose(maturity, count * dt, rel_tol=tolerance)
+        if maturity is not None and steps is not None and not agrees:
+            raise ValueError(
+                f"a step of the prices takes {dt:g} years, but maturity / n_steps is {maturity / steps:g}; "
+                "give only one of the two, and the other follows"
+            )
+        self.assign(maturity=maturity if agrees else count * dt, n_steps=count)
+
+    def _cover_corners(self, corners: list[Any]) -> None:
+        if "maturity" in self._varied_names and self._step_of_prices() is not None:
+            raise ValueError("maturity cannot differ between envs, as the model or the data sets the clock")
+
+    def _corrected_fingerprints(self, saved: Mapping[str, Any]) -> dict[str, str]:
+        # An option could once age by another clock than its prices. It goes on by theirs.
+        own, clock = self._fingerprints(), self._step_of_prices()
+        pair = {name: own[name] for name in ("maturity", "n_steps")}
+        try:
+            saved_dt = float(saved["maturity"]) / int(saved["n_steps"])
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            return {}
+        was_wrong = clock is not None and not math.isclose(saved_dt, clock[0], rel_tol=clock[1])
+        # The default maturity was kept wherever it nearly fitted, and now follows from the steps.
+        had_default = clock is not None and saved["maturity"] == repr(_MATURITY)
+        is_same_option = saved["n_steps"] == own["n_steps"] or float(saved["maturity"]) == self.maturity
+        return pair if (was_wrong or had_default) and is_same_option else {}
+
+    def replace(self, name: str, value: Any) -> Self:
+        follows = {"maturity": "n_steps", "n_steps": "maturity"}.get(name)
+        if follows is None or self._step_of_prices() is None or "n_steps" in self.read_only:
+            return super().replace(name, value)
+        unsettled = copy.copy(self)
+        unsettled.assign(**{follows: None})
+        return super(OnUnderlying, unsettled).replace(name, value)
+
     def _history_feed(self) -> Feed:
-        data = as_market_data(self.data)
+        data = self.data
         if data.n_assets != 1:
             raise ValueError(f"data must hold one asset, got {data.n_assets}; use data.select([name])")
         if not data.mask.all():
@@ -80,7 +136,6 @@ class OnUnderlying(Dynamics):
         needed = max(self.lookback, data.warmup) + self.n_steps + 1
         if len(data) < needed:
             raise ValueError(f"data has {len(data)} rows, but the lookback and n_steps need {needed}")
-        self.assign(data=data)
         self.episode_windows()  # refuses a sampler whose start lies beyond the last window
         return HistoryFeed(data, self.lookback)
 
@@ -160,19 +215,3 @@ class OnUnderlying(Dynamics):
         if self.data is None:
             reasons |= ignored_sampler(self.sampler)
         return reasons
-
-    def _warn_of_ignored(self, changed: str | None = None) -> None:
-        """Also warn if prices move by another clock than the option's, which misprices it."""
-        super()._warn_of_ignored(changed)
-        if self.model is not None:
-            what, years, tolerance = "a step of the model", self.model.dt, 1e-3
-        elif self.data is not None and self.data.periods_per_year:
-            what, years, tolerance = "a row of the data", 1 / self.data.periods_per_year, 0.05  # for holidays
-        else:
-            return
-        agrees = all(math.isclose(years, dt, rel_tol=tolerance) for dt in (lowest(self.dt), highest(self.dt)))
-        if changed in (None, "maturity", "n_steps") and not agrees:
-            warn(
-                f"{what} takes {years:g} years, but the option ages by maturity / n_steps = {self.dt:g}; "
-                f"maturity={years * self.n_steps:g} would make them agree"
-            )

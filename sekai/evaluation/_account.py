@@ -13,7 +13,7 @@ from torch import Tensor
 from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState
 from sekai._tensors.trees import Tree, tree_map
-from sekai.baselines._baseline import Baseline, TorchBaseline
+from sekai.baselines._baseline import Baseline, takes_actions_of
 from sekai.dynamics import Outcome
 from sekai.dynamics._allocation import Allocation
 from sekai.evaluation._backtest_result import LEDGER, Backtest
@@ -33,12 +33,15 @@ _FROM_INFO = ("equity", "turnover", "cost", "cash_rate")
 
 
 class Account:
-    """It starts in cash on the first decision row of `history`. `rows` counts the steps taken."""
+    """It starts in cash on the first decision row of `history`. `rows` counts the steps taken.
 
-    def __init__(self, history: History, wrappers: Wrappers = (), seed: int = 0) -> None:
-        self.history, self.env = history, history.env
-        for wrap in wrappers:
-            self.env = wrap(self.env)
+    The env's `data` ends at the present row. `policy` is the one that will trade, if that is known yet.
+    """
+
+    def __init__(self, history: History, wrappers: Wrappers = (), seed: int = 0, policy: Any = None) -> None:
+        self.history, self.env = history, _wrapped(history.env, wrappers, isinstance(policy, Baseline))
+        self.rows, self.is_over, self.wiped_out = 0, False, False
+        history.env.unwrapped._known_rows = history.first + 1
         self.runner = runner = runner_of(self.env)
         with frozen(self.env):
             self.observation = self.env.reset(seed, {"start": history.first})["observation"]
@@ -46,7 +49,6 @@ class Account:
         self._table = np.zeros((history.steps + 1, len(LEDGER) + (0 if held is None else held.shape[1])))
         self._table[0, 0] = 1.0
         self._cash_rates = np.zeros(history.steps)  # annual, where the market has no single one
-        self.rows, self.is_over, self.wiped_out = 0, False, False
         self._before: EnvState | None = None  # the state one row earlier
         self._version, self._step = runner.common.version, self._prepared()
 
@@ -63,7 +65,7 @@ class Account:
 
     def advance(self, policy: Any, act: Policy, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
         """`play` inside `acting`, which gave `act`."""
-        if any(
+        if not isinstance(policy, Baseline) and any(
             moments.count < 1 for one in observation_normalisers(self.env) for moments in one._store.each()
         ):
             warn(
@@ -83,7 +85,7 @@ class Account:
 
     def decision(self, act: Policy) -> Tensor:
         """The checked action [1, ...] on the present row."""
-        action = self.runner.actions.read(act(self.env, self.observation))
+        action = self.runner.actions.read(self.env._action_in_order(act(self.env, self.observation), 1))
         self.runner.actions.refuse_invalid(action)
         return action
 
@@ -154,6 +156,7 @@ class Account:
         self._cash_rates[row], self._before = cash_rate, before
         self.rows, self.wiped_out, self.is_over = row + 1, equity == 0, bool(done) or equity == 0
         self.observation = as_shown(observation, self.env)
+        self.history.env.unwrapped._known_rows += 1
 
     def _prepared(self) -> Any:
         """`_recorded_step`, ready to be called. The env's own step would also make all of its info."""
@@ -162,12 +165,14 @@ class Account:
     def _traced(self, policy: Any) -> Policy | None:
         """A baseline as a kernel, if it can be one, as in torch it takes many times as long as a step."""
         runner, market = self.runner, self.runner.market
-        if not (isinstance(policy, TorchBaseline) and market._is_built_in()):
+        if not (isinstance(policy, Baseline) and policy._traceable and market._is_built_in()):
             return None
         policy._check(self.env)
         if runner.common.variation or not isinstance(market, Allocation):
             return None  # its rule may solve something first
-        rule = runner.backend.reading(lambda state: policy._rule(market, state.market))
+        if any(layer.changes_mask for layer in runner.layers):
+            return None
+        rule = runner.backend.reading(lambda state: policy._wanted(market, state.market, None))
         return lambda env, observation: rule(runner.common.state)
 
     def _own_periods(self) -> float:
@@ -175,6 +180,18 @@ class Account:
         periods = self.history.windows._calendar.periods_per_year or 252
         dt = self.runner.market_info().get("dt")
         return periods if dt is None or math.isclose(dt.item() * periods, 1) else 1 / dt.item()
+
+
+def _wrapped(env: Any, wrappers: Wrappers, for_a_baseline: bool) -> Any:
+    """`env` under `wrappers`. A baseline skips those that take other actions than the market's."""
+    market = env.unwrapped.dynamics
+    for wrap in wrappers:
+        outer = wrap(env)
+        if not for_a_baseline or takes_actions_of(market, outer.action_space):
+            env = outer
+        elif outer.action_space.shape != market.action_space.shape or not market.action_space.shape:
+            break  # the wrappers around this one are written for its kind of action
+    return env
 
 
 def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvState, Tree, Tree]:

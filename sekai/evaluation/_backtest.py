@@ -45,6 +45,8 @@ def backtest(
             default.
         confidence: of a study's intervals.
         env_kwargs: the market's parameters. With several policies, `rebalance_every` may be a dict by name.
+            `gaps` is "halt" by default, and `episode_length` is that of the policy's training: the equity
+            that Market-v0 shows starts again after so many rows.
     """
     setting = Setting(data, market, wrappers, periods_per_year, risk_free, env_kwargs)
     is_one = callable(policy) or not isinstance(policy, Mapping | list | tuple)
@@ -53,7 +55,7 @@ def backtest(
     confidence = checked_confidence(confidence)
     setting.check_names(policies)
     if is_one:
-        account = Account(setting.history("policy"), setting.wrappers)
+        account = Account(setting.history("policy"), setting.wrappers, policy=policy)
         with progress_bar(account.history.steps, progress) as bar:
             account.play(policy, account.history.steps, bar.update)
         return account.result(setting.periods_per_year, setting.risk_free)

@@ -1,5 +1,6 @@
 """What one policy did to one account over a history."""
 
+import contextlib
 import csv
 import os
 from typing import Any
@@ -12,6 +13,7 @@ from sekai.finance import PerformanceSummary
 from sekai.finance._performance._metrics import sharpe_ratio
 from sekai.finance._performance._summaries import summary_above
 from sekai.plots._backtest import WEIGHT_PREFIX
+from sekai.utils._files import replacing
 
 LEDGER = ["equity", "return", "turnover", "cost"]
 
@@ -76,7 +78,9 @@ class Backtest:
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write `frame`. No cell begins with an asset's name, so a spreadsheet takes none for a formula."""
-        self.frame.to_csv(path, quoting=csv.QUOTE_NONNUMERIC)
+        is_file = isinstance(path, str | os.PathLike)  # and not a stream
+        with replacing(path) if is_file else contextlib.nullcontext(path) as draft:
+            self.frame.to_csv(draft, quoting=csv.QUOTE_NONNUMERIC)
 
     def plot(self) -> Any:
         """A matplotlib figure of equity, drawdown and weights."""

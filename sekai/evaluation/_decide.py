@@ -12,8 +12,8 @@ from sekai.dynamics._allocation import Allocation
 from sekai.dynamics._windows import TooFewRows
 from sekai.evaluation._account import Account, Wrappers
 from sekai.evaluation._policies import require_policy
-from sekai.evaluation._whole_history import whole_history
-from sekai.finance._data._market_data import MarketData, as_market_data, with_last_row_repeated
+from sekai.evaluation._whole_history import as_history, whole_history
+from sekai.finance._data._market_data import MarketData, with_last_row_repeated
 from sekai.finance._labels import labels_of, unlabelled
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
@@ -41,10 +41,10 @@ def decide(
             one for each asset in order. By default nothing is held.
     """
     require_policy("policy", policy)
-    data = as_market_data(data)
+    data = as_history(data)
     held, last = _checked_holdings(holdings, data), len(data) - 1
     # A market decides only on a row that has a successor. That one is never stepped to.
-    longer = with_last_row_repeated(data)
+    longer = _with_a_next_row(data, held)
     try:
         history = whole_history(market, longer, env_kwargs)
     except TooFewRows as error:
@@ -54,10 +54,11 @@ def decide(
     rules = history.env.unwrapped.dynamics
     if not isinstance(rules, Allocation):
         raise ValueError(f"decide works with Trading-v0, Portfolio-v0 and Market-v0, not {history.market}")
-    if _reads_only_this_row(policy, rules):
+    wrappers = tuple(wrappers)
+    if not wrappers and _reads_only_this_row(policy, rules):  # a wrapper's mask may depend on its memory
         history = whole_history(market, longer, env_kwargs, last)
 
-    account = Account(history, wrappers)
+    account = Account(history, wrappers, policy=policy)
     with account.acting(policy) as act:
         account.advance(policy, act, last - history.first)
         account.require_not_cut_short()
@@ -76,6 +77,14 @@ def decide(
         )
     index = pd.Index(data.assets, name="asset")
     return pd.Series(weights[0].cpu().numpy() + 0.0, index, name=pd.Index(data.timestamps)[-1])
+
+
+def _with_a_next_row(data: MarketData, held: np.ndarray) -> MarketData:
+    """An asset that is still `held` [A] without a price has one there again, so that its gap is a halt."""
+    longer = with_last_row_repeated(data)
+    prices = longer.prices.copy()
+    prices[-1] = np.where(held != 0, pd.DataFrame(data.prices).ffill().to_numpy()[-1], prices[-1])
+    return longer._replace(fields=longer._fields | {data._price_field: prices})
 
 
 def _reads_only_this_row(policy: Any, market: Any) -> bool:

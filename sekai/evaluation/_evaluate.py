@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from sekai.evaluation._paths import evidence_of, first_rows, start_of
 from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
-from sekai.evaluation._seating import acting_together, agents_of, seated
+from sekai.evaluation._seating import acting_together, agents_of, seated, seats_of
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
@@ -44,7 +43,7 @@ def evaluate(
             NumPy env needs a reset. Normalisers are frozen meanwhile, and returns are reported unscaled.
         policies: a dict by name, a list, or one policy; the market's baselines by default. A policy is a
             function of `(observation)` or `(env, observation)`, a torch module, or a TorchRL actor. Where an
-            env has several traders, these are their policies in order, and all play at once.
+            env has several traders, these are their policies, which play at once and take turns in the seats.
         baseline: the name of the policy that differences are taken from; the first by default.
         confidence: of the intervals.
         progress: show a bar on stderr.
@@ -63,10 +62,9 @@ def evaluate(
         raise TypeError(f"evaluate takes an id or a single, vector or tensor env, got {type(env).__name__}")
     if n_agents := agents_of(env):
         named = seated(policies, env, n_agents)
-        games = {"traders": partial(acting_together, list(named.values()), env)}
+        games = {"traders": named}
     else:
-        named = named_policies(for_env(env) if policies is None else policies)
-        games = {name: partial(acting, policy, env) for name, policy in named.items()}
+        games = named = named_policies(for_env(env) if policies is None else policies)
     baseline = next(iter(named)) if baseline is None else check.choice("baseline", baseline, named)
 
     conditions = conditions_of(env)
@@ -92,22 +90,26 @@ def evaluate(
     )
     totals, desks = {}, {name: Desk() for name in games if has_a_desk(env)}
     with bar:
-        for name, playing in games.items():
+        for name, policy in games.items():
             bar.set_description(name)
             tallies = []
             # Borrowed anew for each policy, so that none meets what the one before left in a part's memory.
             with rounds.borrowed(), frozen(env):
                 for first in firsts:
                     asked = None if named_starts is None else named_starts[first : first + rounds.width]
-                    with playing() as act, _seeded(seed + first, env):
+                    playing = acting_together(policy, env, first) if n_agents else acting(policy, env)
+                    with playing as act, _seeded(seed + first, env):
                         tallies.append(rounds.play(act, first, asked, bar.update, desks.get(name)).totals)
             totals[name] = played = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }
             played["risk_free"] = _risk_free_rates(risk_free, conditions, played)
     if n_agents:
-        together = totals["traders"]
-        totals = {name: {key: x[:, agent] for key, x in together.items()} for agent, name in enumerate(named)}
+        paths, together = np.arange(episodes), totals["traders"]
+        totals = {
+            name: {key: by_agent[paths, seats] for key, by_agent in together.items()}
+            for name, seats in zip(named, seats_of(list(named), paths).T, strict=True)
+        }
     totals = {name: own | {"return": own["return"] * scales} for name, own in totals.items()}
 
     starts = None if starts is None else starts[:episodes]

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from sekai._tensors.trees import tree_map
 from sekai.evaluation._inside import observation_normalisers
-from sekai.evaluation._labels import by_name
 from sekai.utils._acting import takes_env, without_exploring
 from sekai.utils._warnings import warn
 from sekai.utils.masking import flatten_action_mask, get_action_mask
@@ -65,7 +64,7 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
             act = _Module(policy)
         else:
             act = policy if takes_env(policy) else lambda _, observation: policy(observation)
-        yield lambda env, observation: by_name(env, act(env, observation))
+        yield act
 
 
 def acts_for_a_group(policy: Any) -> bool:

@@ -12,6 +12,7 @@ from sekai.evaluation._desk import HORIZONS, Desk
 from sekai.evaluation._intervals import Evidence
 from sekai.evaluation._risk import entropic_risk, risk_measures
 from sekai.utils import _checks as check
+from sekai.utils._text import printable
 
 _TAIL = 0.05
 _HEADINGS = {"cvar": "worst 5%", "max_drawdown": "drawdown"}
@@ -130,16 +131,16 @@ class Evaluation:
         frame, percent = self.to_frame(), f"{100 * self.confidence:g}%"
         scale = frame[["mean", "std"]].abs().max().max()
         places = min(max(3 - math.floor(math.log10(scale)), 2), 8) if 0 < scale < math.inf else 2
-        table = pd.DataFrame(index=frame.index.rename(None))
+        table, versus = pd.DataFrame(index=frame.index.rename(None)), f"vs {printable(self.baseline)}"
         for heading, centre, high in (
             ("mean", "mean", "ci_high"),
-            (f"vs {self.baseline}", "difference", "difference_high"),
+            (versus, "difference", "difference_high"),
         ):
             table[heading] = [
                 f"{x:+.{places}f} ± {top - x:.{places}f}"
                 for x, top in zip(frame[centre], frame[high], strict=True)
             ]
-        table.loc[self.baseline, f"vs {self.baseline}"] = ""
+        table.loc[self.baseline, versus] = ""
         for name in ("std", "regret", "cvar", "volatility", "sharpe", "max_drawdown"):
             if name in frame:
                 table[_HEADINGS.get(name, name)] = frame[name].map(
@@ -148,11 +149,13 @@ class Evaluation:
         if self.risk_aversion is not None:
             table[f"entropic({self.risk_aversion:g})"] = frame["entropic_risk"].map(f"{{:.{places}f}}".format)
         lines = [
-            table.to_string(),
+            table.rename(index=printable).to_string(),
             f"{self.episodes:,} episodes, the same for all; ± is the {percent} confidence interval.",
         ]
         if self._episodes:
-            desk = frame[list(_DESK_HEADINGS)].rename(columns=_DESK_HEADINGS).rename_axis(None)
+            desk = (
+                frame[list(_DESK_HEADINGS)].rename(index=printable, columns=_DESK_HEADINGS).rename_axis(None)
+            )
             formats = ["{:.1%}".format] * 2 + ["{:+.2f}".format] * len(HORIZONS)
             lines.insert(1, f"\n{desk.to_string(formatters=formats, na_rep='-')}\n")
             lines.append(

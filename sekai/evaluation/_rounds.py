@@ -13,6 +13,7 @@ from sekai._engine.state import Frame
 from sekai._tensors.internals import new_tensordict
 from sekai._tensors.portable import parts_in
 from sekai._tensors.trees import copied, per_env, tree_map
+from sekai.dynamics._allocation import Allocation
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
@@ -106,16 +107,23 @@ class TensorRounds(Rounds):
         rows = self.runner.actions.rows  # with several agents, each is counted for itself
         return (
             self.observation(frame),
-            self.runner.market_info(),
+            self._info(),
             counts.view(-1, *[1] * len(rows[1:])).expand(rows),
         )
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
-        action = self.runner.actions.read(action)
+        action = self.runner.actions.read(self.env._action_in_order(action, self.width))
         # A policy need not make sense of an episode that is over.
         action = torch.where(per_env(alive, action), action, self.runner.actions.idle)
         frame, _ = self.runner.step((action,))
-        return self.observation(frame), frame.reward, frame.done, self.runner.market_info()
+        return self.observation(frame), frame.reward, frame.done, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        """The market's, with equity as the account keeps it: in float32 a long run of losses underflows."""
+        info, (market, state) = self.runner.market_info(), self.runner.current()
+        if isinstance(market, Allocation) and "equity" in info:
+            info["equity"] = state.account.equity.clone()
+        return info
 
 
 class _NumPyRounds(Rounds):
@@ -147,6 +155,7 @@ class VecRounds(_NumPyRounds):
         return observations, stack_infos(infos), torch.arange(first, first + self.width) < self.episodes
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
+        action = self.env._action_in_order(action, self.width)
         result = self.env.step(tree_map(_array, action) if isinstance(action, dict | Tensor) else action)
         info = stack_infos(result.infos)
         if not info:  # frozen sub-envs have no keys
@@ -162,7 +171,7 @@ class SingleRounds(_NumPyRounds):
         return observation, info, torch.tensor([True])
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
-        result = self.env.step(_array(action))
+        result = self.env.step(_array(self.env._action_in_order(action, None)))
         reward = torch.tensor([result.reward], dtype=torch.float64)
         return result.observation, reward, torch.tensor([result.done]), result.info
 

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sekai._engine.actions import Actions
 from sekai._engine.agents import agent_names
+from sekai._tensors.trees import per_env
 from sekai.baselines import for_env
 from sekai.evaluation._policies import Policy, acting, acts_for_a_group, named_policies
 from sekai.tensor._seat import Seat
@@ -34,37 +36,46 @@ def seated(policies: Any, env: Any, n_agents: int) -> dict[str, Any]:
     return {name: named[name] for name in names} if named.keys() == set(names) else named
 
 
+def seats_of(names: list[str], paths: np.ndarray) -> np.ndarray:
+    """[paths, policies] the agent that each policy plays.
+
+    The order in which traders act favours some seats, so the policies move on by one seat with each path.
+    Those that are named after the agents stay in their own.
+    """
+    moves = paths * (names != list(agent_names(len(names))))
+    return (np.arange(len(names)) + moves[:, None]) % len(names)
+
+
 @contextlib.contextmanager
-def acting_together(policies: list[Any], env: Any) -> Iterator[Policy]:
-    """One policy for all agents.
+def acting_together(policies: dict[str, Any], env: Any, first: int) -> Iterator[Policy]:
+    """One policy for all agents, on the paths from number `first` on.
 
     Each of `policies` sees its own agent's observation, without that axis. An actor for TorchRL's group sees
     them all, and its own agent's action is taken.
     """
     actions = Actions(env.action_space, env.num_envs).to(env.device, env.dtype)
+    agents = torch.from_numpy(seats_of(list(policies), first + np.arange(env.num_envs))).to(env.device)
+    seats, by_agent = [Seat(env, own) for own in agents.unbind(1)], agents.argsort(1)
     with contextlib.ExitStack() as stack:
-        for_groups = {id(one): one for one in policies if acts_for_a_group(one)}
+        for_groups = {id(one): one for one in policies.values() if acts_for_a_group(one)}
         for_groups = {key: stack.enter_context(acting(one, env)) for key, one in for_groups.items()}
         alone = {
-            agent: stack.enter_context(acting(one, Seat(env, agent)))
-            for agent, one in enumerate(policies)
+            seat: stack.enter_context(acting(one, seat))
+            for seat, one in zip(seats, policies.values(), strict=True)
             if id(one) not in for_groups
         }
 
         def act(_: Any, observation: Any) -> Tensor:
             of_groups = {key: one(env, observation) for key, one in for_groups.items()}
             chosen = [
-                alone[agent](Seat(env, agent), _own(observation, agent))
-                if agent in alone
-                else of_groups[id(policy)][:, agent]
-                for agent, policy in enumerate(policies)
+                alone[seat](seat, _own(observation, seat)) if seat in alone else seat.own(of_groups[id(one)])
+                for seat, one in zip(seats, policies.values(), strict=True)
             ]
-            return torch.stack([actions.read(action) for action in chosen], 1)
+            by_policy = torch.stack([actions.read(action) for action in chosen], 1)
+            return by_policy.take_along_dim(per_env(by_agent, by_policy), 1)
 
         yield act
 
 
-def _own(observation: Any, agent: int) -> Any:
-    if isinstance(observation, Tensor):
-        return observation[:, agent]
-    return observation.apply(lambda leaf: leaf[:, agent])
+def _own(observation: Any, seat: Seat) -> Any:
+    return seat.own(observation) if isinstance(observation, Tensor) else observation.apply(seat.own)

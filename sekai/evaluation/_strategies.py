@@ -5,7 +5,6 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from sekai.baselines._baseline import Baseline
 from sekai.evaluation._account import Account, Wrappers
 from sekai.evaluation._backtest_result import Backtest
 from sekai.evaluation._whole_history import History, whole_history
@@ -46,8 +45,7 @@ class Setting:
 
     def played(self, name: str, policy: Any, tick: Callable[[], Any]) -> Backtest:
         """The result of one strategy over all the rows."""
-        # sekai's own baselines read the market's state, so wrappers could only get in their way.
-        account = Account(self.history(name), () if isinstance(policy, Baseline) else self.wrappers)
+        account = Account(self.history(name), self.wrappers, policy=policy)
         account.play(policy, account.history.steps, tick)
         return self.result(account)
 

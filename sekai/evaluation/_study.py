@@ -1,7 +1,7 @@
 """Several strategies on one history, side by side."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from sekai import plots
 from sekai.evaluation._backtest_result import Backtest
 from sekai.evaluation._bootstrap import BlockBootstrap
 from sekai.utils import _checks as check
+from sekai.utils._text import printable
 
 # The columns that are means over the seeds, and the field of a `PerformanceSummary` that each comes from.
 _MEANS = {
@@ -24,6 +25,18 @@ _MEANS = {
 def checked_confidence(confidence: float) -> float:
     """The level of an interval."""
     return check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
+
+
+def account_names(seeds: Mapping[str, Collection[Any]]) -> dict[str, list[str]]:
+    """The names of each strategy's accounts, from its `seeds`. No two may be the same."""
+    names = {
+        strategy: [strategy if len(own) == 1 else f"{strategy} (seed {seed})" for seed in own]
+        for strategy, own in seeds.items()
+    }
+    together = pd.Index([name for own in names.values() for name in own])
+    if together.has_duplicates:
+        raise ValueError(f"two accounts would be named {together[together.duplicated()][0]!r}; rename one")
+    return names
 
 
 class Study:
@@ -56,10 +69,7 @@ class Study:
     ) -> None:
         """`results` are by strategy and then by seed, which is None for one that is not trained."""
         self.baseline, self.confidence, self.retrained = baseline, confidence, pd.Index(retrained)
-        self._columns = {
-            name: [name if len(runs) == 1 else f"{name} (seed {seed})" for seed in runs]
-            for name, runs in results.items()
-        }
+        self._columns = account_names(results)
         self.backtests = {}
         for name, runs in results.items():
             self.backtests.update(zip(self._columns[name], runs.values(), strict=True))
@@ -137,7 +147,7 @@ class Study:
 
     def __repr__(self) -> str:
         frame, (first, last) = self.to_frame(), self.equity.index[[0, -1]].astype(str)
-        table, versus = pd.DataFrame(index=frame.index.rename(None)), f"vs {self.baseline}"
+        table, versus = pd.DataFrame(index=frame.index.rename(None)), f"vs {printable(self.baseline)}"
         for heading, column in (("Sharpe", "sharpe"), (versus, "difference")):
             pairs = zip(frame[column], frame[f"{column}_high"], strict=True)
             table[heading] = [f"{centre:+.2f} ± {high - centre:.2f}" for centre, high in pairs]
@@ -151,12 +161,12 @@ class Study:
         folds = f", in {len(self.retrained)} folds" if len(self.retrained) > 1 else ""
         lines = [
             f"From {first} to {last}, {len(self.equity) - 1:,} periods on {self.market}{folds}",
-            table.to_string(),
+            table.rename(index=printable).to_string(),
             f"± is the {100 * self.confidence:g}% interval, from resampling blocks of {self._block} periods.",
         ]
         if self.risk_free:
             lines.append(f"Sharpe ratios are of returns above {self.risk_free:.2%} a year on average.")
         for name, one in self.backtests.items():
             if one.wiped_out:
-                lines.append(f"{name} was wiped out at {one.frame.index[[-1]].astype(str)[0]}.")
+                lines.append(f"{printable(name)} was wiped out at {one.frame.index[[-1]].astype(str)[0]}.")
         return "\n".join(lines)

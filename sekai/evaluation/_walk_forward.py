@@ -9,8 +9,9 @@ from sekai.evaluation._account import Account, Wrappers
 from sekai.evaluation._inside import frozen, observation_normalisers
 from sekai.evaluation._policies import named_policies, require_policy
 from sekai.evaluation._strategies import Setting, progress_bar
-from sekai.evaluation._study import Study, checked_confidence
-from sekai.finance._data._market_data import MarketData, as_market_data
+from sekai.evaluation._study import Study, account_names, checked_confidence
+from sekai.evaluation._whole_history import as_history
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._splits import with_history
 from sekai.utils import _checks as check
 
@@ -76,7 +77,7 @@ def walk_forward(
         baseline: the name of the strategy that differences are taken from; by default the first baseline.
     """
     trainers, seeds = _checked_trainers(train), _checked_seeds(seeds)
-    folds = _checked_folds(as_market_data(data), train_size, test_size, expanding)
+    folds = _checked_folds(as_history(data), train_size, test_size, expanding)
     setting = Setting(
         folds.data, market, wrappers, periods_per_year, risk_free, env_kwargs, folds.first_decision
     )
@@ -88,6 +89,7 @@ def walk_forward(
     )
     confidence = checked_confidence(confidence)
     setting.check_names(names)
+    account_names(dict.fromkeys(trainers, seeds) | {name: [None] for name in fixed})
 
     results: dict[str, dict[Any, Any]] = {name: {} for name in names}
     with progress_bar(history.steps * (len(trainers) * len(seeds) + len(fixed)), progress) as bar:
@@ -127,6 +129,8 @@ def _checked_trainers(train: Any) -> dict[str, Train]:
     )
     if not trainers or not all(map(callable, trainers.values())):
         raise ValueError(f"train must be a function of (data, seed), or a dict of them, got {train!r:.80}")
+    if isinstance(train, Mapping) and len(trainers) < len(train):
+        raise ValueError(f"two of the names in train read the same as text: {list(train)!r:.200}")
     return trainers
 
 

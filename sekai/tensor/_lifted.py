@@ -25,6 +25,7 @@ from sekai.tensor._market import DynamicsTensorEnv
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils.masking import flatten_action_mask, get_action_mask
+from sekai.vector._split import rows_by_name
 from sekai.wrappers import PadSequenceObservation
 from sekai.wrappers._relay import Given, Mirror, Mirroring, Shown, working_dtype
 
@@ -154,6 +155,12 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
             self._set_inner(name, value)
         else:
             setattr(self, name, value)
+
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        has_entries = isinstance(self.action_space, gym.Box) and self.action_space.shape
+        if not has_entries or (named := rows_by_name(action, self.num_envs)) is None:
+            return action
+        return [env._action_in_order(row, None) for env, row in zip(self.dynamics.envs, named, strict=True)]
 
     def _inner_has(self, name: str) -> bool:
         is_own = name not in self._passed_on and owns(self, name)

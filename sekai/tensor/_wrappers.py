@@ -186,6 +186,13 @@ class RescaleAction(Wrapper):
         """The agent's actions [N, ...] that are mapped to the env's `action`."""
         return self._rescale.reverse(action)
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        """Weights by name are the weights to hold, whatever the range of the agent's actions."""
+        entries = super()._action_in_order(action, rows)
+        if entries is action:
+            return action
+        return self.reverse_action(torch.as_tensor(np.array(entries), dtype=self.dtype, device=self.device))
+
     def _idle_action(self, actions: Actions) -> Tensor:
         return self.reverse_action(self.env._idle_action(actions))
 

@@ -90,7 +90,8 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
         return self
 
     def _action_in_order(self, action: Any, rows: int | None) -> Any:
-        named = rows_by_name(action, self.num_envs) if isinstance(self.action_space, gym.Box) else None
+        has_entries = isinstance(self.action_space, gym.Box) and self.action_space.shape
+        named = rows_by_name(action, self.num_envs) if has_entries else None
         if named is None:
             return action
         return self._each("call", [("_action_in_order", (row, None), {}) for row in named])

@@ -42,10 +42,24 @@ def split_actions(space: gym.Space, actions: Any, n: int) -> list[Any]:
     return list(actions)
 
 
+def _for_each(values: Any, n: int) -> Any:
+    """Anything but one value for each sub-env goes to all of them, which refuse what they cannot read."""
+    return values if np.shape(values) == (n,) else [values] * n
+
+
 def rows_by_name(actions: Any, n: int) -> list[Any] | None:
-    """Each sub-env's action if they have labels: the rows of a DataFrame, or a list of Series or dicts."""
+    """Each sub-env's action if they have labels.
+
+    That is a Series for all, a dict of a number or an array (n,) for each name, a DataFrame with a row for
+    each sub-env, or a list of Series or dicts.
+    """
+    if isinstance(actions, pd.Series):
+        return [actions] * n
+    if isinstance(actions, dict):
+        columns = {name: _for_each(values, n) for name, values in actions.items()}
+        return [{name: column[row] for name, column in columns.items()} for row in range(n)]
     if isinstance(actions, pd.DataFrame):
-        actions = [row for _, row in actions.iterrows()]
+        actions = [row for _, row in actions.iterrows()] * (n if len(actions) == 1 else 1)
     is_list = isinstance(actions, list | tuple) and len(actions) == n
     return list(actions) if is_list and all(isinstance(row, pd.Series | dict) for row in actions) else None
 

@@ -32,6 +32,11 @@ class _Rescales(MapsActions):
         self._layer, self._dtype = Rescale(space, min_action, max_action), space.dtype
         self.action_space = self._layer.action_space
 
+    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+        """Weights by name are the weights to hold, whatever the range of the agent's actions."""
+        entries = super()._action_in_order(action, rows)
+        return action if entries is action else self._layer.reverse(np.asarray(entries))
+
     def reverse_action(self, action: Any) -> np.ndarray:
         """The agent's action that is mapped to the env's `action`."""
         return self._layer.reverse(np.asarray(action, np.float64)).astype(self.action_space.dtype)

@@ -105,7 +105,12 @@ def test_one_asset_and_a_short_position():
 )
 def test_impossible_holdings_are_refused(holdings, message):
     with pytest.raises(ValueError, match=message):
-        decide(baselines.equal_weight, history(gaps=True), holdings)
+        decide(baselines.equal_weight, history(gaps=True), holdings, gaps="delist")
+
+
+def test_an_asset_that_is_held_without_a_price_is_halted():
+    weights = decide(baselines.equal_weight, history(gaps=True), {"b": 0.4})
+    assert weights.tolist() == pytest.approx([0.3, 0.4, 0.3])
 
 
 def test_too_few_rows_are_counted_as_they_were_given():

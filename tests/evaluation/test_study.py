@@ -70,8 +70,8 @@ class TestSeveralPolicies:
         with pytest.raises(ValueError, match="a key of rebalance_every must be one of 'daily', 'weekly'"):
             backtest(policies, prices(), rebalance_every={"monthly": 21})
 
-    def test_baselines_are_spared_the_wrappers(self):
-        policies = {"rescaled": lambda _: torch.tensor([[1.0, 1.0, 1.0]]), "equal": baselines.equal_weight}
+    def test_baselines_are_spared_wrappers_that_take_other_actions(self):
+        policies = {"rescaled": lambda _: torch.tensor([[1.0, 1.0, -1.0]]), "equal": baselines.equal_weight}
         result = backtest(policies, prices(), wrappers=[lambda env: sekai.tensor.RescaleAction(env, -1, 1)])
         np.testing.assert_allclose(result.equity["rescaled"], result.equity["equal"])
 
@@ -238,7 +238,7 @@ class TestWalkForward:
             ({"baseline": "best"}, "baseline must be one of 'policy', 'equal_weight'"),
             ({"baselines": {"policy": holding(1, 0)}}, "names both"),
             ({"baselines": [baselines.twap]}, "twap is a baseline for"),
-            ({"episode_length": 5}, "does not take episode_length"),
+            ({"episode_length": 0}, "episode_length must be"),
         ],
     )
     def test_bad_input_is_refused_before_any_training(self, options, message):

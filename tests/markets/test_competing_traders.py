@@ -214,14 +214,15 @@ def test_evaluate_seats_a_policy_for_each_trader():
         return torch.tensor([0, 0, 2]).expand(len(observation["agent"]), 3)
 
     env = books(6, autoreset=False, **OWN_CLOCKS)
-    line_up = {"skew": baselines.inventory_skew, "buyer": buyer, "idle": baselines.no_quotes}
+    line_up = {"trader_0": baselines.inventory_skew, "trader_1": buyer, "trader_2": baselines.no_quotes}
     result = sekai.evaluate(env, line_up, episodes=6, seed=3, progress=False)
     td, returns = env.reset(seed=3), 0
     while "done" not in td or not td["done"].all():
         others = torch.tensor([[0, 0, 2], [0, 0, 1]]).expand(6, 2, 3)
         td = env.step(torch.cat([baselines.inventory_skew(env, None)[:, :1], others], 1))
         returns = returns + td["reward"]
-    assert list(result.returns) == list(line_up) and result["buyer"]["mean"] < 0 == result["idle"]["mean"]
+    assert list(result.returns) == list(line_up)
+    assert result["trader_1"]["mean"] < 0 == result["trader_2"]["mean"]
     assert_same(result.returns.to_numpy(), returns, 1e-9)
 
     in_two_rounds = sekai.evaluate(books(4, **OWN_CLOCKS), line_up, episodes=6, seed=3, progress=False)

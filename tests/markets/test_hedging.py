@@ -3,7 +3,6 @@
 import math
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -190,13 +189,38 @@ def test_only_gbm_has_an_optimum(source, words):
     assert (result.independent_episodes < 20) == ("data" in source)
 
 
-def test_prices_that_move_by_another_clock_get_a_warning():
-    daily = pd.Series(history(1)[:, 0], pd.bdate_range("2024", periods=60))
-    for source in ({"model": finance.GBM()}, {"data": daily}):
-        with pytest.warns(UserWarning, match=r"ages by maturity / n_steps = 0.005; maturity=0.1[89]"):
-            sekai.make(ID, **source)
-        with warnings.catch_warnings(action="error"):
-            sekai.make(ID, maturity=50 / (252 if "model" in source else 260), **source)
+@pytest.mark.parametrize("source", ["model", "data"])
+def test_the_option_ages_as_its_prices_move(source):
+    daily = finance.MarketData(pd.Series(history(1)[:, 0], pd.bdate_range("2024", periods=60)))
+    given, dt = (
+        ({"model": finance.GBM()}, 1 / 252) if source == "model" else ({"data": daily}, 81 / 365.25 / 59)
+    )
+    for settings, steps in (({}, 50), ({"n_steps": 20}, 20), ({"maturity": 0.1}, round(0.1 / dt))):
+        env = sekai.make(ID, **given, **settings)
+        assert env.n_steps == steps and env.dt == pytest.approx(dt, rel=0.02)
+    with pytest.raises(ValueError, match="give only one of the two"):
+        sekai.make(ID, maturity=0.25, n_steps=50, **given)
+    with pytest.raises(ValueError, match="maturity cannot differ between envs"):
+        sekai.make_tensor(ID, 2, maturity=sekai.Uniform(0.1, 0.2), **given)
+
+
+def test_setting_the_maturity_or_the_steps_of_a_model_sets_the_other():
+    env = sekai.make(ID, model=finance.GBM(dt=0.01))
+    env.n_steps = 30
+    assert env.maturity == pytest.approx(0.3)
+    env.maturity = 0.2
+    assert env.n_steps == 20
+
+
+def test_a_snapshot_of_an_option_that_aged_by_another_clock_goes_on_by_that_of_its_prices():
+    env, other = (sekai.make_tensor(ID, 2, model=finance.GBM(), n_steps=steps) for steps in (40, 41))
+    env.reset(seed=0)
+    snapshot = env.state_dict()
+    snapshot["parameters"]["maturity"] = "0.5"
+    env.load_state_dict(snapshot)
+    assert env.step(env.sample_action())["info", "dt"].tolist() == pytest.approx([1 / 252] * 2)
+    with pytest.raises(ValueError, match="of another env"):
+        other.load_state_dict(snapshot)
 
 
 @pytest.mark.parametrize(

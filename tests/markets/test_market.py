@@ -206,6 +206,47 @@ def test_slots_and_financing_follow_the_reference(front, account):
     compare(front, panel(0), some_actions(0, ACCOUNTS[account]), ACCOUNTS[account])
 
 
+@pytest.mark.parametrize("account", ACCOUNTS)
+def test_halts_follow_the_reference(account):
+    account, (model, plain) = ACCOUNTS[account] | {"gaps": "halt"}, COSTS["sum"]
+    for seed in range(3):
+        tables = panel(seed)
+        tables["prices"][BLACKOUT + 2 :, 0] = np.nan  # a delisting among the halts
+        compare(
+            "tensor",
+            tables,
+            some_actions(seed, account),
+            account,
+            {"transaction_cost": model},
+            {"costs": plain},
+        )
+
+
+@every_front
+def test_a_halted_position_is_frozen_and_masked_and_earns_the_jump(front):
+    data = MarketData(np.column_stack([[100, 100, 100, np.nan, np.nan, 50], [10.0] * 6]))
+    actions = [[[1, 1, 0]]] * 2 + [[[0, 1, 0]]] * 2
+    steps = run(front, data, actions, 1, lookback=1, episode_length=4, transaction_cost=0, gaps="halt")
+    assert [step.info["action_mask"][0] for step in steps] == [1, 1, 0, 0, 1]
+    assert steps[3].info["weights"] == approx([0.5, 0.5, 0]) and steps[3].info["turnover"] == 0
+    assert steps[-1].info["equity"] == approx(0.75)
+
+
+def test_gradients_pass_through_halts():
+    kwargs = WINDOW | ACCOUNTS["next open"] | {"gaps": "halt"}
+    env = sekai.make_tensor("Market-v0", 2, data=market_data(panel(7)), differentiable=True, **kwargs)
+    env.reset(seed=0, options={"start": START})
+    actions = torch.from_numpy(some_actions(7, kwargs)).requires_grad_()
+    sum(env.step(action)["reward"].sum() for action in actions).backward()
+    assert actions.grad.isfinite().all() and actions.grad.any()
+
+
+@pytest.mark.parametrize(("gaps", "cause"), [("halt", "needs a price history"), ("skip", "gaps must be")])
+def test_gaps_is_checked(gaps, cause):
+    with pytest.raises(ValueError, match=cause):
+        sekai.make("Market-v0", gaps=gaps)
+
+
 @every_front
 @every_cost
 def test_costs_follow_the_reference(front, cost):

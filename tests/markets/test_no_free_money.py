@@ -238,8 +238,8 @@ class RebatesTurnover(Portfolio):
 
 @dataclass(frozen=True, eq=False)
 class TradesUnlistedAssets(Market):
-    def _occupied(self, state):
-        return torch.ones_like(super()._occupied(state))
+    def tradable(self, state):
+        return torch.ones_like(super().tradable(state))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,6 +15,10 @@ def known(value):
     return not math.isnan(value)
 
 
+def last_known(values):
+    return next(filter(known, reversed(values)), math.nan)
+
+
 def per_asset(value, asset):
     return float(value[asset] if hasattr(value, "__len__") else value)
 
@@ -25,13 +29,15 @@ class Row(NamedTuple):
     prices: list
     fields: dict
     lookback: int
+    halts: bool = False
 
     def listed(self):
         return [asset for asset, price in enumerate(self.prices[-1]) if known(price)]
 
     def returns(self, asset):
-        path = [row[asset] for row in self.prices[-self.lookback - 1 :]]
-        return [math.log(path[t + 1] / path[t]) for t in range(self.lookback)]
+        path = [row[asset] for row in self.prices]
+        before = [last_known(path[: t + 1]) for t in range(len(path))] if self.halts else path
+        return [math.log(path[t] / before[t - 1]) for t in range(len(path) - self.lookback, len(path))]
 
     def spread(self, asset):
         return self.fields["spread"][-1][asset]
@@ -127,11 +133,11 @@ def differential_sharpe(outcomes, eta):
     return min(max(change, -100.0), 100.0)
 
 
-def seat(owners, listed, n_assets):
+def seat(owners, listed, n_assets, halted=()):
     """The asset in each slot, or None. With room for every asset, each has the slot of its column."""
     if len(owners) >= n_assets:
-        return [slot if slot in listed else None for slot in range(len(owners))]
-    owners = [owner if owner in listed else None for owner in owners]
+        return [slot if slot in listed or slot in halted else None for slot in range(len(owners))]
+    owners = [owner if owner in listed or owner in halted else None for owner in owners]
     for asset in listed:
         if asset not in owners and None in owners:
             owners[owners.index(None)] = asset
@@ -150,6 +156,16 @@ def target_weights(action, owners, allow_short, max_leverage):
         total = sum(asked.values()) + max(float(action[-1]), 0.0)
         scale = max_leverage / total if total > 0 else 0.0
     return {asset: scale * weight for asset, weight in asked.items()}
+
+
+def beside(frozen, target, max_leverage):
+    """The `frozen` weights, and the rest of `target` cut down to what they leave of the leverage."""
+    room = max(max_leverage - sum(map(abs, frozen.values())), 0.0)
+    free = {asset: weight for asset, weight in target.items() if asset not in frozen}
+    gross = sum(map(abs, free.values()))
+    return frozen | {
+        asset: weight * (room / gross if gross > room else 1.0) for asset, weight in free.items()
+    }
 
 
 def asset_window(row, asset, features):
@@ -197,15 +213,23 @@ def market_episode(
     fill="close",
     rebalance_every=1,
     funding=None,
+    gaps="delist",
 ):
     """`fields` and `series` map names to lists; `features` and `exogenous` name those that are observed."""
     n_assets = len(prices[0])
     margin_rate = cash_rate if margin_rate is None else margin_rate
 
     def row_at(t):
-        return Row(
-            prices[: t + 1], {name: table[: t + 1] for name, table in (fields or {}).items()}, lookback
-        )
+        known_fields = {name: table[: t + 1] for name, table in (fields or {}).items()}
+        return Row(prices[: t + 1], known_fields, lookback, gaps == "halt")
+
+    def halted_at(t):
+        paths = [[known(row[asset]) for row in prices] for asset in range(n_assets)]
+        in_a_gap = [a for a, path in enumerate(paths) if not path[t] and any(path[:t]) and any(path[t:])]
+        return in_a_gap if gaps == "halt" else []
+
+    def mark(t, asset):
+        return last_known([row[asset] for row in prices[: t + 1]])
 
     def rate_at(rate, t, asset=None):
         """A number, or the latest value of a series or a field, where other assets stand in for a new one."""
@@ -213,18 +237,20 @@ def market_episode(
             return rate
         if rate in series:
             return [value for value in series[rate][: t + 1] if known(value)][-1]
-        so_far = {a: [row[a] for row in fields[rate][: t + 1] if known(row[a])] for a in row_at(t).listed()}
+        present = row_at(t).listed() + halted_at(t)
+        so_far = {a: [row[a] for row in fields[rate][: t + 1] if known(row[a])] for a in present}
         latest = {a: values[-1] for a, values in so_far.items() if values}
         return latest.get(asset, statistics.median(latest.values()))
 
     def report(t, owners, held, equity, turnover, cost, financing):
-        mask = [int(asset is not None) for asset in owners]
+        tradable = [None if asset in halted_at(t) else asset for asset in owners]
+        mask = [int(asset is not None) for asset in tradable]
         weights = [held.get(asset, 0.0) for asset in owners]
         gross = float(sum(abs(weight) for weight in weights))
         weights.append(1.0 - sum(weights))
         observation = {
             "assets": {
-                "values": [asset_window(row_at(t), asset, features) for asset in owners],
+                "values": [asset_window(row_at(t), asset, features) for asset in tradable],
                 "mask": mask,
             },
             "portfolio": weights,
@@ -250,16 +276,20 @@ def market_episode(
         return observation, info
 
     equity, held, outcomes = 1.0, {}, []
-    owners = seat([None] * (max_assets or n_assets), row_at(start).listed(), n_assets)
+    owners = seat([None] * (max_assets or n_assets), row_at(start).listed(), n_assets, halted_at(start))
     observation, info = report(start, owners, held, equity, 0.0, 0.0, 0.0)
     steps = [Step(observation, 0.0, False, False, info)]
 
     for t, action in enumerate(actions[:episode_length], start=start):
-        target = target_weights(action, owners, allow_short, max_leverage)
-        survivors = row_at(t + 1).listed()
+        frozen = {asset: held.get(asset, 0.0) for asset in halted_at(t) if asset in owners}
+        room = max_leverage if allow_short else max(max_leverage - sum(frozen.values()), 0.0)
+        tradable = [None if asset in frozen else asset for asset in owners]
+        target = beside(frozen, target_weights(action, tradable, allow_short, room), max_leverage)
+        has_orders = any(abs(weight - held.get(asset, 0.0)) > 1e-7 for asset, weight in target.items())
+        survivors = row_at(t + 1).listed() + halted_at(t + 1)
         # What each asset is worth at the next row, and where the trade is made, with its last close as 1.
         at_close = {
-            asset: prices[t + 1][asset] / prices[t][asset]
+            asset: mark(t + 1, asset) / mark(t, asset)
             if asset in survivors
             else 1 + per_asset(delisting_return, asset)
             for asset in target
@@ -267,15 +297,21 @@ def market_episode(
         at_fill, overnight = dict.fromkeys(target, 1.0), 1.0
         if fill == "next_open":
             for asset in target:
-                opens = asset in survivors and known(fields["open"][t + 1][asset])
-                at_fill[asset] = fields["open"][t + 1][asset] / prices[t][asset] if opens else at_close[asset]
+                opens = known(prices[t + 1][asset]) and known(fields["open"][t + 1][asset])
+                at_fill[asset] = fields["open"][t + 1][asset] / mark(t, asset) if opens else at_close[asset]
             overnight = 1 + sum(weight * (at_fill[asset] - 1) for asset, weight in held.items())
             target = {asset: target[asset] for asset in target if asset in survivors and overnight > 0}
             held = {asset: held.get(asset, 0.0) * at_fill[asset] / overnight for asset in target}
-        if (t - start) % rebalance_every:
+            if gaps == "halt":
+                frozen = {
+                    asset: held[asset] for asset in held if asset in frozen or asset in halted_at(t + 1)
+                }
+                target = beside(frozen, target, max_leverage)
+        if (t - start) % rebalance_every or (fill == "next_open" and not has_orders):
             target = held
 
         sizes = {asset: abs(weight - held.get(asset, 0.0)) for asset, weight in target.items()}
+        sizes = {asset: size for asset, size in sizes.items() if asset not in frozen}
         turnover = float(sum(sizes.values()))
         cost = 0.0
         for asset, size in sizes.items():
@@ -299,7 +335,7 @@ def market_episode(
             held = {a: target[a] * (1 + returns[a]) / earned for a in target if a in survivors}
         outcomes.append(Outcome(growth, equity, turnover))
 
-        owners = seat(owners, survivors, n_assets)
+        owners = seat(owners, row_at(t + 1).listed(), n_assets, halted_at(t + 1))
         observation, info = report(t + 1, owners, held, equity, turnover, cost, financing)
         truncated = len(outcomes) == episode_length and not wiped_out
         steps.append(Step(observation, reward(outcomes), wiped_out, truncated, info))

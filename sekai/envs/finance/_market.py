@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sekai.dynamics._market import Market
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
-from sekai.envs.finance._named_actions import TakesNamedActions
+from sekai.envs.finance._named_actions import Layout, TakesNamedActions
 
 
 class _Helpers(TakesNamedActions, MarketFront):
@@ -18,8 +18,12 @@ class _Helpers(TakesNamedActions, MarketFront):
         market, state = self._current()
         return market.slot_assets(state)
 
-    def _slots(self, rows: int) -> np.ndarray:
-        return self._slot_indices().cpu().numpy()
+    def _layout(self, rows: int) -> Layout:
+        market, state = self._current()
+        slots = market.slot_assets(state).masked_fill(~market.tradable(state), -1)
+        room = market.room(state).detach().double()
+        names = tuple(self.dynamics._asset_names(market.n_assets))
+        return Layout(names, slots.cpu().numpy(), room.cpu().numpy(), not market.allow_short)
 
     def _slot_names(self) -> list[tuple[str | None, ...]]:
         names = (*self.dynamics.assets, None)

@@ -18,8 +18,9 @@ class Layout(NamedTuple):
     """What the entries of N envs' actions stand for."""
 
     assets: tuple[str, ...]
-    slots: np.ndarray  # [N, S] each entry's asset, or -1 for an empty slot
-    has_cash: bool  # whether one more entry follows, for cash
+    slots: np.ndarray  # [N, S] each entry's asset, or -1 where nothing can be traded
+    room: np.ndarray  # [N, 1] the gross exposure that those assets may have together
+    has_cash: bool  # whether the entries are scores, with one more for cash
 
 
 class TakesNamedActions(Front):
@@ -27,32 +28,27 @@ class TakesNamedActions(Front):
 
     dynamics: Any
 
-    def _slots(self, rows: int) -> np.ndarray:
-        """`Layout.slots`."""
-        raise NotImplementedError
-
     def _layout(self, rows: int) -> Layout:
-        market = self.dynamics
-        return Layout(tuple(market._asset_names(market.n_assets)), self._slots(rows), not market.allow_short)
+        raise NotImplementedError
 
     def _action_in_order(self, action: Any, rows: int | None) -> Any:
         if rows and isinstance(action, list | tuple) and (named := rows_by_name(action, rows)):
             layout = self._layout(rows)
-            each = [layout._replace(slots=slots[None]) for slots in layout.slots]
-            return np.concatenate([in_env_order(row, [own], 1) for row, own in zip(named, each, strict=True)])
+            each = [
+                layout._replace(slots=layout.slots[[env]], room=layout.room[[env]]) for env in range(rows)
+            ]
+            return np.concatenate([_in_env_order(row, own, 1) for row, own in zip(named, each, strict=True)])
         if not isinstance(action, LABELLED):
             return action
-        entries = in_env_order(action, [self._layout(rows or 1)], rows or 1)
+        entries = _in_env_order(action, self._layout(rows or 1), rows or 1)
         return entries[0] if rows is None else entries
 
 
-def in_env_order(action: Any, layouts: list[Layout], rows: int) -> np.ndarray:
-    """[rows, entries] from a labelled action. There is one layout for all rows, or one for each."""
+def _in_env_order(action: Any, layout: Layout, rows: int) -> np.ndarray:
+    """[rows, entries] from a labelled action."""
     labels, table = _table(action, rows)
-    width = layouts[0].slots.shape[1] + layouts[0].has_cash
-    could_be_in_order = not isinstance(action, dict) and table.shape[1] == width
-    parts = zip(layouts, np.split(table, len(layouts)), strict=True)
-    return np.concatenate([_entries(*part, labels, could_be_in_order) for part in parts])
+    width = layout.slots.shape[1] + layout.has_cash
+    return _entries(layout, table, labels, not isinstance(action, dict) and table.shape[1] == width)
 
 
 def _table(action: Any, rows: int) -> tuple[list[str] | None, np.ndarray]:
@@ -101,8 +97,26 @@ def _entries(
         raise ValueError(f"the action names {next(iter(columns))!r}, which is not one of the assets")
 
     padded = np.pad(table, ((0, 0), (0, 1)))  # column -1 is for an asset that has no value
-    entries = np.take_along_axis(padded, np.where(occupied, of_assets[layout.slots], -1), 1)
+    weights = np.take_along_axis(padded, np.where(occupied, of_assets[layout.slots], -1), 1)
+    if not np.isfinite(weights).all():
+        return np.pad(weights, ((0, 0), (0, layout.has_cash)))  # which the env refuses
     if not layout.has_cash:
-        return entries
-    rest = (1 - entries.clip(min=0).sum(1)).clip(min=0)
-    return np.column_stack([entries, rest if cash is None else table[:, cash]])
+        return weights * _shrinking(np.abs(weights).sum(1, keepdims=True), layout.room)
+    return _scores(weights.clip(min=0), padded[:, [-1 if cash is None else cash]], layout.room)
+
+
+def _scores(weights: np.ndarray, cash: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """[N, S + 1] the scores that come to the long `weights` [N, S], as far as `room` [N, 1] allows.
+
+    The named `cash` [N, 1] counts only where it takes the total beyond the account's limit.
+    """
+    total = weights.sum(1, keepdims=True)
+    weights = weights * _shrinking(total + cash.clip(min=0), room.clip(min=1))
+    weights = weights * _shrinking(weights.sum(1, keepdims=True), room)
+    scores = weights / np.where(room > 0, room, 1)
+    return np.column_stack([scores, (1 - scores.sum(1)).clip(min=0)])
+
+
+def _shrinking(total: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    """The factor, at most 1, that brings `total` within `limit`."""
+    return np.where(total <= limit, 1.0, limit / np.where(total <= limit, 1.0, total))

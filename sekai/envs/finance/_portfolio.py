@@ -6,7 +6,7 @@ import numpy as np
 
 from sekai.dynamics._portfolio import Portfolio
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
-from sekai.envs.finance._named_actions import TakesNamedActions
+from sekai.envs.finance._named_actions import Layout, TakesNamedActions
 from sekai.errors import InvalidAction
 
 
@@ -14,8 +14,10 @@ class _Helpers(TakesNamedActions, MarketFront):
     _market = Portfolio
     dynamics: Portfolio
 
-    def _slots(self, rows: int) -> np.ndarray:
-        return np.tile(np.arange(self.dynamics.feed.n_assets), (rows, 1))
+    def _layout(self, rows: int) -> Layout:
+        market, count = self.dynamics, self.dynamics.feed.n_assets
+        slots = np.tile(np.arange(count), (rows, 1))
+        return Layout(tuple(market._asset_names(count)), slots, np.ones((rows, 1)), not market.allow_short)
 
     def action_to_weights(self, action: Any) -> Any:
         """The target weights (..., n_assets + 1), cash last, of one action or a batch of them."""

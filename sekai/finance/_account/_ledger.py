@@ -112,3 +112,10 @@ def weights_from_exposures(exposures: Tensor, max_leverage: float = 1.0) -> Tens
     """Signed weights [..., A], each within 1, scaled down to a gross exposure of `max_leverage`."""
     exposures = exposures.clamp(-1, 1)
     return exposures / (exposures.abs().sum(-1, keepdim=True) / max_leverage).clamp(min=1)
+
+
+def scaled_to_fit(weights: Tensor, room: Tensor) -> Tensor:
+    """`weights` [N, A], scaled down where their gross exposure is above `room` [N, 1], which may be 0."""
+    gross = weights.abs().sum(-1, keepdim=True)
+    is_over = gross > room
+    return weights * torch.where(is_over, room / torch.where(is_over, gross, 1.0), 1.0)

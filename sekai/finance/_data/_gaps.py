@@ -1,4 +1,4 @@
-"""Gaps inside an asset's prices, which a market takes for a delisting, and the warning about them."""
+"""Gaps inside an asset's prices, which are halts or delistings, and the warning about them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -47,10 +47,17 @@ def warn_of_gaps(
             found.append(f"{assets[column]!r} ({missing} missing, first at {shown(first)})")
     if found:
         warn(
-            f"there is a gap in the prices of {some(found)}. An asset without a price counts as delisted, "
-            "even for a weekend or a holiday; sekai.finance.features.forward_fill carries its last price "
-            "over a gap",
+            f"there is a gap in the prices of {some(found)}. In an env, an asset without a price counts as "
+            'delisted, even for a weekend or a holiday. With gaps="halt", as in a backtest, it is held '
+            "through the gap; sekai.finance.features.forward_fill also lets it be traded there",
         )
+
+
+def halted_rows(listed: np.ndarray) -> np.ndarray:
+    """Bool `(T, N)`: where an asset has no price, but has had one and will have one again."""
+    has_begun = np.logical_or.accumulate(listed)
+    goes_on = np.logical_or.accumulate(listed[::-1])[::-1]
+    return has_begun & goes_on & ~listed
 
 
 def some(items: Sequence[str]) -> str:

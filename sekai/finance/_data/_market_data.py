@@ -317,6 +317,19 @@ def as_market_data(prices: Any) -> MarketData:
     return prices if isinstance(prices, MarketData) else MarketData(prices)
 
 
+def first_rows(history: Any, count: int) -> Any:
+    """The first `count` rows of a MarketData or another table, with no copy and no new checks."""
+    if not isinstance(history, MarketData):
+        return history.iloc[:count] if _tables.is_pandas(history) else history[:count]
+    view = object.__new__(type(history))
+    getattr(view, "__dict__", {}).update(getattr(history, "__dict__", {}))  # of a subclass
+    view._assets, view._price_field = history._assets, history._price_field
+    view._timestamps, view._warmup = history._timestamps[:count], min(history._warmup, count - 1)
+    view._fields = {name: table[:count] for name, table in history._fields.items()}
+    view._exogenous = {name: series[:count] for name, series in history._exogenous.items()}
+    return view
+
+
 def with_last_row_repeated(data: MarketData) -> MarketData:
     """`data` and one more row, as far after the last as that is after the one before."""
     times, rows = data.timestamps, np.append(np.arange(len(data)), len(data) - 1)
