@@ -34,7 +34,7 @@ def plain_summary(returns, periods, risk_free):
         "max_drawdown": drawdown,
         "calmar_ratio": annual / drawdown,
         "value_at_risk": -float(cutoff),
-        "conditional_value_at_risk": -statistics.mean(sorted(returns)[: (len(returns) - 1) // 20 + 1]),
+        "conditional_value_at_risk": -statistics.mean(sorted(returns)[: (len(returns) - 1) // 10 + 1]),
         "hit_rate": sum(r > 0 for r in returns) / sum(r != 0 for r in returns),
         "mean_turnover": statistics.mean(map(abs, returns)),
         "total_cost": sum(r * r for r in returns),
