@@ -60,7 +60,7 @@ class PlainReplay(ByHand):
         self.seconds = seconds()
         self.row = int(self.rng.integers(len(self.seconds) - self.horizon))
         self.quotes: dict[int, Quote] = {}
-        self.taken = {1: 0, -1: 0}
+        self.taken = {1: 0.0, -1: 0.0}
         self.cash = self.inventory = 0
         self.wealth = 0.0
 
@@ -72,7 +72,7 @@ class PlainReplay(ByHand):
         self.cash -= side * price
 
     def take(self, side: int) -> None:
-        gone = self.taken[-side]
+        gone = int(self.taken[-side] + 0.5)
         for price, lots in self.seconds[self.row].depth[-side].items():
             if lots > gone:
                 self.trade(side, price)
@@ -116,7 +116,7 @@ class PlainReplay(ByHand):
         self.requote({1: bid * can_buy, -1: ask * can_sell})
         self.replay()
         self.row += 1
-        self.taken = {side: int(lots * STILL_TAKEN) for side, lots in self.taken.items()}
+        self.taken = {side: lots * STILL_TAKEN for side, lots in self.taken.items()}
         before, self.wealth = self.wealth, self.cash + self.inventory * (self.best(1) + self.best(-1)) / 2
         return np.array([self.wealth - before - 0.01 * self.inventory**2])
 

@@ -15,7 +15,6 @@ from sekai.dynamics._order_book import Clock, LimitOrderBook, Trading
 from sekai.finance._book.batched.state import Sent
 from sekai.finance._book.rules import SAME_TIME
 from sekai.utils import _checks as check
-from sekai.utils._warnings import warn
 
 MAX_AGENTS = 10_000
 TIE_BREAKS = ("name", "random")
@@ -42,10 +41,14 @@ def checked_jitter(jitter: Any, intervals: Sequence[float], latency: float) -> f
     return jitter
 
 
-def warn_of_wash_trades(market: LimitOrderBook, n_agents: int) -> None:
+def refuse_paid_wash_trades(market: LimitOrderBook, n_agents: int) -> None:
     """No exchange has such fees, and cooperating policies will find them."""
-    if n_agents > 1 and lowest(market.maker_fee) + lowest(market.taker_fee) < 0:
-        warn("maker_fee + taker_fee is negative, so two traders make money by trading with each other")
+    maker_fee, taker_fee = lowest(market.maker_fee), lowest(market.taker_fee)
+    if n_agents > 1 and maker_fee + taker_fee < 0:
+        raise ValueError(
+            f"maker_fee + taker_fee must be at least 0, or traders make money by trading with each other; "
+            f"got {maker_fee:g} and {taker_fee:g}"
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,7 +80,7 @@ class CompetingTraders(LimitOrderBook):
         )
         super().__post_init__()
         self.assign(jitter=checked_jitter(self.jitter, intervals, self.latency))
-        warn_of_wash_trades(self, n_agents)
+        refuse_paid_wash_trades(self, n_agents)
         if self.jitter or len(set(intervals)) > 1:  # the number of steps is then not known beforehand
             self.assign(horizon=None, ends_early=True, exposed=())
 

@@ -28,7 +28,7 @@ class Working(NamedTuple):
     row: Tensor  # of the tables
     left: Tensor  # lots
     quote: Quote
-    taken: Tensor  # lots of history's that the agent took, and that are not there to take again
+    taken: Tensor  # lots of history's that the agent took, and that are not there to take again; float64
     first_doubled_mid: Tensor
     shortfall: Tensor  # so far, in basis points; float64
     activity: Activity  # of the latest step; float64
@@ -66,17 +66,8 @@ class ExecutionReplay(Replaying):
     def start(self, noise: Noise, opening: Tensor) -> Working:
         zero, time_left = torch.zeros_like(opening), noise.normals.new_ones(opening.shape[0])
         left, mid, nothing = zero + self.initial_inventory, self._doubled_mid(opening), zero.double()
-        return Working(
-            zero,
-            opening,
-            left,
-            fills.no_quote(zero),
-            zero,
-            mid,
-            nothing,
-            fills.no_activity(nothing),
-            time_left,
-        )
+        quote, activity = fills.no_quote(zero), fills.no_activity(nothing)
+        return Working(zero, opening, left, quote, nothing, mid, nothing, activity, time_left)
 
     def step(self, state: Working, action: Tensor, noise: Noise) -> tuple[Working, Outcome]:
         tables, side, row, quote = self._tables, self._sign, state.row, state.quote
@@ -87,14 +78,14 @@ class ExecutionReplay(Replaying):
 
         lots = torch.minimum(slices * self.order_size, state.left - early.lots)
         took = fills.market_order(tables, tables.on_arrival[row], side, lots, state.taken)
-        left, taken = state.left - early.lots - took.lots, self._recovered(state.taken + took.lots)
+        left, taken = state.left - early.lots - took.lots, (state.taken + took.lots) * self._still_taken
         level = torch.where(left > 0, level, 0)
         quote, placed = fills.requote(tables, quote, side, level, self.order_size, row, zero)
         quote = quote._replace(left=torch.minimum(quote.left, left))
         quote, rested = fills.rest(tables, quote, side, row, tables.phases - 1)
 
         forced = torch.where(elapsed >= self.n_steps, left - rested.lots, 0)
-        closing = self._closing_order(row + 1, forced, taken)
+        closing = fills.closing_order(tables, tables.at_decision[row + 1], side, forced, taken)
         left = left - rested.lots - forced
         quote = quote._replace(left=torch.minimum(quote.left, left))
 
@@ -144,6 +135,7 @@ class ExecutionReplay(Replaying):
             "spread": ask - bid,
             "inventory": state.left,
             "lots_traded": activity.lots.long(),
+            "lots_beyond_depth": activity.lots_beyond_depth.long(),
             "shortfall_bps": state.shortfall,
             "fills": activity.traded.fills.long(),
         }
@@ -159,8 +151,3 @@ class ExecutionReplay(Replaying):
         """[N] what must trade in this step to keep to an even schedule; 0 or less when ahead of it."""
         steps_left = self.n_steps - 1 - state.elapsed
         return state.left - (steps_left * self.initial_inventory + self.n_steps - 1) // self.n_steps
-
-    def _closing_order(self, row: Tensor, lots: Tensor, taken: Tensor) -> Activity:
-        order = (self._tables, self._tables.at_decision[row], self._sign, lots, taken)
-        closing = fills.together(fills.market_order(*order), fills.beyond_the_depth(*order))
-        return closing._replace(traded=closing.traded._replace(fills=lots.sign()))

@@ -46,9 +46,7 @@ class Replaying(TradesInBook):
     _tables: ClassVar[Tables]
     _has_latency: ClassVar[bool]
     _windows: ClassVar[RecordedWindows]
-    _still_taken: ClassVar[
-        float
-    ]  # the share of the lots that the agent took which is still gone a step later
+    _still_taken: ClassVar[float]  # the share of the lots that the agent took that is still gone a step later
     opener_parameters = ("sampler",)
     varying = (*TradesInBook.varying, "_still_taken")
     read_only = (*TradesInBook.read_only, "data")
@@ -99,10 +97,6 @@ class Replaying(TradesInBook):
         """[N, levels, 4] bid price, bid size, ask price, ask size."""
         book = self._tables.at_decision[row]
         return torch.cat([self._tables.side(book, side)[:, : self.levels, :2] for side in (BID, ASK)], 2)
-
-    def _recovered(self, taken: Tensor) -> Tensor:
-        """The lots that the agent has `taken` [N] from a side, a step later."""
-        return (taken.double() * self._still_taken).floor().long()
 
     def _time_left(self, state: Any) -> Tensor:
         """[N] after one more step."""

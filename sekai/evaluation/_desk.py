@@ -40,9 +40,7 @@ class Desk:
         """One step, which counts in the episodes that were `alive` [N] before it."""
         moment = market.moment(state)
         row, activity = moment.row, moment.activity
-        gains = {
-            name: getattr(activity, name) for name in ("lots", "passive_lots", "quotes_placed", "quotes_hit")
-        }
+        gains = {name: total for name, total in activity._asdict().items() if name != "traded"}
         for steps in HORIZONS:
             # History goes on after an episode, so only a break in the recording leaves a fill out.
             is_known = self._steps_left[row] >= steps
@@ -57,6 +55,7 @@ class Desk:
     def measures(self) -> dict[str, float]:
         """Each is NaN where nothing was placed or traded."""
         ratios = {"quotes_filled": ("quotes_hit", "quotes_placed"), "passive_share": ("passive_lots", "lots")}
+        ratios["beyond_depth"] = ("lots_beyond_depth", "lots")
         ratios |= {f"mid_move_{steps}": (f"move_{steps}", f"lots_{steps}") for steps in HORIZONS}
         totals = {name: float(total) for name, total in self._totals.items()}
         return {name: totals[part] / (totals[whole] or math.nan) for name, (part, whole) in ratios.items()}

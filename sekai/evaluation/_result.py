@@ -16,7 +16,11 @@ from sekai.utils._text import printable
 
 _TAIL = 0.05
 _HEADINGS = {"cvar": "worst 5%", "max_drawdown": "drawdown"}
-_DESK_HEADINGS = {"quotes_filled": "quotes filled", "passive_share": "passive volume"}
+_DESK_HEADINGS = {
+    "quotes_filled": "quotes filled",
+    "passive_share": "passive volume",
+    "beyond_depth": "beyond depth",
+}
 _DESK_HEADINGS |= {f"mid_move_{steps}": f"mid after {steps}" for steps in HORIZONS}
 
 
@@ -156,7 +160,7 @@ class Evaluation:
             desk = (
                 frame[list(_DESK_HEADINGS)].rename(index=printable, columns=_DESK_HEADINGS).rename_axis(None)
             )
-            formats = ["{:.1%}".format] * 2 + ["{:+.2f}".format] * len(HORIZONS)
+            formats = ["{:.1%}".format] * 3 + ["{:+.2f}".format] * len(HORIZONS)
             lines.insert(1, f"\n{desk.to_string(formatters=formats, na_rep='-')}\n")
             lines.append(
                 "Moves of the mid are in ticks for each lot traded, and positive in the policy's favour."

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +11,12 @@ from torch import Tensor
 from sekai._engine.runner import Runner
 from sekai._engine.state import EnvState, Waiting, common_step, map_rows
 from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
-from sekai.dynamics import Dynamics
+from sekai.tensor._migrations import migrated
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 
-FORMAT = 2
+FORMAT = 3
 _LAST_SHOWN = "waiting_observation"  # absent unless rows wait under a normaliser
-_MARKET = "rows/market/"
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
 
 
@@ -53,8 +51,7 @@ def restore(runner: Runner, snapshot: Any) -> None:
             raise ValueError(f"the snapshot is damaged: its {name} is not a dict")
     common = runner.common
     _require_equal(snapshot["env"], _describe(runner))
-    if snapshot["format"] == 1:
-        snapshot = _from_format_1(snapshot, common.original)
+    snapshot = migrated(snapshot, common.original)
     # A snapshot from before a parameter existed ran with that parameter's default.
     own, fields = common.original._fingerprints(), dataclasses.fields(common.original)
     defaults = {field.name: fingerprint(field.default) for field in fields if field.name in own}
@@ -88,28 +85,6 @@ def restore(runner: Runner, snapshot: Any) -> None:
         waiting=Waiting(saved["waiting"], last_shown) if anyone_waits else None,
     )
     runner.commit(state)
-
-
-def _from_format_1(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, Any]:
-    """The same snapshot in format 2, which keeps sums in float64 and corrects some fingerprints."""
-    tensors, of_market = {}, {}
-    try:
-        for name, leaf in snapshot["tensors"].items():
-            if name.startswith(_MARKET):
-                of_market[name.removeprefix(_MARKET)] = leaf
-            else:
-                tensors[name] = (
-                    leaf.double() if re.fullmatch(r"rows/layers/\d+/episode_return", name) else leaf
-                )
-        tensors |= {_MARKET + path: leaf for path, leaf in market._from_format_1(of_market).items()}
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
-        raise ValueError(f"the snapshot is damaged: its tensors cannot be read ({error!r})") from error
-    own, earlier = market._fingerprints(), market._format_1_fingerprints()
-    parameters = {
-        name: own[name] if name in earlier and saved == earlier[name] else saved
-        for name, saved in snapshot["parameters"].items()
-    }
-    return {**snapshot, "tensors": tensors, "parameters": parameters}
 
 
 def _host_memory(runner: Runner) -> dict[str, Any]:

@@ -16,10 +16,12 @@ from tests.compatibility.stored import ENVS, NORMALIZED, NORMALIZERS, SNAPSHOTS,
 from tests.conformance.helpers import assert_same, leaves
 
 LIBM = 1e-11  # machines differ in the last bits of exp, log and the like
+# Stored under a rule that was wrong, so each has a test of its own.
+OUTDATED = {SNAPSHOTS / "format_2" / f"{name}.pt" for name in ("book_replay", "execution_replay")}
 
 
 def every_file(folder, pattern="*"):
-    paths = sorted(folder.glob(f"format_*/{pattern}.pt"))
+    paths = sorted(set(folder.glob(f"format_*/{pattern}.pt")) - OUTDATED)
     return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}-{path.stem}")
 
 
@@ -76,6 +78,28 @@ def test_a_snapshot_of_a_market_that_was_corrected_continues_but_for_the_correct
             assert not torch.allclose(results[key], expected, rtol=1e-6, atol=0)
         else:
             assert_same(results[key], expected, 1e-5 if name == "narrow" else LIBM)
+
+
+def test_market_making_of_format_2_goes_on_to_either_kind_of_end():
+    file = read(SNAPSHOTS / "format_2" / "book_replay.pt")
+    marked, closed = stored.recorded("BookReplay-v0", order_size=3, close_out=False), ENVS["book_replay"]()
+    marked.load_state_dict(file["snapshot"])
+    assert_continues(marked, file)
+    closed.load_state_dict(file["snapshot"])
+    held = torch.stack([closed.step(action)["info", "inventory"] for action in file["actions"]])
+    assert_same(held, file["results"]["info/inventory"] * ~file["results"]["done"])
+
+
+def test_an_execution_of_format_2_goes_on_with_taken_lots_that_come_back_more_slowly():
+    file, env = read(SNAPSHOTS / "format_2" / "execution_replay.pt"), ENVS["execution_replay"]()
+    env.load_state_dict(file["snapshot"])
+    assert_shows(env.observe(), file["observed"])
+    results = torch.stack([env.step(action) for action in file["actions"]])
+    expected = {key: leaf for key, leaf in file["results"].items() if not key.endswith(("reward", "_bps"))}
+    assert_shows(results, expected)
+    # Of an order of 100 lots at about 1,000 ticks, one lot that goes one tick deeper costs 0.1 basis points.
+    ticks_deeper = 10 * (file["results"]["reward"] - results["reward"])
+    assert ticks_deeper.round().tolist() == [[0, 0], [1, 0], [6, 9], [0, 0], [0, 0]]
 
 
 def test_a_truncated_or_foreign_file_leaves_the_env_as_it_was():

@@ -274,7 +274,7 @@ MARKETS = {
             "at once": Variant(RECORDED, pinned=AT_TEN),
         },
         change=("inventory_penalty", 0.5),
-        bad=BAD_REPLAY | {"max_inventory": [0], "inventory_penalty": [-0.1]},
+        bad=BAD_REPLAY | {"max_inventory": [0], "inventory_penalty": [-0.1], "close_out": ["no"]},
         other_values=OTHER_REPLAY | {"inventory_penalty": 0.3, "max_inventory": 5},
         read_only=("data", "levels", "session_length", "latency"),
     ),

@@ -31,7 +31,8 @@ def bid_then_buy(env, observation):
 
 @pytest.mark.parametrize("front", FRONTS)
 def test_the_measures_and_the_episode_by_hand(front):
-    env = FRONTS[front](data=scripted(*MESSAGES, until=12), session_length=3, order_size=5, sampler=0)
+    terms = {"session_length": 3, "order_size": 5, "sampler": 0, "close_out": False}
+    env = FRONTS[front](data=scripted(*MESSAGES, until=12), **terms)
     result = sekai.evaluate(env, {"mine": bid_then_buy, "idle": baselines.no_quotes}, 3, progress=False)
     mine = result["mine"]
     assert (mine["quotes_filled"], mine["passive_share"]) == (0.5, 3 / 8)
@@ -66,7 +67,20 @@ def evaluated(market, messages, action, **terms):
 
 def test_a_fall_of_the_mid_is_in_a_sellers_favour():
     messages = [(0.5, "T", 0, 101, 3, 0), (1.5, "C", 1, 99, 10, 1)]
-    assert evaluated(MAKING, messages, [0, 1, 1], order_size=5)["mine"]["mid_move_1"] == 1
+    assert evaluated(MAKING, messages, [0, 1, 1], order_size=5, close_out=False)["mine"]["mid_move_1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("market", "action", "terms", "share"),
+    [
+        ("ExecutionReplay-v0", [0, 0], {"initial_inventory": 20}, 0),
+        ("ExecutionReplay-v0", [0, 0], {"initial_inventory": 50}, 30 / 50),
+        (MAKING, [0, 0, 2], {"order_size": 8, "max_inventory": 24, "recovery_time": 0}, 4 / 48),
+    ],
+)
+def test_the_share_that_traded_beyond_the_twenty_recorded_lots_is_reported(market, action, terms, share):
+    result = evaluated(market, [], action, **terms)
+    assert result["mine"]["beyond_depth"] == approx(share) and "beyond depth" in str(result)
 
 
 def test_a_quote_that_fills_in_two_parts_counts_once():

@@ -249,13 +249,23 @@ def test_evaluate_takes_an_actor_of_the_group_and_gives_other_policies_a_seat():
         sekai.evaluate(books(n_agents=None), actor, 4, progress=False)
 
 
-def test_fees_that_pay_for_wash_trades_get_a_warning():
-    for make in (books, LimitOrderBookMarket):
-        with pytest.warns(UserWarning, match="trading with each other"):
-            make(maker_fee=-2e-4, taker_fee=1e-4)
-        env = make(taker_fee=1e-4)
-        with pytest.warns(UserWarning, match="trading with each other"):
-            env.maker_fee = -2e-4
+@pytest.mark.parametrize("make", [books, LimitOrderBookMarket])
+def test_fees_that_pay_for_wash_trades_are_refused(make):
+    for maker_fee in (-2e-4, sekai.Uniform(-2e-4, 0)):
+        with pytest.raises(ValueError, match="maker_fee . taker_fee .* trading with each other"):
+            make(maker_fee=maker_fee, taker_fee=1e-4)
+    env = make(maker_fee=-1e-4, taker_fee=1e-4)
+    env.reset(seed=0)
+    for name, fee in (("maker_fee", -2e-4), ("taker_fee", 0)):
+        with pytest.raises(ValueError, match="trading with each other"):
+            setattr(env, name, fee)
+    assert (env.maker_fee, env.taker_fee) == (-1e-4, 1e-4)
+
+
+def test_a_rebate_is_accepted_where_no_wash_trade_pays():
+    fees = {"maker_fee": sekai.PerEnv([-2e-4, 0]), "taker_fee": sekai.PerEnv([2e-4, 0])}
+    assert sekai.make_tensor("LimitOrderBook-v0", 2, n_agents=2, **fees).n_agents == 2
+    assert LimitOrderBookMarket(1, maker_fee=-2e-4).maker_fee == -2e-4  # a trader passes over its own quote
 
 
 def test_a_damaged_owner_is_an_error():

@@ -57,23 +57,23 @@ def sticky_actions(env, seed):
         {"max_inventory": 3, "recovery_time": 0},
         COSTLY | {"order_size": 7, "max_inventory": 20, "max_quote_offset": 3},
         COSTLY | {"order_size": 30, "max_inventory": 90, "decision_interval": 0.5, "max_quote_offset": 2},
+        {"max_inventory": 5, "close_out": False},
     ],
-    ids=["one lot", "costly", "large"],
+    ids=["one lot", "costly", "large", "marked at the mid"],
 )
 def test_market_making_equals_the_reference(parameters, seed):
     env, td, agents = beside_the_reference(MAKING, seed, parameters)
     passive = 0
-    for actions in sticky_actions(env, seed):
+    for step, actions in enumerate(sticky_actions(env, seed), 1):
         td = env.step(actions)
         for row, agent in enumerate(agents):
-            assert td["reward"][row] == approx(
-                reference.making_step(agent, actions[row].tolist(), env), abs=1e-8
-            )
+            reward = reference.making_step(agent, actions[row].tolist(), env, step == env.n_steps)
+            assert td["reward"][row] == approx(reward, abs=1e-8)
             assert_sees_the_same(td[row], agent)
             own = [1 in agent.quotes, -1 in agent.quotes, agent.ahead(1), agent.ahead(-1)]
             assert td["observation", "agent"][row, 2:].tolist() == own
             assert (td["info", "inventory"][row], td["info", "cash"][row]) == (
-                agent.inventory,
+                round(agent.inventory),
                 approx(agent.cash),
             )
             passive += any(isinstance(order, reference.Order) for order in agent.traded)
@@ -108,6 +108,7 @@ def test_execution_equals_the_reference(parameters, seed):
             own += [agent.ahead(1) + agent.ahead(-1), agent.mid() - first_mids[row]]
             assert td["observation", "agent"][row].tolist() == approx(own)
             assert (td["info", "inventory"][row], td["terminated"][row]) == (left, left == 0)
+            assert td["info", "lots_beyond_depth"][row] == agent.beyond_depth
             if not left:
                 assert td["info", "shortfall_bps"][row] == approx(-returns[row])
                 del running[row]
@@ -194,7 +195,28 @@ def test_lots_that_were_taken_come_back_with_time():
         paid[recovery] = (-np.diff([0, *(result.info["cash"] for result in results)])).tolist()
     never, halved, lasting = paid.values()
     assert never == [808] * 3 and halved == [808, 6 * 101 + 2 * 103, 4 * 101 + 4 * 103]
-    assert lasting == [808, 3 * 101 + 5 * 103, 6 * 103]  # what lies beyond the depth does not trade
+    assert lasting == [808, 2 * 101 + 6 * 103, 4 * 103]  # what lies beyond the depth does not trade
+
+
+def test_one_lot_that_was_taken_stays_gone_until_half_of_it_is_back():
+    """exp(-2 / 3) is just above a half, and exp(-3 / 3) is below it."""
+    sell, alone = [0, 0, 0], (0.5, "C", 1, 99, 9, 1)
+    for wait, price in [(0, 97), (1, 97), (2, 99)]:
+        results = joined(alone, actions=[sell, *[IDLE] * wait, sell], recovery_time=3)
+        assert results[-1].info["cash"] == 99 + price
+
+
+@pytest.mark.parametrize(("order", "side"), [([0, 0, 2], 1), ([0, 0, 0], -1)])
+def test_what_is_held_at_the_end_is_closed_by_a_market_order(order, side):
+    """24 lots cost 1 tick each to open. To close, 10 cost 1, 10 cost 3, and 4 beyond the depth cost 4."""
+    terms = {"order_size": 8, "max_inventory": 24, "recovery_time": 0, "inventory_penalty": 0.5}
+    actions, fee = [order] * 3 + [IDLE] * 2, 1e-3 * (2400 - side * 56)
+    closed = joined(actions=actions, taker_fee=1e-3, **terms)[-1]
+    marked = joined(actions=actions, taker_fee=1e-3, close_out=False, **terms)[-1]
+    assert (marked.reward, marked.info["inventory"], marked.info["fills"]) == (-0.5 * 24**2, side * 24, 0)
+    assert (closed.terminated, closed.info["inventory"], closed.info["fills"]) == (True, 0, 1)
+    assert closed.reward == approx(marked.reward - 56 - fee)
+    assert closed.info["wealth"] == closed.info["cash"] == approx(marked.info["wealth"] - 56 - fee)
 
 
 def test_later_messages_change_nothing_that_was_seen_before():
@@ -369,6 +391,8 @@ def test_the_command_line_evaluates_a_book(tmp_path, capsys):
         "8",
         "--set",
         "session_length=5",
+        "--set",
+        "close_out=False",
         "--json",
     ]
     assert main(command) == 0

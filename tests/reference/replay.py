@@ -35,6 +35,7 @@ class Agent:
         self.fees = {True: maker_fee, False: taker_fee}
         self.orders, self.quotes, self.trades, self.aggressor = {}, {}, [], None
         self.inventory, self.cash, self.taken, self.traded = 0, 0.0, {1: 0, -1: 0}, []
+        self.beyond_depth = 0  # lots of the closing order
         self.run_to(start)
 
     def depth(self, side):
@@ -112,8 +113,9 @@ class Agent:
             self.traded.append(order)
 
     def market_order(self, side, lots, goes_on=False):
-        levels, order, skipped = self.depth(-side), object(), self.taken[-side]
+        levels, order, skipped = self.depth(-side), object(), math.floor(self.taken[-side] + 0.5)
         if goes_on:
+            self.beyond_depth = min(max(skipped + lots - sum(size for _, size in levels), 0), lots)
             last = levels[-1][0]
             lots_a_tick = sum(size for _, size in levels) / (abs(last - levels[0][0]) + 1)
             further = range(1, math.ceil((skipped + lots) / lots_a_tick) + 2)
@@ -142,7 +144,7 @@ class Agent:
 
     def recover(self, interval, recovery_time):
         share = math.exp(-interval / recovery_time) if recovery_time else 0
-        self.taken = {side: math.floor(lots * share) for side, lots in self.taken.items()}
+        self.taken = {side: lots * share for side, lots in self.taken.items()}
 
     def seen(self, levels, max_trades):
         """(the "book", the occupied rows of "trades")."""
@@ -153,7 +155,7 @@ class Agent:
         return book, [[price - mid, size, sign] for price, size, sign in self.trades[-max_trades:]]
 
 
-def making_step(agent, action, terms):
+def making_step(agent, action, terms, is_last):
     """One step of BookReplay-v0, with the parameters that are attributes of `terms`. Returns the reward."""
 
     def open_sides():
@@ -170,6 +172,8 @@ def making_step(agent, action, terms):
     agent.run_to(start + round(terms.decision_interval * SECOND))
     agent.recover(terms.decision_interval, terms.recovery_time)
     penalty = terms.inventory_penalty * agent.inventory**2 * terms.decision_interval
+    if is_last and terms.close_out:
+        agent.market_order(-1 if agent.inventory > 0 else 1, abs(agent.inventory), goes_on=True)
     return agent.cash + agent.inventory * agent.mid() - wealth - penalty
 
 

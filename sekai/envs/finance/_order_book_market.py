@@ -14,7 +14,7 @@ from sekai.dynamics._competing_traders import (
     TIE_BREAKS,
     checked_intervals,
     checked_jitter,
-    warn_of_wash_trades,
+    refuse_paid_wash_trades,
 )
 from sekai.dynamics._order_book import LimitOrderBook
 from sekai.envs.finance._order_book import SessionFront, refuse_options
@@ -51,7 +51,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
             raise TypeError(f"{refused[0]} belongs to LimitOrderBook-v0, not to LimitOrderBookMarket")
         super().__init__(LimitOrderBook(decision_interval=min(self._intervals), **market))
         self.jitter, self.tie_break = jitter, tie_break
-        warn_of_wash_trades(self._market, n_agents)
+        refuse_paid_wash_trades(self._market, n_agents)
         observed = numbers_in(self._market.observation_space)
         check.elements(
             "n_agents x the size of an observation", n_agents, observed, at_most=check.MAX_AGENT_ELEMENTS
@@ -172,7 +172,7 @@ class LimitOrderBookMarket(SessionFront, MultiAgentEnv):
         return first
 
     def _adopt(self, dynamics: Any, changed: str) -> None:
-        warn_of_wash_trades(dynamics, self.n_agents)
+        refuse_paid_wash_trades(dynamics, self.n_agents)
         super()._adopt(dynamics, changed)
 
     def _shows(self, name: str) -> bool:

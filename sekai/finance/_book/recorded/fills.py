@@ -1,6 +1,7 @@
 """What becomes of the agent's orders in a recorded book. They never change what others did.
 
-Every tensor is int64 [N], unless noted. `book` numbers a state of the recorded book, as in `Tables`.
+Every tensor is int64 [N], unless noted. `book` numbers a state of the recorded book, as in `Tables`. `taken`
+is float64: the lots of a side that the agent took, and that have not come back yet.
 """
 
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Activity(NamedTuple):
     traded: Traded  # its `fills` counts orders
     lots: Tensor  # bought and sold
     passive_lots: Tensor  # of those, by quotes
+    lots_beyond_depth: Tensor  # of those, at made-up prices past the kept levels
     quotes_placed: Tensor
     quotes_hit: Tensor  # for the first time
 
@@ -44,7 +46,7 @@ def no_quote(zero: Tensor) -> Quote:
 
 def no_activity(zero: Tensor) -> Activity:
     """In each of N envs."""
-    return Activity(Traded(zero, zero, zero, zero, zero), zero, zero, zero, zero)
+    return Activity(Traded(zero, zero, zero, zero, zero), zero, zero, zero, zero, zero)
 
 
 def together(*parts: Activity) -> Activity:
@@ -63,8 +65,8 @@ def rest(tables: Tables, quote: Quote, side: int, row: Tensor, phase: int) -> tu
     )
     traded = accounts.of_fill(side * lots, quote.price, torch.ones_like(trades))
     traded = traded._replace(fills=_count(trades & (quote.last_filled != row)))
-    activity = Activity(
-        traded, lots, lots, torch.zeros_like(lots), _count(trades & (quote.last_filled == _NEVER))
+    activity = no_activity(torch.zeros_like(lots))._replace(
+        traded=traded, lots=lots, passive_lots=lots, quotes_hit=_count(trades & (quote.last_filled == _NEVER))
     )
     last_filled = torch.where(trades, row, quote.last_filled)
     return Quote(quote.price, left, quote.since, ahead, last_filled), activity
@@ -102,32 +104,45 @@ def lots_ahead(tables: Tables, quote: Quote, side: int, book: Tensor) -> Tensor:
 def market_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: Tensor) -> Activity:
     """Walk the kept depth for `lots`, behind the lots that the agent has `taken` before."""
     prices, sizes, better = tables.side(book, -side).unbind(2)
-    first, stop = taken[:, None], (taken + lots)[:, None]
-    at_each = (torch.minimum(stop, better + sizes) - torch.maximum(first, better)).clamp(min=0)
+    first = _whole_lots(taken)[:, None]
+    at_each = (torch.minimum(first + lots[:, None], better + sizes) - torch.maximum(first, better)).clamp(
+        min=0
+    )
     return _of_market_order(side, at_each.sum(1), (at_each * prices).sum(1))
 
 
-def beyond_the_depth(tables: Tables, book: Tensor, side: int, lots: Tensor, taken: Tensor) -> Activity:
-    """The rest of `market_order`, in a book that goes on at its average lots a tick. Values are float64."""
+def closing_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: Tensor) -> Activity:
+    """A market order that trades in full: past the kept depth, the book goes on at its average lots a tick.
+
+    Values are float64, since that average is no whole number.
+    """
     prices, sizes, _ = tables.side(book, -side).unbind(2)
-    total, last = sizes.sum(1), side * torch.where(sizes > 0, side * prices, -(2**62)).amax(1)
-    lots_a_tick = total.double() / ((last - prices[:, 0]).abs() + 1)
-    furthest = (last - 1).double() if side == rules.ASK else torch.full_like(lots_a_tick, 2.0**62)
+    total, width = sizes.sum(1), torch.where(sizes > 0, (prices - prices[:, :1]).abs(), 0).amax(1)
+    last, lots_a_tick = prices[:, 0] + side * width, total.double() / (width + 1)
+    furthest = torch.where(side * last < 0, last - 1, 2**62).double()  # no sale goes below one tick
 
     def ticks_past_last(amount: Tensor) -> Tensor:
-        """Summed over the first `amount` lots beyond the depth. No price goes below one tick."""
+        """Summed over the first `amount` lots beyond the depth."""
         whole = torch.minimum((amount / lots_a_tick).floor(), furthest)
         remainder = amount - whole * lots_a_tick
         return lots_a_tick * whole * (whole + 1) / 2 + remainder * torch.minimum(whole + 1, furthest)
 
-    first, stop = (taken - total).clamp(min=0), (taken + lots - total).clamp(min=0)
+    past_the_depth = _whole_lots(taken) - total
+    first, stop = past_the_depth.clamp(min=0), (past_the_depth + lots).clamp(min=0)
     ticks = ticks_past_last(stop.double()) - ticks_past_last(first.double())
-    return _of_market_order(side, stop - first, (stop - first) * last + side * ticks)
+    within = market_order(tables, book, side, lots, taken).traded.taken
+    order = _of_market_order(side, lots, within + (stop - first) * last + side * ticks)
+    return order._replace(lots_beyond_depth=stop - first)
+
+
+def _whole_lots(taken: Tensor) -> Tensor:
+    return (taken + 0.5).floor().long()
 
 
 def _of_market_order(side: Any, lots: Tensor, value: Tensor) -> Activity:
     zero = torch.zeros_like(lots)
-    return Activity(Traded(side * lots, -side * value, zero, value, _count(lots > 0)), lots, zero, zero, zero)
+    traded = Traded(side * lots, -side * value, zero, value, _count(lots > 0))
+    return no_activity(zero)._replace(traded=traded, lots=lots)
 
 
 def _shown(tables: Tables, book: Tensor, side: int, price: Tensor) -> Tensor:
