@@ -21,3 +21,8 @@ def test_a_saved_day_opens(version):
     assert events(data)[3] == (103, "fill", ASK, 2001, 10, 100)
     assert (spans(data._recording.sessions), spans(data._recording.halts)) == ([(100, 120)], [(110, 120)])
     assert fingerprint(data) == "BookData(content='a235950aa315eb7b', lot_size=1.0, tick_size=0.01)"
+
+
+def test_the_moves_of_format_2_open():
+    data = BookData.load(BOOKS / "format_2" / "move.npz")
+    assert events(data, after=2) == [(3, "remove", ASK, 41, 8, 2), (3, "move", ASK, 42, 6, 3)]

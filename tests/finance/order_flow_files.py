@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, REMOVE, UNKNOWN
+from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, MOVE, REMOVE, UNKNOWN
 
 SECOND = 10**9
 DATE = "2021-03-04"
 MIDNIGHT = pd.Timestamp(DATE).value
-KINDS = {ADD: "add", REMOVE: "remove", FILL: "fill", HIDDEN: "hidden"}
+KINDS = {ADD: "add", REMOVE: "remove", FILL: "fill", HIDDEN: "hidden", MOVE: "move"}
 BID, ASK = 1, -1
 
 # seconds, type, order id, size, price, direction

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import sekai
 from sekai.finance import read_book
 from tests.finance.order_flow_files import ASK, BID, OPENING, depth, events, mbo, spans, written
 
-SNAPSHOT = 32 + 8
+SNAPSHOT, LEVEL, BAD_BOOK = 32 + 8, 16, 4
 DAY = 86_400
 CLEAR = ("R", "N", np.nan, 0, 0)
 VARIED = [
@@ -56,9 +57,9 @@ def zstd(content):
         (10.00, 5, [(4, "fill", BID, 40, 1, 1)]),
         (10.00, 3, [(3, "remove", BID, 40, 2, 1), (4, "fill", BID, 40, 1, 1)]),
         (10.00, 9, [(3, "remove", BID, 40, 5, 1), (4, "fill", BID, 40, 1, 3)]),
-        (9.75, 3, [(3, "remove", BID, 40, 5, 1), (3, "add", BID, 39, 3, 3), (4, "fill", BID, 39, 1, 3)]),
+        (9.75, 3, [(3, "remove", BID, 40, 5, 1), (3, "move", BID, 39, 3, 3), (4, "fill", BID, 39, 1, 3)]),
     ],
-    ids=["the same", "smaller keeps its place", "larger loses it and is no add", "moved is an add"],
+    ids=["the same", "smaller keeps its place", "larger loses it and is no add", "moved"],
 )
 def test_a_modification(price, size, expected):
     data = after_opening(
@@ -83,8 +84,125 @@ def test_an_aggressors_own_fill_is_no_event_but_its_later_one_is():
 
 
 def test_a_trade_with_no_side_is_hidden_and_counts_once():
-    data = after_opening((3, "T", "N", 10.125, 4, 0), (3, "F", "N", 10.125, 4, 1))
+    data = after_opening((3, "T", "N", 10.125, 4, 0), (3, "F", "N", 10.125, 4, 7))
     assert events(data, after=2) == [(3, "hidden", 0, 40.5, 4, 3)]
+
+
+def trades(data):
+    return [event for event in events(data) if event[1] in ("fill", "hidden")]
+
+
+def test_an_auction_counts_its_lots_once():
+    fills = [(4, "F", "N", 10.25, 3, order) for order in (3, 2)]
+    data = after_opening((3, "A", "B", 10.50, 3, 3), (4, "T", "N", 10.25, 3, 0), *fills)
+    assert trades(data) == [(4, "hidden", 0, 41, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("following", "expected"),
+    [
+        ([(3, "C", "A", 10.25, 8, 2), (3.001, "C", "B", 10, 5, 1)], [(3.001, "fill", BID, 40, 4, 1)]),
+        ([(3, "T", "A", 10, 1, 0), (3, "C", "B", 0, 5, 1)], [(3, "fill", BID, 40, n, 1) for n in (4, 1)]),
+        ([(3, "C", "B", 10, 4, 8)], [(3, "fill", BID, 40, 4, None)]),
+        ([(3, "F", "B", 10, 4, 1), (3, "C", "B", 10, 4, 1)], [(3, "fill", BID, 40, 4, 1)]),
+        ([(3.001, "C", "A", 10.25, 8, 2), (3.002, "C", "B", 10, 5, 1)], []),
+        ([(3, "A", "B", 9.75, 5, 3), (3, "C", "B", 9.75, 5, 3)], []),
+        ([(5, "C", "B", 10, 5, 1)], []),
+    ],
+    ids=["next", "two trades", "an older order", "with fills", "not next", "a worse price", "much later"],
+)
+def test_a_trade_without_fill_records_fills_what_is_reduced_next(following, expected):
+    assert trades(after_opening((3, "T", "A", 10, 4, 0), *following)) == expected
+
+
+def test_a_trade_removes_the_order_whose_lost_deletion_crosses_the_book():
+    fallen = (3, "A", "A", 9.75, 2, 3), (3, "A", "B", 9.50, 6, 4)
+    data = after_opening(
+        *fallen, (5, "T", "A", 9.50, 1, 0), (5, "F", "B", 9.50, 1, 4), (5, "C", "B", 9.50, 1, 4)
+    )
+    assert depth(data, 4, 1) == [[40], [5], [39], [2]] and depth(data, 5, 1) == [[38], [5], [39], [2]]
+
+
+@pytest.mark.parametrize("side", "NA")
+@pytest.mark.parametrize("price", [np.nan, 0, 2**63 - 1])
+def test_a_trade_with_no_price_is_left_out(side, price):
+    assert trades(after_opening((3, "T", side, price, 2, 0), (3, "C", "B", 10, 2, 1))) == []
+
+
+@pytest.mark.parametrize(("venue", "off_market"), [(57, 84), (58, 85), (97, 98), (101, 103), (105, 106)])
+def test_the_trades_of_off_market_publishers_are_left_out(tmp_path, venue, off_market):
+    frame = mbo([(0, "T", "N", 9.01, 700, 0), *OPENING]).assign(publisher_id=[off_market, venue, venue])
+    for source in (frame, written(frame, tmp_path / "ice.csv")):
+        assert read_book(source)._identity() == read_book(mbo(OPENING))._identity()
+    with pytest.raises(ValueError, match="two venues share no queue"):
+        read_book(frame.assign(publisher_id=[1, venue, venue]))
+
+
+def test_price_levels_are_read_as_depth_updates():
+    records = [(1, "A", "B", 10, 5), (1, "A", "B", 9.75, 7), (1, "A", "A", 10.25, 4), (2, "M", "B", 10, 9)]
+    records += [(3, "T", "A", 10, 6), (3, "C", "B", 10, 6), (4, "C", "A", 10.25, 0), (5, "R", "N", np.nan, 0)]
+    frame = mbo([(*record, 0, LEVEL) for record in records])
+    data = read_book(frame)
+    assert depth(data, 2) == [[40, 39], [9, 7], [41, 0], [4, 0]]
+    assert depth(data, 4) == [[40, 39], [3, 7], [0, 0], [0, 0]] and not np.any(depth(data, 5))
+    # The lots that the level gained stand behind those that it had.
+    assert trades(data) == [(3, "fill", BID, 40, 5, 1), (3, "fill", BID, 40, 1, 2)]
+    with pytest.raises(
+        ValueError, match="position 1: flags is 0, an order's, and other records are price levels"
+    ):
+        read_book(frame.assign(flags=[LEVEL, 0] * 4))
+
+
+def ticking(first, last, flagged=()):
+    """A record in each second."""
+    return [
+        (time, "A", "B", 5, 1, 100 + time, BAD_BOOK * (time in flagged)) for time in range(first, last + 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flagged", "sessions"), [([6], [(1, 5), (6, 12)]), ([6, 7, 8], [(1, 5), (8, 12)]), ([11, 12], [(1, 10)])]
+)
+def test_a_gap_in_the_feed_ends_the_session_with_a_warning(flagged, sessions):
+    with pytest.warns(
+        UserWarning, match=rf"position {flagged[0] - 1}: .*lost records.*\({len(flagged)} in all"
+    ):
+        assert spans(after_opening(*ticking(3, 12, flagged))._recording.sessions) == sessions
+
+
+@pytest.mark.parametrize("joined", [list, pd.concat], ids=["two files", "one file"])
+def test_a_roll_ends_the_session_and_empties_the_book(joined):
+    old = mbo([*OPENING, *ticking(3, 9)]).assign(instrument_id=7)
+    new = mbo([(9, "A", "B", 11, 2, 1), (9, "A", "A", 11.25, 3, 5), *ticking(10, 15)]).assign(instrument_id=8)
+    data = read_book(joined([old, new]))
+    assert spans(data._recording.sessions) == [(1, 8), (9, 15)]
+    assert depth(data, 9) == [[44, 0], [2, 0], [45, 0], [3, 0]]
+    with pytest.raises(ValueError, match="would run into time that was not recorded"):
+        sekai.make("BookReplay-v0", data=data, session_length=4).reset(options={"start": 6})
+
+
+def test_instruments_that_share_a_symbol_at_once_must_be_told_apart():
+    frame = mbo([record for record in OPENING for _ in range(2)]).assign(instrument_id=[7, 8, 8, 7])
+    frame = pd.concat([frame, frame.tail(1).assign(instrument_id=8, order_id=3)])
+    with pytest.raises(ValueError, match="position 4: instrument_id changes back and forth, to 8.*symbol="):
+        read_book(frame)
+    assert depth(read_book(frame, symbol=7), 2, 1) == [[40], [5], [41], [8]]
+
+
+def test_records_that_begin_in_mid_session_are_refused_unless_accepted():
+    strangers = [(time, "CM"[time % 2], "B", 9.75, 1, time) for time in range(3, 20)]
+    # Orders come and go so fast that over a whole file, few are unknown.
+    churn = [(time, action, "A", 11, 1, time) for time in range(20, 200) for action in "AC"]
+    partial = mbo([*OPENING, *strangers, *churn])
+    next_day = partial.assign(ts_recv=partial.ts_recv + DAY * 10**9)
+    for source in (partial, [mbo(VARIED), next_day]):
+        with pytest.raises(
+            ValueError, match="position 0: .* without a snapshot.* 17 were never added.*accept_"
+        ):
+            read_book(source)
+        assert depth(read_book(source, accept_partial_book=True), 2, 1) == [[40], [5], [41], [8]]
+    for whole in ([(0, *CLEAR), *OPENING, *strangers], [*OPENING, *strangers[:3], *churn]):
+        assert depth(read_book(mbo(whole)), 2, 1) == [[40], [5], [41], [8]]
 
 
 def test_orders_that_were_never_added():

@@ -40,18 +40,107 @@ def test_a_trade_fills_from_the_front_and_explains_a_fall_of_its_size(update_tim
         (2, "remove", BID, 100, 1, 1),
         *((update_time, *event, update_time)[:6] for event in then),
     ]
-    assert depth(data, 2)[1][0] == (round(left * 10) if update_time == 2 else 14)
+    assert depth(data, 2)[1][0] == (round(left * 10) if update_time == 2 else 3)
 
 
 def test_trades_beyond_the_queue_between_ticks_or_with_no_side():
-    trades = [(2, "buy", 50.5, 0.9), (3, "buy", 50.25, 0.1), (4, "unknown", 50.0, 0.2)]
+    trades = [(2, "buy", 50.5, 0.9), (3, "buy", 50.25, 0.1), (4, "unknown", 51.0, 0.2)]
     assert events(read_book(tardis(SNAPSHOT, trades))) == [
         (2, "fill", ASK, 101, 7, None),
         (2, "remove", ASK, 101, 7, None),
         (2, "fill", ASK, 101, 2, 2),
         (3, "hidden", 0, 100.5, 1, 3),
-        (4, "hidden", 0, 100, 2, 4),
+        (4, "hidden", 0, 102, 2, 4),
     ]
+
+
+def test_a_trade_takes_its_lots_and_every_better_price_out_of_the_book_at_once():
+    data = read_book(tardis([*SNAPSHOT, (1, False, "bid", 49.0, 0.8)], [(2, "sell", 49.0, 0.3)]))
+    assert depth(data, 1.9, 3)[:2] == [[100, 99, 98], [10, 1, 8]]
+    assert depth(data, 2, 3)[:2] == [[98, 0, 0], [5, 0, 0]]
+
+
+def test_a_market_order_just_after_a_sweep_pays_the_prices_that_are_left():
+    later = [(2.1, False, "bid", 50.0, 0), (9, False, "bid", 49.0, 0.1)]
+    data = read_book(tardis([*SNAPSHOT, *later], [(1.99, "sell", 50.0, 1.0)]))
+    env = sekai.make("BookReplay-v0", data=data, session_length=3)
+    env.reset(options={"start": 2})
+    assert env.step([0, 0, 0]).info["cash"] == 99
+
+
+@pytest.mark.parametrize(("side", "price", "hit"), [("bid", 50.0, "sell"), ("ask", 50.5, "buy")])
+@pytest.mark.parametrize(("update_time", "left"), [(3, 0.1), (1.5, 0.1), (1.5, 0)])
+def test_a_trade_of_unknown_side_at_a_best_price_is_one_with_that_queue(side, price, hit, update_time, left):
+    updates = [*SNAPSHOT, (update_time, False, side, price, left)]
+    unknown, known = (read_book(tardis(updates, [(2, name, price, 0.6)])) for name in ("unknown", hit))
+    assert events(unknown) == events(known)
+
+
+@pytest.mark.parametrize(("side", "price", "best"), [("ask", 50.0, [99, 100]), ("bid", 51.0, [102, 103])])
+def test_an_update_removes_the_older_levels_that_it_crosses(side, price, best):
+    data = read_book(tardis([*SNAPSHOT, (0, True, "ask", 51.5, 0.1), (3, False, side, price, 0.2)], []))
+    assert [prices[0] for prices in depth(data, 3)[::2]] == best
+
+
+def test_a_run_of_snapshot_rows_is_one_snapshot_until_a_level_comes_again():
+    first = [(index / 1000, *row[1:]) for index, row in enumerate(SNAPSHOT)]
+    second = [(5, True, "ask", 51.0, 0.2), (5, True, "bid", 50.0, 0.3), (5.001, True, "ask", 51.5, 0.4)]
+    data = read_book(tardis(first + second, [(5.0005, "buy", 50.25, 0.1)]))
+    assert depth(data, 4) == [[100, 99], [10, 1], [101, 0], [7, 0]] and events(data)[0][0] > 5
+    assert depth(data, 6) == [[100, 0], [3, 0], [102, 103], [2, 4]]
+
+
+@pytest.mark.parametrize(("trade_time", "filled", "ahead"), [(2.3, 0, 4), (3.2, 0, 4), (3.3, 2, 0)])
+def test_with_one_clock_a_fall_in_the_second_before_a_trade_was_that_trade(trade_time, filled, ahead):
+    later = [(2.2, False, "bid", 50.0, 0.4), (9, False, "ask", 50.5, 0.8)]
+    data = read_book(tardis(SNAPSHOT + later, [(trade_time, "sell", 50.0, 0.6)]))
+    env = sekai.make("BookReplay-v0", data=data, session_length=4, order_size=5)
+    env.reset(options={"start": 1})
+    result = [env.step([1, 0, 1]) for _ in range(3)][-1]
+    assert (result.info["inventory"], result.observation["agent"][4]) == (filled, ahead)
+
+
+def test_a_fall_that_was_a_trade_moves_the_agent_up_its_queue():
+    """Ten lots are ahead and four behind. A fall of three seems to be from behind, until its trade comes."""
+    later = [(1.5, False, "bid", 50.0, 1.4), (2.9, False, "bid", 50.0, 1.1), (9, False, "ask", 50.5, 0.8)]
+    data = read_book(tardis(SNAPSHOT + later, [(3.1, "sell", 50.0, 0.3)]))
+    env = sekai.make("BookReplay-v0", data=data, session_length=4)
+    env.reset(options={"start": 1})
+    assert [env.step([1, 0, 1]).observation["agent"][4] for _ in range(3)] == [10, 10, 7]
+
+
+def test_with_two_clocks_the_stamps_decide_between_a_trade_and_an_update():
+    deep = [*SNAPSHOT, (1, False, "bid", 49.0, 0.8)]
+    sweep = [(2, "sell", 49.5, 0.1), (2, "sell", 49.0, 0.3)]
+    # Updates from before the sweep arrive after it, and must not bring its lots back.
+    updates, trades = tardis([*deep, (1.9, False, "bid", 50.0, 0.2), (1.9, False, "bid", 49.0, 0.9)], sweep)
+    assert depth(read_book((delayed(updates, 0.5), trades)), 3)[:2] == [[98, 0], [6, 0]]
+    # The sweep arrives after a later update, whose level it never met.
+    updates, trades = tardis([*deep, (2.1, False, "bid", 50.0, 0.2)], sweep)
+    assert depth(read_book((updates, delayed(trades, 0.5))), 3)[:2] == [[100, 98], [2, 5]]
+
+
+def test_random_depth_matches_a_plain_book():
+    rng, book, updates, trades, expected = np.random.default_rng(1), {}, [], [], {}
+    for time in range(0, 1200, 2):  # too far apart for a fall to be taken for a trade
+        side, lots = int(rng.choice([BID, ASK])), int(rng.integers(9))
+        price = 100 - side * int(rng.integers(-2, 8))
+        if time and rng.random() < 0.25:
+            trades.append((time, "sell" if side == BID else "buy", price, lots + 1))
+            book = {(s, p): n for (s, p), n in book.items() if s != side or side * p <= side * price}
+            book[side, price] = max(book.get((side, price), 0) - lots - 1, 0)
+        else:
+            updates.append((time, False, "bid" if side == BID else "ask", price, lots))
+            book = {
+                (s, p): n for (s, p), n in book.items() if s == side or side * p > side * price or not lots
+            }
+            book[side, price] = lots
+        expected[time] = {level: lots for level, lots in book.items() if lots}
+    data = read_book(tardis(updates, trades), levels=12)
+    for time, levels in expected.items():
+        bids, bid_sizes, asks, ask_sizes = depth(data, time, 12)
+        shown = zip([BID] * 12 + [ASK] * 12, bids + asks, bid_sizes + ask_sizes, strict=True)
+        assert {(side, price): lots for side, price, lots in shown if lots} == levels
 
 
 def test_a_later_snapshot_acts_as_the_updates_that_it_implies():
@@ -115,7 +204,7 @@ def test_an_update_that_overtakes_its_trade_does_not_fill_the_agent(stamp, lag, 
     later = [(2.4, False, "bid", 50.0, 0.4), (9, False, "ask", 50.5, 0.8)]
     updates, trades = tardis(SNAPSHOT + later, [(stamp, "sell", 50.0, 0.6)])
     env = sekai.make(
-        "BookReplay-v0", data=read_book((updates, delayed(trades, lag))), session_length=3, order_size=5
+        "BookReplay-v0", data=read_book((updates, delayed(trades, lag))), session_length=4, order_size=5
     )
     env.reset(options={"start": 1})
     assert [env.step([1, 0, 1]).info["inventory"] for _ in range(3)] == [0, filled, filled]

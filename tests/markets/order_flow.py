@@ -84,13 +84,22 @@ def random_messages(seed, seconds=60, first=OPEN):
         for order_id in queue(side)[: rng.randint(1, 3)]:
             _, price, size = orders[order_id]
             aggressor, lots = next(ids), rng.choice([size, size, rng.randint(1, size)])
-            send("T", -side, price, lots, aggressor)
-            if rng.random() < 0.3:
+            style = rng.choice(["plain", "aggressor's fill", "implied", "no fills", "iceberg"])
+            send("T", 0 if style == "implied" else -side, price, lots, aggressor)
+            if style == "aggressor's fill":
                 send("F", -side, price, lots, aggressor)
-            send("F", side, price, lots, order_id)
-            cancel(order_id, lots)
-            if lots < size:
+            if style != "no fills":
+                send("F", 0 if style == "implied" else side, price, lots, order_id)
+            if style == "iceberg" and lots == size:
+                del orders[order_id]  # so that it goes to the back
+                orders[order_id] = [side, price, rng.randint(1, size)]
+                send("M", *orders[order_id], order_id)
                 break
+            if lots < size:
+                orders[order_id][2] -= lots
+                send("M", *orders[order_id], order_id)
+                break
+            cancel(order_id, lots)
 
     for side in (1, -1) * 8:
         add(side)

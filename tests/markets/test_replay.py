@@ -1,7 +1,6 @@
 """BookReplay-v0 and ExecutionReplay-v0: the fill rules, against a plain reference and by hand."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from pytest import approx
 import sekai
 from sekai import baselines
 from sekai.cli import main
-from sekai.finance import BookData, OrderBook, Side, ZeroIntelligenceFlow, read_book
+from sekai.finance import BookData, OrderBook, SequentialStart, Side, ZeroIntelligenceFlow, read_book
 from sekai.finance._book.recorded.recording import ADD, FILL, REMOVE
 from tests.conformance.helpers import assert_same
 from tests.finance import order_flow_files as files
@@ -166,6 +165,36 @@ def test_an_order_that_is_moved_onto_the_agents_price_fills_it():
     assert inventories(joined(gone, (1.5, "M", -1, 99, 2, 3), order_size=5))[0] == 2
     # One that only grows there has had its say.
     assert inventories(joined(gone, (1.5, "M", -1, 99, 2, 3), (1.6, "M", -1, 99, 4, 3), order_size=5))[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("prices", "filled"),
+    [((99, 98), 2), ((98, 99), 2), ((100, 99, 98, 99), 2), ((99, 100, 98), 4), ((100,), 0)],
+)
+def test_an_order_that_moves_fills_a_quote_only_as_it_comes_within_reach(prices, filled):
+    moves = [(1.3 + step / 10, "M", -1, price, 2, 3) for step, price in enumerate(prices)]
+    assert inventories(joined((1.2, "C", 1, 99, 10, 1), *moves, order_size=9))[0] == filled
+
+
+@pytest.mark.parametrize(("traded", "shown", "filled"), [(10, 10, 1), (10, 4, 1), (13, 7, 1), (9, 1, 0)])
+def test_an_iceberg_goes_to_the_back_once_all_that_it_showed_has_traded(traded, shown, filled):
+    hit = (1.5, "T", -1, 99, traded, 70), (1.5, "F", 1, 99, traded, 1), (1.50001, "M", 1, 99, shown, 1)
+    results = joined(*hit, *fill(2.5, 1, 99, 1))
+    assert inventories(results)[:2] == [0, filled] and lots_ahead(results)[0] == 1 - filled
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("order_id", "filled"), [(1, 0), (5, 3), (77, 3)], ids=["ahead", "behind", "hidden"])
+def test_a_trade_with_no_side_takes_the_place_of_the_order_that_it_fills(side, order_id, filled):
+    implied = (2.5, "T", 0, 99, 3, 0), (2.5, "F", side, 99, 3, order_id), (2.5, "C", 1, 99, 3, order_id)
+    result = joined((1.5, "A", 1, 99, 6, 5), *implied, order_size=9)[1]
+    assert result.info["inventory"] == filled and result.observation["trades"]["mask"].sum() == 1
+
+
+def test_trades_without_fill_records_work_through_the_queue():
+    sweep = (2.5, "T", -1, 99, 12, 70), (2.50001, "C", 1, 99, 10, 1), (2.50001, "M", 1, 99, 4, 5)
+    results = joined((1.5, "A", 1, 99, 6, 5), *sweep, (2.6, "C", 1, 99, 1, 5), order_size=9)
+    assert inventories(results)[:2] == [0, 2]
 
 
 def test_an_aggressors_own_fill_is_no_fill_of_a_resting_order():
@@ -361,23 +390,38 @@ def test_a_refused_start_names_a_valid_one(start, advice):
         env.reset(options={"start": at(start)})
 
 
-def test_a_long_wait_for_the_first_trade_is_pointed_out():
-    data = scripted((900.5, "T", 0, 100, 1, 0), until=1100)
-    words = r"901 of the 1,001 windows of made_up.csv .* data.between\('2024-03-05 10:15:00.5'\)"
-    with pytest.warns(UserWarning, match=words):
-        sekai.make(EXECUTION, data=data, session_length=100)
-    crossed = scripted((0, "A", 1, 102, 1, 5), (900, "C", 1, 102, 1, 5), (901, "T", 0, 100, 1, 0), until=1100)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        for quiet in (data.between("2024-03-05 10:15:00.5"), data.between(at(400)), crossed):
-            sekai.make(EXECUTION, data=quiet, session_length=100)
+def sampled_seconds(data, **terms):
+    """Every start that a sampler can pick, in seconds after the open."""
+    env = sekai.make(MAKING, data=data, sampler=SequentialStart(stride=1), **terms)
+    seconds = []
+    while len(seconds) == len(set(seconds)):
+        env.reset()
+        seconds.append((int(env.recorded_time().view(np.int64)) - OPEN) / 1e9)
+    return seconds[:-1]
+
+
+@pytest.mark.parametrize(("first_trade", "first_start"), [(60, 0), (60.5, 61), (70, 70)])
+def test_no_episode_is_sampled_in_a_wait_of_over_a_minute_for_the_first_trade(first_trade, first_start):
+    data = scripted((first_trade, "T", 0, 100, 1, 0), until=80)
+    assert sampled_seconds(data, session_length=5) == list(range(first_start, 76))
+    env = sekai.make(EXECUTION, data=data, session_length=5)
+    env.reset(options={"start": at(3)})
+    assert env.recorded_time() == at(3)
 
 
 def test_each_session_waits_for_a_trade_of_its_own():
-    second_day = [(86_400, "A", 1, 60, 1, 5), (87_100, "T", 0, 100, 1, 0)]
-    data = scripted((5, "T", 0, 100, 1, 0), *second_day, until=87_200)
-    with pytest.warns(UserWarning, match="^700 of the .* from 2024-03-06 10:00:00 to 2024-03-06 10:11:40"):
-        sekai.make(MAKING, data=data, session_length=5)
+    day = 86_400
+    never_open = [(day, "A", 1, 60, 1, 5), (day + 90, "A", 1, 60, 1, 6)]
+    late = [(2 * day, "A", 1, 60, 1, 7), (2 * day + 700, "T", 0, 100, 1, 0)]
+    data = scripted((6, "T", 0, 100, 1, 0), *never_open, *late, until=2 * day + 706)
+    assert sampled_seconds(data, session_length=5) == [0, 1, 2 * day + 700, 2 * day + 701]
+
+
+def test_a_recording_that_has_no_room_after_the_open_or_no_trade_says_so():
+    with pytest.raises(ValueError, match="only before the open; its first trade is at 2024-03-05 10:01:38"):
+        sekai.make(MAKING, data=scripted((98, "T", 0, 100, 1, 0), until=100), session_length=5)
+    with pytest.warns(UserWarning, match="made_up.csv has no trade"):
+        sekai.make(MAKING, data=scripted(until=700), session_length=5)
 
 
 def test_the_command_line_evaluates_a_book(tmp_path, capsys):

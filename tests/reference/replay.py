@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 SECOND = 10**9
@@ -25,6 +26,7 @@ class Order:
     size: int
     entered: int
     ahead: int = 0  # only for the agent's
+    filled: int = 0  # lots that have traded, until a C or an M changes the size
 
 
 class Agent:
@@ -35,6 +37,7 @@ class Agent:
         self.fees = {True: maker_fee, False: taker_fee}
         self.orders, self.quotes, self.trades, self.aggressor = {}, {}, [], None
         self.inventory, self.cash, self.taken, self.traded = 0, 0.0, {1: 0, -1: 0}, []
+        self.lots_without_fills = 0  # of trades whose orders the next C or M records name
         self.beyond_depth = 0  # lots of the closing order
         self.run_to(start)
 
@@ -68,26 +71,43 @@ class Agent:
             self.orders[order_id] = Order(side, price, size, time)
             self.offer(-side, price, size)
         elif action == "C":
-            self.remove(order, size)
-        elif action == "M" and price == order.price and size <= order.size:
-            self.remove(order, order.size - size)
+            self.reduce(order, size)
+        elif action == "M" and price == order.price and size <= order.size and order.filled < order.size:
+            self.reduce(order, order.size - size)
         elif action == "M":
-            moved = price != order.price
             self.remove(order, order.size)
             self.orders[order_id] = Order(side, price, size, time)
-            if moved:
+            if not self.reaches(-side, order.price):
                 self.offer(-side, price, size)
         elif action == "T":
-            self.aggressor = order_id
-            if side == 0:
-                self.trades.append((price, size, (price > self.mid()) - (price < self.mid())))
-                self.offer(1, price, size)
-                self.offer(-1, price, size)
-        elif action == "F" and order_id != self.aggressor:
-            self.trades.append((price, size, -side))
-            quote = self.quotes.get(side)
-            if quote and (price != quote.price or order.entered > quote.entered):
-                self.offer(side, price, size)
+            self.see_trade(message)
+        elif action == "F" and order_id != self.aggressor and order:
+            order.filled += size
+            self.fill(order, size)
+
+    def see_trade(self, trade):
+        self.aggressor = trade.order_id
+        fills = list(takewhile(lambda message: message.action == "F", self.messages[self.read + 1 :]))
+        if trade.side and not fills:
+            self.lots_without_fills += trade.size
+        if not trade.side and not any(fill.order_id in self.orders for fill in fills):
+            price = trade.price
+            self.trades.append((price, trade.size, (price > self.mid()) - (price < self.mid())))
+            self.offer(1, price, trade.size)
+            self.offer(-1, price, trade.size)
+
+    def fill(self, order, size):
+        self.trades.append((order.price, size, -order.side))
+        quote = self.quotes.get(order.side)
+        if quote and (order.price != quote.price or order.entered > quote.entered):
+            self.offer(order.side, order.price, size)
+
+    def reduce(self, order, size):
+        if traded := min(size, self.lots_without_fills):
+            self.lots_without_fills -= traded
+            self.fill(order, traded)
+        order.filled = 0
+        self.remove(order, size)
 
     def remove(self, order, size):
         order.size -= size
@@ -96,10 +116,13 @@ class Agent:
         if quote and quote.price == order.price and order.entered <= quote.entered:
             quote.ahead = max(quote.ahead - size, 0)
 
+    def reaches(self, side, price):
+        return side in self.quotes and side * self.quotes[side].price >= side * price
+
     def offer(self, side, price, size):
         """Somebody would trade `size` with an order on `side` at `price` or better."""
-        quote = self.quotes.get(side)
-        if quote and side * quote.price >= side * price:
+        if self.reaches(side, price):
+            quote = self.quotes[side]
             lots = min(size, quote.size)
             self.trade(side, lots, quote.price, quote, is_maker=True)
             quote.size -= lots

@@ -1,6 +1,6 @@
 """The arrays of a `Recording`, gathered one message at a time."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 import numpy as np
 
@@ -72,6 +72,14 @@ class DepthLog:
             del keys[level], shown[place : place + 2]
         if level < self._levels:
             self._changed_at = time
+
+    def prices_to(self, side: int, worst: float) -> list[int]:
+        """The occupied prices of a side, from the best to `worst`."""
+        return self._shown[side][: 2 * bisect_right(self._keys[side], -side * worst) : 2]
+
+    def is_crossed(self) -> bool:
+        """Whether the best bid reaches the best ask."""
+        return self._shown[BID][0] >= self._shown[ASK][0] > 0
 
     def depth(self) -> Depth:
         """The history so far."""

@@ -9,7 +9,7 @@ from sekai.utils import _checks as check
 
 MAX_DECISIONS = 50_000_000
 _DAY = 86_400 * 10**9
-_LONG_WAIT = 600 * 10**9  # for a session's first trade
+_LONG_WAIT = 60 * 10**9  # for a session's first trade
 
 
 class Decisions(NamedTuple):
@@ -53,16 +53,21 @@ def halt(recording: Recording, first: int, last: int) -> str | None:
     return f"a halt, from {shown(met[0, 0])} to {shown(met[0, 1])}" if len(met) else None
 
 
-def waits_for_a_first_trade(recording: Recording, starts: np.ndarray) -> np.ndarray:
-    """(K, 2): a session's first of the sorted times `starts` and its first trade, if those are far apart.
+def trade_times(recording: Recording) -> np.ndarray:
+    """(T,) of every trade, displayed or hidden."""
+    events = recording.events
+    return events.time[(events.kind == FILL) | (events.kind == HIDDEN)]
 
-    For a session with no trade, the second is its end.
+
+def is_before_the_open(sessions: np.ndarray, trades: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """(N,) bool: whether each of `times` lies in a long wait for its session's first trade.
+
+    An exchange takes orders well before it opens, and the feeds do not mark the open. `trades` are times.
     """
-    events, (opens, closes) = recording.events, recording.sessions.T
-    trades = events.time[(events.kind == FILL) | (events.kind == HIDDEN)]
-    first_trades = np.minimum(np.append(trades, closes[-1])[trades.searchsorted(opens)], closes)
-    first_starts = np.append(starts, closes[-1])[starts.searchsorted(opens)]
-    return np.stack([first_starts, first_trades], 1)[first_trades - first_starts > _LONG_WAIT]
+    starts, ends = sessions.T
+    first_trades = np.minimum(np.append(trades, ends[-1] + 1)[trades.searchsorted(starts)], ends + 1)
+    opens = np.where(first_trades - starts > _LONG_WAIT, first_trades, starts)
+    return times < opens[starts.searchsorted(times, "right") - 1]
 
 
 def shown(time: int) -> str:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 # What an event is. A message that both fills an order and takes it out of the book is two events.
-ADD = 0  # an order comes to rest at a price, as a new one or by moving there
-REMOVE = 1  # lots of a resting order leave its place in the queue, for whatever reason
+ADD = 0  # a new order comes to rest
+REMOVE = 1  # lots of a resting order leave its place in the queue; negative if they turn out not to have left
 FILL = 2  # a displayed order trades
 HIDDEN = 3  # a trade against no displayed order
+MOVE = 4  # an order comes to rest, from the price at which the event just before removed it
 
 UNKNOWN = np.iinfo(np.int64).min  # the entry time of an order that is older than the recording
 MAX_PRICE = 2**31 - 1
@@ -24,7 +25,7 @@ class Events(NamedTuple):
     kind: np.ndarray  # int8
     side: np.ndarray  # int8: of the resting order, or 0 for a hidden trade
     price: np.ndarray  # float64, and whole but for a hidden trade
-    size: np.ndarray  # int64, from 1
+    size: np.ndarray  # int64
     entered: np.ndarray  # when the order that is removed or filled took its place in the queue; else `time`
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sekai.finance._book.recorded.building import EVENT_TYPES
-from sekai.finance._book.recorded.recording import HIDDEN, Depth, Events, Recording
+from sekai.finance._book.recorded.recording import MOVE, Depth, Events, Recording
 from sekai.utils._files import replacing
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same without moves and negative removals
 _FORMAT_ENTRY = "sekai_book_format"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _FIRST_NAME_OFFSET = 30  # of the first entry's name, in a zip
@@ -62,11 +62,13 @@ def read(path: Path) -> tuple[Recording, Description]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as entries:
             version = int(entries[_FORMAT_ENTRY])
-            if version == FORMAT:
+            if 1 <= version <= FORMAT:
                 return _recording(entries), _description(entries, path.name)
     except (zipfile.BadZipFile, EOFError, KeyError, NotImplementedError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is cut off or damaged ({error}); save it again from its source") from error
-    raise ValueError(f"{path} has format {version}, and this sekai reads format {FORMAT}; upgrade sekai")
+    raise ValueError(
+        f"{path} has format {version}, and this sekai reads formats 1 to {FORMAT}; upgrade sekai"
+    )
 
 
 def _description(entries: Any, title: str) -> Description:
@@ -99,6 +101,6 @@ def _recording(entries: Any) -> Recording:
         raise ValueError("the shapes of its arrays do not agree")
     if any((np.diff(times.ravel()) < 0).any() for times in (events.time, depth.time, sessions, halts)):
         raise ValueError("its times run backwards")
-    if ((events.kind < 0) | (events.kind > HIDDEN)).any():
+    if ((events.kind < 0) | (events.kind > MOVE)).any():
         raise ValueError("it has an unknown kind of event")
     return Recording(events, depth, sessions, halts)

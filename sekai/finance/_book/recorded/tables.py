@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import Portable
 from sekai.finance._book.recorded.decisions import Decisions, decisions_in
-from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, REMOVE, Recording
+from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, MOVE, REMOVE, Recording
 from sekai.finance._book.rules import ASK, BID
 
 # A key is a signed price times this, plus or minus a row, so that one comparison covers both.
@@ -154,13 +154,18 @@ def _sorted_events(
 
     groups, keys, lots = [], [], []
     for own in (BID, ASK):
-        displayed = (kind == FILL) & (side == own)
-        chosen = displayed | (kind == HIDDEN) | ((kind == ADD) & (side == -own))
+        displayed, moved = (kind == FILL) & (side == own), (kind == MOVE) & (side == -own)
+        chosen = displayed | moved | (kind == HIDDEN) | ((kind == ADD) & (side == -own))
         # A lower signed price is a worse one, and a hidden trade between ticks reaches the better tick only.
         signed = np.ceil(own * price[chosen]).astype(np.int64)
         keys.append(signed * _ROWS - np.where(displayed, entry_row, _ROWS - 1)[chosen])
         groups.append(_with_side(phase[chosen], own))
         lots.append(size[chosen])
+        # An order that moves has had its chance with the quotes that its earlier price reached as well.
+        both_reach = np.maximum(own * price[moved], own * price[np.flatnonzero(moved) - 1]).astype(np.int64)
+        keys.append(both_reach * _ROWS - (_ROWS - 1))
+        groups.append(_with_side(phase[moved], own))
+        lots.append(-size[moved])
     n_groups, removed = 2 * len(edges), kind == REMOVE
     fills = SortedEvents(np.concatenate(groups), np.concatenate(keys), np.concatenate(lots), n_groups)
     sides = side[removed].astype(np.int64)

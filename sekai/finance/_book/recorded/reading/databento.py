@@ -1,53 +1,87 @@
-"""Databento's market-by-order records, from which the book is rebuilt order by order."""
+"""Databento's market-by-order records."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from sekai.finance._book.recorded.building import DepthLog, EventLog, stretches
+from sekai.finance._book.recorded.building import stretches
+from sekai.finance._book.recorded.clock import SECOND
+from sekai.finance._book.recorded.level_queues import SNAPSHOT, TRADE, UPDATE, LevelQueues
+from sekai.finance._book.recorded.order_queues import (
+    ADDED,
+    CANCELLED,
+    CLEARED,
+    FILLED,
+    MODIFIED,
+    NOTHING,
+    TRADED,
+    OrderQueues,
+)
 from sekai.finance._book.recorded.reading import layouts, streams
 from sekai.finance._book.recorded.reading.cells import Cells, Columns, Origin, gathered
 from sekai.finance._book.recorded.reading.grid import Grid, infer_tick
 from sekai.finance._book.recorded.reading.request import OneInstrument, Request
 from sekai.finance._book.recorded.reading.sheets import Sheet
-from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, REMOVE, UNKNOWN, Recording
+from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._book.rules import ASK, BID
 
-_ADD, _CANCEL, _MODIFY, _CLEAR, _TRADE, _FILL, _NOTHING = range(7)
-_ACTIONS = {"A": _ADD, "C": _CANCEL, "M": _MODIFY, "R": _CLEAR, "T": _TRADE, "F": _FILL, "N": _NOTHING}
+_ACTIONS = {"A": ADDED, "C": CANCELLED, "M": MODIFIED, "R": CLEARED, "T": TRADED, "F": FILLED, "N": NOTHING}
+_CHANGES = (ADDED, CANCELLED, MODIFIED)
 _SIDES = {"B": BID, "A": ASK, "N": 0}
-_BAD_TIME, _SNAPSHOT, _TOP_OF_BOOK = 8, 32, 64  # bits of `flags`
+_MAYBE_BAD_BOOK, _BAD_TIME, _LEVEL, _SNAPSHOT, _TOP_OF_BOOK = 4, 8, 16, 32, 64  # bits of `flags`
+# The publishers that Databento's client names *_XOFF. Their block trades meet no order in the book.
+_OFF_MARKET = (84, 85, 98, 100, 103, 104, 106)
 _COLUMNS = (*layouts.MBO_COLUMNS, "rtype", "flags", "symbol", "instrument_id", "publisher_id")
 
 _RAW_SCALE = 1e9
 _NO_RAW_PRICE = 9e18  # the largest int64 stands for none
 _LEAST_RAW_PRICE = 1e6  # 0.001 if raw, and dearer than anything that trades if not
 _LEAST_TIME = 10**17  # 1973 in nanoseconds, and far in the future in any coarser unit
+_JUDGED, _ENOUGH_ORDERS = 10_000, 10  # the first records, and the orders in them, that show a partial book
 
 
 def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]:
     """The files are one stream of records."""
     progress, instrument = request.progress, OneInstrument(request, "publisher_id")
     progress.begin("reading", sum(sheet.size for sheet in sheets), "B")
-    read_tables = [gathered(instrument.rows(sheet.blocks(_COLUMNS, progress)), _columns) for sheet in sheets]
+    on_market = (map(_on_market, sheet.blocks(_COLUMNS, progress)) for sheet in sheets)
+    read_tables = [gathered(instrument.rows(blocks), _columns) for blocks in on_market]
     tables = streams.in_order(_tidied(table) for table in read_tables if table is not None)
     if not tables:
         raise instrument.refuse_no_rows()
+    _mark_breaks(tables)
+    holds_levels = _holds_levels(tables)
+    if not (holds_levels or request.accept_partial_book):
+        for table in tables:
+            _refuse_partial_book(table)
     tick_size = request.tick_size or infer_tick(map(_resting_prices, tables), request.title)
     grid = Grid(tick_size, request.lot_size or 1.0)
 
-    times = np.concatenate([table.arrays["time"] for table in tables])
+    times, is_break = (
+        np.concatenate([one.arrays[name] for one in tables]) for name in ("time", "ends_session")
+    )
     progress.begin("rebuilding the book", len(times), " messages")
-    book = _Book(request.levels)
-    for table in tables:
-        book.begin_file(int(table.arrays["time"][0]))
-        for record in streams.rows(_records(table, grid), progress):
-            book.apply(*record)
-    book.finish_snapshot()
-    recording = Recording(book.events.events(), book.depth.depth(), streams.sessions(times), stretches())
+    records = chain.from_iterable(streams.rows(_records(table, grid), progress) for table in tables)
+    book = LevelQueues(request.levels, has_one_clock=False) if holds_levels else OrderQueues(request.levels)
+    for message in _as_depth_updates(records) if holds_levels else records:
+        book.apply(*message)
+    book.finish()
+    sessions = _sessions(times, times[is_break])
+    recording = Recording(book.events.events(), book.depth.depth(), sessions, stretches())
     return recording, Description(*grid, instrument.symbol, "UTC", request.title)
+
+
+def _on_market(cells: Cells) -> Cells:
+    if "publisher_id" not in cells.frame:
+        return cells
+    return cells.take(
+        ~pd.to_numeric(cells.frame["publisher_id"], errors="coerce").isin(_OFF_MARKET).to_numpy(bool)
+    )
 
 
 def _columns(cells: Cells) -> dict[str, np.ndarray]:
@@ -57,8 +91,13 @@ def _columns(cells: Cells) -> dict[str, np.ndarray]:
     flags = cells.integers("flags") if "flags" in cells.frame else np.zeros(len(action), np.int64)
     refuse = cells.origin.refuse
     refuse(flags & _TOP_OF_BOOK > 0, flags, "flags is {}, which marks a feed of best prices, not of orders")
-    refuse(np.isin(action, (_ADD, _MODIFY)) & (side == 0), side, "an order has the side N, not B or A")
+    refuse(np.isin(action, (ADDED, MODIFIED)) & (side == 0), side, "an order has the side N, not B or A")
+    has_instrument = "instrument_id" in cells.frame
+    instrument = (
+        cells.numbers("instrument_id", may_be_empty=True) if has_instrument else np.full(len(side), np.nan)
+    )
     return {
+        "instrument": instrument,
         "time": cells.times("ts_recv", partial(_checked_nanoseconds, cells.origin)),
         "action": action,
         "side": side,
@@ -97,132 +136,97 @@ def _tidied(table: Columns) -> Columns:
 
 def _resting_prices(table: Columns) -> np.ndarray:
     """`(N,)`, with NaN for the records that rest no order."""
-    return np.where(np.isin(table.arrays["action"], (_ADD, _MODIFY)), table.arrays["price"], np.nan)
+    return np.where(np.isin(table.arrays["action"], (ADDED, MODIFIED)), table.arrays["price"], np.nan)
+
+
+def _mark_breaks(tables: list[Columns]) -> None:
+    """Add the columns "starts_anew", where the book before no longer holds, and "ends_session"."""
+    last_time, last_instrument = 0, np.nan
+    for columns, origin in tables:
+        time, instrument = (
+            columns["time"],
+            pd.Series(np.append(last_instrument, columns["instrument"])).ffill(),
+        )
+        is_roll = (instrument.diff().abs() > 0).to_numpy()[1:]
+        rolls = np.flatnonzero(is_roll)
+        cause = "instrument_id changes back and forth, to {}; choose one with symbol="
+        origin.take(rolls[1:]).refuse(np.diff(time[rolls]) < SECOND, columns["instrument"][rolls[1:]], cause)
+        has_a_gap = columns["flags"] & _MAYBE_BAD_BOOK > 0
+        cause = "flags is {}: Databento lost records and doubts the book, so no episode spans this one"
+        origin.warn(has_a_gap, columns["flags"], cause)
+        columns["ends_session"], columns["starts_anew"] = is_roll | has_a_gap, is_roll.copy()
+        columns["starts_anew"][0] |= not last_time or streams.is_another_day(last_time, int(time[0]))
+        last_time, last_instrument = int(time[-1]), instrument.iloc[-1]
+
+
+def _sessions(times: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+    """`(K, 2)` from the sorted `times` of records. A session ends at a night, or before one of `breaks`."""
+    after_nights = streams.sessions(times)[:, 0]
+    firsts = np.union1d(after_nights, breaks)
+    lasts = times[np.append(times.searchsorted(firsts[1:]), len(times)) - 1]
+    return np.stack([firsts, lasts], axis=1)[(firsts < lasts) | np.isin(firsts, after_nights)]
+
+
+def _holds_levels(tables: list[Columns]) -> bool:
+    """Whether the records give the whole size at a price, and not orders."""
+    if not any((table.arrays["flags"] & _LEVEL > 0).any() for table in tables):
+        return False
+    for columns, origin in tables:
+        is_order = np.isin(columns["action"], _CHANGES) & (columns["flags"] & _LEVEL == 0)
+        cause = "flags is {}, an order's, and other records are price levels (F_MBP); keep one kind"
+        origin.refuse(is_order, columns["flags"], cause)
+    return True
+
+
+def _refuse_partial_book(table: Columns) -> None:
+    """A file that begins in mid-session mostly cancels orders that it never added, until those have gone."""
+    columns, origin = table
+    for first in np.flatnonzero(columns["starts_anew"]).tolist():
+        action, order, flags = (
+            columns[name][first : first + _JUDGED] for name in ("action", "order", "flags")
+        )
+        has_had_a_snapshot = np.logical_or.accumulate((action == CLEARED) | (flags & _SNAPSHOT > 0))
+        changed = pd.unique(order[np.isin(action, (CANCELLED, MODIFIED)) & ~has_had_a_snapshot])
+        unknown, so_far = np.cumsum(~np.isin(changed, order[action == ADDED])), np.arange(len(changed)) + 1
+        if len(counts := so_far[(so_far >= _ENOUGH_ORDERS) & (2 * unknown > so_far)]):
+            raise ValueError(
+                f"{origin.at(first)}: the book begins without a snapshot, so it lacks most orders: of the "
+                f"first {counts[-1]} that change, {unknown[counts[-1] - 1]} were never added. Get the "
+                "records from midnight UTC on, or pass accept_partial_book=True"
+            )
 
 
 def _records(table: Columns, grid: Grid) -> list[np.ndarray]:
-    """The arguments of `_Book.apply`, each `(N,)`."""
+    """The arguments of `OrderQueues.apply`, each `(N,)`."""
     columns, origin = table
     action, side, price = columns["action"], columns["side"], columns["price"]
-    is_displayed = np.isin(action, (_ADD, _MODIFY, _CANCEL)) | ((action == _FILL) & (side != 0))
-    is_hidden = (action == _TRADE) & (side == 0)
+    is_displayed = np.isin(action, _CHANGES) | ((action == FILLED) & (side != 0))
+    is_trade = (action == TRADED) & ~np.isnan(price) & (price != 0)  # one with no price is left out
     # Some venues list market orders before an auction, so this is no error. It may be a lost cell, though.
-    lacks_a_price = is_displayed & (action != _CANCEL) & np.isnan(price)
+    lacks_a_price = is_displayed & (action != CANCELLED) & np.isnan(price)
     origin.warn(lacks_a_price, price, "an order with no price is left out")
     # A cancellation is found by its id, so some feeds leave its price at 0.
-    has_price = is_displayed & ~((action == _CANCEL) & (price == 0))
-    ticks = grid.ticks(np.where(has_price, price, np.nan), origin, action == _FILL).astype(np.float64)
-    ticks[is_hidden] = grid.trade_ticks(price[is_hidden], origin.take(is_hidden))
-    lots = grid.lots(np.where(is_displayed | is_hidden, columns["size"], 0), origin)
-    return [columns["time"], action, side, ticks, lots, columns["order"], columns["flags"] & _SNAPSHOT > 0]
+    has_price = is_displayed & ~((action == CANCELLED) & (price == 0))
+    ticks = grid.ticks(np.where(has_price, price, np.nan), origin, action == FILLED).astype(np.float64)
+    ticks[is_trade] = grid.trade_ticks(price[is_trade], origin.take(is_trade))
+    lots = grid.lots(np.where(is_displayed | is_trade | (action == FILLED), columns["size"], 0), origin)
+    is_snapshot = columns["flags"] & _SNAPSHOT > 0
+    return [columns["time"], action, side, ticks, lots, columns["order"], is_snapshot, columns["starts_anew"]]
 
 
-class _Order(NamedTuple):
-    side: int
-    price: int
-    lots: int
-    entered: int
-
-    def keeps_its_place(self, side: int, price: int, lots: int) -> bool:
-        return side == self.side and price == self.price and lots <= self.lots
-
-
-class _Book:
-    """Applies records, and notes the events and the depth that follow from them."""
-
-    def __init__(self, levels: int) -> None:
-        self.events, self.depth = EventLog(), DepthLog(levels)
-        self._orders: dict[int, _Order] = {}
-        self._time = 0
-        self._aggressor = 0  # the order id of the latest trade, which is 0 if the feed does not tell
-        self._is_in_snapshot = False
-        # While the book is being sent anew: the orders from before that have not been listed again.
-        self._unconfirmed: set[int] = set()
-
-    def begin_file(self, time: int) -> None:
-        if streams.is_another_day(self._time, time):
-            self.finish_snapshot()
-            self._time, self._unconfirmed = time, set(self._orders)
-
-    def apply(
-        self, time: int, action: int, side: int, price: float, lots: int, order_id: int, is_snapshot: bool
-    ) -> None:
-        """One record, in ticks and lots. A price of 0 means that it has none."""
-        if self._unconfirmed and (time != self._time or not is_snapshot):
-            self.finish_snapshot()
-        self._time = time
-        # Older files have no R before a snapshot.
-        if action == _CLEAR or (is_snapshot and not self._is_in_snapshot):
-            self._unconfirmed = set(self._orders)
-        self._is_in_snapshot = is_snapshot
-
-        if action == _ADD and is_snapshot:
-            self._confirm(order_id, side, int(price), lots)
-        elif action == _ADD:
-            self._remove(order_id)
-            self._rest(order_id, _Order(side, int(price), lots, time), is_add=True)
-        elif action == _CANCEL:
-            self._remove(order_id, lots)
-        elif action == _MODIFY:
-            self._modify(order_id, side, int(price), lots)
-        elif action == _TRADE:
-            self._aggressor = order_id
-            if not side and lots:
-                self.events.note(time, HIDDEN, 0, price, lots, time)
-        elif action == _FILL and side and price and lots:  # one with no side repeats a hidden trade
-            self._fill(order_id, side, price, lots)
-
-    def finish_snapshot(self) -> None:
-        """Remove the orders that an R cleared, or that a snapshot left out."""
-        for order_id in sorted(self._unconfirmed):
-            self._remove(order_id)
-        self._unconfirmed = set()
-
-    def _confirm(self, order_id: int, side: int, price: int, lots: int) -> None:
-        """A snapshot lists an order that was resting already, so this is no arrival."""
-        self._unconfirmed.discard(order_id)
-        known = self._orders.get(order_id)
-        if known and known.keeps_its_place(side, price, lots):
-            self._remove(order_id, known.lots - lots)
-        else:
-            self._remove(order_id)
-            self._rest(order_id, _Order(side, price, lots, UNKNOWN), is_add=False)
-
-    def _modify(self, order_id: int, side: int, price: int, lots: int) -> None:
-        known = self._orders.get(order_id)
-        if known and known.keeps_its_place(side, price, lots):
-            self._remove(order_id, known.lots - lots)
-            return
-        has_moved = known is None or (known.side, known.price) != (side, price)
-        self._remove(order_id)
-        self._rest(order_id, _Order(side, price, lots, self._time), is_add=has_moved)
-
-    def _fill(self, order_id: int, side: int, price: float, lots: int) -> None:
-        """The book does not change: a C or an M follows for that."""
-        if order_id and order_id == self._aggressor:
-            return
-        known = self._orders.get(order_id)
-        self.events.note(self._time, FILL, side, price, lots, known.entered if known else UNKNOWN)
-
-    def _rest(self, order_id: int, order: _Order, is_add: bool) -> None:
-        side, price, lots, entered = order
-        if not (price and lots):
-            return
-        self._orders[order_id] = order
-        self.depth.change(self._time, side, price, lots)
-        if is_add:
-            self.events.note(self._time, ADD, side, price, lots, entered)
-
-    def _remove(self, order_id: int, lots: int | None = None) -> None:
-        """Take out some lots, or all. An order that was never added is in no queue, so nothing moves up."""
-        order = self._orders.get(order_id)
-        if order is None or lots == 0:
-            return
-        side, price, resting, entered = order
-        if lots is None or lots >= resting:
-            lots = resting
-            del self._orders[order_id]
-        else:
-            self._orders[order_id] = _Order(side, price, resting - lots, entered)
-        self.depth.change(self._time, side, price, -lots)
-        self.events.note(self._time, REMOVE, side, price, lots, entered)
+def _as_depth_updates(records: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    """The arguments of `LevelQueues.apply`. Records are in the exchange's order, so a count stamps them."""
+    sizes: dict[tuple[int, float], int] = {}
+    was_snapshot = False
+    for stamp, (time, action, side, price, lots, _, is_snapshot, starts_anew) in enumerate(records):
+        if starts_anew or action == CLEARED or (is_snapshot and not was_snapshot):
+            sizes = {}
+            yield time, stamp, SNAPSHOT, 0, 0, 0, True
+        was_snapshot = is_snapshot
+        if action == TRADED:
+            yield time, stamp, TRADE, -side, price, lots, False
+        elif action in _CHANGES and side:
+            if action == CANCELLED and lots:
+                lots = max(sizes.get((side, price), 0) - lots, 0)
+            sizes[side, price] = lots
+            yield time, stamp, SNAPSHOT if is_snapshot else UPDATE, side, price, lots, False

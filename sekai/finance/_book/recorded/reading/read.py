@@ -38,6 +38,7 @@ def read_book(
     levels: int = 10,
     symbol: str | None = None,
     date: Any = None,
+    accept_partial_book: bool = False,
     progress: bool = True,
 ) -> BookData:
     """Read the recorded order flow of one instrument, over one day or many.
@@ -51,6 +52,8 @@ def read_book(
         levels: the occupied prices to keep on each side, as far as the source has them.
         symbol: the instrument to read from a source that has several.
         date: the day of LOBSTER files whose names have none, or the one day to read of those that do.
+        accept_partial_book: whether to read Databento's records that begin without a snapshot, and so lack
+            most orders. The depth is then too thin, and the spread too wide.
         progress: whether a read that takes more than two seconds shows a bar.
 
     Raises:
@@ -64,6 +67,7 @@ def read_book(
         check.count("levels", levels, at_most=MAX_LEVELS),
         None if symbol is None else str(symbol),
         None if date is None else _midnight(date),
+        check.flag("accept_partial_book", accept_partial_book),
         "",
         Progress(check.flag("progress", progress)),
     )

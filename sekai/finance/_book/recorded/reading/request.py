@@ -19,6 +19,7 @@ class Request(NamedTuple):
     levels: int
     symbol: str | None
     midnight: int | None  # of `date`, in nanoseconds
+    accept_partial_book: bool
     title: str  # of the whole source
     progress: Progress
 
