@@ -81,6 +81,28 @@ def test_daily_bars_and_bars_without_gaps_go_by_their_span(times):
     assert periods(times) == periods_over_span(times.to_numpy()) == right
 
 
+@pytest.mark.parametrize(
+    ("times", "hole", "expected"),
+    [
+        (pd.bdate_range("2001", periods=2000), slice(300, 1500), WEEKDAYS),
+        (pd.date_range("2001", periods=200), slice(20, 45), 365.25),
+        (pd.date_range("2001", periods=200, freq="W"), slice(50, 150), 365.25 / 7),
+        (np.datetime64("2001-01") + np.arange(120), slice(24, 72), 12),
+        (pd.date_range("2001", periods=2400, freq="h"), slice(100, 2207), 24 * 365.25),
+        (sessions(pd.bdate_range("2001", periods=400)), slice(1605, 4444), 16 * WEEKDAYS),
+        (sessions(pd.bdate_range("2001", periods=400)), slice(160, 6240), 16 * WEEKDAYS),
+        (sessions(pd.date_range("2001", periods=400)), slice(160, 6240), 16 * 365.25),
+    ],
+)
+def test_a_hole_in_the_dates_does_not_shorten_the_year(times, hole, expected):
+    assert periods(np.delete(np.asarray(times), hole)) == pytest.approx(expected, rel=0.005)
+
+
+def test_the_longest_holidays_are_no_holes():
+    days = pd.bdate_range("2021-01-04", periods=261).delete(np.arange(20, 28))
+    assert periods(days) == periods_over_span(days.to_numpy())
+
+
 def test_a_market_takes_its_step_from_the_bars():
     times = sessions(pd.bdate_range("2021-05-03", periods=3))
     env = sekai.make("Trading-v0", prices=pd.Series(5.0, times), lookback=2, episode_length=5)

@@ -1,6 +1,7 @@
 """How many rows of a history make a year."""
 
 import numpy as np
+import pandas as pd
 
 from sekai.finance._data._timestamps import periods_over_span
 
@@ -11,42 +12,58 @@ _WEEK = 7 * _DAY
 _WEEKS_A_YEAR = 365.25 / 7
 _ENOUGH_WEEKS = 13  # for their share of holidays to stand for a year's
 _SHORTEST_PAUSE = _HOUR / 2
+_LONGEST_CLOSURE = 14 * _DAY  # the lunar new year has taken 11 days
+_STEPS_IN_A_HOLE = 5
 _A_SUNDAY = np.datetime64("1970-01-04")
 
 
+def holes(timestamps: np.ndarray) -> np.ndarray:
+    """`(T - 1,)`: the steps between increasing dates that are far longer than a holiday and a usual step."""
+    steps = np.diff(timestamps.astype("M8[s]")).astype(np.int64)
+    return (steps > _LONGEST_CLOSURE) & (steps > _STEPS_IN_A_HOLE * np.quantile(steps, 0.5, method="lower"))
+
+
 def periods_per_year(timestamps: np.ndarray) -> float:
-    """Rows in 365.25 days, from `(T,)` increasing dates.
+    """Rows in 365.25 days, from `(T,)` increasing dates. A hole in them counts as one row's time.
 
     A few days of intraday bars hold fewer nights and weekends than their share, so their span would give
     too many. They count as bars a day times days a year.
     """
+    is_hole = holes(timestamps)
     if np.datetime_data(timestamps.dtype)[0] in ("Y", "M", "W", "D"):
-        return periods_over_span(timestamps)
+        return _over_span(timestamps, is_hole)
     seconds = (timestamps - timestamps[0]) / np.timedelta64(1, "s")
     steps = np.diff(seconds)
     bar = np.quantile(steps, 0.25, method="lower")  # of two bars a day, half the steps are nights
     # Daily bars are 23 hours apart when the clocks change.
-    if bar >= _DAY - 2 * _HOUR or steps.max() < bar + _SHORTEST_PAUSE:
-        return periods_over_span(timestamps)
-    if seconds[-1] >= _ENOUGH_WEEKS * _WEEK:
-        return _rows_in_each(_WEEK, seconds) * _WEEKS_A_YEAR
+    if bar >= _DAY - 2 * _HOUR or steps[~is_hole].max() < bar + _SHORTEST_PAUSE:
+        return _over_span(timestamps, is_hole)
+    # Whole weeks are counted from the first row of each stretch between holes.
+    stretches = [times - times[0] for times in np.split(seconds, np.flatnonzero(is_hole) + 1)]
+    weeks = [int(times[-1] // _WEEK) for times in stretches]
+    if sum(weeks) >= _ENOUGH_WEEKS:
+        rows = sum(int(np.searchsorted(times, n * _WEEK)) for times, n in zip(stretches, weeks, strict=True))
+        return rows / sum(weeks) * _WEEKS_A_YEAR
 
     # With its whole days of closure taken out, the history repeats daily, wherever midnight falls in a
     # session. The hour is for a weekend on which the clocks go forward.
     days_closed = np.where(steps > _DAY, (steps + _HOUR) // _DAY, 0)
     open_seconds = np.append(0, np.maximum(steps - days_closed * _DAY, 0).cumsum())
-    weekends = days_closed[_steps_into_sunday(timestamps, seconds)]
+    into_sunday = _steps_into_sunday(timestamps, seconds)
+    weekends = days_closed[into_sunday[~is_hole[into_sunday]]]
     if weekends.size:
         days_off = min(np.quantile(weekends, 0.5, method="lower"), 2)  # any more are holidays
     else:
         days_off = 2 if _closes_daily(seconds, bar) else 0
-    return _rows_in_each(_DAY, open_seconds) * float(7 - days_off) * _WEEKS_A_YEAR
+    days = max(int(open_seconds[-1] // _DAY), 1)  # whole ones, unless the rows fill less than one
+    return int(np.searchsorted(open_seconds, days * _DAY)) / days * float(7 - days_off) * _WEEKS_A_YEAR
 
 
-def _rows_in_each(period: int, seconds: np.ndarray) -> float:
-    """The mean over whole periods from the first row on, or all the rows if they fill less than one."""
-    periods = max(int(seconds[-1] // period), 1)
-    return int(np.searchsorted(seconds, periods * period)) / periods
+def _over_span(timestamps: np.ndarray, is_hole: np.ndarray) -> float:
+    if not is_hole.any():
+        return periods_over_span(timestamps)
+    steps = np.diff(pd.DatetimeIndex(timestamps).to_numpy()) / np.timedelta64(1, "s")
+    return _WEEKS_A_YEAR * _WEEK / float(steps[~is_hole].mean())
 
 
 def _steps_into_sunday(timestamps: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sekai.finance._data._frequency import periods_per_year
+from sekai.finance._data import _frequency
 from sekai.finance._data._gaps import some
 from sekai.finance._data._market_data import MarketData, as_market_data
 from sekai.finance._labels import are_named
@@ -19,8 +19,6 @@ Arguments = dict[str, Any]  # of a model's constructor
 LOWEST_PRICE, HIGHEST_PRICE = 1 / check.MAX_SCALE, check.MAX_MAGNITUDE  # that a model takes
 ROUNDING = 1e-13  # log returns that differ by less may differ only by the rounding of floats
 # Rows that are further apart than both of these have a hole between them, and not a weekend or a holiday.
-_LONGEST_CLOSURE, _STEPS_IN_A_HOLE = 14, 5  # days, and usual steps
-_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -90,15 +88,10 @@ def _holes_and_periods(data: MarketData) -> tuple[np.ndarray, float]:
     if not data.is_datetime:
         return np.zeros(0, np.int64), 252
     times = data.timestamps
-    steps = np.diff(times).astype("m8[s]").astype(np.int64) / _DAY
-    is_hole = (steps > _LONGEST_CLOSURE) & (steps > _STEPS_IN_A_HOLE * np.median(steps))
-    holes = np.flatnonzero(is_hole) + 1
-    if not holes.size:
-        return holes, data.periods_per_year or 252
-    warn(
-        f"dates are missing from {times[holes[0] - 1]} to {times[holes[0]]}, in the first of {holes.size} "
-        "such holes; the fit leaves out the move across a hole, and its length"
-    )
-    # Whole weeks are cut out, so that the later rows keep their weekdays.
-    cut = np.append(0, np.where(is_hole, (steps - 1) // 7 * 7, 0).cumsum()).astype("m8[D]")
-    return holes, periods_per_year(times - cut)
+    holes = np.flatnonzero(_frequency.holes(times)) + 1
+    if holes.size:
+        warn(
+            f"dates are missing from {times[holes[0] - 1]} to {times[holes[0]]}, in the first of "
+            f"{holes.size} such holes; the fit leaves out the move across a hole, and its length"
+        )
+    return holes, _frequency.periods_per_year(times)
