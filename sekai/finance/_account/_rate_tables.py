@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 
 from sekai.finance._account._costs import with_row_medians
+from sekai.finance._data._alignment import name_of_sum
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._tables import refuse_cells
 from sekai.finance._data._timestamps import shown
@@ -56,12 +57,25 @@ def funding_table(name: str, data: MarketData | None) -> np.ndarray:
             f"{what} is not among the data's fields, {list(data.fields)!r:.200}; add it with "
             "data.with_fields(...), or read it with read_prices(..., fields=[...])"
         )
-    values = np.where(data.mask, data.field(name), np.nan)
+    values = _held_over_gaps(data.fields.get(name_of_sum(name), data.field(name)), data.mask)
     if np.isnan(values).all():
         raise ValueError(f"{what} is NaN wherever there is a price")
     rule = f"{what} is the fraction of a position that is paid on one row, and must be between -1 and 1"
     refuse_cells(rule, values, np.abs(values) >= 1, data.assets, data.timestamps)
     return np.ascontiguousarray(np.nan_to_num(values))
+
+
+def _held_over_gaps(payments: np.ndarray, is_priced: np.ndarray) -> np.ndarray:
+    """[T, A], NaN without a price. What falls due in a gap is paid on the row at which the price returns."""
+    paid = np.where(is_priced, payments, np.nan)
+    in_gap = ~is_priced & np.logical_or.accumulate(is_priced) & ~np.isnan(payments)
+    for asset in np.flatnonzero(in_gap.any(axis=0)):
+        priced, due = np.flatnonzero(is_priced[:, asset]), np.flatnonzero(in_gap[:, asset])
+        due = due[due < priced[-1]]
+        returns = priced[np.searchsorted(priced, due)]
+        paid[returns, asset] = np.nan_to_num(paid[returns, asset])
+        np.add.at(paid[:, asset], returns, payments[due, asset])
+    return paid
 
 
 def _series(what: str, name: str, data: MarketData, takes_fields: bool) -> np.ndarray:

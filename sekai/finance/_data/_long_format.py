@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data import _tables, _timestamps
+from sekai.finance._data import _alignment, _tables, _timestamps
 from sekai.utils import _checks
 
 
@@ -19,8 +19,10 @@ def as_labels(fields: Any) -> list[Any]:
 
 def widen(
     frame: Any, time: str, asset: str, names: list[Any]
-) -> tuple[np.ndarray, list[Any], dict[str, np.ndarray]]:
-    """The sorted times `(T,)`, the `N` sorted assets, and a `(T, N)` table for each column in `names`."""
+) -> tuple[np.ndarray, list[Any], dict[str, Any]]:
+    """The sorted bars `(T,)`, the `N` sorted assets, and a table for each of `names`, of which the first
+    is the price. The other tables may have rows between the bars.
+    """
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"frame must be a DataFrame, got {type(frame).__name__}")
     if frame.empty:
@@ -40,7 +42,11 @@ def widen(
     for name in names:
         table = tables[str(name)] = np.full((len(times), len(assets)), np.nan)
         table[rows, columns] = _tables.as_numbers("frame", _column(frame, name))
-    return times, list(assets), tables
+    prices = tables.pop(str(names[0]))
+    is_bar = _alignment.are_bars(times, prices, tables)
+    fields = {name: pd.DataFrame(table, times) for name, table in tables.items()}
+    bars = times if is_bar.all() else _timestamps.as_times(time, pd.Index(times[is_bar]))
+    return bars, list(assets), {str(names[0]): prices[is_bar]} | fields
 
 
 def _column(frame: pd.DataFrame, name: Any) -> pd.Series:

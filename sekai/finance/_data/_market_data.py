@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data import _frequency, _gaps, _long_format, _splits, _tables, _timestamps
+from sekai.finance._data import _alignment, _frequency, _gaps, _long_format, _splits, _tables, _timestamps
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
 
@@ -27,6 +27,8 @@ class MarketData:
         warmup: leading rows that are only there to be looked back on.
 
     A field or series given as a labelled pandas object is matched by label, with NaN in rows it lacks.
+    A row within a second of a bar belongs to that bar, and any other to the next. Where a bar gets several,
+    payments such as `"funding"` and `"dividends"` add up, and of others the last counts, with a warning.
     A field may also be a dict with a column or a number for each asset, or a Series with a number for each.
     Gaps in the prices that look like weekends or holidays get a warning, which slices and copies do not
     repeat.
@@ -62,7 +64,7 @@ class MarketData:
         _tables.refuse_cells("prices must be positive and finite", table, bad, self.assets, self.timestamps)
 
         self._price_field = price_field
-        self._fields = {price_field: table} | {name: self._read_field(name, fields[name]) for name in fields}
+        self._fields = {price_field: table} | self._read_fields(fields)
         if not np.array_equal(self.prices, table, equal_nan=True):
             raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
         series = _by_name("exogenous", exogenous)
@@ -98,6 +100,7 @@ class MarketData:
         """Read a frame with a row for each time and asset, in any order. The keywords name its columns.
 
         Times and assets come out sorted. A pair without a row is NaN, and a repeated pair is refused.
+        A time that has a payment or is within a second of a bar, and has no price, is no bar of its own.
         """
         names = [price, *_long_format.as_labels(fields)]
         timestamps, assets, tables = _long_format.widen(frame, time, asset, names)
@@ -112,19 +115,35 @@ class MarketData:
         self._fields = {name: _tables.as_numbers(name, old[:, order]) for name, old in self._fields.items()}
         self._assets = assets
 
-    def _read_field(self, name: str, values: Any) -> np.ndarray:
-        what = f"field {name!r}"
-        values = _tables.align_field(what, values, self.timestamps, self.assets)
-        table = _tables.as_columns(_tables.as_numbers(what, values))
-        shape = (self.n_steps, self.n_assets)
-        if table.shape != shape:
-            raise ValueError(f"{what} must have the prices' shape {shape}, got {np.shape(values)}")
-        _tables.refuse_cells(f"{what} must be finite", table, np.isinf(table), self.assets, self.timestamps)
-        return table
+    def _read_fields(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        fields = {}
+        for name, values in given.items():
+            what = f"field {name!r}"
+            values = _tables.align_field(what, values, self.n_steps, self.assets)
+            table, sums = self._on_bars(what, values, _alignment.is_payment(name))
+            table, shape = _tables.as_columns(table), (self.n_steps, self.n_assets)
+            if table.shape != shape:
+                raise ValueError(f"{what} must have the prices' shape {shape}, got {np.shape(values)}")
+            _tables.refuse_cells(
+                f"{what} must be finite", table, np.isinf(table), self.assets, self.timestamps
+            )
+            fields[name] = table
+            # Fractions may be payments under another name, which a market's funding= must pay in full.
+            if sums is not None and not (np.abs(sums) >= 1).any():
+                fields[_alignment.name_of_sum(name)] = _tables.as_numbers(what, sums)
+        return fields
+
+    def _on_bars(self, what: str, values: Any, adds_up: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """`values` as numbers with a row for each bar, and each bar's sums if it cannot show all its rows."""
+        table, stamps = _tables.as_numbers(what, values), _tables.own_times(what, values, self.timestamps)
+        if stamps is None:
+            return table, None
+        aligned, sums = _alignment.on_bars(what, _tables.as_columns(table), stamps, self.timestamps, adds_up)
+        return _tables.as_numbers(what, aligned.reshape(self.n_steps, *table.shape[1:])), sums
 
     def _read_series(self, name: str, values: Any) -> np.ndarray:
         what = f"exogenous series {name!r}"
-        series = _tables.as_numbers(what, _tables.align_rows(what, values, self.timestamps))
+        series, _ = self._on_bars(what, values, _alignment.is_payment(name))
         if len(series) != self.n_steps or series.size == 0:
             raise ValueError(f"{what} must have {self.n_steps} rows of values, got shape {series.shape}")
         table = _tables.as_columns(series)
@@ -261,8 +280,9 @@ class MarketData:
 
     def with_fields(self, /, **arrays: Any) -> "MarketData":
         """A copy with `(T, N)` fields added or replaced."""
-        added = {name: self._read_field(name, values) for name, values in arrays.items()}
-        changed = self._replace(fields=self._fields | added)
+        added, outdated = self._read_fields(arrays), set(map(_alignment.name_of_sum, arrays))
+        kept = {name: table for name, table in self._fields.items() if name not in outdated}
+        changed = self._replace(fields=kept | added)
         if self._price_field in added and not np.array_equal(changed.mask, self.mask):
             _gaps.warn_of_gaps(changed.prices, self._timestamps, self._assets)
         return changed

@@ -81,14 +81,12 @@ def _is_unlabelled(index: pd.Index) -> bool:
     return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
 
 
-def align_rows(name: str, values: Any, timestamps: np.ndarray) -> Any:
-    """Match a labelled pandas object to `timestamps`, with NaN in the rows that it lacks."""
+def own_times(name: str, values: Any, timestamps: np.ndarray) -> np.ndarray | None:
+    """The times of a pandas object's rows, unless they are the `timestamps` or are matched by position."""
     if not is_pandas(values) or (_is_unlabelled(values.index) and timestamps.dtype.kind == "M"):
-        return values
-    index, wanted = pd.Index(as_timestamps(f"the index of {name}", values.index)), pd.Index(timestamps)
-    if not wanted.isin(index).any():
-        raise ValueError(f"{name} shares no timestamp with the prices")
-    return values.set_axis(index).reindex(wanted)
+        return None
+    stamps = as_timestamps(f"the index of {name}", values.index)
+    return None if pd.Index(stamps).equals(pd.Index(timestamps)) else stamps
 
 
 def default_names(n_assets: int) -> tuple[str, ...]:
@@ -96,8 +94,8 @@ def default_names(n_assets: int) -> tuple[str, ...]:
     return tuple(f"asset_{position}" for position in range(n_assets))
 
 
-def align_field(name: str, values: Any, timestamps: np.ndarray, assets: tuple[str, ...]) -> Any:
-    """`values` with the rows and columns of the prices, wherever it has labels to match.
+def align_field(name: str, values: Any, n_rows: int, assets: tuple[str, ...]) -> Any:
+    """`values` with the columns of the prices, wherever it has labels to match.
 
     A dict holds a column or a number for each asset, and a Series over the assets a number for each.
     """
@@ -111,8 +109,8 @@ def align_field(name: str, values: Any, timestamps: np.ndarray, assets: tuple[st
                 raise ValueError(f"{name} must have columns of one length: {error}") from None
     if isinstance(values, pd.Series) and _is_over_assets(values, assets):
         row = as_numbers(name, align_columns(name, values.to_frame().T, assets))
-        return np.broadcast_to(row, (len(timestamps), row.shape[1]))
-    return align_columns(name, align_rows(name, values, timestamps), assets)
+        return np.broadcast_to(row, (n_rows, row.shape[1]))
+    return align_columns(name, values, assets)
 
 
 def _is_over_assets(values: pd.Series, assets: tuple[str, ...]) -> bool:
