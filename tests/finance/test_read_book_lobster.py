@@ -217,7 +217,7 @@ def test_sources_that_are_not_one_whole_pair(tmp_path):
         ((messages, book, messages, book), "one day comes twice"),
         ((messages, book, lobster(tmp_path, close=1)), "row 1: it starts at .* must not overlap"),
         ((messages, tmp_path / "cut.csv.gz"), "cut.csv.gz is cut off or damaged"),
-        (write_rows(tmp_path / "bars.csv", [("date", "close")]), "bars.csv begins with 'date,close'"),
+        (write_rows(tmp_path / "odd.csv", [("who", "what")]), "odd.csv begins with 'who,what'"),
         (write_rows(tmp_path / "none.csv", []), "none.csv is empty"),
         (tmp_path / "empty", "no order flow was found"),
         (3, "source must be a path"),

@@ -2,32 +2,34 @@
 
 import csv
 import warnings
-from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from sekai.finance._book.recorded.reading import layouts as order_flow
 from sekai.finance._data.reading import _calendar, _header, _numbers, _sheet, _vocabulary
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
+from sekai.finance._reading import files
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces are last, as they also occur within cells
 _SAMPLE_CHARACTERS = 100_000
 _FEWEST_LINES = 40
 _AS_WRITTEN = {"header": None, "index_col": False, "skip_blank_lines": False, "keep_default_na": False}
+_AS_WRITTEN |= {"compression": None}
 
 
-def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> Sheet:
-    """`opened` gives the path, or the file from its start."""
+def read(file: files.File, options: ReadOptions) -> Sheet:
+    # pandas reads in parallel only from a path.
+    path = file.path if file.kind == files.TEXT else None
 
     def parse(**arguments: Any) -> pd.DataFrame:
         # A column that mixes numbers and text is read cell by cell later.
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            arguments |= {"compression": compression, "encoding": options.encoding}
-            return pd.read_csv(opened(), **_AS_WRITTEN, **arguments)
+        quietly = warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning)
+        with quietly, nullcontext(path) if path else file.open() as source:
+            return pd.read_csv(source, encoding=file.encoding or options.encoding, **_AS_WRITTEN, **arguments)
 
     as_lines = {"sep": "\x1f", "names": [0], "quoting": csv.QUOTE_NONE, "dtype": object}
     lines = parse(nrows=_header.SAMPLE_ROWS, **as_lines)[0].tolist()
@@ -36,6 +38,8 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
     lines = lines[: max(_FEWEST_LINES, _SAMPLE_CHARACTERS // (len(lines[-1]) + 1))]
     separator = _separator(lines)
     rows, line_numbers = _records(lines, separator)
+    if not options.names and (kind := order_flow.of_numbers(rows[0])[0]):
+        raise NoTable(f"it holds {kind}, which read_book reads; if it does not, give names=")
     start, labels, tickers = _header.find(rows, options.names)
     sample = rows[start:]
 
@@ -45,7 +49,7 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
     table = {
         "sep": r"\s+" if separator == " " else separator,
         "skiprows": start,
-        "nrows": _rows_to_read(opened(), max(width - 2, 1)),
+        "nrows": _rows_to_read(file, max(width - 2, 1)),
         "names": range(width),
         "skipinitialspace": any(' "' in line for line in lines),
         "decimal": decimal or ".",
@@ -66,15 +70,16 @@ def read(opened: Callable[[], Any], compression: str, options: ReadOptions) -> S
     return Sheet(cells, labels, tickers, decimal, is_comma_separated=separator == ",")
 
 
-def _rows_to_read(file: Any, assets: int) -> int | None:
-    """A plain file's lines are counted first, since pandas reads in parallel only without a cap on rows."""
-    if not (isinstance(file, Path) and file.suffix.lower() in SUFFIXES):
+def _rows_to_read(file: files.File, assets: int) -> int | None:
+    """A cap for a stream. A file on disk has its lines counted instead, as a cap would slow pandas down."""
+    if not file.path or file.kind != files.TEXT:
         return _sheet.MAX_CELLS // assets + 1
-    lines = 0
-    with file.open("rb") as stream:
-        while (block := np.frombuffer(stream.read(2**18), np.uint8)).size:
-            lines += int(np.count_nonzero(block == ord("\n")) or np.count_nonzero(block == ord("\r")))
-    _sheet.refuse_beyond_limit(lines, assets)
+    if file.size > _sheet.MAX_CELLS:  # a cell takes at least a byte
+        with file.open() as stream:
+            blocks = iter(partial(stream.read, 2**20), b"")
+            _sheet.refuse_beyond_limit(
+                sum(block.count(b"\n") or block.count(b"\r") for block in blocks), assets
+            )
     return None
 
 

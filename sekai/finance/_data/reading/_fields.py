@@ -40,7 +40,9 @@ def find(name: str, labels: Sequence[str], price: str) -> Source | None:
 def on_the_scale_of(prices: np.ndarray, source: Source, values_at: Callable[[int], np.ndarray]) -> np.ndarray:
     """The values of `source`, where `values_at` reads a place in the shape of `prices`."""
     values = values_at(source.values)
-    return values if source.close is None else values * (prices / values_at(source.close))
+    if source.close is not None:
+        return values * (prices / values_at(source.close))
+    return np.where(np.isnan(prices), np.nan, values)
 
 
 def doubt(name: str, source: Source, labels: Sequence[str], price: str) -> str | None:
@@ -62,8 +64,7 @@ def read(sheet: Sheet, series: Series, prices: np.ndarray, options: ReadOptions)
         if (source := find(name, labels, price)) is None:
             continue
         if name in BAR_PRICES:
-            values = on_the_scale_of(prices, source, lambda at: _as_prices(sheet, columns[at], options))
-            fields[name] = np.where(np.isnan(prices), np.nan, values)
+            fields[name] = on_the_scale_of(prices, source, lambda at: _as_prices(sheet, columns[at], options))
         else:
             fields[name] = _numbers.read(sheet, columns[source.values])
             sheet.refuse([columns[source.values]], np.isinf(fields[name]), "which is not finite")
@@ -75,6 +76,13 @@ def read(sheet: Sheet, series: Series, prices: np.ndarray, options: ReadOptions)
             "seems to be adjusted while the open, high and low are not, and no raw close says by how much"
         )
     return fields
+
+
+def rows_with_any(sheet: Sheet, options: ReadOptions) -> np.ndarray:
+    """`(rows,)`: where a field that needs no price beside it, such as a payment, has a value."""
+    names = {plain(name) for name in options.fields if name not in BAR_PRICES}
+    columns = [column for column, label in enumerate(sheet.labels) if plain(label) in names]
+    return sheet.cells[columns].notna().any(axis=1).to_numpy()
 
 
 def _of_kind(labels: Sequence[str], roles: tuple[str, ...], adjusted: bool) -> list[int]:

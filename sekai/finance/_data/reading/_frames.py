@@ -1,11 +1,50 @@
-"""Tables whose cells have types already: DataFrames, Parquet files and worksheets."""
+"""Tables whose cells have types already: DataFrames, Parquet, Feather, JSON and worksheets."""
 
+import json
+import re
+import zipfile
 from typing import Any
 
 import pandas as pd
 
 from sekai.finance._data.reading import _header, _sheet, _vocabulary
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
+from sekai.finance._reading import files
+from sekai.utils._extras import require
+
+
+def load(file: files.File, encoding: str) -> pd.DataFrame:
+    """The table of a Parquet, Feather or JSON file. Other kinds are refused."""
+    if file.kind in (files.PARQUET, files.FEATHER):
+        require("pyarrow", "files")
+        with file.seekable() as stream:
+            return pd.read_parquet(stream) if file.kind == files.PARQUET else pd.read_feather(stream)
+    if file.kind != files.JSON:
+        raise NoTable(f"it is {file.kind}; save its table as CSV, or load it and pass the DataFrame")
+    with file.open() as stream:
+        text = stream.read().decode(file.encoding or encoding).strip()
+    # JSON lines become a list, with each record still on its line for an error to name.
+    is_list = text.startswith("[")
+    records = json.loads(text if is_list else "[" + re.sub(r"}(?=\s*\n\s*{)", "},", text) + "]")
+    if len(records) == 1 and not is_list:
+        raise NoTable(
+            "it is one JSON object, not a list of records or JSON lines; pass its table as a DataFrame"
+        )
+    frame = pd.DataFrame(records)
+    if "hd" in frame:  # where Databento keeps the time and the instrument
+        frame = pd.DataFrame(frame.pop("hd").tolist()).join(frame)
+    return frame.loc[:, [not column.map(type).isin([list, dict]).any() for _, column in frame.items()]]
+
+
+def worksheets(file: files.File) -> dict[str, pd.DataFrame]:
+    """The cells of each sheet that has any, by its name."""
+    require("openpyxl", "files")
+    try:
+        with file.seekable() as stream:
+            grids = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    except (zipfile.BadZipFile, KeyError, OSError) as error:
+        raise ValueError(f"{file.title} is not an xlsx workbook: {error}") from error
+    return {name: grid for name, grid in grids.items() if not grid.empty}
 
 
 def from_grid(grid: pd.DataFrame, options: ReadOptions) -> Sheet:
@@ -20,10 +59,8 @@ def from_grid(grid: pd.DataFrame, options: ReadOptions) -> Sheet:
     return Sheet(cells, labels, tickers, options.decimal)
 
 
-def from_frame(frame: pd.DataFrame | pd.Series, options: ReadOptions) -> Sheet:
+def from_frame(frame: pd.DataFrame, options: ReadOptions) -> Sheet:
     """An index that is more than row numbers becomes columns. Rows count from 0."""
-    if isinstance(frame, pd.Series):
-        frame = frame.to_frame("close" if frame.name is None else frame.name)
     if frame.empty:
         raise NoTable("it is empty")
     if frame.columns.nlevels > 2:

@@ -4,7 +4,9 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from sekai.finance._book.recorded.reading import layouts as order_flow
 from sekai.finance._data._gaps import some
 from sekai.finance._data.reading import _bars, _columns, _numbers, _vocabulary
 from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
@@ -22,11 +24,15 @@ class Layout(NamedTuple):
     asset: int | None  # the column of tickers, which then name the assets
     series: list[Series]
     may_be_bars: bool = False  # the columns are taken for assets only because their names are unknown
+    has_prices: bool = (
+        True  # or else only fields, such as payments, which are joined to another table's prices
+    )
 
 
 def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
     """`name` is for an asset that the sheet does not name."""
     _fit_header(sheet)
+    _adapt_databento(sheet)
     times = _columns.times(sheet, options)
     asset = None if sheet.tickers else _columns.asset(sheet, options, times)
     columns = [column for column in range(len(sheet.labels)) if column not in (*times, asset)]
@@ -35,11 +41,24 @@ def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
         _split_labels(sheet, columns, options)
     if sheet.tickers:
         return Layout(times, None, _by_ticker(sheet, sheet.tickers, columns, options))
+    values = [column for column in columns if _holds_values(sheet, column)]
+    asked = {column for field in options.fields for column in _columns.matching(sheet, field, values)}
+    if (
+        values
+        and asked == set(values)
+        and not (_prices(sheet, columns) or set(options.price) & set(sheet.labels))
+    ):
+        return Layout(times, asset, [Series(name, values[0], columns)], has_prices=False)
     if options.price:
         return Layout(times, asset, _chosen(sheet, columns, options.price, name, asset))
+    return _unchosen(sheet, times, asset, columns, values, name)
 
+
+def _unchosen(
+    sheet: Sheet, times: list[int], asset: int | None, columns: list[int], values: list[int], name: str
+) -> Layout:
+    """The layout where `price=` does not say. `values` are those of the `columns` that may hold prices."""
     roles = {role(sheet.labels[column]) for column in columns}
-    values = [column for column in columns if _holds_values(sheet, column)]
     is_bars = asset is not None or bool(roles & {"adjusted", "close", "high", "volume"})
     if (price := _prices(sheet, columns)) and (is_bars or set(values) <= set(price)):
         return Layout(times, asset, [Series(name, price[0], columns)])
@@ -80,6 +99,21 @@ def _fit_header(sheet: Sheet) -> None:
                     "if a column lacks its name, give them all with names="
                 )
     sheet.labels = _vocabulary.spelled_out(sheet.labels[:width])
+
+
+def _adapt_databento(sheet: Sheet) -> None:
+    """Databento writes prices in billionths unless asked not to, and may have ids in place of symbols."""
+    labels = sheet.labels
+    if "ts_event" not in labels or "instrument_id" not in labels and "rtype" not in labels:
+        return
+    sheet.decimal = sheet.decimal or "."
+    for column in _vocabulary.best(labels, range(len(labels)), *PRICES, "open", "high", "low"):
+        prices = pd.Series(_numbers.read(sheet, column), sheet.cells.index)
+        prices = prices.mask(prices > order_flow.NO_RAW_PRICE)
+        is_raw = prices.abs().median() >= order_flow.LEAST_RAW_PRICE and not (prices % 1 > 0).any()
+        sheet.cells[column] = prices / 1e9 if is_raw else prices
+    if not any(_columns.sample(sheet, at) for at in _vocabulary.best(labels, range(len(labels)), "asset")):
+        sheet.labels = ["ticker" if label == "instrument_id" else label for label in labels]
 
 
 def _settle_decimal(sheet: Sheet, columns: list[int]) -> None:

@@ -13,7 +13,9 @@ _JUMP = 50  # a hundredfold, with room for the price's own move
 
 class Panel(NamedTuple):
     title: str
+    columns: str  # the labels of its table, for an error
     times: np.ndarray  # (T,), increasing
+    is_bar: np.ndarray  # (T,); false where only a field has a value
     assets: list[str]
     prices: np.ndarray  # (T, N)
     fields: dict[str, np.ndarray]  # each (T, N)
@@ -41,22 +43,25 @@ def join(panels: list[Panel]) -> Panel:
                 what = f"{panel.assets[column]!r} at {shown(panel.times[row])}"
                 raise ValueError(f"{panel.title}: {what} is a conflicting duplicate of an earlier table's")
             grid[block] = np.fmax(grid[block], values)
-    return Panel("the source", times, assets, prices, fields)
+    is_bar = np.isin(times, np.concatenate([panel.times[panel.is_bar] for panel in panels]))
+    return Panel("the source", "", times, is_bar, assets, prices, fields)
 
 
 def trim(panel: Panel, notes: list[str]) -> Panel:
-    """Without assets that have no price, and with whole days for times that all fall on midnight."""
-    if len(panel.times) < 2:
-        raise ValueError(f"{panel.title}: a history needs at least 2 rows with prices, but it has 1")
-    if panel.times.dtype.kind == "M":
-        days = panel.times.astype("datetime64[D]")
-        panel = panel._replace(times=days if (days == panel.times).all() else panel.times)
+    """Without assets that have no price."""
+    if (rows := panel.is_bar.sum()) < 2:
+        raise ValueError(f"{panel.title}: a history needs at least 2 rows with prices, but it has {rows}")
     if (kept := ~np.isnan(panel.prices).all(axis=0)).all():
         return panel
     assets = np.array(panel.assets, object)
     notes.append(f"left out assets that have no price at all: {some(sorted(map(repr, assets[~kept])))}")
     fields = {name: table[:, kept] for name, table in panel.fields.items()}
     return panel._replace(assets=list(assets[kept]), prices=panel.prices[:, kept], fields=fields)
+
+
+def in_days(times: np.ndarray) -> np.ndarray:
+    """Whole days, for times that all fall on midnight."""
+    return days if times.dtype.kind == "M" and ((days := times.astype("M8[D]")) == times).all() else times
 
 
 def about_jumps(panel: Panel) -> list[str]:

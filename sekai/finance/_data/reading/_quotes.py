@@ -9,6 +9,7 @@ from sekai.finance._data._timestamps import shown
 from sekai.finance._data.reading import (
     _bars,
     _calendar,
+    _columns,
     _fields,
     _numbers,
     _sheet,
@@ -29,9 +30,9 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
         _refuse_undated_prices(sheet, layout, undated)
         sheet.cells, times = sheet.cells[~undated], times._replace(codes=times.codes[~undated])
     prices, priced = _prices(sheet, layout, options)
-    if not priced.all():
-        sheet.cells, prices = sheet.cells[priced], prices[priced]
-        times = times._replace(codes=times.codes[priced])
+    if not (kept := priced | _fields.rows_with_any(sheet, options)).all():
+        sheet.cells, prices, priced = sheet.cells[kept], prices[kept], priced[kept]
+        times = times._replace(codes=times.codes[kept])
     columns, assets = pd.factorize(np.array([series.name for series in layout.series], object))
     owners = np.zeros(len(prices), int)  # each row's position among the tickers
     if layout.asset is not None:
@@ -61,7 +62,8 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
         _volumes.read(sheet, one, prices[:, at], keys, [one.name] if layout.asset is None else list(assets))
         for at, one in enumerate(layout.series)
     ]
-    panel = Panel(title, axis, list(assets), grid(prices, "price"), {})
+    is_bar = np.bincount(rows[priced], minlength=len(axis)) > 0
+    panel = Panel(title, _columns.listed(sheet), axis, is_bar, list(assets), grid(prices, "price"), {})
     if any(not np.isnan(found).all() for found in volumes):
         panel.fields["volume"] = grid(np.array(volumes).T, "volume")
     asked = [_fields.read(sheet, one, prices[:, at], options) for at, one in enumerate(layout.series)]
@@ -74,6 +76,8 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
 
 def _prices(sheet: Sheet, layout: Layout, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
     """`(rows, series)`, positive or NaN, and the rows that have a price or a mark in place of one."""
+    if not layout.has_prices:
+        return np.full((len(sheet.cells), 1), np.nan), np.zeros(len(sheet.cells), bool)
     columns = [series.price for series in layout.series]
     if all(sheet.is_numeric[column] for column in columns):
         prices = sheet.cells[columns].to_numpy(np.float64, na_value=np.nan)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._data.reading import _columns, _field_sheets, _fields, _layouts, _panels, _quotes, _sources
-from sekai.finance._data.reading._sheet import NoTable, ReadOptions
+from sekai.finance._data.reading import _fields, _panels, _sources
+from sekai.finance._data.reading._sheet import ReadOptions
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
 
@@ -34,8 +35,8 @@ def read_prices(
     Rows times assets may be at most 250,000,000.
 
     Args:
-        source: a CSV or TSV (compressed or not), Parquet or xlsx file, as a path or an open file; a folder
-            or a list of those, joined on time; or a DataFrame.
+        source: CSV, TSV, JSON records or lines, Parquet, Feather, xlsx or Databento's DBN. A path, an open
+            file, a folder, an archive, a DataFrame, or a list of those, which are joined on time.
         price: the column of prices, or several that each hold an asset. By default the adjusted close, or
             else the close.
         time: the column of times, or a date column and a time-of-day column.
@@ -51,7 +52,7 @@ def read_prices(
     """
     if not isinstance(asset, str | None):
         raise ValueError(f"asset must be the name of a column, got {asset!r}")
-    if len(times := _checks.names("time", time)) > 2:
+    if len(time_columns := _checks.names("time", time)) > 2:
         raise ValueError(f"time must name one column, or a date and a time of day, got {time!r}")
     try:
         codecs.lookup(encoding)
@@ -60,7 +61,7 @@ def read_prices(
     wanted = _field_names(fields)
     options = ReadOptions(
         _checks.names("price", price),
-        times,
+        time_columns,
         asset,
         _checks.names("names", names),
         None if dayfirst is None else _checks.flag("dayfirst", dayfirst),
@@ -69,39 +70,22 @@ def read_prices(
         _checks.choice("nonpositive", nonpositive, ("raise", "abs", "missing")),
         tuple(name for name in wanted if name not in ("close", "volume")),  # which are read anyway
     )
-    panels = []
     notes: list[str] = []
-    columns = ""  # of the first table, for an error
-    for part in _sources.parts(source, options):
-        try:
-            sheet = part.load()
-            layout = _layouts.find(sheet, options, part.name)
-            if part.needs_times and not layout.times:
-                raise NoTable("found no column of dates to join on; name it with time=")
-            panel = _quotes.collect(sheet, layout, options, part.title)
-            panels.append(_field_sheets.with_fields(panel, part, options, sheet.notes))
-            columns = columns or f"{part.title} has the columns {_columns.listed(sheet)}"
-            notes.extend(f"{part.title}: {note}" for note in sheet.notes)
-        except UnicodeError as error:
-            advice = "give its encoding=, like 'cp1252' or 'utf-16'"
-            raise ValueError(f"{part.title} is not {encoding} text ({error}); {advice}") from error
-        except ValueError as error:
-            if not (isinstance(error, NoTable) and part.may_be_stray):
-                raise ValueError(f"{part.title}: {str(error).strip()}") from error
-            if part.warn_if_stray:
-                notes.append(f"left out {part.title}: {error}")
-    if not panels:
-        raise ValueError("; ".join([f"found no table of dated prices in {source}", *notes[:3]]))
-
+    if not (panels := list(_sources.panels(source, options, notes))):
+        raise ValueError("; ".join([f"found no table of dated prices in {source!s:.200}", *notes[:3]]))
     panel = _panels.trim(_panels.join(panels), notes)
     for name in wanted:
         if name != "close":
-            _require_field(panel, name, columns, notes)
+            _require_field(panel, name, f"{panels[0].title} has the columns {panels[0].columns}", notes)
     for note in [*notes, *_panels.about_jumps(panel)]:
         warn(note)
-    _gaps.warn_of_gaps(panel.prices, panel.times, panel.assets, of_any_length=True)
+    times, prices = _panels.in_days(panel.times[panel.is_bar]), panel.prices[panel.is_bar]
+    _gaps.warn_of_gaps(prices, times, panel.assets, of_any_length=True)
+    # With its own times, a field that has rows between the bars is put on them as any other would be.
+    fields_by_time = {name: pd.DataFrame(table, panel.times) for name, table in panel.fields.items()}
     with _gaps.already_reported():
-        return MarketData(panel.prices, fields=panel.fields, timestamps=panel.times, assets=panel.assets)
+        tables = panel.fields if panel.is_bar.all() else fields_by_time
+        return MarketData(prices, fields=tables, timestamps=times, assets=panel.assets)
 
 
 def _field_names(fields: Any) -> list[str]:

@@ -1,124 +1,128 @@
-"""The tables in a source: files, folders, lists, workbooks and DataFrames."""
+"""A panel for each table in a source: a file, a worksheet or a DataFrame."""
 
-import gzip
-import io
-import lzma
-import os
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from sekai.finance._data.reading import _delimited, _frames, _vocabulary
-from sekai.finance._data.reading._sheet import ReadOptions, Sheet
-from sekai.utils._extras import require
+from sekai.finance._book.recorded.reading import layouts as order_flow
+from sekai.finance._data.reading import _delimited, _fields, _frames, _layouts, _quotes, _vocabulary
+from sekai.finance._data.reading._panels import Panel
+from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
+from sekai.finance._reading import files
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".tar")
-_PARQUET = (".parquet", ".pq")
-_EXCEL = (".xlsx", ".xlsm")
-_TABLES = _delimited.SUFFIXES + _PARQUET + _EXCEL + _COMPRESSED
-_DAMAGED = (EOFError, gzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
-# An open file has no suffix to go by.
-_SIGNATURES = {b"PAR1": ".parquet", b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz", b"PK\x03": "zip"}
+_PARTITION = re.compile(r"(?i)\b(?:symbol|ticker|asset)=([^/\\]+)[/\\]")  # the folder of one asset's rows
 
 
-class SheetSource(NamedTuple):
-    load: Callable[[], Sheet]
-    title: str  # for errors
-    name: str  # for an asset that the table does not name
-    needs_times: bool = False
-    may_be_stray: bool = False
-    warn_if_stray: bool = False
-    # Of a workbook with a sheet for each field: the name of this one, and all of them by name.
-    price_sheet: str = ""
-    field_sheets: Mapping[str, Callable[[], Sheet]] = {}
-
-
-def parts(source: Any, options: ReadOptions) -> Iterator[SheetSource]:
-    items = source if isinstance(source, list | tuple) else [source]
-    if not items:
-        raise ValueError("source is an empty list")
-    for position, item in enumerate(items):
-        for part in _tables(item, options, f"asset_{position}"):
-            yield part._replace(needs_times=part.needs_times or len(items) > 1)
-
-
-def _tables(source: Any, options: ReadOptions, unnamed: str) -> Iterable[SheetSource]:
-    if isinstance(source, pd.DataFrame | pd.Series):
-        return [SheetSource(partial(_frames.from_frame, source, options), "the DataFrame", unnamed)]
-    if hasattr(source, "read") and not isinstance(source, os.PathLike):
-        return _open_file(source, options, unnamed)
-    if not isinstance(source, str | os.PathLike):
-        raise ValueError(f"source must be a path, a file, a DataFrame or a list of them, got {source!r:.80}")
-    if (path := Path(source).expanduser()).is_dir():
-        return _folder(path, options)
-    return _file(lambda: path, path.suffix.lower(), "infer", str(path), _stem(path), options)
-
-
-def _folder(folder: Path, options: ReadOptions) -> Iterator[SheetSource]:
-    for path in sorted(folder.iterdir(), key=lambda path: (_stem(path), path.name)):
-        suffix = path.suffix.lower()
-        if suffix in _TABLES and path.is_file() and not path.name.startswith((".", "~$")):
-            for part in _tables(path, options, ""):
-                warn = not part.may_be_stray and suffix != ".txt"
-                yield part._replace(needs_times=True, may_be_stray=True, warn_if_stray=warn)
-
-
-def _open_file(file: Any, options: ReadOptions, unnamed: str) -> Iterable[SheetSource]:
-    path = getattr(file, "name", None)
-    title, name = (path, _stem(Path(path))) if isinstance(path, str) else ("the file", unnamed)
-    try:
-        content = file.read()
-    except UnicodeError as error:
-        raise ValueError(f"{title} cannot be decoded ({error}); open it with its encoding=") from error
-    if isinstance(content, str):
-        return _file(partial(io.StringIO, content), "", "infer", title, name, options)
-    kind = next((kind for start, kind in _SIGNATURES.items() if content.startswith(start)), "infer")
-    kind = ".xlsx" if kind == "zip" and b"xl/workbook.xml" in content else kind
-    return _file(partial(io.BytesIO, content), kind, kind, title, name, options)
-
-
-def _file(
-    opened: Callable[[], Any], suffix: str, compression: str, title: str, name: str, options: ReadOptions
-) -> Iterable[SheetSource]:
-    def load() -> Sheet:
-        if suffix in _PARQUET:
-            require("pyarrow", "files")
-            return _frames.from_frame(pd.read_parquet(opened()), options)
+def panels(source: Any, options: ReadOptions, notes: list[str]) -> Iterator[Panel]:
+    """A file without dated prices is refused if it was named, and else left out. `notes` gets warnings."""
+    found = list(files.find(source))
+    for position, item in enumerate(found):
+        name, is_joined = f"asset_{position}", len(found) > 1
+        if isinstance(item, pd.DataFrame):
+            with _errors_in("the DataFrame"):
+                yield _panel(
+                    _frames.from_frame(item, options), "the DataFrame", name, is_joined, options, notes
+                )
+            continue
+        name = partition[1] if (partition := _PARTITION.search(item.title)) else item.stem or name
+        is_joined = is_joined or not item.was_named
         try:
-            return _delimited.read(opened, compression, options)
-        except _DAMAGED as error:
-            raise ValueError(f"it cannot be decompressed: {error}") from error
+            if item.kind == files.XLSX:
+                yield from _of_workbook(item, name, is_joined, options, notes)
+                continue
+            with _errors_in(item.title):
+                yield _panel(_sheet(item, options), item.title, name, is_joined, options, notes)
+        except NoTable as error:
+            if item.was_named:
+                raise
+            if not item.may_be_notes:
+                notes.append(f"left out {error}")
 
-    return _workbook(opened(), title, name, options) if suffix in _EXCEL else [SheetSource(load, title, name)]
 
-
-def _workbook(file: Any, title: str, name: str, options: ReadOptions) -> Iterator[SheetSource]:
-    require("openpyxl", "files")
+@contextmanager
+def _errors_in(title: str) -> Iterator[None]:
+    """Puts `title` before the message of an error."""
     try:
-        grids = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    except (*_DAMAGED, KeyError) as error:
-        raise ValueError(f"{title} is not an xlsx workbook: {error}") from error
-    grids = {sheet: grid for sheet, grid in grids.items() if not grid.empty}
-    loads = {sheet: partial(_frames.from_grid, grid, options) for sheet, grid in grids.items()}
-    for role in _vocabulary.PRICES:  # a sheet for each field
-        if of_prices := [sheet for sheet in loads if _vocabulary.role(sheet) == role]:
-            break
-    several = len(of_prices or loads) > 1
-    for sheet in of_prices or loads:
-        part = SheetSource(
-            loads[sheet], f"{title}, sheet {sheet!r}", sheet if several else name, several, several
-        )
-        yield part._replace(price_sheet=sheet, field_sheets=loads) if of_prices else part
+        yield
+    except files.DamagedFile:
+        raise
+    except UnicodeError as error:
+        advice = "give its encoding=, like 'cp1252' or 'utf-16'"
+        raise ValueError(f"{title} cannot be decoded ({error}); {advice}") from error
+    except ValueError as error:
+        kind = NoTable if isinstance(error, NoTable) else ValueError
+        raise kind(f"{title}: {str(error).strip()}") from error
 
 
-def _stem(path: Path) -> str:
-    """BRK.B for BRK.B.csv.gz."""
-    while path.suffix.lower() in _TABLES:
-        path = path.with_suffix("")
-    return path.name
+def _sheet(file: files.File, options: ReadOptions) -> Sheet:
+    if file.kind in (files.TEXT, files.DBN):
+        return _delimited.read(file, options)
+    return _frames.from_frame(_frames.load(file, options.encoding), options)
+
+
+def _panel(
+    sheet: Sheet, title: str, name: str, is_joined: bool, options: ReadOptions, notes: list[str]
+) -> Panel:
+    """`name` is for an asset that the sheet does not name."""
+    if (kind := order_flow.of_header(sheet.labels)[0]) in (order_flow.MBO, order_flow.UPDATES):
+        raise NoTable(f"it holds {kind}, which read_book reads")
+    layout = _layouts.find(sheet, options, name)
+    if is_joined and not layout.times:
+        raise NoTable("found no column of dates to join on; name it with time=")
+    panel = _quotes.collect(sheet, layout, options, title)
+    notes.extend(f"{title}: {note}" for note in sheet.notes)
+    return panel
+
+
+def _of_workbook(
+    file: files.File, name: str, is_joined: bool, options: ReadOptions, notes: list[str]
+) -> Iterator[Panel]:
+    """Its sheets are joined like files, unless it has a sheet for each field."""
+    grids = _frames.worksheets(file)
+    of_prices = _vocabulary.best(labels := list(grids), range(len(grids)), *_vocabulary.PRICES)
+    roles = [_vocabulary.role(labels[place]) for place in of_prices]
+    chosen = of_prices[: roles.count(roles[0])] if roles else range(len(grids))
+
+    @cache
+    def panel_at(place: int) -> Panel:
+        label, are_several = labels[place], len(chosen) > 1
+        with _errors_in(title := f"{file.title}, sheet {label!r}"):
+            sheet = _frames.from_grid(grids[label], options)
+            return _panel(
+                sheet, title, label if are_several else name, is_joined or are_several, options, notes
+            )
+
+    for place in chosen:
+        try:
+            panel = panel_at(place)
+        except NoTable:
+            if len(chosen) == 1:
+                raise
+            continue
+        yield _with_bars(panel, labels[place], labels, panel_at, options, notes) if of_prices else panel
+
+
+def _with_bars(
+    panel: Panel,
+    price: str,
+    labels: list[str],
+    panel_at: Callable[[int], Panel],
+    options: ReadOptions,
+    notes: list[str],
+) -> Panel:
+    """`panel`, of the sheet `price`, with any open, high and low that are asked for from the other sheets."""
+
+    def values_at(place: int) -> np.ndarray:
+        table = pd.DataFrame((other := panel_at(place)).prices, other.times, other.assets)
+        return table.reindex(index=panel.times, columns=panel.assets).to_numpy()
+
+    for name in options.fields:
+        if name in _fields.BAR_PRICES and (source := _fields.find(name, labels, price)):
+            panel.fields[name] = _fields.on_the_scale_of(panel.prices, source, values_at)
+            notes.extend(filter(None, [_fields.doubt(name, source, labels, price)]))
+    return panel

@@ -17,6 +17,7 @@ _ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|nan"
 _SERIAL_DAYS = (3_000, 80_000)  # a spreadsheet's count of days, from 1908 to 2119
 _MIDNIGHTS = (*range(24), 13.5, 14.5, 17.5, 18.5, 19.5, 20.5)  # the hours in UTC at which a zone's day starts
 _UNCLEAR_HOURS = (11, 13)  # in UTC: midnight in New Zealand, and the close of weeks that start on Sunday
+_ODD_SHARE = 0.25  # of the rows; with no more than that off midnight, the bars are daily
 
 Refuse = Callable[[np.ndarray, str], None]  # raises for the first text that a mask marks
 
@@ -61,7 +62,7 @@ def axis(sheet: Sheet, times: Times, assets: np.ndarray) -> tuple[np.ndarray, np
 
     Times with a zone become local dates if no asset has two on one day, and otherwise UTC.
     """
-    codes, stamps = times.codes, times.local
+    codes, stamps = times.codes, times.local if times.utc is None else _on_midnight(times.local, times.utc)
     # An epoch keeps its time, unless it marks the start of a day that UTC calls the day before.
     is_epoch = times.are_numbers and stamps.dtype.kind == "M"
     if times.utc is not None or (is_epoch and _may_start_next_day(stamps, stamps).mean() > 0.1):
@@ -72,11 +73,21 @@ def axis(sheet: Sheet, times: Times, assets: np.ndarray) -> tuple[np.ndarray, np
         if (local == days).all() or (earlier.any() and not rows.duplicated(["day", "asset"]).any()):
             moved = _fell_a_day_early(sheet, local, utc, assets, is_epoch)
             local = days + moved.astype("m8[D]") if moved.any() or not is_epoch else local
-        elif np.unique(days[earlier]).size < 2 or (local != days)[earlier].any():
+        elif np.unique(days[earlier]).size < 2 or (local != days)[earlier].mean() > _ODD_SHARE:
             local = utc
         codes, stamps = pd.factorize(local)
     found = np.unique(stamps[np.bincount(codes, minlength=len(stamps)) > 0])
     return found, np.searchsorted(found, stamps)[codes]
+
+
+def _on_midnight(local: np.ndarray, utc: np.ndarray) -> np.ndarray:
+    """`local`, less the hour by which a change of the clocks has put some daily bars off their midnight."""
+    hour = np.timedelta64(1, "h")
+    nearest = (local + 12 * hour).astype("M8[D]")
+    is_odd = (abs(local - nearest) == hour) & (local != utc)
+    is_other = (abs(local - nearest) > 0 * hour) & ~is_odd  # which a live last row may be
+    is_daily = (local == nearest).any() and is_other.sum() <= 1 and len(pd.unique(nearest)) > 2
+    return np.where(is_odd & is_daily, nearest, local)
 
 
 def _hours(stamps: np.ndarray) -> np.ndarray:

@@ -28,12 +28,13 @@ _WORDS = {
         ttltradgvol noofshares sharevolume tradingvolume cshtrd dlyvol tickvolume tickvol adjvolume""",
     "date": """date tradedate tradingdate pricedate datetime timestamp opentime timeopen dates datum fecha
         data tarih дата 日期 交易日期 日付 날짜 일자 gmttime localtime observationdate datadate asofdate
-        dtyyyymmdd unix unixtime unixtimestamp epoch closetime""",
+        dtyyyymmdd unix unixtime unixtimestamp epoch closetime tsevent""",
     "clock": "time timeofday hour heure uhrzeit zeit hora ora tijd czas время 时间 時刻",
     "asset": """ticker symbol tic tickers symbols tickersymbol sym asset instrument security pair tscode code
         stockcode isin permno secid symbole simbolo тикер 代码 股票代码 コード stock coin name""",
     "other": """spread dividends dividend stocksplits splits capitalgains change changepercent pctchange
-        variation openint openinterest marketcap turnover totalvolume quotevolume dollarvolume""",
+        variation openint openinterest marketcap turnover totalvolume quotevolume dollarvolume
+        instrumentid publisherid rtype""",
 }
 _DESCRIPTIVE = """name company currency ccy exchange market venue sector industry country region description
     note notes comment comments remark remarks source type category class status unit units weekday day

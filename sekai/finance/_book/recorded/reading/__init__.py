@@ -1,7 +1,7 @@
 """Vendors' order flow, translated into a `Recording`.
 
-`files` finds and opens what a source names, `sheets` parses each into blocks of `cells`, and `lobster`,
-`databento` and `updates` each give one kind of source its meaning, in the ticks and lots of a `grid`.
+`sheets` parses each file into blocks of `cells`, and `lobster`, `databento` and `updates` each
+give one kind of source its meaning, in the ticks and lots of a `grid`.
 """
 
 from sekai.finance._book.recorded.reading.read import read_book

@@ -1,6 +1,7 @@
 """The tables that can be read, and how each is recognised."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
 LOBSTER_MESSAGES = "LOBSTER messages"
@@ -24,7 +25,21 @@ _SCHEMAS |= {
 _SCHEMAS |= {160: "mbo", 177: "cmbp-1", 192: "cbbo-1s", 193: "cbbo-1m", 194: "tcbbo"}
 _SCHEMAS |= {195: "bbo-1s", 196: "bbo-1m", 197: "tbbo"}
 _LEVEL_COLUMNS = ("ask price", "ask size", "bid price", "bid size")
+# Databento's raw prices are in billionths.
+NO_RAW_PRICE = 9e18  # the largest int64 stands for none
+LEAST_RAW_PRICE = 1e6  # 0.001 if raw, and dearer than anything that trades if not
+NO_PRICE = 9_999_999_999  # of an empty level in LOBSTER's orderbook, with either sign
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+# Tables that are known and not read, by a pattern for their header or first row, with commas between cells.
+_OTHERS = {
+    "Tardis's book snapshots": r"asks\[0\]\.price",
+    "Tardis's quotes": r"ask_amount,ask_price",
+    "Tardis's derivative tickers": r"funding_rate,.*mark_price",
+    "Binance's best prices": r"best_bid_price,best_bid_qty",
+    "Binance's depth in percent": r"percentage,depth,notional",
+    "Binance's trades": r"is_buyer_maker|^([\d.]+,){5,6}(true|false)",
+    "price bars, which read_prices reads": r"(^|,)<?(adj_)?close>?(,|$)|^1\d{9,15},\d+\.\d+(,[\d.]+){4}",
+}
 
 EXPECTED = (
     "LOBSTER's messages (6 numbers a row) and orderbook (4 a level); Databento's MBO "
@@ -44,16 +59,17 @@ def of_header(cells: list[Any]) -> tuple[str | None, list[str]]:
     return None, names
 
 
-def other_schema(names: list[str], first_row: list[Any]) -> str | None:
-    """The name of a Databento table's schema, unless it is mbo. Some others have all of mbo's columns."""
-    if not {"ts_recv", "ts_event"}.intersection(names):
-        return None
-    rtype = str(dict(zip(names, first_row, strict=False)).get("rtype", ""))
-    if rtype and schema_of(rtype) != "mbo":
-        return schema_of(rtype)
-    if "bid_px_00" in names and not rtype:
-        return "mbp-10" if "bid_px_01" in names else "mbp-1 or tbbo"
-    return None
+def other_kind(names: list[str], first_row: list[Any], file_name: str = "") -> str | None:
+    """What a table holds, if that is known and not read. Some have all the columns of one that is."""
+    if {"ts_recv", "ts_event"}.intersection(names):
+        rtype = str(dict(zip(names, first_row, strict=False)).get("rtype", ""))
+        by_columns = "mbp-10" if "bid_px_01" in names else "mbp-1 or tbbo" if "bid_px_00" in names else "mbo"
+        if (schema := schema_of(rtype) if rtype else by_columns) != "mbo":
+            return f"Databento's schema {schema}, not mbo"
+    if layout := of_header(names)[0]:
+        return "Tardis's liquidations" if layout == TRADES and "liquidations" in file_name.lower() else None
+    line = ",".join(names)
+    return None if of_numbers(names)[0] else next((k for k in _OTHERS if re.search(_OTHERS[k], line)), None)
 
 
 def schema_of(rtype: str) -> str:
@@ -62,17 +78,22 @@ def schema_of(rtype: str) -> str:
 
 
 def of_numbers(cells: list[str]) -> tuple[str | None, list[str]]:
-    """The layout without a header that has this row, or None, and a name for each cell: "" if it is spare."""
-    width = max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
+    """The LOBSTER layout that has this row, or None, and a name for each cell: "" if it is spare.
+
+    Many files have six numbers a row or a multiple of four, so the values must make sense too.
+    """
+    numbers = [float(cell) for cell in takewhile(is_number, cells)]
+    others = sum(map(bool, cells[len(numbers) :]))
     # Newer message files have a seventh column, which names the market participant.
-    has_six_numbers = width == 6 or (width == 7 and not is_number(cells[6]))
-    if has_six_numbers and all(map(is_number, cells[:2])) and sum(map(is_number, cells)) >= 5:
-        layout, names = LOBSTER_MESSAGES, list(MESSAGE_COLUMNS)
-    elif width and width % 4 == 0 and sum(map(is_number, cells)) >= max(width - 1, 4):
-        layout, names = LOBSTER_BOOK, book_columns(width // 4)
-    else:
-        return None, []
-    return layout, names + [""] * (len(cells) - len(names))
+    if len(numbers) == 6 and others <= 1:
+        seconds, kind, *_, direction = numbers
+        if 0 <= seconds <= 86_400 and kind in range(1, 8) and direction in (-1, 0, 1):
+            return LOBSTER_MESSAGES, [*MESSAGE_COLUMNS, *[""] * (len(cells) - 6)]
+    if numbers and len(numbers) % 4 == 0 and not others and all(map(float.is_integer, numbers)):
+        ask, ask_size, bid, bid_size = numbers[:4]
+        if 0 < bid <= ask < 10 * bid or NO_PRICE in (ask, -bid) or 0 in (ask_size, bid_size):
+            return LOBSTER_BOOK, book_columns(len(numbers) // 4) + [""] * (len(cells) - len(numbers))
+    return None, []
 
 
 def book_columns(levels: int) -> list[str]:

@@ -29,7 +29,6 @@ from sekai.finance._book.recorded.storage import Description
 _SUBMISSION, _CANCELLATION, _DELETION, _EXECUTION, _HIDDEN_EXECUTION, _AUCTION, _HALT = range(1, 8)
 _RESUMES = 1  # the price of a halt message that ends the halt; -1 begins one, and 0 allows quotes only
 _PRICE_SCALE = 10_000
-_NO_PRICE = 9_999_999_999  # of an empty level, with either sign
 _CENT = 0.01
 _QUIET_END = 60 * clock.SECOND
 _DATE = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
@@ -132,7 +131,7 @@ def _dated(pairs: list[tuple[FileSheet, FileSheet]], request: Request) -> list[_
 
 
 def _date_in_name(sheet: FileSheet) -> int | None:
-    match = _DATE.search(sheet.name) or _DATE.search(sheet.file.path.name)  # the second is a zip's
+    match = _DATE.search(sheet.name) or _DATE.search(sheet.file.outer_name)
     return clock.nanoseconds(f"the date of {sheet.title}", match[0], 0, "") if match else None
 
 
@@ -185,7 +184,7 @@ def _book_columns(cells: Cells) -> dict[str, np.ndarray]:
     table = np.stack([cells.integers(column) for column in cells.frame.columns], axis=1)
     sides = table.reshape(len(table), -1, 2, 2)[:, :, ::-1]  # (rows, level, bid then ask, price then size)
     prices, sizes = sides[..., 0], sides[..., 1]
-    is_empty = (abs(prices) == _NO_PRICE) | (sizes == 0)
+    is_empty = (abs(prices) == layouts.NO_PRICE) | (sizes == 0)
     cells.origin.refuse(~is_empty & (prices <= 0), prices, "the price {} is not positive")
     sides[is_empty] = 0
     is_worse = np.diff(prices, axis=1) * np.array([-1, 1]) > 0

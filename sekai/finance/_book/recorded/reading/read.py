@@ -1,7 +1,6 @@
 """`read_book`: find out what a source holds, and hand it to the reader of that kind."""
 
 import math
-import warnings
 from contextlib import closing
 from itertools import pairwise
 from typing import Any
@@ -11,14 +10,16 @@ import pandas as pd
 from sekai.finance._book.recorded import clock, parts, storage
 from sekai.finance._book.recorded.building import MAX_LEVELS
 from sekai.finance._book.recorded.data import BookData
-from sekai.finance._book.recorded.reading import databento, files, layouts, lobster, streams, updates
+from sekai.finance._book.recorded.reading import databento, layouts, lobster, streams, updates
 from sekai.finance._book.recorded.reading.progress import Progress
 from sekai.finance._book.recorded.reading.request import Request, of_one_symbol
 from sekai.finance._book.recorded.reading.sheets import FileSheet, FrameSheet, Sheet
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._data._timestamps import is_date
+from sekai.finance._reading import files
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 _READERS: dict[str | None, Any] = {
     layouts.LOBSTER_MESSAGES: lobster.read,
@@ -45,8 +46,8 @@ def read_book(
 
     Args:
         source: LOBSTER's message and orderbook files, Databento's MBO as CSV or DBN, depth updates and trades
-            in Tardis's layouts, or what `BookData.save` wrote. A path, a folder, a zip, a DataFrame, or a
-            list of those in any order.
+            in Tardis's layouts, or what `BookData.save` wrote. A path, an open file, a folder, an archive,
+            a DataFrame, or a list of those in any order.
         tick_size: in currency; inferred from the prices by default.
         lot_size: in units; by default 1, or inferred from the sizes of depth updates and trades.
         levels: the occupied prices to keep on each side, as far as the source has them.
@@ -71,9 +72,9 @@ def read_book(
         "",
         Progress(check.flag("progress", progress)),
     )
-    found = list(files.found_in(source))
-    saved = [item for item in found if isinstance(item, files.File) and item.is_saved]
-    if saved and len(saved) == len(found):
+    found = list(files.find(source))
+    saved = [item for item in found if isinstance(item, files.File) and item.kind == files.SAVED_BOOK]
+    if saved and all(isinstance(one, files.File) and (one in saved or one.may_be_notes) for one in found):
         return BookData._of(*_read_saved(saved, request._replace(title=_title(saved))))
 
     sheets = _sheets(found, request.progress)
@@ -110,39 +111,44 @@ def _refuse_date(request: Request) -> None:
 
 def _title(items: list[Any]) -> str:
     """A short name for files or sheets. The entries of a zip go by the zip's."""
-    names = list(
-        dict.fromkeys(item.path.name if isinstance(item, files.File) else item.name for item in items)
-    )
+    names = list(dict.fromkeys(getattr(item, "outer_name", item.name) or item.title for item in items))
     return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more files"
 
 
-def _sheets(found: list[Any], progress: Progress) -> list[Sheet]:
+def _sheets(found: list[files.File | pd.DataFrame], progress: Progress) -> list[Sheet]:
     """The tables of order flow. Others are refused if they were named, and else passed over."""
     sheets: list[Sheet] = []
     for item in found:
-        is_file = isinstance(item, files.File)
-        if is_file and item.is_saved:
-            if item.was_named:
-                raise ValueError(f"{item.title} is a saved BookData, which can only join others of its kind")
+        file = item if isinstance(item, files.File) else None
+        if file and file.kind == files.SAVED_BOOK:
+            if file.was_named:
+                raise ValueError(f"{file.title} is a saved BookData, which can only join others of its kind")
             continue  # most likely saved from the files beside it
-        sheet = FileSheet(item) if is_file else FrameSheet(item)
-        if sheet.layout is None:
-            fault = f"begins with {sheet.first_row!r:.200}" if sheet.first_row else "is empty"
-            if sheet.other_schema:
-                fault = f"has Databento's schema {sheet.other_schema}, not mbo"
-            if not is_file or item.was_named:
-                raise ValueError(f"{sheet.title} {fault}; expected {layouts.EXPECTED}")
-            warnings.warn(f"{sheet.title} was left out, as it {fault}", stacklevel=3)
-            continue
-        if sheet.layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
-            progress.expect(sheet, sheet.title, sheet.messages)
-        sheets.append(sheet)
+        sheet = FileSheet(file) if file else FrameSheet(item)
+        if sheet.layout:
+            sheets.append(sheet)
+            if sheet.layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
+                progress.expect(sheet, sheet.title, sheet.messages)
+        elif not file or file.was_named:
+            raise ValueError(f"{sheet.title} {_fault(sheet, file)}; expected {layouts.EXPECTED}")
+        elif not file.may_be_notes:
+            warn(f"{sheet.title} was left out, as it {_fault(sheet, file)}")
     return sheets
+
+
+def _fault(sheet: Sheet, file: files.File | None) -> str:
+    if sheet.other_kind:
+        return f"has {sheet.other_kind}"
+    if file and file.kind not in (files.TEXT, files.DBN):
+        return f"is {file.kind}, not CSV or DBN"
+    return f"begins with {sheet.first_row!r:.200}" if sheet.first_row else "is empty"
 
 
 def _read_saved(saved: list[files.File], request: Request) -> tuple[Recording, Description]:
     _refuse_date(request)
-    loaded = [storage.read(file.path) for file in saved]
+    if packed := [file.title for file in saved if not file.path]:
+        raise ValueError(f"{packed[0]} is a saved BookData, which is read from a path of its own; unpack it")
+    loaded = [storage.read(file.path) for file in saved if file.path]
     chosen = of_one_symbol([description.symbol for _, description in loaded], request)
     loaded = [one for one, is_chosen in zip(loaded, chosen, strict=True) if is_chosen]
     loaded.sort(key=lambda one: one[0].sessions[0, 0])

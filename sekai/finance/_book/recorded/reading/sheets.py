@@ -2,17 +2,16 @@
 
 import csv
 import io
-import warnings
 from collections.abc import Collection, Iterator
-from contextlib import closing
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sekai.finance._book.recorded.reading import files, layouts
+from sekai.finance._book.recorded.reading import layouts
 from sekai.finance._book.recorded.reading.cells import Cells, Origin
 from sekai.finance._book.recorded.reading.progress import Progress
+from sekai.finance._reading import files
+from sekai.utils._warnings import warn
 
 _SAMPLE = 2**16  # characters that show a file's layout
 _BLOCK = 2**22  # characters that are parsed at once
@@ -32,9 +31,8 @@ class FrameSheet:
         frame = frame.reset_index(in_index) if in_index else frame
         self.layout, self.columns = layouts.of_header(list(frame.columns))
         first_cells = ["" if pd.isna(cell) is True else cell for cell in frame.head(1).to_numpy(object).flat]
-        self.other_schema = layouts.other_schema(self.columns, first_cells)
-        if self.other_schema:
-            self.layout = None
+        self.other_kind = layouts.other_kind(self.columns, first_cells)
+        self.layout = None if self.other_kind else self.layout
         self.title = self.name = f"the DataFrame of {self.layout}" if self.layout else "the DataFrame"
         self.messages = float(len(frame))
         self.first_row = ", ".join(map(str, frame.columns))
@@ -54,13 +52,12 @@ class FileSheet:
 
     def __init__(self, file: files.File) -> None:
         self.file, self.title, self.name, self.size = file, file.title, file.name, file.size
-        blocks: Any = files.text_blocks(file, _SAMPLE)
-        with closing(blocks):
-            sample, used = next(blocks, ("", 1))
+        is_text = file.kind in (files.TEXT, files.DBN)
+        sample, used = next(file.text_blocks(_SAMPLE), ("", 1)) if is_text else ("", 1)
         lines = sample.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
         self.first_row = next((line for line in lines if line.strip()), "")
         self.layout: str | None = None
-        self.other_schema: str | None = None  # of Databento's
+        self.other_kind: str | None = None
         self.columns: list[str] = []
         self._find_layout(lines)
         self.messages = sample.count("\n") * self.size / used
@@ -69,7 +66,7 @@ class FileSheet:
         """Those of the `wanted` columns that it has."""
         places = _places(self.columns, wanted, self.title)
         lines_before, used_before, line_above = 0, 0, ""
-        for text, used in files.text_blocks(self.file, _BLOCK):
+        for text, used in self.file.text_blocks(_BLOCK):
             if not lines_before:
                 text = "".join(text.split("\n", self._lines_above)[self._lines_above :])
                 lines_before = self._lines_above
@@ -95,22 +92,20 @@ class FileSheet:
             cells = _split(line, separator)
             layout, columns = layouts.of_header(cells)
             below = _split(next(filter(str.strip, lines[number + 1 :]), ""), separator)
-            self.other_schema = layouts.other_schema(columns, below)
-            if self.other_schema:
+            self.other_kind = layouts.other_kind(columns, below, self.name)
+            if self.other_kind:
                 return
             has_header = layout is not None
             # Only a line of text can be a title. Skipping a row of numbers would hide its fault.
-            is_a_row = sum(map(layouts.is_number, cells)) > 2
-            if not has_header:
-                layout, columns = layouts.of_numbers(cells)
-            if is_a_row and not layout:  # the next row may tell, and reading then names this one's fault
-                layout, columns = layouts.of_numbers(below)
-            if layout:
-                self.layout, self.columns = layout, columns
-                self._separator, self._lines_above = separator, number + has_header
-                return
-            if is_a_row:
-                return
+            if not has_header and sum(map(layouts.is_number, cells)) > 2:
+                # If this row is faulty, a later one tells the layout, and reading then names the fault.
+                found = (layouts.of_numbers(_split(later, separator)) for later in lines[number:])
+                layout, columns = next((one for one in found if one[0]), (None, []))
+            elif not has_header:
+                continue
+            self.layout, self.columns = layout, columns
+            self._separator, self._lines_above = separator, number + has_header
+            return
 
     def _check_last_line(self, text: str, number: int, wanted: Collection[str]) -> None:
         """Vendors end every line, and editors often do not. So look for other signs of a cut."""
@@ -130,8 +125,7 @@ class FileSheet:
                 "if it is whole, add one"
             )
         if self.columns[-1] == "amount" or self.layout == layouts.LOBSTER_BOOK:
-            message = f"{where}: the last line has no line break, so its last number may be cut off"
-            warnings.warn(message, stacklevel=2)
+            warn(f"{where}: the last line has no line break, so its last number may be cut off")
 
     def _is_regular(self, text: str, lines: int) -> bool:
         """A quick test that no line is empty, short or long."""
@@ -176,7 +170,7 @@ class FileSheet:
         if len(frame) != len(numbers):
             raise ValueError(f"{where}: a quoted cell runs over the end of its line")
         frame = frame.rename(columns={place: name for name, place in places.items()})
-        if self.file.is_dbn:
+        if self.file.kind == files.DBN:
             return Cells(frame, Origin(self.title, "record", numbers - 1))
         return Cells(frame, Origin(self.title, "row", numbers))
 
