@@ -26,9 +26,9 @@ from sekai.finance._account._rewards import (
 )
 from sekai.finance._book.exact import Fill, Order, OrderBook, Side, ZeroIntelligenceFlow
 from sekai.finance._book.recorded.data import BookData
-from sekai.finance._book.recorded.reading import read_book
+from sekai.finance._book.recorded.reading.read import read_book
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._data.reading import read_prices
+from sekai.finance._data.reading._read import read_prices
 from sekai.finance._performance._record import RecordPerformance
 from sekai.finance._performance._summaries import (
     PerformanceSummary,

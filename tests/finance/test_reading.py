@@ -316,6 +316,8 @@ def test_five_bars_with_a_volume_are_told_from_five_assets():
     bars = [f"{o},{max(o, c) + 0.3:.2f},{min(o, c) - 0.3:.2f},{c},123456" for o, c in pairwise(closes)]
     with pytest.raises(ValueError, match="price="):
         read(dated("date,w,x,y,z,q", *bars))
+    with pytest.raises(ValueError, match="behave like"):
+        read(dated("date,w,x,y,z,q", *bars) + "\nSource,made,up,by,us")
     assets = [f"{c},{2 * c},{150 - c},{c / 3},123456" for c in closes[1:]]
     assert read(dated("date,w,x,y,z,q", *assets)).assets == tuple("wxyzq")
 

@@ -78,6 +78,10 @@ class File(NamedTuple):
     kind: str = TEXT
 
     @property
+    def is_text(self) -> bool:
+        return self.kind in (TEXT, DBN)
+
+    @property
     def may_be_notes(self) -> bool:
         """Whether it is of the sort that vendors put beside their data, so that nobody would miss it."""
         return not self.was_named and self.name.lower().endswith((".txt", ".json"))

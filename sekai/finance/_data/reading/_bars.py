@@ -1,20 +1,28 @@
 """Telling one asset's open, high, low and close from four assets, by the numbers alone."""
 
+import dataclasses
 from itertools import permutations
 
 import numpy as np
+
+from sekai.finance._data.reading import _numbers
+from sekai.finance._data.reading._sheet import Sheet
 
 MAX_COLUMNS = 16
 _ROWS = 500
 _SHARE_INSIDE = 0.97  # vendors' highs and lows have a few errors
 
 
-def behave_like_bars(table: np.ndarray) -> bool:
-    """Whether two columns of `(rows, K)` are a narrow envelope that others move within."""
-    with np.errstate(all="ignore"):
-        logs = np.log(table[:_ROWS])
-    logs[~np.isfinite(logs)] = np.nan
-    return any(_is_envelope(logs, high, low) for high, low in permutations(range(logs.shape[1]), 2))
+def behave_like_bars(sheet: Sheet, columns: list[int]) -> bool:
+    """Whether two of the `columns` are a narrow envelope that others move within."""
+    if not 2 < len(columns) <= MAX_COLUMNS:
+        return False
+    cells = sheet.cells[columns].head(_ROWS)
+    if not all(sheet.is_numeric[column] for column in columns):
+        cells = cells.where(cells.map(_numbers.is_number))  # without the words of a footer
+    first_rows = dataclasses.replace(sheet, cells=cells)
+    logs = np.log(np.column_stack([_numbers.positive_or_nan(first_rows, column) for column in columns]))
+    return any(_is_envelope(logs, high, low) for high, low in permutations(range(len(columns)), 2))
 
 
 def _is_envelope(logs: np.ndarray, high: int, low: int) -> bool:

@@ -34,13 +34,12 @@ _CLOCK_START = re.compile(
     r"(?i)[ T_,]+(?=\d\d?(?:[:H]\d\d|[- ]?[AP]M))|(?<=\d{8})[ T]+(?=\d{4})|(?<=-\d\d-\d\d)(?=Z|[-+]\d\d:)"
 )
 _CLOCK = re.compile(
-    r"(?i)(?:(\d\d?(?=:)|\d\d):?(\d\d)(?::?(\d\d)(?:[.,:](\d{1,9}))?)?)? ?(?:([AP])\.?M\.?(?!\w+/))?"
+    r"(?i)(?:(\d\d?(?=[:H]|[- ]?[AP]M)|\d\d(?=\d))[:H]?(\d\d)?(?::?(\d\d)(?:[.,:](\d{1,9}))?)?)?"
+    r"(?:[- ]?([AP])\.?M\.?(?!\w+/))?"
     r" ?([A-Z]+/[\w/+-]+|[A-Z]{1,4})? ?(?:([-+])(\d\d?):?(\d\d)?(?: [A-Z]+| ?[(\[].*)?)?"
 )
-# The spellings that pandas reads, each with its format. A quarter has none.
-_OTHER_DAYS = {r"[12]\d{3}-?Q[1-4]$": "", r"\d{4}M\d\d$": "%YM%m", r"\d{4}-W\d\d-\d$": "%G-W%V-%u"}
-_OTHER_CLOCKS = {r"\d\d?-[AP]M": "%I-%p", r"\d\d? [AP]M": "%I %p", r"\d\d?[AP]M": "%I%p"}
-_OTHER_CLOCKS |= {r"\d\d?H\d\d": "%HH%M"}
+# The spellings that pandas reads, each with its format.
+_OTHER_DAYS = {r"\d{4}M\d\d": "%YM%m", r"\d{4}-W\d\d-\d": "%G-W%V-%u"}
 
 
 def split(text: str) -> tuple[str, str]:
@@ -52,19 +51,15 @@ def split(text: str) -> tuple[str, str]:
     return (text[: cut.start()], text[cut.end() :]) if cut else (text, "")
 
 
-def _respelled(text: str, spellings: dict[str, str], usual: str) -> str:
-    for pattern, form in spellings.items():
-        if found := re.match(pattern, text.upper()):
-            stamp = pd.to_datetime(found[0], format=form, errors="coerce") if form else pd.Period(text)
-            if stamp is not pd.NaT:
-                return (stamp if form else stamp.start_time).strftime(usual) + text[found.end() :]
-    return text
-
-
 @lru_cache(maxsize=4096)
 def day(text: str) -> tuple[int, int, int, bool, bool] | None:
     """Year, month, day (unchecked), whether the last two may be swapped, and whether the year is short."""
-    text = _respelled(text, _OTHER_DAYS, "%Y%m%d")
+    for pattern, form in _OTHER_DAYS.items():
+        if re.fullmatch(pattern, text.upper()):
+            start = pd.to_datetime(text.upper(), format=form, errors="coerce")
+            return None if start is pd.NaT else (start.year, start.month, start.day, False, False)
+    if quarter := re.fullmatch(r"(?i)([12]\d{3})-?Q([1-4])", text):
+        return int(quarter[1]), 3 * int(quarter[2]) - 2, 1, False, False
     if re.fullmatch(r"\d{8}", text):
         return int(text[:4]), int(text[4:6]), int(text[6:]), False, False
     if len(text) > 40 or re.search(r"[:;|\t]", text):
@@ -92,8 +87,7 @@ def _full_year(year: int) -> int:
 
 def clock(text: str) -> tuple[int, str] | None:
     """Nanoseconds after midnight and the zone as pandas names it (or ""), or None if `text` is no time."""
-    found = _CLOCK.fullmatch(text.strip()) or _CLOCK.fullmatch(_respelled(text, _OTHER_CLOCKS, "%H:%M"))
-    if not found:
+    if not (found := _CLOCK.fullmatch(text.strip())):
         return None
     hours, minutes, seconds = (int(part or 0) for part in found.groups()[:3])
     fraction, half, name, sign, zone_hours, zone_minutes = found.groups("")[3:]

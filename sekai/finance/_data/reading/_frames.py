@@ -12,28 +12,29 @@ from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 from sekai.finance._reading import files
 from sekai.utils._extras import require
 
+_ARROW_READERS = {files.PARQUET: pd.read_parquet, files.FEATHER: pd.read_feather}
 
-def load(file: files.File, encoding: str) -> pd.DataFrame:
-    """The table of a Parquet, Feather or JSON file. Other kinds are refused."""
-    if file.kind in (files.PARQUET, files.FEATHER):
+
+def read(file: files.File, options: ReadOptions) -> Sheet:
+    """From a Parquet, Feather or JSON file. Other kinds are refused."""
+    if file.kind in _ARROW_READERS:
         require("pyarrow", "files")
         with file.seekable() as stream:
-            return pd.read_parquet(stream) if file.kind == files.PARQUET else pd.read_feather(stream)
+            return from_frame(_ARROW_READERS[file.kind](stream), options)
     if file.kind != files.JSON:
         raise NoTable(f"it is {file.kind}; save its table as CSV, or load it and pass the DataFrame")
     with file.open() as stream:
-        text = stream.read().decode(file.encoding or encoding).strip()
+        text = stream.read().decode(file.encoding or options.encoding).strip()
     # JSON lines become a list, with each record still on its line for an error to name.
     is_list = text.startswith("[")
     records = json.loads(text if is_list else "[" + re.sub(r"}(?=\s*\n\s*{)", "},", text) + "]")
     if len(records) == 1 and not is_list:
-        raise NoTable(
-            "it is one JSON object, not a list of records or JSON lines; pass its table as a DataFrame"
-        )
+        raise NoTable("it is one JSON object, not a list of records or JSON lines; pass a DataFrame")
     frame = pd.DataFrame(records)
     if "hd" in frame:  # where Databento keeps the time and the instrument
         frame = pd.DataFrame(frame.pop("hd").tolist()).join(frame)
-    return frame.loc[:, [not column.map(type).isin([list, dict]).any() for _, column in frame.items()]]
+    is_flat = [not column.map(type).isin([list, dict]).any() for _, column in frame.items()]
+    return from_frame(frame.loc[:, is_flat], options)
 
 
 def worksheets(file: files.File) -> dict[str, pd.DataFrame]:

@@ -4,7 +4,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from sekai.finance._book.recorded.reading import layouts as order_flow
 from sekai.finance._data._gaps import some
@@ -23,17 +22,15 @@ class Layout(NamedTuple):
     times: list[int]
     asset: int | None  # the column of tickers, which then name the assets
     series: list[Series]
-    may_be_bars: bool = False  # the columns are taken for assets only because their names are unknown
-    has_prices: bool = (
-        True  # or else only fields, such as payments, which are joined to another table's prices
-    )
+    has_prices: bool = True  # or else only fields, such as payments, for another table's prices
 
 
-def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
-    """`name` is for an asset that the sheet does not name."""
+def find(sheet: Sheet, options: ReadOptions) -> Layout:
     _fit_header(sheet)
     _adapt_databento(sheet)
     times = _columns.times(sheet, options)
+    if options.is_joined and not times:
+        raise NoTable("found no column of dates to join on; name it with time=")
     asset = None if sheet.tickers else _columns.asset(sheet, options, times)
     columns = [column for column in range(len(sheet.labels)) if column not in (*times, asset)]
     _settle_decimal(sheet, columns)
@@ -41,47 +38,42 @@ def find(sheet: Sheet, options: ReadOptions, name: str) -> Layout:
         _split_labels(sheet, columns, options)
     if sheet.tickers:
         return Layout(times, None, _by_ticker(sheet, sheet.tickers, columns, options))
-    values = [column for column in columns if _holds_values(sheet, column)]
-    asked = {column for field in options.fields for column in _columns.matching(sheet, field, values)}
-    if (
-        values
-        and asked == set(values)
-        and not (_prices(sheet, columns) or set(options.price) & set(sheet.labels))
-    ):
-        return Layout(times, asset, [Series(name, values[0], columns)], has_prices=False)
-    if options.price:
-        return Layout(times, asset, _chosen(sheet, columns, options.price, name, asset))
-    return _unchosen(sheet, times, asset, columns, values, name)
+    asked = [column for field in options.fields for column in _columns.matching(sheet, field, columns)]
+    asked = [c for c in asked if role(sheet.labels[c]) not in PRICES and sheet.labels[c] not in options.price]
+    if asked and not any(_holds_values(sheet, column) for column in columns if column not in asked):
+        return Layout(times, asset, [Series(options.name, asked[0], columns)], has_prices=False)
+    return Layout(times, asset, (_chosen if options.price else _unchosen)(sheet, columns, options, asset))
 
 
-def _unchosen(
-    sheet: Sheet, times: list[int], asset: int | None, columns: list[int], values: list[int], name: str
-) -> Layout:
-    """The layout where `price=` does not say. `values` are those of the `columns` that may hold prices."""
+def _unchosen(sheet: Sheet, columns: list[int], options: ReadOptions, asset: int | None) -> list[Series]:
+    """The series where `price=` does not say."""
     roles = {role(sheet.labels[column]) for column in columns}
+    values = [column for column in columns if _holds_values(sheet, column)]
     is_bars = asset is not None or bool(roles & {"adjusted", "close", "high", "volume"})
     if (price := _prices(sheet, columns)) and (is_bars or set(values) <= set(price)):
-        return Layout(times, asset, [Series(name, price[0], columns)])
+        return [Series(options.name, price[0], columns)]
     if not values:
         raise NoTable(f"found no prices among the columns {_columns.listed(sheet)}; name them with price=")
     texts = [sheet.labels[column] for column in columns if not _columns.holds_numbers(sheet, column)]
     if asset is None and (unread := [repr(text) for text in texts if not _vocabulary.is_descriptive(text)]):
         sheet.notes.append(f"left out columns that hold text instead of prices: {some(unread)}")
     if len(values) == 1 and (asset is not None or not role(sheet.labels[values[0]])):
-        return Layout(times, asset, [Series(sheet.labels[values[0]] or name, values[0], columns)])
+        return [Series(sheet.labels[values[0]] or options.name, values[0], columns)]
     # A few words for fields, such as LOW, OPEN and VOL, are tickers too.
     words = [sheet.labels[c] for c in columns if role(sheet.labels[c]) in set(_vocabulary.FIELDS) - {"other"}]
     is_mostly_words = 2 * len(words) > len(values) and not {"open", "low", ""} >= roles
     if asset is not None or is_mostly_words or any(len(word) > 4 and role(word) != "open" for word in words):
-        raise unsure(sheet, "it is not clear which column holds the price")
+        raise _unsure(sheet, "it is not clear which column holds the price")
     values = sorted({*values, *(column for column in columns if sheet.labels[column] in words)})
     for column in values:
         if not sheet.labels[column]:
             raise ValueError(f"{sheet.title(column)} has no name in the header; name the columns with names=")
-    return Layout(times, None, [Series(sheet.labels[c], c, []) for c in values], may_be_bars=True)
+    if _bars.behave_like_bars(sheet, values):
+        raise _unsure(sheet, "the columns behave like one asset's open, high, low and close")
+    return [Series(sheet.labels[column], column, []) for column in values]
 
 
-def unsure(sheet: Sheet, cause: str) -> ValueError:
+def _unsure(sheet: Sheet, cause: str) -> ValueError:
     advice = f"choose among {_columns.listed(sheet)} with price=, or list there one column for each asset"
     return ValueError(f"{cause}; {advice}")
 
@@ -104,14 +96,11 @@ def _fit_header(sheet: Sheet) -> None:
 def _adapt_databento(sheet: Sheet) -> None:
     """Databento writes prices in billionths unless asked not to, and may have ids in place of symbols."""
     labels = sheet.labels
-    if "ts_event" not in labels or "instrument_id" not in labels and "rtype" not in labels:
+    if "ts_event" not in labels or {"instrument_id", "rtype"}.isdisjoint(labels):
         return
     sheet.decimal = sheet.decimal or "."
     for column in _vocabulary.best(labels, range(len(labels)), *PRICES, "open", "high", "low"):
-        prices = pd.Series(_numbers.read(sheet, column), sheet.cells.index)
-        prices = prices.mask(prices > order_flow.NO_RAW_PRICE)
-        is_raw = prices.abs().median() >= order_flow.LEAST_RAW_PRICE and not (prices % 1 > 0).any()
-        sheet.cells[column] = prices / 1e9 if is_raw else prices
+        sheet.cells[column] = order_flow.in_currency(_numbers.read(sheet, column))
     if not any(_columns.sample(sheet, at) for at in _vocabulary.best(labels, range(len(labels)), "asset")):
         sheet.labels = ["ticker" if label == "instrument_id" else label for label in labels]
 
@@ -142,7 +131,7 @@ def _split_labels(sheet: Sheet, columns: list[int], options: ReadOptions) -> Non
     if not priced or is_by_chance or 2 * len(pairs) <= len(columns):
         return
     if {_vocabulary.plain(ticker) for ticker in priced} & {"bid", "ask"}:
-        raise unsure(sheet, "it has both sides of the quote")
+        raise _unsure(sheet, "it has both sides of the quote")
     sheet.tickers = [""] * len(sheet.labels)
     for column, (field, ticker) in pairs.items():
         if ticker in priced:
@@ -167,29 +156,22 @@ def _by_ticker(sheet: Sheet, tickers: list[str], columns: list[int], options: Re
             raise ValueError(f"{ticker!r} has no close; choose among {_columns.listed(sheet)} with price=")
         prices[ticker] = chosen[0]
     if not prices:
-        raise unsure(sheet, "the header names no tickers")
+        raise _unsure(sheet, "the header names no tickers")
     return [Series(name, prices[name], groups[name]) for name in sorted(prices, key=prices.__getitem__)]
 
 
-def _chosen(
-    sheet: Sheet, columns: list[int], names: tuple[str, ...], unnamed: str, asset: int | None
-) -> list[Series]:
-    chosen = [column for name in names for column in _columns.named(sheet, "price", name)]
-    if len(names) > 1:
+def _chosen(sheet: Sheet, columns: list[int], options: ReadOptions, asset: int | None) -> list[Series]:
+    chosen = [column for name in options.price for column in _columns.named(sheet, "price", name)]
+    if len(options.price) > 1:
         if asset is not None:
             raise ValueError(f"price= must name one column, as {sheet.title(asset)} names the assets")
         return [Series(sheet.labels[column], column, []) for column in chosen]
     others = [column for column in columns if column not in chosen]
     label = sheet.labels[chosen[0]]
     fields = _vocabulary.best(sheet.labels, columns, "high", "volume", *PRICES)
-    is_field = bool(role(label) or fields)
-    if not is_field and len(columns) <= _bars.MAX_COLUMNS:
-        try:
-            table = [_numbers.read(sheet, column) for column in columns if _holds_values(sheet, column)]
-            is_field = _bars.behave_like_bars(np.column_stack(table))
-        except ValueError:  # a fault in a column that was not asked for
-            is_field = True
-    return [Series(unnamed if is_field else label, column, others) for column in chosen]
+    values = [column for column in columns[: _bars.MAX_COLUMNS + 1] if _holds_values(sheet, column)]
+    is_field = role(label) or fields or _bars.behave_like_bars(sheet, values)
+    return [Series(options.name if is_field else label, column, others) for column in chosen]
 
 
 def _holds_values(sheet: Sheet, column: int) -> bool:

@@ -94,9 +94,16 @@ def read(sheet: Sheet, column: int) -> np.ndarray:
 def positive_or_nan(sheet: Sheet, column: int) -> np.ndarray:
     """The positive numbers of a column that is only compared with, so that a fault in it is no error."""
     try:
-        return np.where((values := read(sheet, column)) > 0, values, np.nan)
+        return np.where(((values := read(sheet, column)) > 0) & (values < np.inf), values, np.nan)
     except ValueError:
         return np.full(len(sheet.cells), np.nan)
+
+
+def table(sheet: Sheet, columns: list[int]) -> np.ndarray:
+    """`(rows, columns)`, as `read` gives each."""
+    if all(sheet.is_numeric[column] for column in columns):
+        return sheet.cells[columns].to_numpy(np.float64, na_value=np.nan)
+    return np.array([read(sheet, column) for column in columns]).T
 
 
 def as_prices(sheet: Sheet, columns: list[int], values: np.ndarray, nonpositive: str) -> np.ndarray:

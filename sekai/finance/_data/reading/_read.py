@@ -9,6 +9,7 @@ import pandas as pd
 
 from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
+from sekai.finance._data._timestamps import as_times
 from sekai.finance._data.reading import _fields, _panels, _sources
 from sekai.finance._data.reading._sheet import ReadOptions
 from sekai.utils import _checks
@@ -59,6 +60,7 @@ def read_prices(
     except (LookupError, TypeError):
         raise ValueError(f"encoding= must name an encoding such as 'cp1252', got {encoding!r}") from None
     wanted = _field_names(fields)
+    notes: list[str] = []
     options = ReadOptions(
         _checks.names("price", price),
         time_columns,
@@ -69,9 +71,9 @@ def read_prices(
         encoding,
         _checks.choice("nonpositive", nonpositive, ("raise", "abs", "missing")),
         tuple(name for name in wanted if name not in ("close", "volume")),  # which are read anyway
+        notes,
     )
-    notes: list[str] = []
-    if not (panels := list(_sources.panels(source, options, notes))):
+    if not (panels := list(_sources.panels(source, options))):
         raise ValueError("; ".join([f"found no table of dated prices in {source!s:.200}", *notes[:3]]))
     panel = _panels.trim(_panels.join(panels), notes)
     for name in wanted:
@@ -79,12 +81,11 @@ def read_prices(
             _require_field(panel, name, f"{panels[0].title} has the columns {panels[0].columns}", notes)
     for note in [*notes, *_panels.about_jumps(panel)]:
         warn(note)
-    times, prices = _panels.in_days(panel.times[panel.is_bar]), panel.prices[panel.is_bar]
+    times, prices = as_times("times", pd.Index(panel.times[panel.is_bar])), panel.prices[panel.is_bar]
     _gaps.warn_of_gaps(prices, times, panel.assets, of_any_length=True)
-    # With its own times, a field that has rows between the bars is put on them as any other would be.
-    fields_by_time = {name: pd.DataFrame(table, panel.times) for name, table in panel.fields.items()}
+    # With times of its own, a field that has rows between the bars is put on them as any other would be.
+    tables = {name: pd.DataFrame(table, panel.times, copy=False) for name, table in panel.fields.items()}
     with _gaps.already_reported():
-        tables = panel.fields if panel.is_bar.all() else fields_by_time
         return MarketData(prices, fields=tables, timestamps=times, assets=panel.assets)
 
 

@@ -17,6 +17,8 @@ class NoTable(ValueError):
 
 
 class ReadOptions(NamedTuple):
+    """The checked arguments of `read_prices`, and what is known of the table at hand."""
+
     price: tuple[str, ...]
     time: tuple[str, ...]
     asset: str | None
@@ -25,7 +27,10 @@ class ReadOptions(NamedTuple):
     decimal: str | None
     encoding: str
     nonpositive: str
-    fields: tuple[str, ...] = ()  # beside the price and the volume
+    fields: tuple[str, ...]  # beside the price and the volume
+    notes: list[str]  # to warn of, once the whole source has been read
+    name: str = ""  # for an asset that its table does not name
+    is_joined: bool = False  # to other tables, for which it needs times
 
 
 @dataclass

@@ -92,7 +92,7 @@ def is_descriptive(label: str) -> bool:
     )
 
 
-def best(labels: list[str], columns: Iterable[int], *roles: str) -> list[int]:
+def best(labels: list[str] | dict[int, str], columns: Iterable[int], *roles: str) -> list[int]:
     """Those of `columns` that have one of `roles`, the preferred first."""
     found = [column for column in columns if role(labels[column]) in roles]
     return sorted(found, key=lambda column: (roles.index(role(labels[column])), meaning(labels[column])[1]))

@@ -3,7 +3,3 @@
 `sheets` parses each file into blocks of `cells`, and `lobster`, `databento` and `updates` each
 give one kind of source its meaning, in the ticks and lots of a `grid`.
 """
-
-from sekai.finance._book.recorded.reading.read import read_book
-
-__all__ = ["read_book"]

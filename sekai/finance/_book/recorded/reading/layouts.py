@@ -4,6 +4,8 @@ import re
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 LOBSTER_MESSAGES = "LOBSTER messages"
 LOBSTER_BOOK = "LOBSTER orderbook rows"
 MBO = "Databento MBO records"
@@ -14,20 +16,12 @@ MBO_COLUMNS = ("ts_recv", "action", "side", "price", "size", "order_id")
 MESSAGE_COLUMNS = ("time", "type", "order id", "size", "price", "direction")
 # Databento's, by the `rtype` of their records.
 _SCHEMAS: dict[float, str] = {0: "trades", 1: "mbp-1 or tbbo", 10: "mbp-10", 18: "status", 19: "definition"}
-_SCHEMAS |= {
-    20: "imbalance",
-    24: "statistics",
-    32: "ohlcv-1s",
-    33: "ohlcv-1m",
-    34: "ohlcv-1h",
-    35: "ohlcv-1d",
-}
-_SCHEMAS |= {160: "mbo", 177: "cmbp-1", 192: "cbbo-1s", 193: "cbbo-1m", 194: "tcbbo"}
-_SCHEMAS |= {195: "bbo-1s", 196: "bbo-1m", 197: "tbbo"}
+_SCHEMAS |= {20: "imbalance", 24: "statistics", 160: "mbo", 177: "cmbp-1", 192: "cbbo-1s", 193: "cbbo-1m"}
+_SCHEMAS |= {32: "ohlcv-1s", 33: "ohlcv-1m", 34: "ohlcv-1h", 35: "ohlcv-1d"}
+_SCHEMAS |= {194: "tcbbo", 195: "bbo-1s", 196: "bbo-1m", 197: "tbbo"}
 _LEVEL_COLUMNS = ("ask price", "ask size", "bid price", "bid size")
-# Databento's raw prices are in billionths.
-NO_RAW_PRICE = 9e18  # the largest int64 stands for none
-LEAST_RAW_PRICE = 1e6  # 0.001 if raw, and dearer than anything that trades if not
+_NO_RAW_PRICE = 9e18  # the largest int64 stands for none
+_LEAST_RAW_PRICE = 1e6  # 0.001 if raw, and dearer than anything that trades if not
 NO_PRICE = 9_999_999_999  # of an empty level in LOBSTER's orderbook, with either sign
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 # Tables that are known and not read, by a pattern for their header or first row, with commas between cells.
@@ -75,6 +69,14 @@ def other_kind(names: list[str], first_row: list[Any], file_name: str = "") -> s
 def schema_of(rtype: str) -> str:
     """The name of the Databento schema whose records have this `rtype`, which is a number or a name."""
     return _SCHEMAS.get(float(rtype), f"with rtype {rtype}") if is_number(rtype) else rtype.lower()
+
+
+def in_currency(prices: np.ndarray) -> np.ndarray:
+    """Databento's `(N,)` prices, which are in billionths unless they were asked for as decimals."""
+    prices = np.where(prices > _NO_RAW_PRICE, np.nan, prices)
+    known = prices[prices > 0]
+    is_raw = len(known) and np.median(known) >= _LEAST_RAW_PRICE and not (known % 1).any()
+    return prices / 1e9 if is_raw else prices
 
 
 def of_numbers(cells: list[str]) -> tuple[str | None, list[str]]:

@@ -232,28 +232,14 @@ def _events(messages: Columns, grid: Grid) -> Events:
 
 def _entry_times(order: np.ndarray, is_submission: np.ndarray, time: np.ndarray) -> np.ndarray:
     """For each message, the time of the latest submission of its order up to then, or `UNKNOWN`."""
-    by_order = np.argsort(order, kind="stable")  # each order's messages together, and still in time
-    places = np.arange(len(order))
-    submission = by_order[np.maximum.accumulate(np.where(is_submission[by_order], places, 0))]
-    is_known = is_submission[submission] & (order[submission] == order[by_order])
-    entered = np.empty_like(time)
-    entered[by_order] = np.where(is_known, time[submission], UNKNOWN)
-    return entered
+    submitted = pd.Series(pd.arrays.IntegerArray(time, ~is_submission))
+    return submitted.groupby(order, sort=False).ffill().to_numpy(np.int64, na_value=UNKNOWN)
 
 
 def _halts(day: _Day, end: int) -> np.ndarray:
-    columns = day.messages.arrays
-    is_halt = columns["type"] == _HALT
-    halts, since = [], None
-    for time, state in zip(
-        columns["time"][is_halt].tolist(), columns["price"][is_halt].tolist(), strict=True
-    ):
-        if state != _RESUMES and since is None:
-            since = time
-        elif state == _RESUMES and since is not None:
-            if time > since:
-                halts.append((since, time - 1))
-            since = None
-    if since is not None:
-        halts.append((since, end))
-    return stretches(halts)
+    """`(K, 2)`: from each message that stops trading to just before the one that resumes it, or to `end`."""
+    is_halt = day.messages.arrays["type"] == _HALT
+    time, is_stopped = day.messages.arrays["time"][is_halt], day.messages.arrays["price"][is_halt] != _RESUMES
+    turns = time[np.diff(is_stopped, prepend=False)].tolist()  # stops and resumptions, in turn
+    spans = zip(turns[::2], [*turns[1::2], end + 1], strict=False)
+    return stretches([(stop, resumption - 1) for stop, resumption in spans if resumption > stop])

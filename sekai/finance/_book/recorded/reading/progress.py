@@ -1,6 +1,6 @@
 """How far a read has come: a bar for the user, and the limit on messages."""
 
-from typing import Any
+from functools import partial
 
 from tqdm.auto import tqdm
 
@@ -14,28 +14,19 @@ class Progress:
     """One bar at a time, which appears only once its stage has taken a while."""
 
     def __init__(self, is_shown: bool) -> None:
-        self._is_shown = is_shown
-        self._bar: Any = None
+        self._new = partial(tqdm, unit_scale=True, delay=_SILENT_SECONDS, leave=False, disable=not is_shown)
+        self._bar = tqdm(disable=True)
         self._messages: dict[object, float] = {}
 
     def begin(self, stage: str, total: int, unit: str) -> None:
         self.close()
-        self._bar = tqdm(
-            total=total,
-            desc=stage,
-            unit=unit,
-            unit_scale=True,
-            delay=_SILENT_SECONDS,
-            leave=False,
-            disable=not self._is_shown,
-        )
+        self._bar = self._new(total=total, desc=stage, unit=unit)
 
     def advance(self, amount: int) -> None:
         self._bar.update(amount)
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._bar.close()
 
     def expect(self, sheet: object, title: str, messages: float) -> None:
         """Take the latest estimate of one table's messages, and refuse if all tables hold too many.

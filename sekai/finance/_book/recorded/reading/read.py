@@ -139,7 +139,7 @@ def _sheets(found: list[files.File | pd.DataFrame], progress: Progress) -> list[
 def _fault(sheet: Sheet, file: files.File | None) -> str:
     if sheet.other_kind:
         return f"has {sheet.other_kind}"
-    if file and file.kind not in (files.TEXT, files.DBN):
+    if file and not file.is_text:
         return f"is {file.kind}, not CSV or DBN"
     return f"begins with {sheet.first_row!r:.200}" if sheet.first_row else "is empty"
 

@@ -52,8 +52,7 @@ class FileSheet:
 
     def __init__(self, file: files.File) -> None:
         self.file, self.title, self.name, self.size = file, file.title, file.name, file.size
-        is_text = file.kind in (files.TEXT, files.DBN)
-        sample, used = next(file.text_blocks(_SAMPLE), ("", 1)) if is_text else ("", 1)
+        sample, used = next(file.text_blocks(_SAMPLE), ("", 1)) if file.is_text else ("", 1)
         lines = sample.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
         self.first_row = next((line for line in lines if line.strip()), "")
         self.layout: str | None = None
