@@ -10,9 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sekai._engine.stack import Stack
 from sekai._engine.state import EnvState
-from sekai._tensors.trees import Tree, tree_map
 from sekai.baselines._baseline import Baseline, takes_actions_of
 from sekai.dynamics import Outcome
 from sekai.dynamics._allocation import Allocation
@@ -50,7 +48,7 @@ class Account:
         self._table[0, 0] = 1.0
         self._cash_rates = np.zeros(history.steps)  # annual, where the market has no single one
         self._before: EnvState | None = None  # the state one row earlier
-        self._version, self._step = runner.common.version, self._prepared()
+        self._weigh = self._weigher()
 
     def play(self, policy: Any, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
         """Take up to `rows` decisions of `policy`. `tick` is called after each."""
@@ -139,33 +137,36 @@ class Account:
 
     def _take(self, action: Tensor) -> None:
         runner, table, row = self.runner, self._table, self.rows
-        if self._version != runner.common.version:  # a policy may set a parameter of its env
-            self._version, self._step = runner.common.version, self._prepared()
         before = runner.running_state()
-        state, observation, (record, weights) = self._step(before, (action,))
-        equity, turnover, cost, cash_rate, done, *faults = record.tolist()
-        if faults:
-            runner.market._raise_for(faults)
-        runner.commit(state)
+        if self._backend is not runner.backend:  # a policy may set a parameter of its env
+            self._weigh = self._weigher()
+        if table.shape[1] > len(LEDGER):
+            table[row, len(LEDGER) :] = self._weigh(before, action).cpu().numpy()
+        frame, _ = runner.step((action,))
+        equity, turnover, cost, cash_rate = (float(frame.info.get(key, math.nan)) for key in _FROM_INFO)
 
         equity = max(equity / self._first_equity, 0.0)  # an account in debt has lost everything
         table[row, 2], table[row, 3] = turnover, cost
-        if weights is not None:
-            table[row, len(LEDGER) :] = weights.cpu().numpy()
         table[row + 1, 0], table[row + 1, 1] = equity, equity / table[row, 0] - 1
         self._cash_rates[row], self._before = cash_rate, before
-        self.rows, self.wiped_out, self.is_over = row + 1, equity == 0, bool(done) or equity == 0
-        self.observation = as_shown(observation, self.env)
+        self.rows, self.wiped_out, self.is_over = row + 1, equity == 0, bool(frame.done) or equity == 0
+        self.observation = as_shown(frame.observation, self.env)
         self.history.env.unwrapped._known_rows += 1
 
-    def _prepared(self) -> Any:
-        """`_recorded_step`, ready to be called. The env's own step would also make all of its info."""
-        return self.runner.backend.stepping(_recorded_step)
+    def _weigher(self) -> Callable[[EnvState, Tensor], Tensor]:
+        """A quick function from a state and the agent's action to the weights [1, A] that it trades to."""
+        self._backend = self.runner.backend
+        stack = self._backend.stack
+
+        def weigh(state: EnvState, action: Tensor) -> Tensor | None:
+            return stack.market_in(state).weights_by_asset(state.market, stack.market_action(action))
+
+        return self._backend.reading(weigh)
 
     def _traced(self, policy: Any) -> Policy | None:
         """A baseline as a kernel, if it can be one, as in torch it takes many times as long as a step."""
         runner, market = self.runner, self.runner.market
-        if not (isinstance(policy, Baseline) and policy._traceable and market._is_built_in()):
+        if not (isinstance(policy, Baseline) and policy._traceable):
             return None
         policy._check(self.env)
         if runner.common.variation or not isinstance(market, Allocation):
@@ -192,19 +193,6 @@ def _wrapped(env: Any, wrappers: Wrappers, for_a_baseline: bool) -> Any:
         elif outer.action_space.shape != market.action_space.shape or not market.action_space.shape:
             break  # the wrappers around this one are written for its kind of action
     return env
-
-
-def _recorded_step(stack: Stack, state: EnvState, action: Tensor) -> tuple[EnvState, Tree, Tree]:
-    """One env's next state and observation; `_FROM_INFO`, done and the faults as one vector; its weights."""
-    weights = stack.market_in(state).weights_by_asset(state.market, stack.market_action(action))
-    noise = stack.step_noise(state.streams.key, state.market.elapsed, stack.dtype)
-    after, frame, outcome = stack.advance(state, action, noise, torch.ones_like(state.market.elapsed) > 0)
-    unknown = torch.full_like(frame.reward, math.nan)
-    numbers = [frame.info.get(key, unknown) for key in _FROM_INFO]
-    flags = [frame.terminated | frame.truncated, *outcome.faults]
-    record = torch.cat([entry.to(torch.float64).reshape(1) for entry in (*numbers, *flags)])
-    observation = tree_map(torch.clone, frame.observation)  # the policy may write into it
-    return after, observation, (record, None if weights is None else weights[0])
 
 
 def _first_equity(market: Any, info: dict[str, Any]) -> float:

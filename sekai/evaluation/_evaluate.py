@@ -93,8 +93,8 @@ def evaluate(
         for name, policy in games.items():
             bar.set_description(name)
             tallies = []
-            # Borrowed anew for each policy, so that none meets what the one before left in a part's memory.
-            with rounds.borrowed(), frozen(env):
+            # Restored after each policy, so that none meets what the one before left in a part's memory.
+            with rounds.restored_afterwards(), frozen(env):
                 for first in firsts:
                     asked = None if named_starts is None else named_starts[first : first + rounds.width]
                     playing = acting_together(policy, env, first) if n_agents else acting(policy, env)

@@ -1,24 +1,24 @@
 """Playing one episode in every env of a batch of any kind, and leaving the env as it was."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from sekai._engine.runner import Runner
-from sekai._engine.state import Frame
+from sekai._engine.state import Frame, without_episodes
 from sekai._tensors.internals import new_tensordict
-from sekai._tensors.portable import parts_in
 from sekai._tensors.trees import copied, per_env, tree_map
+from sekai.dynamics import Opener
 from sekai.dynamics._allocation import Allocation
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
 from sekai.tensor._env import runner_of
-from sekai.utils._rewind import rewinder
+from sekai.utils._host import HostPart
 from sekai.vector import make_seed_sequence, stack_infos
 
 MAX_EPISODE_STEPS = 10**7
@@ -38,7 +38,7 @@ class Rounds:
         self.env, self.episodes, self.seed = env, episodes, seed
         self.width: int = getattr(env, "num_envs", 1)
 
-    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+    def restored_afterwards(self) -> contextlib.AbstractContextManager[None]:
         """A context after which a tensor env is as it was. A NumPy env needs a reset."""
         return contextlib.nullcontext()
 
@@ -64,7 +64,7 @@ class Rounds:
         raise ValueError(f"an episode passed the limit of {MAX_EPISODE_STEPS:,} steps; add a TimeLimit")
 
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
-        """(observation, info, which rows count)."""
+        """(observation, info, which envs count)."""
         raise NotImplementedError
 
     def _step(self, action: Any, alive: Tensor) -> tuple[Any, Tensor, Tensor, Any]:
@@ -79,23 +79,20 @@ class TensorRounds(Rounds):
         self.runner = runner_of(env)
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def restored_afterwards(self) -> Iterator[None]:
         runner, common = self.runner, self.runner.common
         whole, own = copied((common.state, runner.state))
-        parts = parts_in((common.dynamics, common.opener, runner.layers))
-        rewind = rewinder(
-            roots=[part for part in parts if part.pure is not True],  # they keep state on themselves
-            # A user's wrapper leads back to a runner, its kernels and the state, which is restored below.
-            is_beyond=lambda value: isinstance(value, Runner) and value.common is common,
-        )
+        parts = (*runner.market._host_parts, common.opener)
+        memories = _memories_of(parts)
         try:
             yield
         finally:
-            try:
-                rewind()  # it may call a user's `load_state_dict`
-            finally:
-                runner.commit(own)
-                common.state = whole
+            for place, memory in memories.items():
+                parts[place].load_state_dict(memory)
+            runner.commit(own)
+            # An episode cannot go on beside a part whose memory is now that of another.
+            is_restored = len(memories) == len(_memories_of(parts)) == len(parts)
+            common.state = whole if is_restored else without_episodes(whole)
 
     def observation(self, frame: Frame) -> Any:
         """As the env's own `step` shows it: a tensor, or a TensorDict."""
@@ -126,6 +123,15 @@ class TensorRounds(Rounds):
         return info
 
 
+def _memories_of(parts: Sequence[HostPart | Opener]) -> dict[int, Any]:
+    """A copy of the `state_dict` of each part that can give one, by its place."""
+    memories = {}
+    for place, part in enumerate(parts):
+        with contextlib.suppress(Exception):  # it has no such method, or no memory before its first episode
+            memories[place] = copy.deepcopy(part.state_dict())
+    return memories
+
+
 class _NumPyRounds(Rounds):
     def __init__(self, env: Any, episodes: int, seed: int) -> None:
         super().__init__(env, episodes, seed)
@@ -136,7 +142,7 @@ class VecRounds(_NumPyRounds):
     """A sub-env that has finished carries on or freezes, and is not counted."""
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def restored_afterwards(self) -> Iterator[None]:
         base = self.env.unwrapped
         restarts = base.autoreset
         base.autoreset = restarts and not has_a_desk(

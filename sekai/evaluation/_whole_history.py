@@ -101,7 +101,7 @@ def _parameter(market: str, parameters: Mapping[str, inspect.Parameter], *names:
 
 
 def _made(spec: EnvSpec, settings: dict[str, Any]) -> tuple[Any, EpisodeWindows]:
-    env = registry.make_tensor(spec.id, 1, dtype=torch.float64, **settings)
+    env = registry.make_tensor(spec.id, 1, dtype=torch.float64, autoreset=False, **settings)
     if (windows := checked_windows(getattr(env.unwrapped, "dynamics", None))) is None:
         raise ValueError(
             f"market must be one that trades a price history, but {spec.id} declares no episode_windows, "

@@ -102,13 +102,8 @@ class Backend:
         """A step's frames, as results that no later call changes."""
         return frame, first
 
-    def stepping(self, function: Program) -> Program:
-        """`function(stack, state, *given) -> (state, *tensors)`, as a function of the state and `given`."""
-        prepared = self._prepared(function, self.stack)
-        return lambda state, given: prepared(state, *given)
-
     def reading(self, function: Program) -> Program:
-        """`function(state)`, which is pure and returns tensors."""
+        """`function(state, *given)`, which is pure and returns tensors."""
         return partial(self.in_torch, function)
 
     def shown(self, frame: Frame) -> Frame:

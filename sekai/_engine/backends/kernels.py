@@ -68,14 +68,14 @@ class _Function:
         latest, place = self._latest
         return place if state is latest else self.built and self.built.states.find(state[:PER_ENV])
 
-    def read(self, state: EnvState) -> Tree:
+    def read(self, state: EnvState, *more: Tree) -> Tree:
         """For a function that only looks at a state."""
-        given = (state[:PER_ENV],)
+        given = (state[:PER_ENV], *more)
         try:
             kernel = self.kernel(None, state.shared, given)
             return kernel.results(kernel.run(state.shared, given), state.shared)[0]
         except Declined:
-            return self._in_torch(state)
+            return self._in_torch(state, *more)
 
 
 class Kernels(Backend):
@@ -123,10 +123,6 @@ class Kernels(Backend):
             return self._renewed(state, self._begin.kernel(None, state.shared, own), state.shared, own, None)
         except Declined:
             return super().begin(state, given)
-
-    def stepping(self, function: Program) -> Program:
-        in_torch = super().stepping(function)
-        return self._function(_stepping(function), (self.stack,), [as_tensors] * 3, in_torch).step
 
     def reading(self, function: Program) -> Program:
         return self._function(partial(_read, function), (), [as_tensors], super().reading(function)).read
@@ -198,8 +194,8 @@ def _begin(stack: Stack, _: None, shared: Tree, wrappers: Tree, *given: Tree) ->
     return None, state[:PER_ENV], state.shared, first
 
 
-def _read(function: Program, _: None, shared: Tree, episodes: Tree) -> Tree:
-    return None, function(EnvState(*episodes)._replace(shared=shared))
+def _read(function: Program, _: None, shared: Tree, episodes: Tree, *more: Tree) -> Tree:
+    return None, function(EnvState(*episodes)._replace(shared=shared), *more)
 
 
 def _view(stack: Stack, *pieces: Any) -> Tree:
