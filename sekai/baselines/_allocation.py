@@ -10,12 +10,12 @@ from torch import Tensor
 from sekai._tensors.portable import filled_column
 from sekai.baselines._baseline import Adjustable, Baseline, Requirement, baseline
 from sekai.baselines._returns import LEAST_COVERAGE, is_stale, recent_returns, require_window, usable
-from sekai.dynamics._allocation import Holdings
-from sekai.dynamics._allocation_setup import MAX_LOOKBACK
-from sekai.dynamics._market import Market
-from sekai.dynamics._portfolio import Portfolio
-from sekai.dynamics._signal_trading import SignalTrading
-from sekai.dynamics._trading import Trading
+from sekai.dynamics._allocation.base import Holdings
+from sekai.dynamics._allocation.market import Market
+from sekai.dynamics._allocation.portfolio import Portfolio
+from sekai.dynamics._allocation.setup import MAX_LOOKBACK
+from sekai.dynamics._allocation.trading import Trading
+from sekai.dynamics._signal_trading.market import SignalTrading
 from sekai.utils import _checks as check
 
 _TILT = 3.0

@@ -18,9 +18,9 @@ from sekai.baselines._allocation import (
 )
 from sekai.baselines._baseline import Adjustable, Baseline
 from sekai.baselines._returns import recent_returns, require_window, usable
-from sekai.dynamics._allocation import Holdings
-from sekai.dynamics._market import Market
-from sekai.dynamics._portfolio import Portfolio
+from sekai.dynamics._allocation.base import Holdings
+from sekai.dynamics._allocation.market import Market
+from sekai.dynamics._allocation.portfolio import Portfolio
 from sekai.utils import _checks as check
 
 DEFAULT_WINDOW = 250

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from sekai._parameters.settings import solvable_markets
 from sekai.baselines._baseline import Baseline, baseline
-from sekai.dynamics._book_replay import BookReplay
-from sekai.dynamics._book_trading import MakesMarkets
 from sekai.dynamics._execution import Liquidation, OptimalExecution
-from sekai.dynamics._execution_replay import ExecutionReplay, Working
-from sekai.dynamics._hedging import Hedging
-from sekai.dynamics._market_making import Dealer, MarketMaking
-from sekai.dynamics._order_book import LimitOrderBook
-from sekai.dynamics._signal_trading import SignalTrading
+from sekai.dynamics._hedging.market import Hedging
+from sekai.dynamics._market_making.market import Dealer, MarketMaking
+from sekai.dynamics._order_book.base import MakesMarkets
+from sekai.dynamics._order_book.market import LimitOrderBook
+from sekai.dynamics._replay.book_replay import BookReplay
+from sekai.dynamics._replay.execution_replay import ExecutionReplay, Working
+from sekai.dynamics._signal_trading.market import SignalTrading
 from sekai.utils import _checks as check
 
 _NO_QUOTE, _JOIN, _BEHIND, _NO_MARKET_ORDER = 0, 1, 3, 1

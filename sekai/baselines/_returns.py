@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sekai.dynamics._allocation import Holdings
-from sekai.dynamics._market import Market
+from sekai.dynamics._allocation.base import Holdings
+from sekai.dynamics._allocation.market import Market
 from sekai.finance._prices._table_feeds import HistoryFeed
 
 SHORT_WINDOW = 30

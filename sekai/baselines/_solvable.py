@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from sekai.baselines._baseline import baseline
-from sekai.dynamics._hedging import Hedge, Hedging
-from sekai.dynamics._signal_trading import Forecasts, SignalTrading
+from sekai.dynamics._hedging.market import Hedge, Hedging
+from sekai.dynamics._signal_trading.market import Forecasts, SignalTrading
 
 
 @baseline(Hedging)

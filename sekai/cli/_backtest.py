@@ -8,7 +8,7 @@ import sekai
 from sekai.baselines._classic import DEFAULT_WINDOW, classic_strategies
 from sekai.cli._arguments import UsageError, env_settings
 from sekai.cli._comparing import check_plot, chosen_baseline, load_policies, report, with_own_policies
-from sekai.dynamics._allocation import Allocation
+from sekai.dynamics._allocation.base import Allocation
 from sekai.errors import EnvNotFound
 from sekai.evaluation._whole_history import whole_history
 from sekai.finance import MarketData

@@ -2,8 +2,7 @@
 
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome
-from sekai.dynamics._episode_windows import EpisodeWindows
-from sekai.dynamics._opener import Opener
-from sekai.dynamics._restart import Restart
+from sekai.dynamics._opener import Opener, Restart
+from sekai.dynamics._windows import EpisodeWindows
 
 __all__ = ["Draws", "Dynamics", "EpisodeWindows", "Noise", "Opener", "Outcome", "Restart"]

@@ -14,9 +14,8 @@ from sekai._parameters.building import TakesVaried, build_varied, varied_among
 from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
-from sekai.dynamics._episode_windows import EpisodeWindows, checked_windows
 from sekai.dynamics._opener import Opener
-from sekai.dynamics._windows import window_opener
+from sekai.dynamics._windows import EpisodeWindows, checked_windows, window_opener
 from sekai.spaces import Space
 from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
@@ -233,3 +232,8 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
     def _fingerprints(self) -> dict[str, str]:
         """The parameters as a snapshot records them."""
         return {name: fingerprint(value) for name, value in self.parameters.items()}
+
+
+def fraction_left(elapsed: Tensor, n_steps: Any, dtype: torch.dtype) -> Tensor:
+    """[N] from 1 at the start to 0 at the end. It stays 0 if `n_steps` is set below the steps taken."""
+    return (n_steps - elapsed).to(dtype).clamp(min=0) / n_steps

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import filled, filled_column
 from sekai._tensors.random import Draws, Noise
-from sekai.dynamics._base import Dynamics, Outcome
-from sekai.dynamics._time_left import fraction_left
+from sekai.dynamics._base import Dynamics, Outcome, fraction_left
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sekai.dynamics._opener import Opener
-from sekai.dynamics._restart import Restart
+from sekai.dynamics._opener import Opener, Restart
 from sekai.dynamics._windows import MAX_HOST_ENVS
 from sekai.finance._prices._feeds import Feed, ModelFeed
 from sekai.finance._prices._samplers import RandomStart

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sekai._engine.front import Front
 from sekai._tensors.trees import tree_map
-from sekai.dynamics._replaying import Moment, Replaying
+from sekai.dynamics._replay.base import Moment, Replaying
 
 HORIZONS = (1, 10)  # steps
 

@@ -13,7 +13,7 @@ from sekai._engine.state import Frame, without_episodes
 from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import copied, per_env, tree_map
 from sekai.dynamics import Opener
-from sekai.dynamics._allocation import Allocation
+from sekai.dynamics._allocation.base import Allocation
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._policies import Policy
 from sekai.evaluation._risk import Tally
@@ -82,7 +82,7 @@ class TensorRounds(Rounds):
     def restored_afterwards(self) -> Iterator[None]:
         runner, common = self.runner, self.runner.common
         whole, own = copied((common.state, runner.state))
-        parts = (*runner.market._host_parts, common.opener)
+        parts: list[HostPart | Opener] = [*runner.market._host_parts, common.opener]
         memories = _memories_of(parts)
         try:
             yield

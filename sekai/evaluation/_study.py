@@ -9,7 +9,7 @@ import pandas as pd
 
 from sekai import plots
 from sekai.evaluation._backtest_result import Backtest
-from sekai.evaluation._bootstrap import BlockBootstrap
+from sekai.evaluation._intervals import BlockBootstrap
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
 

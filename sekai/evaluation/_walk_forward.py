@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sekai import baselines as built_in
-from sekai.evaluation._account import Account, Wrappers
+from sekai.evaluation._backtest import Setting, progress_bar
 from sekai.evaluation._inside import frozen, observation_normalisers
+from sekai.evaluation._pass import Account, Wrappers
 from sekai.evaluation._policies import named_policies, require_policy
-from sekai.evaluation._strategies import Setting, progress_bar
 from sekai.evaluation._study import Study, account_names, checked_confidence
 from sekai.evaluation._whole_history import as_history
 from sekai.finance._data._market_data import MarketData

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from sekai import registry
+from sekai._engine.layer import Layer
+from sekai._engine.state import Frame
 from sekai.core import EnvSpec
 from sekai.dynamics import EpisodeWindows
-from sekai.dynamics._allocation import Allocation
-from sekai.dynamics._episode_windows import checked_windows
-from sekai.dynamics._market import Market
-from sekai.dynamics._portfolio import Portfolio
-from sekai.dynamics._trading import Trading
-from sekai.evaluation._shown_equity import RestartedEquity
+from sekai.dynamics._allocation.base import Allocation
+from sekai.dynamics._allocation.market import Market
+from sekai.dynamics._allocation.portfolio import Portfolio
+from sekai.dynamics._allocation.trading import Trading
+from sekai.dynamics._windows import checked_windows
 from sekai.finance import MarketData
 from sekai.finance._data._gaps import already_reported
 from sekai.finance._data._market_data import as_market_data
@@ -132,3 +134,33 @@ def _default_market(data: MarketData, keywords: dict[str, Any]) -> tuple[str, di
         return "Market-v0", {"lookback": Allocation.lookback, **keywords} if reads_lookback else keywords
     is_one_position = data.n_assets == 1 and not keywords.keys() & (portfolio - trading)
     return "Trading-v0" if is_one_position else "Portfolio-v0", keywords
+
+
+class Stretch(NamedTuple):
+    """The part of a pass that stands for one episode; each [N]."""
+
+    steps: Tensor  # taken in it
+    first_log_equity: Tensor
+
+
+class RestartedEquity(Layer):
+    """Shows the log equity of Market-v0 as starting from 0 again every `episode_length` steps."""
+
+    varying = ("episode_length",)
+
+    def __init__(self, episode_length: int) -> None:
+        self.episode_length = episode_length
+
+    def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[Stretch, None, Frame]:
+        log_equity = frame.observation["account"][:, 0]
+        return Stretch(torch.zeros_like(log_equity, dtype=torch.int64), log_equity), None, frame
+
+    def step(self, own: Stretch, shared: None, frame: Frame, counted: Tensor) -> tuple[Stretch, None, Frame]:
+        is_over, log_equity = own.steps + 1 >= self.episode_length, frame.observation["account"][:, 0]
+        steps = torch.where(is_over, 0, own.steps + 1)
+        return Stretch(steps, torch.where(is_over, log_equity, own.first_log_equity)), None, frame
+
+    def view(self, own: Stretch, shared: None, frame: Frame) -> Frame:
+        account = frame.observation["account"]
+        account = torch.cat([account[:, :1] - own.first_log_equity[:, None], account[:, 1:]], 1)
+        return frame._replace(observation={**frame.observation, "account": account})

@@ -17,7 +17,7 @@ from sekai.core._assignments import PassesAssignments
 from sekai.core._env import owns
 from sekai.core._wrapper import step_limit
 from sekai.dynamics import Opener, Outcome
-from sekai.dynamics._restart import Restart
+from sekai.dynamics._opener import Restart
 from sekai.errors import SpaceMismatch
 from sekai.spaces import Dict, MaskedBox
 from sekai.spaces._parts import parts_of

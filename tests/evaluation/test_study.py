@@ -14,7 +14,7 @@ import sekai
 from sekai import baselines, finance
 from sekai._tensors.internals import fallbacks
 from sekai.evaluation import Backtest, Study, backtest, walk_forward
-from sekai.evaluation._bootstrap import BlockBootstrap
+from sekai.evaluation._intervals import BlockBootstrap
 
 
 def prices(rows=120, seed=0):

@@ -14,14 +14,14 @@ import torch
 
 import sekai
 from sekai import finance
+from sekai.dynamics._allocation.market import Market
+from sekai.dynamics._allocation.portfolio import Portfolio
+from sekai.dynamics._allocation.trading import Trading
 from sekai.dynamics._execution import OptimalExecution
-from sekai.dynamics._hedging import Hedging
-from sekai.dynamics._market import Market
-from sekai.dynamics._market_making import MarketMaking
-from sekai.dynamics._order_book import LimitOrderBook
-from sekai.dynamics._portfolio import Portfolio
-from sekai.dynamics._signal_trading import SignalTrading
-from sekai.dynamics._trading import Trading
+from sekai.dynamics._hedging.market import Hedging
+from sekai.dynamics._market_making.market import MarketMaking
+from sekai.dynamics._order_book.market import LimitOrderBook
+from sekai.dynamics._signal_trading.market import SignalTrading
 from tests.markets.drawn_cases import Case, log_uniform, pick
 from tests.markets.fair_bets import draw_market, draw_portfolio, draw_trading
 from tests.markets.policy_search import ROWS, any_action, near_the_optimum, search

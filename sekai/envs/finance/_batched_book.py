@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sekai.dynamics import Dynamics
-from sekai.dynamics._competing_traders import CompetingTraders
-from sekai.dynamics._order_book import LimitOrderBook
+from sekai.dynamics._order_book.competing_traders import CompetingTraders
+from sekai.dynamics._order_book.market import LimitOrderBook
 from sekai.envs.finance._fronts import MarketFront, TensorFront, VecFront
 from sekai.envs.finance._order_book import for_one_trader
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sekai.dynamics._hedging import Hedging
+from sekai.dynamics._hedging.market import Hedging
 from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
 from sekai.utils import _checks as check
 

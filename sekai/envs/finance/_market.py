@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sekai.dynamics._market import Market
+from sekai.dynamics._allocation.market import Market
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
 from sekai.envs.finance._named_actions import Layout, TakesNamedActions
 

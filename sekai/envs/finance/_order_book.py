@@ -12,7 +12,7 @@ from sekai._parameters.variation import Variation
 from sekai._tensors.portable import constant
 from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Opener
-from sekai.dynamics._order_book import LimitOrderBook
+from sekai.dynamics._order_book.market import LimitOrderBook
 from sekai.errors import ResetRequired
 from sekai.finance import OrderBook
 from sekai.finance._book.exact._session import Session

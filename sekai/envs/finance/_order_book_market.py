@@ -9,14 +9,14 @@ import numpy as np
 from sekai._engine.agents import agent_names
 from sekai._parameters.values import highest
 from sekai.core import MAResetResult, MAStepResult, MultiAgentEnv
-from sekai.dynamics._competing_traders import (
+from sekai.dynamics._order_book.competing_traders import (
     MAX_AGENTS,
     TIE_BREAKS,
     checked_intervals,
     checked_jitter,
     refuse_paid_wash_trades,
 )
-from sekai.dynamics._order_book import LimitOrderBook
+from sekai.dynamics._order_book.market import LimitOrderBook
 from sekai.envs.finance._order_book import SessionFront, refuse_options
 from sekai.errors import ResetRequired
 from sekai.finance._book.rules import SAME_TIME

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sekai.dynamics._portfolio import Portfolio
+from sekai.dynamics._allocation.portfolio import Portfolio
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
 from sekai.envs.finance._named_actions import Layout, TakesNamedActions
 from sekai.errors import InvalidAction

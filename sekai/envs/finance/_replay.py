@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sekai.dynamics._book_replay import BookReplay
-from sekai.dynamics._execution_replay import ExecutionReplay
+from sekai.dynamics._replay.book_replay import BookReplay
+from sekai.dynamics._replay.execution_replay import ExecutionReplay
 from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sekai.dynamics._signal_trading import SignalTrading
+from sekai.dynamics._signal_trading.market import SignalTrading
 from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
 
 

@@ -1,6 +1,6 @@
 """Trading-v0."""
 
-from sekai.dynamics._trading import Trading
+from sekai.dynamics._allocation.trading import Trading
 from sekai.envs.finance._fronts import AllocationVecFront, MarketFront, SingleFront, TensorFront
 
 

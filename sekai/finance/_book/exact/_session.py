@@ -14,7 +14,7 @@ from sekai.finance._book.observation import NO_QUOTE, own_state, sides_of_choice
 from sekai.finance._book.rules import ASK, BID, ON_ARRIVAL, Decision
 
 if TYPE_CHECKING:
-    from sekai.dynamics._order_book import LimitOrderBook
+    from sekai.dynamics._order_book.market import LimitOrderBook
 
 _NOTHING = Traded()
 

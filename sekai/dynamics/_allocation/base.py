@@ -11,7 +11,7 @@ from torch import Tensor
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree
-from sekai.dynamics._allocation_setup import AllocationSetup
+from sekai.dynamics._allocation.setup import AllocationSetup
 from sekai.dynamics._base import Outcome
 from sekai.finance._account._cost_inputs import cost_inputs
 from sekai.finance._account._ledger import Account, Growth, compounded, settle

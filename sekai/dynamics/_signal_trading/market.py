@@ -14,11 +14,10 @@ from sekai._tensors.portable import constant, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import slide
-from sekai.dynamics._allocation_setup import MAX_LOOKBACK, MAX_WINDOW
-from sekai.dynamics._base import Dynamics, Outcome
-from sekai.dynamics._riccati import Problem, solve
+from sekai.dynamics._allocation.setup import MAX_LOOKBACK, MAX_WINDOW
+from sekai.dynamics._base import Dynamics, Outcome, fraction_left
+from sekai.dynamics._signal_trading.optimum import Problem, solve
 from sekai.dynamics._solutions import solution_of
-from sekai.dynamics._time_left import fraction_left
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box
 from sekai.utils import _checks as check

@@ -10,12 +10,11 @@ from torch import Tensor
 from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
-from sekai.dynamics import _black_scholes as black_scholes
-from sekai.dynamics._base import Outcome
-from sekai.dynamics._hedging_induction import Problem, best_holding, no_trade_band, solve
+from sekai.dynamics._base import Outcome, fraction_left
+from sekai.dynamics._hedging import black_scholes
+from sekai.dynamics._hedging.optimum import Problem, best_holding, no_trade_band, solve
+from sekai.dynamics._hedging.underlying import OnUnderlying
 from sekai.dynamics._solutions import solution_of
-from sekai.dynamics._time_left import fraction_left
-from sekai.dynamics._underlying import OnUnderlying
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 

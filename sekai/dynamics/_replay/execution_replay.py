@@ -10,8 +10,8 @@ from torch import Tensor
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Outcome
-from sekai.dynamics._book_trading import MAX_INVENTORY, narrowed
-from sekai.dynamics._replaying import Moment, Replaying
+from sekai.dynamics._order_book.base import MAX_INVENTORY, narrowed
+from sekai.dynamics._replay.base import Moment, Replaying
 from sekai.finance._book import observation
 from sekai.finance._book.observation import NO_QUOTE
 from sekai.finance._book.recorded import fills

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from sekai._parameters.values import checked, lowest
-from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
-from sekai.dynamics._side_data import side_spaces, side_windows
+from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
+from sekai.dynamics._allocation.setup import side_spaces, side_windows
 from sekai.finance._account._costs import CostModel
 from sekai.finance._account._ledger import weights_from_exposures, weights_from_scores
 from sekai.finance._labels import aligned, are_named

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from sekai._parameters.values import checked
 from sekai._tensors.portable import constant
-from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
-from sekai.dynamics._side_data import side_spaces, side_windows
+from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
+from sekai.dynamics._allocation.setup import side_spaces, side_windows
 from sekai.finance._prices.models._gbm import GBM
 from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sekai.dynamics._episode_windows import EpisodeWindows
+from sekai.dynamics._windows import EpisodeWindows
 from sekai.finance._book.recorded.data import BookData
 from sekai.finance._book.recorded.decisions import (
     Decisions,

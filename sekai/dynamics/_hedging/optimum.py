@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai.dynamics import _black_scholes as black_scholes
+from sekai.dynamics._hedging import black_scholes
 from sekai.utils import _checks as check
 
 MAX_NODES = 400_000  # steps times prices

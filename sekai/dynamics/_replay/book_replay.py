@@ -9,8 +9,8 @@ from torch import Tensor
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Outcome
-from sekai.dynamics._book_trading import MakesMarkets
-from sekai.dynamics._replaying import Moment, Replaying
+from sekai.dynamics._order_book.base import MakesMarkets
+from sekai.dynamics._replay.base import Moment, Replaying
 from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import Account
 from sekai.finance._book.recorded import fills

@@ -12,7 +12,7 @@ from sekai._tensors.portable import filled, in_rows
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import named_leaves, tree_map
 from sekai.dynamics._base import Opener, Outcome
-from sekai.dynamics._book_trading import MakesMarkets
+from sekai.dynamics._order_book.base import MakesMarkets
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import Account

@@ -11,9 +11,9 @@ from torch import Tensor
 from sekai._parameters.values import highest
 from sekai._tensors.portable import constant, filled, filled_column, in_rows, is_number
 from sekai._tensors.random import Noise
-from sekai.dynamics._allocation import Allocation, Holdings, Rebalance
+from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
+from sekai.dynamics._allocation.setup import MAX_WINDOW, series_space
 from sekai.dynamics._base import Outcome
-from sekai.dynamics._side_data import MAX_WINDOW, series_space
 from sekai.finance._account._ledger import (
     GROWTH_FLOOR,
     Account,

@@ -11,7 +11,7 @@ from torch import Tensor
 from sekai._parameters.values import lowest
 from sekai._tensors.portable import in_rows
 from sekai._tensors.random import BITS, derive, integer_pairs
-from sekai.dynamics._order_book import Clock, LimitOrderBook, Trading
+from sekai.dynamics._order_book.market import Clock, LimitOrderBook, Trading
 from sekai.finance._book.batched.state import Sent
 from sekai.finance._book.rules import SAME_TIME
 from sekai.utils import _checks as check

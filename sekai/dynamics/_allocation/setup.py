@@ -7,14 +7,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sekai._parameters.values import Varied
 from sekai._tensors.portable import is_built_in
 from sekai.dynamics._base import Dynamics, Opener
-from sekai.dynamics._episode_windows import EpisodeWindows
-from sekai.dynamics._side_data import MAX_WINDOW
 from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
-from sekai.dynamics._windows import first_decisions
+from sekai.dynamics._windows import EpisodeWindows, first_decisions
 from sekai.finance._account._cost_inputs import field_tables
 from sekai.finance._account._costs import CostModel, as_cost_model
 from sekai.finance._account._rewards import LogReturn, RewardFunction, checked_reward
@@ -34,6 +33,7 @@ from sekai.finance._prices.models._base import (
     MarketModel,
     checked_model,
 )
+from sekai.spaces import Box
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._planned import check_planned_batch
@@ -293,3 +293,38 @@ class AllocationSetup(Dynamics):
         if self.data is None:
             return None
         return EpisodeWindows(self.data, self.episode_length, lookback=self.lookback, sampler=self.sampler)
+
+
+MAX_WINDOW = 10**8  # numbers in the lookback of one env
+
+
+def side_spaces(feed: Feed) -> dict[str, Box]:
+    """The spaces "features" (lookback, A, F) and "market" (lookback, E), each if the feed has any columns."""
+    spaces = {}
+    if feed.feature_columns:
+        shape = feed.lookback, feed.n_assets, feed.feature_columns
+        spaces["features"] = _window_space("lookback x assets x features", shape)
+    if feed.series_columns:
+        spaces["market"] = series_space(feed)
+    return spaces
+
+
+def side_windows(feed: Feed, state: Any) -> dict[str, Tensor]:
+    """[N, lookback, ...] for each of `side_spaces`, at the feed's `state`."""
+    windows = {}
+    if feed.feature_columns:
+        windows["features"] = feed.features(state)
+    if feed.series_columns:
+        windows["market"] = feed.series(state)
+    return windows
+
+
+def series_space(feed: Feed) -> Box:
+    """The space of `feed.series`."""
+    return _window_space("lookback x exogenous series", (feed.lookback, feed.series_columns))
+
+
+def _window_space(what: str, shape: tuple[int, ...]) -> Box:
+    check.elements(what, *shape, at_most=MAX_WINDOW)
+    check_planned_batch(what, *shape)
+    return Box(-math.inf, math.inf, shape)

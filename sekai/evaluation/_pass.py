@@ -13,7 +13,7 @@ from torch import Tensor
 from sekai._engine.state import EnvState
 from sekai.baselines._baseline import Baseline, takes_actions_of
 from sekai.dynamics import Outcome
-from sekai.dynamics._allocation import Allocation
+from sekai.dynamics._allocation.base import Allocation
 from sekai.evaluation._backtest_result import LEDGER, Backtest
 from sekai.evaluation._inside import frozen, observation_normalisers
 from sekai.evaluation._policies import Policy, acting

@@ -11,10 +11,9 @@ from torch import Tensor
 from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
-from sekai.dynamics._base import Dynamics, Outcome
-from sekai.dynamics._market_making_induction import Problem, solve, value_of
+from sekai.dynamics._base import Dynamics, Outcome, fraction_left
+from sekai.dynamics._market_making.optimum import Problem, solve, value_of
 from sekai.dynamics._solutions import solution_of, solved
-from sekai.dynamics._time_left import fraction_left
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 

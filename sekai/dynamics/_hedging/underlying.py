@@ -13,11 +13,11 @@ from torch import Tensor
 from sekai._tensors.portable import filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import slide
-from sekai.dynamics._allocation_setup import MAX_LOOKBACK
+from sekai.dynamics._allocation.setup import MAX_LOOKBACK
 from sekai.dynamics._base import Dynamics
-from sekai.dynamics._episode_windows import EpisodeWindows
 from sekai.dynamics._opener import Opener
 from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
+from sekai.dynamics._windows import EpisodeWindows
 from sekai.finance._data._market_data import as_market_data
 from sekai.finance._prices._feeds import Feed
 from sekai.finance._prices._samplers import as_sampler

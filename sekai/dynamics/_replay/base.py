@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai.dynamics._book_trading import TradesInBook
-from sekai.dynamics._episode_windows import EpisodeWindows
-from sekai.dynamics._recorded_windows import RecordedWindows
-from sekai.dynamics._time_left import fraction_left
+from sekai.dynamics._base import fraction_left
+from sekai.dynamics._order_book.base import TradesInBook
+from sekai.dynamics._replay.windows import RecordedWindows
+from sekai.dynamics._windows import EpisodeWindows
 from sekai.finance._book.recorded.data import BookData
 from sekai.finance._book.recorded.fills import Activity
 from sekai.finance._book.recorded.tables import Tables, tables_of

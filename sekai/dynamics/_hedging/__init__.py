@@ -1,0 +1,1 @@
+"""Hedging-v0 and its optimum."""

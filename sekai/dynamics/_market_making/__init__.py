@@ -1,0 +1,1 @@
+"""MarketMaking-v0 and its optimum."""

@@ -1,0 +1,1 @@
+"""SignalTrading-v0 and its optimum."""
