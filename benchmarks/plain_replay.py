@@ -1,4 +1,4 @@
-"""The default BookReplay-v0 as one trader in plain Python, with no checks and no info."""
+"""The default BookReplay-v0 as one trader in plain Python, with no checks, info or closing order."""
 
 import functools
 import math

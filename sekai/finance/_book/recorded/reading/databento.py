@@ -54,7 +54,7 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     tables = streams.in_order(_tidied(table) for table in read_tables if table is not None)
     if not tables:
         raise instrument.refuse_no_rows()
-    _mark_breaks(tables)
+    breaks = _mark_breaks(tables)
     holds_levels = _holds_levels(tables)
     if not (holds_levels or request.accept_partial_book):
         for table in tables:
@@ -62,16 +62,14 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     tick_size = request.tick_size or infer_tick(map(_resting_prices, tables), request.title)
     grid = Grid(tick_size, request.lot_size or 1.0)
 
-    times, is_break = (
-        np.concatenate([one.arrays[name] for one in tables]) for name in ("time", "ends_session")
-    )
+    times = np.concatenate([table.arrays["time"] for table in tables])
     progress.begin("rebuilding the book", len(times), " messages")
     records = chain.from_iterable(streams.rows(_records(table, grid), progress) for table in tables)
     book = LevelQueues(request.levels, has_one_clock=False) if holds_levels else OrderQueues(request.levels)
     for message in _as_depth_updates(records) if holds_levels else records:
         book.apply(*message)
     book.finish()
-    sessions = _sessions(times, times[is_break])
+    sessions = _sessions(times, breaks)
     recording = Recording(book.events.events(), book.depth.depth(), sessions, stretches())
     return recording, Description(*grid, instrument.symbol, "UTC", request.title)
 
@@ -79,9 +77,8 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
 def _on_market(cells: Cells) -> Cells:
     if "publisher_id" not in cells.frame:
         return cells
-    return cells.take(
-        ~pd.to_numeric(cells.frame["publisher_id"], errors="coerce").isin(_OFF_MARKET).to_numpy(bool)
-    )
+    publisher = pd.to_numeric(cells.frame["publisher_id"], errors="coerce")
+    return cells.take(~publisher.isin(_OFF_MARKET).to_numpy(bool))
 
 
 def _columns(cells: Cells) -> dict[str, np.ndarray]:
@@ -92,12 +89,9 @@ def _columns(cells: Cells) -> dict[str, np.ndarray]:
     refuse = cells.origin.refuse
     refuse(flags & _TOP_OF_BOOK > 0, flags, "flags is {}, which marks a feed of best prices, not of orders")
     refuse(np.isin(action, (ADDED, MODIFIED)) & (side == 0), side, "an order has the side N, not B or A")
-    has_instrument = "instrument_id" in cells.frame
-    instrument = (
-        cells.numbers("instrument_id", may_be_empty=True) if has_instrument else np.full(len(side), np.nan)
-    )
+    ids = cells.numbers("instrument_id", may_be_empty=True) if "instrument_id" in cells.frame else np.nan
     return {
-        "instrument": instrument,
+        "instrument": np.broadcast_to(ids, len(action)),
         "time": cells.times("ts_recv", partial(_checked_nanoseconds, cells.origin)),
         "action": action,
         "side": side,
@@ -139,24 +133,23 @@ def _resting_prices(table: Columns) -> np.ndarray:
     return np.where(np.isin(table.arrays["action"], (ADDED, MODIFIED)), table.arrays["price"], np.nan)
 
 
-def _mark_breaks(tables: list[Columns]) -> None:
-    """Add the columns "starts_anew", where the book before no longer holds, and "ends_session"."""
-    last_time, last_instrument = 0, np.nan
+def _mark_breaks(tables: list[Columns]) -> np.ndarray:
+    """The times of rolls and of gaps. Adds the column "starts_anew": the book before no longer holds."""
+    breaks, last_time, last_instrument = [], 0, np.nan
     for columns, origin in tables:
-        time, instrument = (
-            columns["time"],
-            pd.Series(np.append(last_instrument, columns["instrument"])).ffill(),
-        )
-        is_roll = (instrument.diff().abs() > 0).to_numpy()[1:]
+        time, instrument = columns["time"], pd.Series(np.append(last_instrument, columns["instrument"]))
+        is_roll = instrument.ffill().diff().abs().to_numpy()[1:] > 0
         rolls = np.flatnonzero(is_roll)
         cause = "instrument_id changes back and forth, to {}; choose one with symbol="
         origin.take(rolls[1:]).refuse(np.diff(time[rolls]) < SECOND, columns["instrument"][rolls[1:]], cause)
         has_a_gap = columns["flags"] & _MAYBE_BAD_BOOK > 0
-        cause = "flags is {}: Databento lost records and doubts the book, so no episode spans this one"
+        cause = "flags is {}: Databento lost records (F_MAYBE_BAD_BOOK), so no episode spans this gap"
         origin.warn(has_a_gap, columns["flags"], cause)
-        columns["ends_session"], columns["starts_anew"] = is_roll | has_a_gap, is_roll.copy()
+        breaks.append(time[is_roll | has_a_gap])
+        columns["starts_anew"] = is_roll
         columns["starts_anew"][0] |= not last_time or streams.is_another_day(last_time, int(time[0]))
         last_time, last_instrument = int(time[-1]), instrument.iloc[-1]
+    return np.concatenate(breaks)
 
 
 def _sessions(times: np.ndarray, breaks: np.ndarray) -> np.ndarray:
@@ -182,9 +175,8 @@ def _refuse_partial_book(table: Columns) -> None:
     """A file that begins in mid-session mostly cancels orders that it never added, until those have gone."""
     columns, origin = table
     for first in np.flatnonzero(columns["starts_anew"]).tolist():
-        action, order, flags = (
-            columns[name][first : first + _JUDGED] for name in ("action", "order", "flags")
-        )
+        rows = slice(first, first + _JUDGED)
+        action, order, flags = columns["action"][rows], columns["order"][rows], columns["flags"][rows]
         has_had_a_snapshot = np.logical_or.accumulate((action == CLEARED) | (flags & _SNAPSHOT > 0))
         changed = pd.unique(order[np.isin(action, (CANCELLED, MODIFIED)) & ~has_had_a_snapshot])
         unknown, so_far = np.cumsum(~np.isin(changed, order[action == ADDED])), np.arange(len(changed)) + 1
