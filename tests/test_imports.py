@@ -1,21 +1,23 @@
 """`import sekai` loads each name on first use. Only a fresh process can show what that loads."""
 
-import ast
+import importlib
 import os
 import pickle
 import pkgutil
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
 import sekai
 from sekai.cli._main import _parser
+from sekai.utils._exports import _homes_in
 from tests.pages import ROOT
 
 HEAVY = {"torch", "tensordict", "torchrl", "pandas", "scipy", "numba", "matplotlib"}
+HOMES = _homes_in(ROOT / "sekai" / "__init__.pyi")
+SUBMODULES = {found.name for found in pkgutil.iter_modules(sekai.__path__) if not found.name.startswith("_")}
 
 
 def python(*arguments):
@@ -58,27 +60,22 @@ print(set(sekai.__all__) <= set(dir(sekai)), set(sekai.registry.__all__) <= set(
     assert printed == "a toy sekai/Trading-v0\nTrue True\n" and not packages & HEAVY
 
 
-def test_editors_are_shown_the_names_that_exist():
-    tree = ast.parse(Path(sekai.__file__).read_text())
-    for_editors = next(node for node in tree.body if isinstance(node, ast.If)).body
-    shown = {(node.module, alias.asname) for node in for_editors for alias in node.names}
-    names = {(module, name) for module, names in sekai._NAMES.items() for name in names}
-    assert shown == names | {("sekai", name) for name in sekai._SUBMODULES}
+@pytest.mark.parametrize(
+    "stub", sorted(ROOT.glob("sekai/**/__init__.pyi")), ids=lambda stub: stub.parent.name
+)
+def test_every_name_that_editors_are_shown_exists(stub):
+    package = importlib.import_module(".".join(stub.parent.relative_to(ROOT).parts))
+    assert package.__all__ and all(getattr(package, name) for name in package.__all__)
 
 
-def test_every_public_submodule_is_in_the_table():
-    public = {found.name for found in pkgutil.iter_modules(sekai.__path__) if not found.name.startswith("_")}
-    assert public == {*sekai._SUBMODULES, "registry"}
+def test_every_public_submodule_is_listed():
+    assert {name for name, home in HOMES.items() if home[0] == "sekai"} == SUBMODULES
 
 
 @pytest.mark.parametrize("module", [sekai, sekai.registry, sekai.utils])
 def test_an_unknown_name_is_an_attribute_error(module):
     with pytest.raises(AttributeError, match=f"'{module.__name__}' has no attribute 'mkae'"):
         _ = module.mkae
-
-
-def test_a_pickle_may_name_the_registry_as_the_home_of_make():
-    assert pickle.loads(b"csekai.registry\nmake_tensor\n.") is sekai.make_tensor
 
 
 FIRST_USES = """
@@ -101,7 +98,8 @@ for statement in sys.argv[1:]:
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="each statement runs in a fork")
 def test_anything_can_be_the_first_use():
     nested = ["utils.masking.get_action_mask", "spaces.space_utils", "finance.metrics", "registry.make_vec"]
-    firsts = [*sekai._SUBMODULES, *(names[0] for names in sekai._NAMES.values()), *nested]
+    one_from_each_home = {module: name for name, (module, _) in HOMES.items()}.values()
+    firsts = [*SUBMODULES, *one_from_each_home, *nested, "tensor.TimeLimit", "tensor.from_numpy"]
     python(
         "-c",
         FIRST_USES,

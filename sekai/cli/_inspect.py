@@ -10,6 +10,7 @@ from sekai.checker import check_env
 from sekai.cli._arguments import env_maker
 from sekai.cli._tables import as_text, print_table
 from sekai.core import EnvSpec
+from sekai.registry._entries import load_entry_point
 from sekai.single import DynamicsEnv
 
 _WIDEST_VALUE = 80  # characters
@@ -39,7 +40,7 @@ def check(args: Namespace) -> int:
 
 def _parameter_rows(registered: EnvSpec, used: dict[str, Any]) -> list[tuple[str, str, str]]:
     """(name, default, the value given where it differs) for each parameter."""
-    entry = registry._load(registered.entry_point)
+    entry = load_entry_point(registered.entry_point)
     defaults = _defaults(entry)
     if isinstance(entry, type) and issubclass(entry, DynamicsEnv):
         defaults.pop("compile", None)  # it says how the market runs, and is none of its parameters

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from sekai.cli._tables import as_text, print_table
 from sekai.core import EnvSpec
-from sekai.registry import all_specs, obstacle_to_native
+from sekai.registry._entries import all_specs, obstacle_to_native
 
 
 def list_envs(args: Namespace) -> int:

@@ -20,6 +20,7 @@ from sekai.dynamics._windows import checked_windows
 from sekai.finance import MarketData
 from sekai.finance._data._gaps import already_reported
 from sekai.finance._data._market_data import as_market_data
+from sekai.registry._entries import load_entry_point
 from sekai.utils import _checks as check
 
 _FIXED = ("prices", "model", "sampler", "max_episode_steps", "num_envs", "dtype", "autoreset", "info")
@@ -55,7 +56,7 @@ def whole_history(
         data = as_history(data)
         market, keywords = _default_market(data, keywords)
     spec = registry.spec(market)
-    parameters = inspect.signature(registry._load(spec.entry_point)).parameters
+    parameters = inspect.signature(load_entry_point(spec.entry_point)).parameters
     history = _parameter(market, parameters, "data", "prices")
     length = _parameter(market, parameters, "episode_length", "n_steps")
     settings = {history: data}

@@ -1,45 +1,5 @@
 """Batches of environments on one device, with tensors in and TensorDicts out."""
 
-from sekai.tensor._env import TensorEnv
-from sekai.tensor._lifted import from_numpy
-from sekai.tensor._market import DynamicsTensorEnv
-from sekai.tensor._wrapper import ActionWrapper, MaskWrapper, ObservationWrapper, RewardWrapper, Wrapper
-from sekai.tensor._wrappers import (
-    ActionMaskObservation,
-    ClipAction,
-    FlattenObservation,
-    FrameStackObservation,
-    NormalizeObservation,
-    NormalizeReward,
-    ParameterObservation,
-    RecordEpisodeStatistics,
-    RescaleAction,
-    TimeAwareObservation,
-    TimeLimit,
-    TransformObservation,
-    TransformReward,
-)
+from sekai.utils._exports import lazy_exports
 
-__all__ = [
-    "ActionMaskObservation",
-    "ActionWrapper",
-    "ClipAction",
-    "DynamicsTensorEnv",
-    "FlattenObservation",
-    "FrameStackObservation",
-    "MaskWrapper",
-    "NormalizeObservation",
-    "NormalizeReward",
-    "ObservationWrapper",
-    "ParameterObservation",
-    "RecordEpisodeStatistics",
-    "RescaleAction",
-    "RewardWrapper",
-    "TensorEnv",
-    "TimeAwareObservation",
-    "TimeLimit",
-    "TransformObservation",
-    "TransformReward",
-    "Wrapper",
-    "from_numpy",
-]
+__getattr__, __dir__, __all__ = lazy_exports(__name__)

@@ -25,7 +25,7 @@ from sekai.tensor._market import DynamicsTensorEnv
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils.masking import flatten_action_mask, get_action_mask
-from sekai.vector._split import rows_by_name
+from sekai.vector._batches import rows_by_name
 from sekai.wrappers import PadSequenceObservation
 from sekai.wrappers._relay import Given, Mirror, Mirroring, Shown, working_dtype
 

@@ -13,7 +13,7 @@ from sekai.core._env import owns
 from sekai.errors import VecEnvClosed
 from sekai.spaces.space_utils import batch_space
 from sekai.utils import _checks
-from sekai.vector._rows import is_batch, row_of
+from sekai.vector._batches import is_batch, row_of
 
 Seeds = int | Sequence[int | None] | None
 Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None

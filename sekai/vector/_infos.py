@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sekai.vector._rows import row_of
+from sekai.vector._batches import row_of
 
 Info = dict[str, Any]
 

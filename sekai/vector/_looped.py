@@ -13,7 +13,7 @@ from sekai.spaces.space_utils import concatenate
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
 from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv, checked_seeds, options_per_env
-from sekai.vector._split import make_seed_sequence, rows_by_name, split_actions
+from sekai.vector._batches import make_seed_sequence, rows_by_name, split_actions
 
 EnvFn = Callable[[], Env]
 

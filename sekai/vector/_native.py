@@ -13,8 +13,8 @@ from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_nested_action
 from sekai.utils import _checks
 from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
+from sekai.vector._batches import copy_batch, is_batch, select_rows
 from sekai.vector._infos import Autoreset, Info, LazyInfos
-from sekai.vector._rows import copy_batch, is_batch, select_rows
 
 
 class NativeVecEnv(VecEnv):

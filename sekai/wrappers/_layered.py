@@ -25,7 +25,7 @@ from sekai.spaces._parts import ARRAYS, part_at, parts_of, with_part
 from sekai.utils.masking import action_mask_space, flatten_action_mask, get_action_mask
 from sekai.vector import DynamicsVecEnv, VecWrapper
 from sekai.vector._base import Options, Seeds
-from sekai.vector._rows import row_of, select_rows
+from sekai.vector._batches import row_of, select_rows
 from sekai.wrappers._actions import MapsActions
 from sekai.wrappers._relay import Relay, Shown, as_tensors
 

@@ -33,7 +33,7 @@ every_front = pytest.mark.parametrize("make", [sekai.make, sekai.make_vec, sekai
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(sekai.registry, "_specs", dict(sekai.registry._specs))
+    monkeypatch.setattr(sekai.registry._entries, "_specs", dict(sekai.registry._entries._specs))
     sekai.register(ID, Timing)
 
 

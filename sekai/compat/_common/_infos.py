@@ -11,8 +11,8 @@ import numpy as np
 from sekai._tensors.trees import tree_map
 from sekai.core import VecStepResult
 from sekai.spaces.space_utils import concatenate, iterate
+from sekai.vector._batches import row_of, select_rows
 from sekai.vector._infos import Info, LazyInfos, stack_infos
-from sekai.vector._rows import row_of, select_rows
 
 _RESTART_KEYS = ("final_observation", "final_info", "reset_info")
 

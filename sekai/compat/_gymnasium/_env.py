@@ -6,11 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from sekai.compat._common._masks import flat_mask
-from sekai.compat._common._observations import Observations
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder, book_of
-from sekai.compat._common._spaces import space_to_gymnasium
+from sekai.compat._common._spaces import Observations, flat_mask, space_to_gymnasium
 from sekai.core import Env
 from sekai.core._env import owns
 from sekai.utils import _checks

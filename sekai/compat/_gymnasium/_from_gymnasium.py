@@ -5,8 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from sekai.compat._common._masks import sampling_mask
-from sekai.compat._common._spaces import space_from_gymnasium
+from sekai.compat._common._spaces import sampling_mask, space_from_gymnasium
 from sekai.core import Env, ResetResult, StepResult
 from sekai.core._env import owns
 from sekai.errors import ResetRequired

@@ -16,11 +16,9 @@ from sekai.compat._common._infos import (
     own_infos,
     reset_infos,
 )
-from sekai.compat._common._masks import flat_masks
-from sekai.compat._common._observations import Observations
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
-from sekai.compat._common._spaces import space_to_gymnasium
+from sekai.compat._common._spaces import Observations, flat_masks, space_to_gymnasium
 from sekai.compat._gymnasium._env import GymnasiumEnv, checked_render_mode
 from sekai.core import VecStepResult
 from sekai.vector import VecEnv

@@ -7,9 +7,7 @@ from typing import Any
 from gymnasium import spaces as gym
 from pettingzoo import ParallelEnv  # type: ignore[import-untyped]
 
-from sekai.compat._common._masks import sampling_mask
-from sekai.compat._common._observations import Observations
-from sekai.compat._common._spaces import space_to_gymnasium
+from sekai.compat._common._spaces import Observations, sampling_mask, space_to_gymnasium
 from sekai.core import MultiAgentEnv
 from sekai.utils.masking import get_action_mask
 

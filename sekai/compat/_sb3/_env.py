@@ -7,11 +7,9 @@ from gymnasium import spaces as gym
 from stable_baselines3.common.vec_env import base_vec_env as sb3
 
 from sekai.compat._common._infos import as_dicts, final_observations, own_infos, reset_infos
-from sekai.compat._common._masks import flat_masks
-from sekai.compat._common._observations import Observations
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
-from sekai.compat._common._spaces import space_to_gymnasium
+from sekai.compat._common._spaces import Observations, flat_masks, space_to_gymnasium
 from sekai.compat._gymnasium._env import checked_render_mode
 from sekai.compat._gymnasium._vector import require_autoreset
 from sekai.vector import VecEnv

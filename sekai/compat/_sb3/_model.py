@@ -10,9 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from tensordict import TensorDictBase
 
 from sekai._tensors.trees import tree_map
-from sekai.compat._common._masks import flat_mask, flat_masks
-from sekai.compat._common._observations import Observations
-from sekai.compat._common._spaces import space_to_gymnasium
+from sekai.compat._common._spaces import Observations, flat_mask, flat_masks, space_to_gymnasium
 from sekai.compat._sb3._env import _from_start, _from_zero, _zero_based
 from sekai.utils.masking import get_action_mask
 

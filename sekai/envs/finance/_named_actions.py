@@ -9,7 +9,7 @@ from torch import Tensor
 from sekai._engine.front import Front
 from sekai.finance._labels import are_named
 from sekai.utils._warnings import warn
-from sekai.vector._split import rows_by_name
+from sekai.vector._batches import rows_by_name
 
 LABELLED = (dict, pd.Series, pd.DataFrame)
 

@@ -1,4 +1,4 @@
-"""Making a registered id as each kind of env. `sekai.registry` loads this on first use."""
+"""Making a registered id as each kind of env."""
 
 import copy
 import dataclasses
@@ -11,7 +11,14 @@ import torch
 
 from sekai.core._spec import EnvSpec
 from sekai.errors import VecEnvWorkerError
-from sekai.registry import _checked_keywords, _checked_wrappers, _is_dynamics, _load, obstacle_to_native, spec
+from sekai.registry._entries import (
+    checked_keywords,
+    checked_wrappers,
+    is_dynamics,
+    load_entry_point,
+    obstacle_to_native,
+    spec,
+)
 from sekai.single import DynamicsEnv
 from sekai.utils import _checks
 from sekai.utils._planned import sharing_arguments
@@ -51,14 +58,14 @@ def make_vec(
     `max_episode_steps` take precedence over the same keys in `vector_kwargs`. `compile` is as in
     `make_tensor`; an env with a parameter of that name is given it instead.
     """
-    entry = _load(spec(id).entry_point)
+    entry = load_entry_point(spec(id).entry_point)
     if compile is not None and _has_its_own_compile(entry):
         env_kwargs, compile = env_kwargs | {"compile": compile}, None
-    options = _checked_keywords("vector_kwargs", vector_kwargs)
+    options = checked_keywords("vector_kwargs", vector_kwargs)
     limit = options.pop("max_episode_steps", None)
     limit = limit if max_episode_steps is None else max_episode_steps
     chosen = _with_overrides(id, limit, env_kwargs)
-    listed = _checked_wrappers("wrappers", wrappers)
+    listed = checked_wrappers("wrappers", wrappers)
     mode = _vectorization_mode(chosen, vectorization_mode, listed)
     num_envs = _checks.count(
         "num_envs", num_envs, at_most=_checks.MAX_ENVS if mode == "native" else MAX_SUB_ENVS
@@ -66,7 +73,7 @@ def make_vec(
     if autoreset is not None:
         options["autoreset"] = _checks.flag("autoreset", autoreset)
     if compile is not None and mode != "native":
-        if _is_dynamics(entry) or _is_a_markets_env(entry):
+        if is_dynamics(entry) or _is_a_markets_env(entry):
             env_kwargs = env_kwargs | {"compile": compile}
             chosen = _with_overrides(id, limit, env_kwargs)
         elif _checks.flag("compile", compile):
@@ -128,7 +135,7 @@ def make_tensor(
     }
     if _checks.flag("differentiable", differentiable):  # a tensor_entry_point need not know of it
         options["differentiable"] = True
-    is_native = chosen.tensor_entry_point is not None or _is_dynamics(_load(chosen.entry_point))
+    is_native = chosen.tensor_entry_point is not None or is_dynamics(load_entry_point(chosen.entry_point))
     if is_native and not chosen.additional_wrappers:
         env = _make_batch(chosen, "tensor_entry_point", tensor.DynamicsTensorEnv, num_envs, options)
         return env if chosen.max_episode_steps is None else tensor.TimeLimit(env, chosen.max_episode_steps)
@@ -145,8 +152,8 @@ def _make_own_copy(chosen: EnvSpec, given: Mapping[str, Any], wrappers: Any, num
 
 
 def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ()) -> Any:
-    entry = _load(chosen.entry_point)
-    if _is_dynamics(entry):
+    entry = load_entry_point(chosen.entry_point)
+    if is_dynamics(entry):
         kwargs = dict(chosen.kwargs)
         compile = None if _has_its_own_compile(entry) else kwargs.pop("compile", None)
         env: Any = DynamicsEnv(entry(**kwargs), compile=compile)
@@ -188,8 +195,8 @@ def _make_batch(
 ) -> Any:
     """Call the registration's batched entry point or, without one, run its dynamics in the class `kind`."""
     batched_entry = getattr(chosen, entry_name)
-    entry = _load(batched_entry or chosen.entry_point)
-    if _is_dynamics(entry):
+    entry = load_entry_point(batched_entry or chosen.entry_point)
+    if is_dynamics(entry):
         env = kind(entry(**chosen.kwargs), num_envs, **options)
     else:
         env = entry(num_envs=num_envs, **options, **chosen.kwargs)

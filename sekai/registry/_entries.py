@@ -1,36 +1,17 @@
-"""Environments by id: register one once, then make it as a single, vector or tensor env.
-
-Registering and listing import no torch. `make`, `make_vec` and `make_tensor` do, so they live in
-`sekai._making`, which is loaded when one of them is first asked for.
-"""
+"""Registering ids and listing them, without importing torch."""
 
 import difflib
-import importlib
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 
 from sekai.core._spec import EntryPoint, EnvSpec
 from sekai.errors import EnvAlreadyRegistered, EnvNotFound
 from sekai.utils._worker_state import state_sources
-
-if TYPE_CHECKING:
-    from sekai._making import make, make_tensor, make_vec
-
-__all__ = [
-    "all_specs",
-    "deregister",
-    "make",
-    "make_tensor",
-    "make_vec",
-    "pprint_registry",
-    "register",
-    "spec",
-]
 
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
 
@@ -48,16 +29,6 @@ _MARKETS = {
 }
 
 _specs: dict[str, EnvSpec] = {}
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("make", "make_tensor", "make_vec"):
-        return getattr(importlib.import_module("sekai._making"), name)
-    raise AttributeError(f"module 'sekai.registry' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
 
 
 def register(
@@ -91,8 +62,8 @@ def register(
         reward_threshold=reward_threshold,
         nondeterministic=nondeterministic,
         max_episode_steps=max_episode_steps,
-        kwargs=_checked_keywords("kwargs", kwargs),
-        additional_wrappers=_checked_wrappers("additional_wrappers", additional_wrappers),
+        kwargs=checked_keywords("kwargs", kwargs),
+        additional_wrappers=checked_wrappers("additional_wrappers", additional_wrappers),
         vector_entry_point=vector_entry_point,
         tensor_entry_point=tensor_entry_point,
         description=description,
@@ -139,7 +110,7 @@ def obstacle_to_native(chosen: EnvSpec, wrappers: tuple[Any, ...] = ()) -> str |
     """Why `make_vec` cannot step this env with array operations, or None if it can."""
     if wrappers or chosen.additional_wrappers:
         return "a native batch has no single envs to put wrappers on"
-    if chosen.vector_entry_point is None and not _is_dynamics(_load(chosen.entry_point)):
+    if chosen.vector_entry_point is None and not is_dynamics(load_entry_point(chosen.entry_point)):
         return f"{chosen.id} has no vector_entry_point and its entry point is not a Dynamics"
     return None
 
@@ -149,24 +120,24 @@ def _check_entry_point(name: str, entry: Any) -> None:
         raise ValueError(f"{name} must be a callable or 'module:Name', got {entry!r}")
 
 
-def _checked_keywords(name: str, keywords: Any) -> dict[str, Any]:
+def checked_keywords(name: str, keywords: Any) -> dict[str, Any]:
     if not isinstance(keywords, Mapping | None):
         raise ValueError(f"{name} must be a dict of constructor arguments, got {keywords!r:.80}")
     return dict(keywords or {})
 
 
-def _checked_wrappers(name: str, wrappers: Any) -> tuple[Callable[[Any], Any], ...]:
+def checked_wrappers(name: str, wrappers: Any) -> tuple[Callable[[Any], Any], ...]:
     listed = tuple(wrappers or ()) if isinstance(wrappers, Iterable | None) else None
     if listed is None or not all(map(callable, listed)):
         raise ValueError(f"{name} must be a list of callables that take an env, got {wrappers!r:.80}")
     return listed
 
 
-def _load(entry: EntryPoint) -> Callable[..., Any]:
+def load_entry_point(entry: EntryPoint) -> Callable[..., Any]:
     return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
 
-def _is_dynamics(entry: Any) -> bool:
+def is_dynamics(entry: Any) -> bool:
     from sekai.dynamics import Dynamics  # here, since it imports torch
 
     return isinstance(entry, type) and issubclass(entry, Dynamics)

@@ -1,0 +1,13 @@
+from sekai.core._env import Env as Env
+from sekai.core._env import MultiAgentEnv as MultiAgentEnv
+from sekai.core._results import MAResetResult as MAResetResult
+from sekai.core._results import MAStepResult as MAStepResult
+from sekai.core._results import ResetResult as ResetResult
+from sekai.core._results import StepResult as StepResult
+from sekai.core._results import VecResetResult as VecResetResult
+from sekai.core._results import VecStepResult as VecStepResult
+from sekai.core._spec import EnvSpec as EnvSpec
+from sekai.core._wrapper import ActionWrapper as ActionWrapper
+from sekai.core._wrapper import ObservationWrapper as ObservationWrapper
+from sekai.core._wrapper import RewardWrapper as RewardWrapper
+from sekai.core._wrapper import Wrapper as Wrapper

@@ -1,0 +1,11 @@
+from sekai.vector._base import VecEnv as VecEnv
+from sekai.vector._batches import make_seed_sequence as make_seed_sequence
+from sekai.vector._infos import stack_infos as stack_infos
+from sekai.vector._market import DynamicsVecEnv as DynamicsVecEnv
+from sekai.vector._native import NativeVecEnv as NativeVecEnv
+from sekai.vector._proc import ProcVecEnv as ProcVecEnv
+from sekai.vector._sync import SyncVecEnv as SyncVecEnv
+from sekai.vector._wrapper import VecActionWrapper as VecActionWrapper
+from sekai.vector._wrapper import VecObservationWrapper as VecObservationWrapper
+from sekai.vector._wrapper import VecRewardWrapper as VecRewardWrapper
+from sekai.vector._wrapper import VecWrapper as VecWrapper
