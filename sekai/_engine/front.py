@@ -55,7 +55,7 @@ class Front:
         """A market with plain parameters for each env. None if no parameter differs between them."""
         return self._runner.plain_markets()
 
-    def _ask(self, question: Callable[[Any], Any], *, action: bool = False) -> Any:
+    def _query_market(self, question: Callable[[Any], Any], *, action: bool = False) -> Any:
         """`question(market)` as this env's users take it: for all envs, or for each if they differ."""
         if (settings := self._settings()) is not None:
             return tree_map(partial(self._per_env, action=action), settings.for_each_env(question))

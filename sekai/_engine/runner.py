@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import torch
@@ -22,7 +22,9 @@ from sekai._tensors.trees import Tree, copied, select_rows, tree_map
 from sekai.dynamics import Dynamics, Opener
 from sekai.errors import ResetRequired
 from sekai.spaces._parts import map_space
+from sekai.utils._fingerprint import fingerprint
 from sekai.utils._planned import planned_place
+from sekai.utils._warnings import warn
 
 
 @dataclass(eq=False)
@@ -55,6 +57,7 @@ class Runner:
         self.device, self.dtype, self.on_cpu = settings.device, settings.dtype, settings.device.type == "cpu"
         # A single env may be one of several that a vector env makes, and that share a `PerEnv`.
         self.place, self._among = planned_place() if self.is_single else (0, self.num_envs)
+        require_effect(dynamics)
         bound, variation = self._bound(dynamics)
         opener = bound.opener(num_envs, self.device)
         state = EnvState(opener=opener._first_memory())
@@ -70,7 +73,6 @@ class Runner:
         self._version = -1
         self._backend: Any = None
         self._ready: EnvState | None = None  # the last state committed here, if a step can take it as it is
-        dynamics._warn_of_ignored()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_version": -1, "_backend": None, "_ready": None}
@@ -99,8 +101,9 @@ class Runner:
             state, frame, status = self._step_others(state, given, paused)
         if status.invalid:
             self.actions.refuse_invalid(given[0])
-        if status.faults:
-            self.market._raise_for(status.faults)
+        for count, message in zip(status.faults, self.market.faults, strict=False):  # none on an accelerator
+            if count:
+                raise ValueError(message)
 
         first, write = status.restarted, None
         if status.finished and not restarts:
@@ -261,7 +264,7 @@ class Runner:
                     f"a ParameterObservation shows {name}, so that must stay a Uniform, LogUniform or PerEnv "
                     "of the same shape; Uniform(x, x) holds it at x"
                 )
-        dynamics._warn_of_ignored(changed)
+        require_effect(dynamics, changed)
         if changed in dynamics.opener_parameters:
             common.opener = bound.opener(None if self.is_single else self.num_envs, self.device)
             state = state._replace(opener=common.opener._first_memory())
@@ -398,6 +401,18 @@ class Runner:
             return frame
         observation = select_rows(waiting.flags.done, last, tree_map(_as_tensor, frame.observation))
         return frame._replace(observation=self.backend.shown(Frame(observation, None, None)).observation)
+
+
+def require_effect(market: Dynamics, changed: str | None = None) -> None:
+    """Refuse the parameter `changed`, or else any that was given, if the others leave it without effect."""
+    defaults = {one.name: one.default for one in fields(market)}
+    for name, reason in market._without_effect().items():
+        is_given = fingerprint(getattr(market, name)) != fingerprint(defaults[name])
+        if name != changed and (changed is not None or not is_given):
+            continue
+        if name != "capital":
+            raise ValueError(f"{name} would have no effect: {reason}")
+        warn(f"capital is ignored: {reason}")  # it describes the account, whichever cost is tried on it
 
 
 def _as_tensor(result: Any) -> Tensor:

@@ -12,7 +12,7 @@ def _compiled(text: str, filename: str) -> Any:
     return compile(text, filename, "exec")
 
 
-class Source:
+class PythonSource:
     """A function under construction, and the objects that it refers to.
 
     A dict's key may be a user's text, so it is such an object too, and never becomes source.

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -21,7 +21,6 @@ from sekai.spaces._space import numbers_in
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 from sekai.utils._host import HostPart
-from sekai.utils._warnings import warn
 
 
 class Outcome(NamedTuple):
@@ -170,12 +169,6 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         """A running state as this market takes it over from one that differed in the parameter `changed`."""
         return state
 
-    def _raise_for(self, faults: Sequence[Any]) -> None:
-        """Raise the error of the first of `faults`, one flag for each message, that is set."""
-        for fault, message in zip(faults, self.faults, strict=True):
-            if fault:
-                raise ValueError(message)
-
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """The validated arguments, by name."""
@@ -201,32 +194,12 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
                 changed.assign(opener_parameters=(*changed.opener_parameters, name))
         return changed
 
-    def _ignored(self) -> dict[str, str]:
+    def _without_effect(self) -> dict[str, str]:
         """The parameters that have no effect beside the others, each with a sentence that says why."""
         return {}
 
-    def _warn_of_ignored(self, changed: str | None = None) -> None:
-        """Warn if the parameter `changed` has no effect, or else of each such one that has been given."""
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        for name, reason in self._ignored().items():
-            is_given = fingerprint(getattr(self, name)) != fingerprint(defaults[name])
-            if name == changed or (changed is None and is_given):
-                warn(f"{name} is ignored: {reason}")
-
     def _column_names(self) -> dict[str, list[str]]:
         """What the columns of an observation stand for, where that depends on the parameters."""
-        return {}
-
-    def _from_format_1(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        """The tensors of the state by path, from those in a snapshot of format 1."""
-        return dict(tensors)
-
-    def _format_1_fingerprints(self) -> dict[str, str]:
-        """Other fingerprints that a snapshot of format 1 may have for the same arguments."""
-        return {}
-
-    def _corrected_fingerprints(self, saved: Mapping[str, Any]) -> dict[str, str]:
-        """What replaces those of a snapshot's fingerprints, `saved`, that follow a rule that was wrong."""
         return {}
 
     def _fingerprints(self) -> dict[str, str]:

@@ -44,7 +44,7 @@ def check_host_batch(feed: HostModelFeed, num_envs: int, path_name: str) -> None
 
 
 def ignored_sampler(sampler: Any) -> dict[str, str]:
-    """For the `_ignored` of a simulated market: why `sampler` has no effect, unless it is the default."""
+    """Why `sampler` has no effect on a simulated market, unless it is the default."""
     if type(sampler) is RandomStart:
         return {}
     return {"sampler": "it picks windows of a price history, and this market is simulated"}

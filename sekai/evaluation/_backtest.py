@@ -6,7 +6,7 @@ from typing import Any, overload
 from tqdm.auto import tqdm
 
 from sekai.evaluation._backtest_result import Backtest
-from sekai.evaluation._pass import Account, Wrappers
+from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies
 from sekai.evaluation._study import Study, checked_confidence
 from sekai.evaluation._whole_history import History, whole_history
@@ -14,7 +14,7 @@ from sekai.finance._performance._metrics import checked_periods
 from sekai.utils import _checks as check
 
 
-class Setting:
+class StudySetup:
     """What `backtest` and `walk_forward` are told about the market and the summary, once it is checked."""
 
     def __init__(
@@ -47,11 +47,11 @@ class Setting:
 
     def played(self, name: str, policy: Any, tick: Callable[[], Any]) -> Backtest:
         """The result of one strategy over all the rows."""
-        account = Account(self.history(name), self.wrappers, policy=policy)
+        account = HistoryPass(self.history(name), self.wrappers, policy=policy)
         account.play(policy, account.history.steps, tick)
         return self.result(account)
 
-    def result(self, account: Account) -> Backtest:
+    def result(self, account: HistoryPass) -> Backtest:
         """Of an account that has been played, and is to be compared with others."""
         account.require_not_cut_short()
         return account.result(self.periods_per_year, self.risk_free)
@@ -101,14 +101,14 @@ def backtest(
             `gaps` is "halt" by default, and `episode_length` is that of the policy's training: the equity
             that Market-v0 shows starts again after so many rows.
     """
-    setting = Setting(data, market, wrappers, periods_per_year, risk_free, env_kwargs)
+    setting = StudySetup(data, market, wrappers, periods_per_year, risk_free, env_kwargs)
     is_one = callable(policy) or not isinstance(policy, Mapping | list | tuple)
     policies = named_policies({"policy": policy} if is_one else policy)
     baseline = check.choice("baseline", next(iter(policies)) if baseline is None else baseline, policies)
     confidence = checked_confidence(confidence)
     setting.check_names(policies)
     if is_one:
-        account = Account(setting.history("policy"), setting.wrappers, policy=policy)
+        account = HistoryPass(setting.history("policy"), setting.wrappers, policy=policy)
         with progress_bar(account.history.steps, progress) as bar:
             account.play(policy, account.history.steps, bar.update)
         return account.result(setting.periods_per_year, setting.risk_free)

@@ -10,7 +10,7 @@ from sekai._tensors.portable import constant
 from sekai.baselines._baseline import Baseline
 from sekai.dynamics._allocation.base import Allocation
 from sekai.dynamics._windows import TooFewRows
-from sekai.evaluation._pass import Account, Wrappers
+from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import require_policy
 from sekai.evaluation._whole_history import as_history, whole_history
 from sekai.finance._data._market_data import MarketData, with_last_row_repeated
@@ -58,7 +58,7 @@ def decide(
     if not wrappers and _reads_only_this_row(policy, rules):  # a wrapper's mask may depend on its memory
         history = whole_history(market, longer, env_kwargs, last)
 
-    account = Account(history, wrappers, policy=policy)
+    account = HistoryPass(history, wrappers, policy=policy)
     with account.acting(policy) as act:
         account.advance(policy, act, last - history.first)
         account.require_not_cut_short()
@@ -113,7 +113,7 @@ def _checked_holdings(holdings: Any, data: MarketData) -> np.ndarray:
     return np.array([by_name.get(asset, 0.0) for asset in data.assets])
 
 
-def _allowed(held: np.ndarray, account: Account) -> Tensor:
+def _allowed(held: np.ndarray, account: HistoryPass) -> Tensor:
     """`held` as a tensor [1, A], if the market's account could hold it on the present row."""
     market: Any
     market, state = account.runner.current()

@@ -12,7 +12,7 @@ from sekai.baselines import for_env
 from sekai.evaluation._conditions import Conditions, conditions_of, shared_optimum, shared_risk_aversion
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
-from sekai.evaluation._paths import evidence_of, first_rows, start_of
+from sekai.evaluation._paths import effective_sample_of, first_rows, start_of
 from sekai.evaluation._policies import acting, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
@@ -113,12 +113,12 @@ def evaluate(
     totals = {name: own | {"return": own["return"] * scales} for name, own in totals.items()}
 
     starts = None if starts is None else starts[:episodes]
-    evidence = evidence_of(conditions, episodes, starts)
+    sample = effective_sample_of(conditions, episodes, starts)
     if named_starts and all(isinstance(start, np.datetime64) for start in named_starts):
         starts = np.array(named_starts[:episodes])
     optimum = shared_optimum(conditions)
     aversion = shared_risk_aversion(conditions) if risk_aversion is None else risk_aversion
-    return Evaluation(totals, baseline, evidence, confidence, optimum, starts, aversion, _desks=desks)
+    return Evaluation(totals, baseline, sample, confidence, optimum, starts, aversion, _desks=desks)
 
 
 def _risk_free_rates(

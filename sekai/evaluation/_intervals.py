@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 
-class Evidence(NamedTuple):
+class EffectiveSample(NamedTuple):
     """How much a set of episodes can say."""
 
     independent: float  # the number of independent episodes whose mean would be as precise
@@ -23,12 +23,12 @@ class Evidence(NamedTuple):
         return student_quantile(confidence, self.freedom) * self.error(values) if self.freedom else math.inf
 
 
-def independent_episodes(n: int) -> Evidence:
+def independent_episodes(n: int) -> EffectiveSample:
     """Of `n` simulated paths."""
-    return Evidence(float(n), float(n - 1))
+    return EffectiveSample(float(n), float(n - 1))
 
 
-def overlapping_windows(starts: np.ndarray, length: int) -> Evidence:
+def overlapping_windows(starts: np.ndarray, length: int) -> EffectiveSample:
     """Of windows of `length` rows from `starts`, correlated by the share of rows that they have in common.
 
     With R those correlations and M the centring matrix, the mean is worth n² / sum(R) episodes, and the
@@ -36,7 +36,7 @@ def overlapping_windows(starts: np.ndarray, length: int) -> Evidence:
     """
     rows, counts = np.unique(starts, return_counts=True)
     if len(rows) == 1:
-        return Evidence(1.0, 0.0)
+        return EffectiveSample(1.0, 0.0)
     n, counts = float(len(starts)), counts.astype(np.float64)
     sums, squares = counts.copy(), counts.copy()  # of each row of R, and of its squares
     for lag in range(1, min(length, len(rows))):
@@ -46,7 +46,7 @@ def overlapping_windows(starts: np.ndarray, length: int) -> Evidence:
             totals[:-lag] += weight * counts[lag:]
     total = float(counts @ sums)
     spread = counts @ squares - 2 * counts @ sums**2 / n + (total / n) ** 2
-    return Evidence(n * n / total, max((n - total / n) ** 2 / spread, 1.0) if spread > 0 else 1.0)
+    return EffectiveSample(n * n / total, max((n - total / n) ** 2 / spread, 1.0) if spread > 0 else 1.0)
 
 
 def student_quantile(confidence: float, freedom: float) -> float:
@@ -59,7 +59,7 @@ FEWEST_BLOCKS = 4
 _ROUNDING = 1e-12  # a deviation of returns below this is none, which makes the Sharpe ratio 0
 
 
-class BlockBootstrap:
+class SharpeBootstrap:
     """Resamples `(T, K)` excess returns in blocks of consecutive rows, the same for all K columns.
 
     Blocks keep the clusters of volatility and the autocorrelation, and sharing them pairs the columns.

@@ -30,7 +30,7 @@ Wrappers = Iterable[Callable[[Any], Any]]
 _FROM_INFO = ("equity", "turnover", "cost", "cash_rate")
 
 
-class Account:
+class HistoryPass:
     """It starts in cash on the first decision row of `history`. `rows` counts the steps taken.
 
     The env's `data` ends at the present row. `policy` is the one that will trade, if that is known yet.

@@ -7,7 +7,7 @@ import torch
 
 from sekai._tensors.random import derive, integers, seed_keys
 from sekai.evaluation._conditions import Conditions, Sampling
-from sekai.evaluation._intervals import Evidence, independent_episodes, overlapping_windows
+from sekai.evaluation._intervals import EffectiveSample, independent_episodes, overlapping_windows
 from sekai.finance._prices._samplers import RandomStart, checked_offset
 from sekai.utils._fingerprint import fingerprint
 
@@ -45,7 +45,9 @@ def start_of(conditions: list[Conditions], path: int, row: int) -> Any:
     return int(row) if sampling.times is None else sampling.times[row]
 
 
-def evidence_of(conditions: list[Conditions], episodes: int, starts: np.ndarray | None) -> Evidence:
+def effective_sample_of(
+    conditions: list[Conditions], episodes: int, starts: np.ndarray | None
+) -> EffectiveSample:
     """Histories of different sub-envs are taken to move together, as assets on the same dates do."""
     if starts is None:
         return independent_episodes(episodes)

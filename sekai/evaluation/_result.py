@@ -9,7 +9,7 @@ import pandas as pd
 
 from sekai import plots
 from sekai.evaluation._desk import HORIZONS, Desk
-from sekai.evaluation._intervals import Evidence
+from sekai.evaluation._intervals import EffectiveSample
 from sekai.evaluation._risk import entropic_risk, risk_measures
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
@@ -53,7 +53,7 @@ class Evaluation:
         self,
         totals: Mapping[str, Mapping[str, np.ndarray]],
         baseline: str,
-        evidence: Evidence,
+        sample: EffectiveSample,
         confidence: float,
         optimum: float | None,
         starts: np.ndarray | None,
@@ -63,11 +63,11 @@ class Evaluation:
     ) -> None:
         self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
         self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
-        self.episodes, self.independent_episodes = len(self.returns), evidence.independent
+        self.episodes, self.independent_episodes = len(self.returns), sample.independent
         rates = np.atleast_1d(totals[baseline].get("risk_free", 0.0))
         self.risk_free = float(rates[0] if (rates == rates[0]).all() else rates.mean())
         self._rows = {
-            name: self._row(one, totals[baseline]["return"], evidence) for name, one in totals.items()
+            name: self._row(one, totals[baseline]["return"], sample) for name, one in totals.items()
         }
         self._episodes = {name: desk.episode() for name, desk in (_desks or {}).items()}
         for name, desk in (_desks or {}).items():
@@ -78,15 +78,15 @@ class Evaluation:
                 self._rows[name]["entropic_risk"] = entropic_risk(one["wealth"], risk_aversion)
 
     def _row(
-        self, totals: Mapping[str, np.ndarray], baseline: np.ndarray, evidence: Evidence
+        self, totals: Mapping[str, np.ndarray], baseline: np.ndarray, sample: EffectiveSample
     ) -> dict[str, float]:
         returns, gaps = totals["return"], totals["return"] - baseline
-        mean, margin = returns.mean(), evidence.margin(returns, self.confidence)
-        gap, gap_margin = gaps.mean(), 0.0 if returns is baseline else evidence.margin(gaps, self.confidence)
+        mean, margin = returns.mean(), sample.margin(returns, self.confidence)
+        gap, gap_margin = gaps.mean(), 0.0 if returns is baseline else sample.margin(gaps, self.confidence)
         row = {
             "mean": mean,
             "std": returns.std(ddof=1) if len(returns) > 1 else math.nan,
-            "std_error": evidence.error(returns),
+            "std_error": sample.error(returns),
             "ci_low": mean - margin,
             "ci_high": mean + margin,
             "difference": gap,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sekai import plots
 from sekai.evaluation._backtest_result import Backtest
-from sekai.evaluation._intervals import BlockBootstrap
+from sekai.evaluation._intervals import SharpeBootstrap
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
 
@@ -83,12 +83,12 @@ class Study:
         )
 
         excess = [np.pad(one._excess, (0, len(dates) - len(one.frame))) for one in self.backtests.values()]
-        bootstrap = BlockBootstrap(np.column_stack(excess), self.periods_per_year)
+        bootstrap = SharpeBootstrap(np.column_stack(excess), self.periods_per_year)
         resampled = pd.DataFrame(bootstrap.sharpe_ratios, columns=list(self.backtests))
         self._rows = {name: self._row(name, bootstrap, resampled) for name in results}
         self._block = bootstrap.block
 
-    def _row(self, name: str, bootstrap: BlockBootstrap, resampled: pd.DataFrame) -> dict[str, float]:
+    def _row(self, name: str, bootstrap: SharpeBootstrap, resampled: pd.DataFrame) -> dict[str, float]:
         def of_seeds(strategy: str, field: str) -> np.ndarray:
             return np.array([getattr(self.backtests[one].summary, field) for one in self._columns[strategy]])
 

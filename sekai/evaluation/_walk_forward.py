@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sekai import baselines as built_in
-from sekai.evaluation._backtest import Setting, progress_bar
+from sekai.evaluation._backtest import StudySetup, progress_bar
 from sekai.evaluation._inside import frozen, observation_normalisers
-from sekai.evaluation._pass import Account, Wrappers
+from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies, require_policy
 from sekai.evaluation._study import Study, account_names, checked_confidence
 from sekai.evaluation._whole_history import as_history
@@ -78,7 +78,7 @@ def walk_forward(
     """
     trainers, seeds = _checked_trainers(train), _checked_seeds(seeds)
     folds = _checked_folds(as_history(data), train_size, test_size, expanding)
-    setting = Setting(
+    setting = StudySetup(
         folds.data, market, wrappers, periods_per_year, risk_free, env_kwargs, folds.first_decision
     )
     history = setting.history()
@@ -98,13 +98,13 @@ def walk_forward(
             results[name][None] = setting.played(name, policy, bar.update)
         for name, trainer in trainers.items():
             for seed in seeds:
-                account = Account(setting.history(name), setting.wrappers, seed)
+                account = HistoryPass(setting.history(name), setting.wrappers, seed)
                 _walk(account, name, trainer, seed, folds, bar)
                 results[name][seed] = setting.result(account)
     return Study(results, baseline, confidence, folds.data.timestamps[folds.decision_rows()])
 
 
-def _walk(account: Account, name: str, train: Train, seed: int, folds: Folds, bar: Any) -> None:
+def _walk(account: HistoryPass, name: str, train: Train, seed: int, folds: Folds, bar: Any) -> None:
     for number, part in enumerate(folds.training_parts(), 1):
         if account.is_over:
             return

@@ -137,7 +137,7 @@ def _default_market(data: MarketData, keywords: dict[str, Any]) -> tuple[str, di
     return "Trading-v0" if is_one_position else "Portfolio-v0", keywords
 
 
-class Stretch(NamedTuple):
+class ShownEpisode(NamedTuple):
     """The part of a pass that stands for one episode; each [N]."""
 
     steps: Tensor  # taken in it
@@ -152,16 +152,18 @@ class RestartedEquity(Layer):
     def __init__(self, episode_length: int) -> None:
         self.episode_length = episode_length
 
-    def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[Stretch, None, Frame]:
+    def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[ShownEpisode, None, Frame]:
         log_equity = frame.observation["account"][:, 0]
-        return Stretch(torch.zeros_like(log_equity, dtype=torch.int64), log_equity), None, frame
+        return ShownEpisode(torch.zeros_like(log_equity, dtype=torch.int64), log_equity), None, frame
 
-    def step(self, own: Stretch, shared: None, frame: Frame, counted: Tensor) -> tuple[Stretch, None, Frame]:
+    def step(
+        self, own: ShownEpisode, shared: None, frame: Frame, counted: Tensor
+    ) -> tuple[ShownEpisode, None, Frame]:
         is_over, log_equity = own.steps + 1 >= self.episode_length, frame.observation["account"][:, 0]
         steps = torch.where(is_over, 0, own.steps + 1)
-        return Stretch(steps, torch.where(is_over, log_equity, own.first_log_equity)), None, frame
+        return ShownEpisode(steps, torch.where(is_over, log_equity, own.first_log_equity)), None, frame
 
-    def view(self, own: Stretch, shared: None, frame: Frame) -> Frame:
+    def view(self, own: ShownEpisode, shared: None, frame: Frame) -> Frame:
         account = frame.observation["account"]
         account = torch.cat([account[:, :1] - own.first_log_equity[:, None], account[:, 1:]], 1)
         return frame._replace(observation={**frame.observation, "account": account})

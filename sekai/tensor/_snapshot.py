@@ -55,8 +55,7 @@ def restore(runner: Runner, snapshot: Any) -> None:
     # A snapshot from before a parameter existed ran with that parameter's default.
     own, fields = common.original._fingerprints(), dataclasses.fields(common.original)
     defaults = {field.name: fingerprint(field.default) for field in fields if field.name in own}
-    corrected = common.original._corrected_fingerprints(snapshot["parameters"])
-    _require_equal({**defaults, **snapshot["parameters"], **corrected}, own)
+    _require_equal({**defaults, **snapshot["parameters"]}, own)
     if snapshot["clock"] is not None:  # it follows from the state, but a wrong one is a sign of damage
         check.count("the snapshot's clock", snapshot["clock"], at_least=0)
     samples = check.count("the snapshot's samples", snapshot["samples"], at_least=0)

@@ -14,7 +14,7 @@ import sekai
 from sekai import baselines, finance
 from sekai._tensors.internals import fallbacks
 from sekai.evaluation import Backtest, Study, backtest, walk_forward
-from sekai.evaluation._intervals import BlockBootstrap
+from sekai.evaluation._intervals import SharpeBootstrap
 
 
 def prices(rows=120, seed=0):
@@ -268,7 +268,7 @@ def test_the_intervals_cover_the_true_ratio_and_difference(rows):
     paths, means = 400, np.array([0.0008, 0.0003])
     truth, covered = means / 0.01 * math.sqrt(252), []
     for returns in (returns_with_memory(np.random.default_rng(0), rows, paths) + means).swapaxes(0, 1):
-        bootstrap, errors = BlockBootstrap(returns, 252), returns.mean(0) / returns.std(0) * 252**0.5 - truth
+        bootstrap, errors = SharpeBootstrap(returns, 252), returns.mean(0) / returns.std(0) * 252**0.5 - truth
         first, second = bootstrap.sharpe_ratios.T
         margins = [bootstrap.margin(resampled, 0.95) for resampled in (first, first - second)]
         covered.append([abs(errors[0]) < margins[0], abs(errors[0] - errors[1]) < margins[1]])
@@ -278,6 +278,6 @@ def test_the_intervals_cover_the_true_ratio_and_difference(rows):
 
 def test_the_interval_of_independent_returns_is_the_textbooks():
     returns = np.random.default_rng(0).normal(0.0005, 0.01, (4000, 1))
-    bootstrap = BlockBootstrap(returns, 252)
+    bootstrap = SharpeBootstrap(returns, 252)
     textbook = 1.96 * math.sqrt((1 + 0.05**2 / 2) / 4000 * 252)  # Lo (2002)
     assert bootstrap.margin(bootstrap.sharpe_ratios[:, 0], 0.95) == approx(textbook, rel=0.12)

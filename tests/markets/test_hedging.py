@@ -216,7 +216,7 @@ def test_a_snapshot_of_an_option_that_aged_by_another_clock_goes_on_by_that_of_i
     env, other = (sekai.make_tensor(ID, 2, model=finance.GBM(), n_steps=steps) for steps in (40, 41))
     env.reset(seed=0)
     snapshot = env.state_dict()
-    snapshot["parameters"]["maturity"] = "0.5"
+    snapshot["format"], snapshot["parameters"]["maturity"] = 2, "0.5"
     env.load_state_dict(snapshot)
     assert env.step(env.sample_action())["info", "dt"].tolist() == pytest.approx([1 / 252] * 2)
     with pytest.raises(ValueError, match="of another env"):

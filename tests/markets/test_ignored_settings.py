@@ -96,18 +96,22 @@ MODEL, PRICES = {"model": finance.GBM()}, {"data": np.ones((300, 1))}
         ("Portfolio-v0", PRICES, "corr", 0.5, "come from the price history"),
         ("Market-v0", MODEL, "dt", 1 / 12, "its own dt"),
         ("Trading-v0", {}, "sampler", "sequential", "simulated"),
-        ("Trading-v0", {}, "capital", 500, "starts at 1"),
         ("Market-v0", {}, "borrow_rate", 0.1, "allow_short"),
         ("Market-v0", {}, "margin_rate", 0.1, "max_leverage"),
     ],
 )
-def test_a_value_without_effect_gets_a_warning_when_it_is_given_or_set(make, id, others, name, value, cause):
-    with pytest.warns(UserWarning, match=f"{name} is ignored.*{cause}"):
+def test_a_value_without_effect_is_refused_when_it_is_given_or_set(make, id, others, name, value, cause):
+    with pytest.raises(ValueError, match=f"{name} would have no effect.*{cause}"):
         make(id, **others, **{name: value})
     env = make(id, **others)
-    with pytest.warns(UserWarning, match=f"{name} is ignored.*{cause}"):
+    with pytest.raises(ValueError, match=f"{name} would have no effect.*{cause}"):
         setattr(env, name, value)
-    env.reward_fn = finance.SimpleReturn()  # which does not repeat the warning
+    env.reward_fn = finance.SimpleReturn()  # which the refused value does not hinder
+
+
+def test_capital_that_no_cost_reads_gets_a_warning():
+    with pytest.warns(UserWarning, match="capital is ignored.*starts at 1"):
+        sekai.make("Trading-v0", capital=500)
 
 
 def test_the_same_values_get_no_warning_where_they_have_an_effect():

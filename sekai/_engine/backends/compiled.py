@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sekai._tensors.graph_inputs import structure, tensors_in, with_tensors
 from sekai._tensors.internals import Unavailable, fall_back, require_compiler
-from sekai._tensors.source import Source
+from sekai._tensors.source import PythonSource
 from sekai._tensors.trees import Tree, tree_map
 
 Program = Callable[..., Tree]
@@ -61,7 +61,7 @@ def compile_whole(function: Program) -> Program:
 
 def _own_entry(function: Program) -> Program:
     """A new function that calls `function`. torch keeps at most eight graphs for each piece of code."""
-    source = Source(function=function, rebuilt=_rebuilt, __name__=__name__)
+    source = PythonSource(function=function, rebuilt=_rebuilt, __name__=__name__)
     # torch wants code that names a real file.
     entry = source.function("*arguments", "rebuilt(function(*arguments))", __file__)
     entry.__code__ = entry.__code__.replace()

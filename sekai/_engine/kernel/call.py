@@ -14,11 +14,11 @@ from sekai._engine.kernel import memory, native
 from sekai._engine.kernel.lowering import Cut, mapped
 from sekai._engine.kernel.memory import Declined, Results, StateMemory, table_of
 from sekai._engine.kernel.plans import plan_for
-from sekai._engine.kernel.stages import Leaf, Segment
+from sekai._engine.kernel.stages import Leaf, NativeRun
 from sekai._engine.kernel.trace import Envs, found
 from sekai._engine.kernel.values import Value
 from sekai._tensors.internals import Unavailable
-from sekai._tensors.source import Source
+from sekai._tensors.source import PythonSource
 from sekai._tensors.trees import Tree, leaves, tree_map
 
 _WORK_FOR_A_THREAD = 2_000_000  # by `Plan.work`; less would not repay waking it
@@ -129,7 +129,7 @@ class Kernel:
         self._take_shared, self._take_given = self._taker(plan.shared), self._taker(plan.given)
         written = [leaf for leaf in leaves(plan.results) if leaf.use != "kept"]
         arrays = [memory.allocate(leaf.sized(self.envs), leaf.dtype) for leaf in written]
-        source, lent = Source(), []
+        source, lent = PythonSource(), []
         inputs = {leaf.slot: path for path, leaf in source.leaves(plan.shared, "shared")}
 
         def spelled(convert: Any, leaf: Leaf) -> str:
@@ -150,7 +150,7 @@ class Kernel:
 
     def _taker(self, described: Tree) -> Callable[[Tree], Any]:
         """A function that notes the addresses of a tree's tensors, and returns what must stay alive."""
-        source, held = Source(fixed=self._fixed, Tensor=Tensor, Declined=Declined), []
+        source, held = PythonSource(fixed=self._fixed, Tensor=Tensor, Declined=Declined), []
         for path, leaf in source.leaves(described, "tree"):
             if leaf.use != "unread":
                 dtype, shape = source.constant(leaf.dtype), source.constant(torch.Size(leaf.sized(self.envs)))
@@ -160,7 +160,7 @@ class Kernel:
                 source.lines += [f"{x} = {x}.contiguous()", f"fixed[{leaf.slot}] = {x}.data_ptr()"]
         return source.function("tree", f"[{', '.join(held)}]")
 
-    def _prepared(self, segment: Segment | Cut) -> Any:
+    def _prepared(self, segment: NativeRun | Cut) -> Any:
         """A function of the three tables that runs it, and returns whether it failed."""
         if isinstance(segment, Cut):
             return partial(self._run_cut, segment)

@@ -34,7 +34,7 @@ class Leaf:
         return tuple(envs if isinstance(size, Envs) else size for size in self.shape)
 
 
-class Segment(NamedTuple):
+class NativeRun(NamedTuple):
     """The `stages` between two cuts. Each is a function "stage<number>", and that called `name` runs all."""
 
     name: str
@@ -138,7 +138,7 @@ class Plan:
     def _written(self, values: list[Value]) -> str:
         """The IR of all functions. It also sets `steps` and `scratch_bytes`."""
         cuts, functions = self._lowering.cuts, []
-        self.steps: list[Segment | Cut] = [Segment("setup", [])]
+        self.steps: list[NativeRun | Cut] = [NativeRun("setup", [])]
         self.scratch_bytes = 0
         in_order = sorted(values, key=lambda x: (x.stage, x.loop.end if x.loop else x.number, x.number))
         for stage, group in itertools.groupby(in_order, lambda value: value.stage):
@@ -149,9 +149,9 @@ class Plan:
                 functions.append(block.function(f"stage{stage}", written))
                 self.scratch_bytes = max(self.scratch_bytes, block.scratch_bytes)
                 if stage and (len(self.steps) == 1 or isinstance(self.steps[-1], Cut)):
-                    self.steps.append(Segment(f"from{stage}", []))
+                    self.steps.append(NativeRun(f"from{stage}", []))
                 self.steps[-1].stages.append(stage)  # type: ignore[union-attr]
-        return "\n".join(functions + [_caller(step) for step in self.steps if isinstance(step, Segment)])
+        return "\n".join(functions + [_caller(step) for step in self.steps if isinstance(step, NativeRun)])
 
 
 def _choose_stored(values: list[Value]) -> dict[Value, set[tuple[Value, ...]]]:
@@ -212,7 +212,7 @@ def _leaf(slot: int, variable: Variable, use: str = "") -> Leaf:
     return Leaf(slot, variable.shape, variable.example.dtype, use)
 
 
-def _caller(segment: Segment) -> str:
+def _caller(segment: NativeRun) -> str:
     lines = [f"define i32 @{segment.name}({ARGUMENTS}) #0 {{", "%status0 = add i32 0, 0"]
     for slot, (name, type) in enumerate([("envs", "i64"), ("blocks", "i64"), ("scratch", "ptr")]):
         lines += [f"%{name}.entry = getelementptr i64, ptr %fixed, i64 {slot}"]

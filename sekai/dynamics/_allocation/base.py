@@ -1,6 +1,5 @@
 """What the markets that hold weights share: an account, and a step in ledger order."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,10 +47,6 @@ class Allocation(AllocationSetup):
     def targets(self, action: Tensor) -> Tensor:
         """[N, A] the asset weights that an action asks for."""
         raise NotImplementedError
-
-    def _from_format_1(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        sums = ("account/equity", "feed/climb")  # which it held in the env's dtype
-        return {path: leaf.double() if path in sums else leaf for path, leaf in tensors.items()}
 
     def carry(self, state: Holdings, changed: str) -> Holdings:
         if changed == "transaction_cost":

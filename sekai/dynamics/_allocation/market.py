@@ -155,8 +155,8 @@ class Market(Allocation):
     def default_model(self, dt: float) -> MarketModel:
         return default_market(dt=dt)
 
-    def _ignored(self) -> dict[str, str]:
-        reasons = super()._ignored()
+    def _without_effect(self) -> dict[str, str]:
+        reasons = super()._without_effect()
         if not self.allow_short:
             reasons["borrow_rate"] = "it is paid on short positions, and allow_short is False"
         # Funding is paid from cash, which stays overdrawn until the next trade.

@@ -19,7 +19,6 @@ from sekai.finance._account._costs import CostModel, as_cost_model
 from sekai.finance._account._rewards import LogReturn, RewardFunction, checked_reward
 from sekai.finance._account._terms import CostTerms, RewardTerms
 from sekai.finance._data._market_data import MarketData, as_market_data
-from sekai.finance._data._timestamps import periods_over_span
 from sekai.finance._prices._feeds import Feed
 from sekai.finance._prices._opens import open_tables
 from sekai.finance._prices._samplers import (
@@ -35,7 +34,6 @@ from sekai.finance._prices.models._base import (
 )
 from sekai.spaces import Box
 from sekai.utils import _checks as check
-from sekai.utils._fingerprint import fingerprint
 from sekai.utils._planned import check_planned_batch
 
 MAX_LOOKBACK = 10**6
@@ -70,7 +68,9 @@ class AllocationSetup(Dynamics):
     _has_halts: ClassVar[bool] = False  # whether a position can be frozen
     _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
     _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
-    _as_given: ClassVar[list[tuple[str, Any]]] = []  # arguments before they were put in the assets' order
+    _as_given: ClassVar[
+        list[tuple[str, Any]]
+    ] = []  # before they were put in the assets' order, for old snapshots
     read_only: ClassVar[tuple[str, ...]] = (
         *("prices", "data", "model", "episode_length", "lookback"),
         *("features", "exogenous", "defined_flags"),
@@ -195,16 +195,7 @@ class AllocationSetup(Dynamics):
     def _note_as_given(self, name: str, given: Any) -> None:
         self.assign(_as_given=[*self._as_given, (name, given)])
 
-    def _format_1_fingerprints(self) -> dict[str, str]:
-        # Format 1 fingerprints a Series by its values in the order given, not in the assets' order.
-        earlier = {name: fingerprint(given) for name, given in self._as_given}
-        periods = None if self.data is None else self.data.periods_per_year
-        # Their default dt was the data's span in years, divided by its steps.
-        if periods and self.dt == 1 / periods:
-            earlier["dt"] = fingerprint(1 / periods_over_span(self.data.timestamps))
-        return earlier
-
-    def _ignored(self) -> dict[str, str]:
+    def _without_effect(self) -> dict[str, str]:
         reasons = {}
         if self.data is not None or self.model is not None:
             source = "model" if self.data is None else "price history"

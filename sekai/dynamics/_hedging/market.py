@@ -12,7 +12,7 @@ from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
 from sekai.dynamics._base import Outcome, fraction_left
 from sekai.dynamics._hedging import black_scholes
-from sekai.dynamics._hedging.optimum import Problem, best_holding, no_trade_band, solve
+from sekai.dynamics._hedging.optimum import HedgingProblem, best_holding, no_trade_band, solve
 from sekai.dynamics._hedging.underlying import OnUnderlying
 from sekai.dynamics._solutions import solution_of
 from sekai.spaces import Box
@@ -140,10 +140,10 @@ class Hedging(OnUnderlying):
         steps = torch.full_like(prices, step, dtype=torch.int64)
         return no_trade_band(problem, solution_of(self, solve, problem, prices.device), steps, prices)
 
-    def problem(self) -> Problem:
+    def problem(self) -> HedgingProblem:
         """What the induction needs. Refused if the prices are no GBM, or if it is too large."""
         drift, deviation = self.lognormal_step()
-        problem = Problem(
+        problem = HedgingProblem(
             sign=self._sign,
             strike=self.strike,
             s0=self.s0,

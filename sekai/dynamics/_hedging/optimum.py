@@ -23,7 +23,7 @@ _CELLS_WITH_DELTA, _CELLS_AGAINST = 160, 32  # among the holdings of the delta's
 _PRICES_A_BLOCK = 4  # so that a block's table of all trades stays in the processor's cache
 
 
-class Problem(NamedTuple):
+class HedgingProblem(NamedTuple):
     """The parameters of Hedging-v0 that the optimum depends on."""
 
     sign: int  # 1 for a call, -1 for a put
@@ -52,7 +52,7 @@ class Problem(NamedTuple):
         check.size("n_steps x the prices of the grid, for the exact optimum,", nodes, MAX_NODES)
 
 
-class Solution(NamedTuple):
+class HedgingSolution(NamedTuple):
     """For T steps, P prices and H holdings."""
 
     value: Tensor  # the expected return of an episode
@@ -71,7 +71,7 @@ class _Moments(NamedTuple):
     option_squared: np.ndarray
 
 
-def solve(problem: Problem) -> Solution:
+def solve(problem: HedgingProblem) -> HedgingSolution:
     """The optimum of a problem that has passed `check_size`."""
     from scipy.ndimage import convolve1d  # here, as SciPy is slow to import and making an env needs none
 
@@ -88,10 +88,12 @@ def solve(problem: Problem) -> Solution:
         bands[step, :, 0] = np.where(targets > holdings, targets, -1).max(1)
         bands[step, :, 1] = np.where(targets < holdings, targets, 1).min(1)
     value = np.array(values[len(nodes) // 2, np.abs(holdings).argmin()] + _mean_gain_of_the_sale(problem))
-    return Solution(*map(torch.from_numpy, (value, holdings, trades, bands)))
+    return HedgingSolution(*map(torch.from_numpy, (value, holdings, trades, bands)))
 
 
-def best_holding(problem: Problem, solution: Solution, step: Tensor, price: Tensor, held: Tensor) -> Tensor:
+def best_holding(
+    problem: HedgingProblem, solution: HedgingSolution, step: Tensor, price: Tensor, held: Tensor
+) -> Tensor:
     """[N] what to hold next, interpolated between the prices and the holdings of the grid."""
     holdings = solution.holdings.to(held.dtype)
 
@@ -109,14 +111,16 @@ def best_holding(problem: Problem, solution: Solution, step: Tensor, price: Tens
     return (held + torch.lerp(below, above, up)).clamp(-1, 1)
 
 
-def no_trade_band(problem: Problem, solution: Solution, step: Tensor, price: Tensor) -> Tensor:
+def no_trade_band(problem: HedgingProblem, solution: HedgingSolution, step: Tensor, price: Tensor) -> Tensor:
     """[..., 2] the lowest and the highest holding that the optimum leaves alone, at each `price` [...]."""
     row, up = _place(problem, solution, step, price)
     below, above = solution.bands[step, row], solution.bands[step, row + 1]
     return torch.lerp(below.to(up.dtype), above.to(up.dtype), up[..., None])
 
 
-def _place(problem: Problem, solution: Solution, step: Tensor, price: Tensor) -> tuple[Tensor, Tensor]:
+def _place(
+    problem: HedgingProblem, solution: HedgingSolution, step: Tensor, price: Tensor
+) -> tuple[Tensor, Tensor]:
     """The node below each price, and the fraction of the way to the next. Off the grid, the nearest end."""
     last = solution.trades.shape[1] - 1
     climb = torch.log(price / problem.s0) - step.to(price.dtype) * problem.drift
@@ -142,7 +146,7 @@ def _reach(deviation: float) -> float:
     return _REACH + 2 * deviation
 
 
-def _nodes(problem: Problem, steps: int) -> np.ndarray:
+def _nodes(problem: HedgingProblem, steps: int) -> np.ndarray:
     """The sums of `steps` standard normals that matter, evenly spaced around 0."""
     spread = math.sqrt(steps)
     most = math.ceil(_reach(problem.deviation * spread) * spread * problem.resolution)
@@ -154,12 +158,12 @@ def _weights(shocks: np.ndarray) -> np.ndarray:
     return density / density.sum()
 
 
-def _option_value(problem: Problem, prices: np.ndarray | float, deviation: float) -> np.ndarray:
+def _option_value(problem: HedgingProblem, prices: np.ndarray | float, deviation: float) -> np.ndarray:
     price, spread = (torch.as_tensor(one, dtype=torch.float64) for one in (prices, deviation))
     return black_scholes.value(problem.sign, price, problem.strike, spread).numpy()
 
 
-def _mean_gain_of_the_sale(problem: Problem) -> np.ndarray:
+def _mean_gain_of_the_sale(problem: HedgingProblem) -> np.ndarray:
     """The premium less the expected payoff. No hedge changes it, so the induction leaves it out."""
     steps, deviation = problem.n_steps, problem.deviation
     forward = problem.s0 * math.exp(steps * (problem.drift + deviation**2 / 2))
@@ -167,7 +171,7 @@ def _mean_gain_of_the_sale(problem: Problem) -> np.ndarray:
     return premium - _option_value(problem, forward, deviation * math.sqrt(steps))
 
 
-def _moments(problem: Problem, prices: np.ndarray, step: int) -> _Moments:
+def _moments(problem: HedgingProblem, prices: np.ndarray, step: int) -> _Moments:
     def option_value(prices: np.ndarray, steps_left: int) -> np.ndarray:
         return _option_value(problem, prices, problem.implied_deviation * math.sqrt(steps_left))
 
@@ -179,7 +183,7 @@ def _moments(problem: Problem, prices: np.ndarray, step: int) -> _Moments:
 
 
 def _best_trades(
-    problem: Problem, prices: np.ndarray, holdings: np.ndarray, moments: _Moments, later: np.ndarray
+    problem: HedgingProblem, prices: np.ndarray, holdings: np.ndarray, moments: _Moments, later: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """[P, H] the value of each holding before it is traded, and the holding to trade to.
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -105,20 +104,6 @@ class OnUnderlying(Dynamics):
         if "maturity" in self._varied_names and self._step_of_prices() is not None:
             raise ValueError("maturity cannot differ between envs, as the model or the data sets the clock")
 
-    def _corrected_fingerprints(self, saved: Mapping[str, Any]) -> dict[str, str]:
-        # An option could once age by another clock than its prices. It goes on by theirs.
-        own, clock = self._fingerprints(), self._step_of_prices()
-        pair = {name: own[name] for name in ("maturity", "n_steps")}
-        try:
-            saved_dt = float(saved["maturity"]) / int(saved["n_steps"])
-        except (KeyError, TypeError, ValueError, ZeroDivisionError):
-            return {}
-        was_wrong = clock is not None and not math.isclose(saved_dt, clock[0], rel_tol=clock[1])
-        # The default maturity was kept wherever it nearly fitted, and now follows from the steps.
-        had_default = clock is not None and saved["maturity"] == repr(_MATURITY)
-        is_same_option = saved["n_steps"] == own["n_steps"] or float(saved["maturity"]) == self.maturity
-        return pair if (was_wrong or had_default) and is_same_option else {}
-
     def replace(self, name: str, value: Any) -> Self:
         follows = {"maturity": "n_steps", "n_steps": "maturity"}.get(name)
         if follows is None or self._step_of_prices() is None or "n_steps" in self.read_only:
@@ -208,7 +193,7 @@ class OnUnderlying(Dynamics):
     def labels(self) -> dict[str, np.ndarray]:
         return {} if self.data is None else {"timestamp": self.data.timestamps}
 
-    def _ignored(self) -> dict[str, str]:
+    def _without_effect(self) -> dict[str, str]:
         reasons = {}
         if self.feed is not None:
             reasons["sigma"] = f"the prices come from the {'model' if self.data is None else 'price history'}"

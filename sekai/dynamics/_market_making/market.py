@@ -12,7 +12,7 @@ from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome, fraction_left
-from sekai.dynamics._market_making.optimum import Problem, solve, value_of
+from sekai.dynamics._market_making.optimum import QuotingProblem, solve, value_of
 from sekai.dynamics._solutions import solution_of, solved
 from sekai.spaces import Box
 from sekai.utils import _checks as check
@@ -192,9 +192,9 @@ class MarketMaking(Dynamics):
             quotes[step, column] = quote(Dealer(step, unknown, inventory, unknown))
         return value_of(problem, quotes.numpy())
 
-    def problem(self) -> Problem:
+    def problem(self) -> QuotingProblem:
         """What the induction needs, over the inventories that an episode can reach. Refused if too large."""
-        problem = Problem(
+        problem = QuotingProblem(
             n_steps=self.n_steps,
             levels=min(self.max_inventory // self.order_size, self.n_steps),
             order_size=self.order_size,

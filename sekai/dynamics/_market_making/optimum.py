@@ -15,7 +15,7 @@ _MOST_ROUNDS = 200
 _SETTLED = 1e-8  # a change in fill probability
 
 
-class Problem(NamedTuple):
+class QuotingProblem(NamedTuple):
     """A session with inventory counted in orders, from -levels to levels. Column j holds j - levels."""
 
     n_steps: int
@@ -49,7 +49,7 @@ class Problem(NamedTuple):
         return np.clip((at_mid - log_rate) / self.decay, 0, self.max_offset)
 
 
-class Solution(NamedTuple):
+class QuotingSolution(NamedTuple):
     """For T steps and W inventories."""
 
     value: Tensor  # the expected return from a flat start
@@ -59,7 +59,7 @@ class Solution(NamedTuple):
 class _Stage:
     """One step's choice, given the values `later` [W] of the next. Gains are for each unit of an order."""
 
-    def __init__(self, problem: Problem, later: np.ndarray) -> None:
+    def __init__(self, problem: QuotingProblem, later: np.ndarray) -> None:
         self.problem = problem
         held = np.arange(-problem.levels, problem.levels + 1.0)
         self.can_buy, self.can_sell = held < problem.levels, held > -problem.levels
@@ -96,7 +96,7 @@ def _first_order_condition() -> tuple[np.ndarray, np.ndarray]:
     return log_rate + np.expm1(rate) / rate, log_rate
 
 
-def solve(problem: Problem) -> Solution:
+def solve(problem: QuotingProblem) -> QuotingSolution:
     """The optimum of a problem that has passed `check_size`."""
     values = np.zeros(2 * problem.levels + 1)
     quotes = np.empty((problem.n_steps, len(values), 2))
@@ -104,10 +104,10 @@ def solve(problem: Problem) -> Solution:
         stage = _Stage(problem, values)
         row[:, 0], row[:, 1] = stage.best_quotes()
         values = stage.values(*row.T)
-    return Solution(torch.from_numpy(np.array(values[problem.levels])), torch.from_numpy(quotes))
+    return QuotingSolution(torch.from_numpy(np.array(values[problem.levels])), torch.from_numpy(quotes))
 
 
-def value_of(problem: Problem, quotes: np.ndarray) -> float:
+def value_of(problem: QuotingProblem, quotes: np.ndarray) -> float:
     """The expected return of `quotes` [n_steps, W, 2] from a flat start."""
     values = np.zeros(2 * problem.levels + 1)
     for row in quotes[::-1]:

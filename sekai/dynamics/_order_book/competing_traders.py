@@ -11,7 +11,7 @@ from torch import Tensor
 from sekai._parameters.values import lowest
 from sekai._tensors.portable import in_rows
 from sekai._tensors.random import BITS, derive, integer_pairs
-from sekai.dynamics._order_book.market import Clock, LimitOrderBook, Trading
+from sekai.dynamics._order_book.market import BookState, Clock, LimitOrderBook
 from sekai.finance._book.batched.state import Sent
 from sekai.finance._book.rules import SAME_TIME
 from sekai.utils import _checks as check
@@ -89,16 +89,16 @@ class CompetingTraders(LimitOrderBook):
         if any(corner.ends_early for corner in corners):
             self.assign(horizon=None, ends_early=True, exposed=())
 
-    def info(self, state: Trading, details: Any) -> dict[str, Any]:
+    def info(self, state: BookState, details: Any) -> dict[str, Any]:
         return super().info(state, details) | {"acting": self._acting(state)}
 
-    def _acting(self, state: Trading) -> Tensor:
+    def _acting(self, state: BookState) -> Tensor:
         return state.clock.acting
 
     def _first_clock(self, nothing: Tensor) -> Clock:
         return Clock(nothing[:, 0].double(), nothing == 0, nothing.double(), nothing.double())
 
-    def _next_clock(self, state: Trading, key: Tensor) -> Clock:
+    def _next_clock(self, state: BookState, key: Tensor) -> Clock:
         before = state.clock
         traders = torch.arange(self.n_agents, device=key.device)
         draws = integer_pairs(derive(key, 0), traders[:, None])  # a key apart from that of the flow's tape

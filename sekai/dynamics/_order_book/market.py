@@ -1,7 +1,6 @@
 """One trader in a limit order book with background flow."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,13 +9,13 @@ from torch import Tensor
 
 from sekai._tensors.portable import filled, in_rows
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import named_leaves, tree_map
+from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Opener, Outcome
 from sekai.dynamics._order_book.base import MakesMarkets
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import Account
-from sekai.finance._book.batched import flow, format_1, loop, tape
+from sekai.finance._book.batched import flow, loop, tape
 from sekai.finance._book.batched.state import Books, Limits, Sent, Stretch, View
 from sekai.finance._book.exact._flow import check_resting, check_run
 from sekai.finance._book.rules import ON_ARRIVAL, Decision
@@ -36,7 +35,7 @@ class Clock(NamedTuple):
     turn: Any = None  # of two actions that arrive together, the one with the lower turn goes first
 
 
-class Trading(NamedTuple):
+class BookState(NamedTuple):
     """The state of N envs."""
 
     elapsed: Tensor
@@ -120,7 +119,7 @@ class LimitOrderBook(MakesMarkets):
             loop.native_loop()  # so that a warning comes now, and not in a step
         return Opener()
 
-    def start(self, noise: Noise, opening: None) -> Trading:
+    def start(self, noise: Noise, opening: None) -> BookState:
         key = noise.key
         nothing = key.new_zeros(key.shape[0], self._agents or 1)
         decision = key.new_zeros(*nothing.shape, len(Decision._fields))
@@ -131,9 +130,9 @@ class LimitOrderBook(MakesMarkets):
         books = books._replace(trades=torch.zeros_like(books.trades))
         account = Account(nothing, nothing, nothing.double())
         time_left = noise.normals.new_ones(key.shape[0])
-        return Trading(torch.zeros_like(key), books, view, account, decision, never, clock, time_left)
+        return BookState(torch.zeros_like(key), books, view, account, decision, never, clock, time_left)
 
-    def step(self, state: Trading, action: Tensor, noise: Noise) -> tuple[Trading, Outcome]:
+    def step(self, state: BookState, action: Tensor, noise: Noise) -> tuple[BookState, Outcome]:
         before, now, acting = state.account, state.clock.time, state.clock.acting
         decision = torch.where(acting[:, :, None], self._decision(state, action), state.decision)
         arrival = torch.where(acting, now[:, None] + in_rows(self.latency), state.arrival)
@@ -149,35 +148,26 @@ class LimitOrderBook(MakesMarkets):
         reward = accounts.reward(before, account, mids, in_rows(self.inventory_penalty), dt[:, None])
         arrival = torch.where(arrival < clock.time[:, None], math.inf, arrival)
         time_left = (1 - clock.time / self.session_length).to(state.time_left.dtype)
-        after = Trading(state.elapsed + 1, books, view, account, decision, arrival, clock, time_left)
+        after = BookState(state.elapsed + 1, books, view, account, decision, arrival, clock, time_left)
         over, reward = ~clock.acting.amax(1), self._by_trader(reward).to(time_left.dtype)
         return after, Outcome(reward, over, torch.zeros_like(over), (dt, traded.fills))
 
-    def observe(self, state: Trading) -> Any:
+    def observe(self, state: BookState) -> Any:
         books, held = state.books, state.account.inventory
         shared = (state.view.depth, books.trades, books.touch.sum(1), state.time_left)
         depth, trades, doubled_mid, time_left = (self._for_every_trader(values) for values in shared)
         ahead = self._by_trader(state.view.ahead).unbind(-1)
         return self._observation(depth, trades, doubled_mid, self._by_trader(held), time_left, ahead)
 
-    def info(self, state: Trading, details: Any) -> dict[str, Any]:
+    def info(self, state: BookState, details: Any) -> dict[str, Any]:
         time, held = state.clock.time, state.account.inventory
         dt, fills = (torch.zeros_like(time), torch.zeros_like(held)) if details is None else details
         time, dt, bid, ask = map(self._for_every_trader, (time, dt, *state.books.touch.unbind(1)))
         account = tree_map(self._by_trader, state.account)
         return self._info(time, dt, account, (bid, ask), self._by_trader(fills), state.time_left.dtype)
 
-    def inventory(self, state: Trading) -> Tensor:
+    def inventory(self, state: BookState) -> Tensor:
         return self._by_trader(state.account.inventory)
-
-    def _from_format_1(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        books, view, account = format_1.unpacked(tensors, self.levels)
-        elapsed, held = tensors["elapsed"], account.inventory
-        decision = held.new_zeros(*held.shape, len(Decision._fields))
-        clock, never = self._clock_after(elapsed), torch.full_like(account.fees, math.inf)
-        return dict(
-            named_leaves(Trading(elapsed, books, view, account, decision, never, clock, tensors["time_left"]))
-        )
 
     @property
     def _limits(self) -> Limits:
@@ -187,7 +177,7 @@ class LimitOrderBook(MakesMarkets):
         rates = torch.stack([torch.zeros_like(start) + rate for rate in self._rates], 1)
         return Stretch(start, end, key, torch.full_like(key, events_read), rates, *self._tables)
 
-    def _decision(self, state: Trading, action: Tensor) -> Tensor:
+    def _decision(self, state: BookState, action: Tensor) -> Tensor:
         """[N, A, 5]. Without latency, a level counts from the book as the orders before it have left it."""
         bid_level, ask_level, market_order = action.reshape(*state.arrival.shape, 3).unbind(2)
         has_latency = filled(state.clock.time, self.latency) > 0
@@ -201,7 +191,7 @@ class LimitOrderBook(MakesMarkets):
     def _first_clock(self, nothing: Tensor) -> Clock:
         return self._clock_after(nothing[:, 0])
 
-    def _next_clock(self, state: Trading, key: Tensor) -> Clock:
+    def _next_clock(self, state: BookState, key: Tensor) -> Clock:
         return self._clock_after(state.elapsed + 1)
 
     def _clock_after(self, elapsed: Tensor) -> Clock:

@@ -16,7 +16,7 @@ from sekai._tensors.scan import scan
 from sekai._tensors.trees import slide
 from sekai.dynamics._allocation.setup import MAX_LOOKBACK, MAX_WINDOW
 from sekai.dynamics._base import Dynamics, Outcome, fraction_left
-from sekai.dynamics._signal_trading.optimum import Problem, solve
+from sekai.dynamics._signal_trading.optimum import SignalProblem, solve
 from sekai.dynamics._solutions import solution_of
 from sekai.finance._prices.models._base import MAX_ASSETS
 from sekai.spaces import Box
@@ -206,14 +206,14 @@ class SignalTrading(Dynamics):
             )
         return solution.value.item() * float(np.sum(1 / variances))
 
-    def problem(self) -> Problem:
+    def problem(self) -> SignalProblem:
         """What the recursion needs. Refused if it is too large."""
         signals = tuple(self.strengths), tuple(self.half_lives)
-        problem = Problem(self.n_steps, *signals, self.risk_aversion, self.cost)
+        problem = SignalProblem(self.n_steps, *signals, self.risk_aversion, self.cost)
         problem.check_size()
         return problem
 
-    def _ignored(self) -> dict[str, str]:
+    def _without_effect(self) -> dict[str, str]:
         reasons = {"corr": "there is only one asset"} if self.n_assets == 1 else {}
         return reasons | ({"lookback": "it needs observe_signals=False"} if self.observe_signals else {})
 

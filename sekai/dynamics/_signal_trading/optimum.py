@@ -16,7 +16,7 @@ MAX_STEPS = 100_000
 MAX_CELLS = 10**7
 
 
-class Problem(NamedTuple):
+class SignalProblem(NamedTuple):
     """The parameters of SignalTrading-v0 that the optimum of one asset depends on."""
 
     n_steps: int
@@ -31,7 +31,7 @@ class Problem(NamedTuple):
         check.size("n_steps x signals, for the exact optimum,", self.n_steps * len(self.strengths), MAX_CELLS)
 
 
-class Solution(NamedTuple):
+class SignalSolution(NamedTuple):
     """For T steps and K signals. The last two are of a single asset."""
 
     kept: Tensor  # [T]
@@ -40,7 +40,7 @@ class Solution(NamedTuple):
     position_variance: Tensor  # the largest at any step
 
 
-def solve(problem: Problem) -> Solution:
+def solve(problem: SignalProblem) -> SignalSolution:
     """The optimum of a problem whose `risk_aversion` or `cost` is above zero."""
     variances, persistence = np.square(problem.strengths), 0.5 ** (1 / np.array(problem.half_lives))
     kept, weights = np.empty(problem.n_steps), np.empty((problem.n_steps, len(variances)))
@@ -52,7 +52,7 @@ def solve(problem: Problem) -> Solution:
         value += (forecast * weights[step]) @ variances / 2
         burden, promise = kept[step] * (problem.risk_aversion + burden), kept[step] * forecast
     largest = _largest_position_variance(kept, weights, variances, persistence)
-    return Solution(*(torch.from_numpy(np.asarray(one)) for one in (kept, weights, value, largest)))
+    return SignalSolution(*(torch.from_numpy(np.asarray(one)) for one in (kept, weights, value, largest)))
 
 
 def _largest_position_variance(

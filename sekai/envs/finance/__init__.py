@@ -1,17 +1,19 @@
 """The markets as each kind of env, and helpers for making up prices."""
 
-from sekai.envs.finance._batched_book import LimitOrderBookTensorEnv, LimitOrderBookVecEnv
-from sekai.envs.finance._execution import (
-    OptimalExecutionEnv,
-    OptimalExecutionTensorEnv,
-    OptimalExecutionVecEnv,
+from sekai.envs.finance._allocation import (
+    MarketEnv,
+    MarketTensorEnv,
+    MarketVecEnv,
+    PortfolioEnv,
+    PortfolioTensorEnv,
+    PortfolioVecEnv,
+    TradingEnv,
+    TradingTensorEnv,
+    TradingVecEnv,
 )
-from sekai.envs.finance._hedging import HedgingEnv, HedgingTensorEnv, HedgingVecEnv
-from sekai.envs.finance._market import MarketEnv, MarketTensorEnv, MarketVecEnv
 from sekai.envs.finance._market_making import MarketMakingEnv, MarketMakingTensorEnv, MarketMakingVecEnv
-from sekai.envs.finance._order_book import LimitOrderBookEnv
+from sekai.envs.finance._order_book import LimitOrderBookEnv, LimitOrderBookTensorEnv, LimitOrderBookVecEnv
 from sekai.envs.finance._order_book_market import LimitOrderBookMarket
-from sekai.envs.finance._portfolio import PortfolioEnv, PortfolioTensorEnv, PortfolioVecEnv
 from sekai.envs.finance._replay import (
     BookReplayEnv,
     BookReplayTensorEnv,
@@ -20,8 +22,17 @@ from sekai.envs.finance._replay import (
     ExecutionReplayTensorEnv,
     ExecutionReplayVecEnv,
 )
-from sekai.envs.finance._signal_trading import SignalTradingEnv, SignalTradingTensorEnv, SignalTradingVecEnv
-from sekai.envs.finance._trading import TradingEnv, TradingTensorEnv, TradingVecEnv
+from sekai.envs.finance._solvable import (
+    HedgingEnv,
+    HedgingTensorEnv,
+    HedgingVecEnv,
+    OptimalExecutionEnv,
+    OptimalExecutionTensorEnv,
+    OptimalExecutionVecEnv,
+    SignalTradingEnv,
+    SignalTradingTensorEnv,
+    SignalTradingVecEnv,
+)
 from sekai.finance._prices.models import default_market
 from sekai.finance._prices.models._gbm import random_correlation, sample_window, simulate_gbm
 

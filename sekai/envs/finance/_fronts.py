@@ -32,6 +32,19 @@ class MarketFront(Front):
             cls.__doc__ = f"{cls.__doc__}\n\n{cls._market.__doc__}"
 
 
+class HasOptimum(MarketFront):
+    """The helpers of a market whose best policy is known."""
+
+    def optimal_action(self) -> Any:
+        """The best action for the current state, or in a batch one for each env."""
+        market, state = self._current()
+        return self._per_env(market.optimal_action(state), action=True)
+
+    def optimal_value(self) -> Any:
+        """The expected return of a whole episode of `optimal_action`, which no policy can beat."""
+        return self._query_market(lambda market: market.optimal_value())
+
+
 class _BatchFront(MarketFront):
     def __init__(self, num_envs: int, *history: Any, **keywords: Any) -> None:
         names = inspect.signature(self._front).parameters

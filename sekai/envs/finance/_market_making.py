@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from sekai._engine.front import Front
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._market_making.market import Dealer, MarketMaking
-from sekai.envs.finance._fronts import MarketFront, SingleFront, TensorFront, VecFront
+from sekai.envs.finance._fronts import HasOptimum, SingleFront, TensorFront, VecFront
 from sekai.utils._acting import takes_env, without_exploring
 
 
-class _Helpers(MarketFront):
+class _QuotingHelpers(HasOptimum):
     _market = MarketMaking
     dynamics: MarketMaking
 
@@ -36,21 +36,12 @@ class _Helpers(MarketFront):
         offsets = self._argument("offset", offset)
         if offsets.is_cpu and offsets.isnan().any():
             raise ValueError("offset must not be NaN")
-        return self._ask(lambda market: market.fill_probability(offsets))
+        return self._query_market(lambda market: market.fill_probability(offsets))
 
     def avellaneda_stoikov_action(self) -> Any:
         """The closed-form bid and ask distances for the current state: (2,), or (num_envs, 2) in a batch."""
         market, state = self._current()
         return self._per_env(market.avellaneda_stoikov_action(state), action=True)
-
-    def optimal_action(self) -> Any:
-        """The best bid and ask distances for the current state: (2,), or (num_envs, 2) in a batch."""
-        market, state = self._current()
-        return self._per_env(market.optimal_action(state), action=True)
-
-    def optimal_value(self) -> Any:
-        """The expected return of a whole episode of `optimal_action`, which no policy can beat."""
-        return self._ask(lambda market: market.optimal_value())
 
     def exact_value(self, policy: Any) -> Any:
         """The expected return of a whole episode of a deterministic policy, with no sampling.
@@ -64,7 +55,9 @@ class _Helpers(MarketFront):
         if not getattr(policy, "_deterministic", True):
             raise ValueError(f"exact_value needs a deterministic policy, and {policy.__name__} is not one")
         with torch.no_grad():
-            return self._ask(lambda market: market.exact_value(partial(self._quotes, policy, market)))
+            return self._query_market(
+                lambda market: market.exact_value(partial(self._quotes, policy, market))
+            )
 
     def _quotes(self, policy: Any, market: MarketMaking, states: Dealer) -> Tensor:
         # A user's `policy(env, observation)` for one env knows nothing of batches.
@@ -74,13 +67,13 @@ class _Helpers(MarketFront):
         return _Supposed(self, market, states, single=False).ask(policy)
 
 
-class _Supposed(_Helpers):
+class _Supposed(_QuotingHelpers):
     """Stands in for `front` in `states`, for a policy that reads its env."""
 
     num_envs: int
     unwrapped: "_Supposed"
 
-    def __init__(self, front: _Helpers, market: MarketMaking, states: Dealer, *, single: bool) -> None:
+    def __init__(self, front: _QuotingHelpers, market: MarketMaking, states: Dealer, *, single: bool) -> None:
         self._plain = market
         self._real, self._single, self.num_envs = front, single, len(states.elapsed)
         self._states = tree_map(front._shared, states) if isinstance(front, TensorFront) else states
@@ -125,17 +118,17 @@ class _Supposed(_Helpers):
         return self._real._argument(name, values)
 
 
-class MarketMakingEnv(_Helpers, SingleFront):
+class MarketMakingEnv(_QuotingHelpers, SingleFront):
     """MarketMaking-v0, one env."""
 
 
-class MarketMakingVecEnv(_Helpers, VecFront):
+class MarketMakingVecEnv(_QuotingHelpers, VecFront):
     """MarketMaking-v0, a NumPy batch."""
 
     _shared_results = frozenset({"fill_probability", "optimal_value", "exact_value"})
 
 
-class MarketMakingTensorEnv(_Helpers, TensorFront):
+class MarketMakingTensorEnv(_QuotingHelpers, TensorFront):
     """MarketMaking-v0, a batch of tensors."""
 
 

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from sekai._engine.front import Front
 from sekai.finance._labels import are_named
-from sekai.utils._warnings import warn
 from sekai.vector._batches import rows_by_name
 
 LABELLED = (dict, pd.Series, pd.DataFrame)
 
 
-class Layout(NamedTuple):
+class ActionLayout(NamedTuple):
     """What the entries of N envs' actions stand for."""
 
     assets: tuple[str, ...]
@@ -28,7 +27,7 @@ class TakesNamedActions(Front):
 
     dynamics: Any
 
-    def _layout(self, rows: int) -> Layout:
+    def _layout(self, rows: int) -> ActionLayout:
         raise NotImplementedError
 
     def _action_in_order(self, action: Any, rows: int | None) -> Any:
@@ -37,18 +36,11 @@ class TakesNamedActions(Front):
             each = [
                 layout._replace(slots=layout.slots[[env]], room=layout.room[[env]]) for env in range(rows)
             ]
-            return np.concatenate([_in_env_order(row, own, 1) for row, own in zip(named, each, strict=True)])
+            return np.concatenate([_entries(row, own, 1) for row, own in zip(named, each, strict=True)])
         if not isinstance(action, LABELLED):
             return action
-        entries = _in_env_order(action, self._layout(rows or 1), rows or 1)
+        entries = _entries(action, self._layout(rows or 1), rows or 1)
         return entries[0] if rows is None else entries
-
-
-def _in_env_order(action: Any, layout: Layout, rows: int) -> np.ndarray:
-    """[rows, entries] from a labelled action."""
-    labels, table = _table(action, rows)
-    width = layout.slots.shape[1] + layout.has_cash
-    return _entries(layout, table, labels, not isinstance(action, dict) and table.shape[1] == width)
 
 
 def _table(action: Any, rows: int) -> tuple[list[str] | None, np.ndarray]:
@@ -73,26 +65,20 @@ def _table(action: Any, rows: int) -> tuple[list[str] | None, np.ndarray]:
     return labels, table.reshape(rows, len(labels))
 
 
-def _entries(
-    layout: Layout, table: np.ndarray, labels: list[str] | None, could_be_in_order: bool
-) -> np.ndarray:
-    """[N, S], or [N, S + 1] with cash, from `table` [N, labels]."""
+def _entries(action: Any, layout: ActionLayout, rows: int) -> np.ndarray:
+    """[rows, S], or [rows, S + 1] with cash, from a labelled action."""
+    labels, table = _table(action, rows)
     if labels is None:
         return table
     columns = {label: index for index, label in enumerate(labels)}
     of_assets = np.array([columns.pop(asset, -1) for asset in layout.assets])
-    if could_be_in_order and (of_assets < 0).all():
-        if are_named(layout.assets):
-            warn("the action names none of the assets, so it is read in order")
-        return table
+    if not (isinstance(action, dict) or are_named(layout.assets) or (of_assets >= 0).any()):
+        return table  # the assets have no names that the labels could match
 
     occupied = layout.slots >= 0
     if len(lacking := layout.slots[occupied & (of_assets[layout.slots] < 0)]):
         raise ValueError(f"the action has no value for the asset {layout.assets[lacking[0]]!r}")
     cash = next((columns.pop(label) for label in list(columns) if label.lower() == "cash"), None)
-    if cash is None and layout.has_cash and could_be_in_order and list(columns) == labels[-1:]:
-        warn(f"{labels[-1]!r} is no asset, and is taken for the action's cash")
-        cash = columns.pop(labels[-1])
     if columns:
         raise ValueError(f"the action names {next(iter(columns))!r}, which is not one of the assets")
 

@@ -1,4 +1,4 @@
-"""LimitOrderBook-v0 on the exact book."""
+"""LimitOrderBook-v0: one env on the exact book, and batches on the tensor book."""
 
 import inspect
 from collections.abc import Mapping
@@ -11,8 +11,10 @@ from sekai._parameters.settings import plain_market
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import constant
 from sekai.core import Env, ResetResult, StepResult
-from sekai.dynamics import Opener
+from sekai.dynamics import Dynamics, Opener
+from sekai.dynamics._order_book.competing_traders import CompetingTraders
 from sekai.dynamics._order_book.market import LimitOrderBook
+from sekai.envs.finance._fronts import MarketFront, TensorFront, VecFront
 from sekai.errors import ResetRequired
 from sekai.finance import OrderBook
 from sekai.finance._book.exact._session import Session
@@ -148,3 +150,45 @@ class LimitOrderBookEnv(SessionFront, Env):
     def action_mask(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An int8 mask for each part of the action: 0 where one more order could pass the inventory limit."""
         return self._opened().mask(0)
+
+
+class _BookHelpers(MarketFront):
+    _market = LimitOrderBook
+
+
+class LimitOrderBookVecEnv(_BookHelpers, VecFront):
+    """LimitOrderBook-v0, a NumPy batch."""
+
+    def action_mask(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An int8 mask (num_envs, choices) for each part of the action."""
+        return self._action_mask()
+
+    def _new_market(self, *history: Any, **parameters: Any) -> Dynamics:
+        return for_one_trader(*history, **parameters)
+
+
+class LimitOrderBookTensorEnv(_BookHelpers, TensorFront):
+    """LimitOrderBook-v0, a batch of tensors.
+
+    With `n_agents`, that many traders share each book. `decision_intervals`, `jitter` and `tie_break` are
+    then as in `LimitOrderBookMarket`.
+    """
+
+    def _new_market(self, *history: Any, **parameters: Any) -> Dynamics:
+        if parameters.get("n_agents") is None:
+            return for_one_trader(*history, **parameters)
+        if "decision_interval" in parameters and parameters.get("decision_intervals") is not None:
+            raise ValueError("give decision_interval or decision_intervals, not both")
+        return CompetingTraders(*history, **parameters)
+
+
+def _with_several_traders(signature: inspect.Signature) -> inspect.Signature:
+    """`signature` and the keywords that only `CompetingTraders` has."""
+    keywords = dict(inspect.signature(CompetingTraders).parameters) | dict(signature.parameters)
+    keywords["n_agents"] = keywords["n_agents"].replace(default=None, annotation=int | None)
+    return signature.replace(
+        parameters=[keywords[name] for name in dict.fromkeys([*signature.parameters, *keywords])]
+    )
+
+
+LimitOrderBookTensorEnv.__signature__ = _with_several_traders(inspect.signature(LimitOrderBookTensorEnv))  # type: ignore[attr-defined]
