@@ -1,10 +1,14 @@
-"""The public names and signatures as text. `python -m tests.compatibility.public_api` stores it."""
+"""The names that the user docs show, with their signatures.
+
+`python -m tests.compatibility.public_api` stores them.
+"""
 
 import argparse
 import enum
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import torch
@@ -42,7 +46,25 @@ def describe():
             lines.append(path + signature(value) if is_ours(value) else path)
             if isinstance(value, Adjustable):  # it is also called with settings
                 lines.append(path + signature(value._make))
+    shown = documented_words()
+    lines = [line for line in lines if set(subject(line)) <= shown]
     return [*lines, *describe_markets(), *describe_command("sekai", _parser())]
+
+
+def documented_words():
+    """Every name in the code that the user docs show."""
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    texts = [
+        page.read_text(encoding="utf-8") for page in pages if page.stem not in ("architecture", "changelog")
+    ]
+    code = re.findall(r"```.*?```|`[^`]+`", "\n".join(texts), flags=re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code))) | OPERATORS
+
+
+def subject(line):
+    """The parts of the dotted name that a line is about."""
+    return re.match(r"[\w.]+", line.removeprefix("class "))[0].split(".")
 
 
 def public_modules(package):

@@ -1,4 +1,4 @@
-"""Programs written against the public names keep working."""
+"""Programs that follow the user docs keep working."""
 
 import difflib
 

@@ -67,11 +67,11 @@ def test_an_asset_may_be_called_cash():
     )
 
 
-def test_labels_that_were_read_in_order_get_a_warning():
-    with pytest.warns(UserWarning, match="names none of the assets"):
-        assert weights(pd.DataFrame([[1, 2, 3, 4]], columns=[*"wxyz"])) == approx([0.1, 0.2, 0.3])
-    with pytest.warns(UserWarning, match="'USD' is no asset"):
-        assert weights(pd.Series({"B": 2, "A": 1, "C": 3, "USD": 4})) == approx([0.1, 0.2, 0.3])
+def test_labels_that_are_not_the_assets_are_refused():
+    with pytest.raises(ValueError, match="no value for the asset 'A'"):
+        weights(pd.DataFrame([[1, 2, 3, 4]], columns=[*"wxyz"]))
+    with pytest.raises(ValueError, match="'USD', which is not one of the assets"):
+        weights(pd.Series({"B": 2, "A": 1, "C": 3, "USD": 4}))
 
 
 @pytest.mark.parametrize(
