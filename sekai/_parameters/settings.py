@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.arguments import varied_arguments, with_values
-from sekai._parameters.values import PerEnv, Varied, as_given, lowest
+from sekai._parameters.values import PerEnv, Varied, as_given, lowest, varied_arguments, with_values
 from sekai._parameters.variation import Variation
 from sekai._tensors.trees import tree_map
 

@@ -1,7 +1,10 @@
-"""What a user gives in place of a number, so that a parameter differs between envs."""
+"""What a user gives in place of a number so that a parameter differs between envs, and where it is given."""
 
+import collections
 import copy
-from collections.abc import Callable
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -120,3 +123,42 @@ def _numbers(name: str, values: Any, max_ndim: int) -> np.ndarray:
     check.length(name, values, check.MAX_ENVS)
     check.elements(f"the size of {name}", *getattr(values, "shape", ()), at_most=check.MAX_ELEMENT_SIZE)
     return check.reals(name, values, max_ndim=max_ndim)
+
+
+def varied_arguments(part: Any) -> dict[str, Varied]:
+    """By the argument's name or, where two have the same, by a path such as "model.regimes.0.sigma"."""
+    found: dict[Varied, tuple[str, ...]] = {}
+    for path, varied in _paths(part, ()):
+        found.setdefault(varied, path)
+    uses = collections.Counter(path[-1] for path in found.values())
+    return {path[-1] if uses[path[-1]] == 1 else ".".join(path): varied for varied, path in found.items()}
+
+
+def with_values(part: Any, values: Mapping[Varied, Any]) -> Any:
+    """A new, validated `part` in which each varied argument is its plain value."""
+    if isinstance(part, Varied):
+        return values[part]
+    if not any(_paths(part, ())):
+        return part
+    arguments = {name: with_values(value, values) for name, value in _arguments(part).items()}
+    return tuple(arguments.values()) if isinstance(part, tuple) else type(part)(**arguments)
+
+
+def _paths(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Varied]]:
+    if isinstance(value, Varied):
+        yield path, value
+        return
+    for name, argument in _arguments(value).items():
+        yield from _paths(argument, (*path, name))
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    """What a market, one of its parts or a tuple of parts was made from. Anything else has nothing."""
+    if type(value) is tuple:
+        return {str(place): item for place, item in enumerate(value)}
+    if not getattr(type(value), "_holds_parameters", False):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+    names = inspect.signature(type(value).__init__).parameters
+    return {name: vars(value)[name] for name in names if name in vars(value)}

@@ -6,8 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from sekai.checker._numpy import SingleProbe, VectorProbe
-from sekai.checker._probe import Checks, Probe, digest
-from sekai.checker._report import Report, Unusable
+from sekai.checker._probe import Checks, Probe, Report, Unusable, digest
 from sekai.core import Env
 from sekai.utils import _checks
 from sekai.vector import SyncVecEnv, VecEnv

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sekai.checker._probe import NumpyProbe
-from sekai.checker._report import Report
+from sekai.checker._probe import NumpyProbe, Report
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult
 
 

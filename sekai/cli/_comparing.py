@@ -7,8 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from sekai.cli._arguments import UsageError
-from sekai.cli._user_code import import_module
+from sekai.cli._arguments import UsageError, import_module
 from sekai.evaluation._policies import named_policies
 from sekai.plots._style import matplotlib
 from sekai.utils._files import replacing

@@ -8,7 +8,7 @@ from typing import Any
 from sekai import registry
 from sekai.checker import check_env
 from sekai.cli._arguments import env_maker
-from sekai.cli._tables import as_text, print_table
+from sekai.cli._list import as_text, print_table
 from sekai.core import EnvSpec
 from sekai.registry._entries import load_entry_point
 from sekai.single import DynamicsEnv

@@ -16,9 +16,9 @@ from sekai.cli._arguments import (
     add_comparison_arguments,
     add_env_arguments,
     add_settings,
+    import_module,
     whole,
 )
-from sekai.cli._user_code import import_module
 from sekai.utils._checks import MAX_EPISODES, MAX_STEPS
 from sekai.utils._text import printable
 

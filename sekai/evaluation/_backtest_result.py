@@ -10,9 +10,9 @@ import pandas as pd
 
 from sekai import plots
 from sekai.finance import PerformanceSummary
-from sekai.finance._performance._metrics import sharpe_ratio
-from sekai.finance._performance._summaries import summary_above
-from sekai.plots._backtest import WEIGHT_PREFIX
+from sekai.finance._performance._record import summary_above
+from sekai.finance.metrics import sharpe_ratio
+from sekai.plots._results import WEIGHT_PREFIX
 from sekai.utils._files import replacing
 
 LEDGER = ["equity", "return", "turnover", "cost"]

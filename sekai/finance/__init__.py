@@ -30,12 +30,6 @@ from sekai.finance._book.recorded.reading.read import read_book
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data.reading._read import read_prices
 from sekai.finance._performance._record import RecordPerformance
-from sekai.finance._performance._summaries import (
-    PerformanceSummary,
-    PnLSummary,
-    performance_summary,
-    pnl_summary,
-)
 from sekai.finance._prices._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart
 from sekai.finance._prices.models import (
     GARCH,
@@ -52,6 +46,12 @@ from sekai.finance._prices.models import (
     Simulation,
     TensorModel,
     default_market,
+)
+from sekai.finance.metrics import (
+    PerformanceSummary,
+    PnLSummary,
+    performance_summary,
+    pnl_summary,
 )
 from sekai.finance.universe import SlotMap
 

@@ -2,10 +2,9 @@
 
 from sekai.spaces import space_utils
 from sekai.spaces._box import Box
-from sekai.spaces._composite import Dict, Tuple
+from sekai.spaces._composite import Dict, Sequence, Tuple
 from sekai.spaces._discrete import Discrete, MultiBinary, MultiDiscrete
 from sekai.spaces._masked_box import MaskedBox
-from sekai.spaces._sequence import Sequence
 from sekai.spaces._space import Space
 
 __all__ = [

@@ -10,7 +10,7 @@ import pandas as pd
 from sekai import plots
 from sekai.compat._common._infos import as_dicts, own_infos, reset_infos
 from sekai.core import VecStepResult
-from sekai.plots._backtest import WEIGHT_PREFIX
+from sekai.plots._results import WEIGHT_PREFIX
 from sekai.plots._style import matplotlib, panels
 
 _HEIGHT, _WIDTH, _DPI = 480, 720, 80

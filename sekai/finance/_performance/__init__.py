@@ -1,1 +1,1 @@
-"""Measuring a run: metrics, summaries, and the wrapper that records them."""
+"""Measuring a run: the arithmetic behind `metrics`, and the wrapper that records them."""

@@ -1,21 +1,25 @@
 """A wrapper that measures each episode from the env's infos."""
 
+import math
+import numbers
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from sekai._parameters.values import Varied
 from sekai.core import Env, ResetResult, StepResult, Wrapper
 from sekai.errors import ResetRequired
-from sekai.finance._performance._metrics import checked_periods, returns_from_equity
-from sekai.finance._performance._rounding import came_from_float32, steadied
-from sekai.finance._performance._summaries import (
+from sekai.finance._performance._arithmetic import came_from_float32, checked_periods, over_drawdown, steadied
+from sekai.finance.metrics import (
     PerformanceSummary,
     PnLSummary,
-    cash_rate_of,
+    annualized_return,
+    performance_summary,
     pnl_summary,
-    summary_above,
+    returns_from_equity,
+    sortino_ratio,
 )
 from sekai.utils import _checks
 
@@ -165,3 +169,32 @@ def _read_optional(info: dict[str, Any], key: str | None, default: str) -> float
 def _filled(amounts: list[float | None]) -> list[float] | None:
     """Zero on the steps that reported nothing, unless none reported anything."""
     return None if all(amount is None for amount in amounts) else [amount or 0.0 for amount in amounts]
+
+
+def summary_above(
+    risk_free: float, returns: np.ndarray, periods_per_year: float, *, turnover: Any, costs: Any
+) -> PerformanceSummary:
+    """The summary of one account's `(T,)` returns, with all three ratios above the annual `risk_free`."""
+    summary = performance_summary(
+        returns, periods_per_year, risk_free=risk_free, turnover=turnover, costs=costs
+    )
+    if risk_free == 0:
+        return summary
+    rate = risk_free / periods_per_year
+    sortino = sortino_ratio(returns, periods_per_year, rate)
+    gain = summary.annualized_return - annualized_return([rate], periods_per_year)
+    calmar = over_drawdown(gain, summary.max_drawdown)
+    if calmar == math.inf and sortino < 0:  # it never fell, and still earned less than the rate
+        calmar = -math.inf
+    return summary._replace(sortino_ratio=sortino, calmar_ratio=calmar)
+
+
+def cash_rate_of(env: Any) -> float | None:
+    """The annual rate that idle cash earns in an env, or 0 if it names none.
+
+    None if that is not one number: each step's rate is then in its `info["cash_rate"]`.
+    """
+    rate: Any = getattr(getattr(env.unwrapped, "dynamics", env.unwrapped), "cash_rate", None)
+    if isinstance(rate, Varied | str):
+        return None
+    return float(rate) if isinstance(rate, numbers.Real) else 0.0

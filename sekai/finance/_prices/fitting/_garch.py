@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from sekai.finance._prices.fitting._correlation import correlation
+from sekai.finance._prices.fitting._closed_forms import correlation
 from sekai.finance._prices.fitting._sample import Arguments, read_sample
 from sekai.finance._prices.fitting._search import Found, search
 

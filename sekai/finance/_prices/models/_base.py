@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.arguments import varied_arguments
 from sekai._parameters.building import TakesVaried, constant_arguments
+from sekai._parameters.values import varied_arguments
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import DeclaresPurity, Portable, constant, is_built_in
-from sekai._tensors.random import Draws, Noise, generator_noise
+from sekai._tensors.random import BITS, Draws, Noise, as_integers, generator_noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
 from sekai.finance._data._market_data import MarketData
@@ -282,3 +282,17 @@ def checked_prices(name: str, values: Any) -> np.ndarray:
 def per_asset(values: np.ndarray | float, n_assets: int) -> Tensor:
     """A constant [n_assets] from one number or one for each."""
     return constant(np.broadcast_to(values, n_assets))
+
+
+def thresholds(cdf: np.ndarray) -> Tensor:
+    """For each level of `cdf`, the largest integer draw that stays below it.
+
+    In float32 a level near 1 is only known to 6e-8, which is the whole chance of a jump in a second.
+    """
+    return constant((np.ceil(cdf.clip(0, 1) * 2.0**BITS) - 1).astype(np.int32))
+
+
+def outcome(uniforms: Tensor, levels: Tensor, dtype: torch.dtype) -> Tensor:
+    """[..., 1] floats from 0 to K, for `uniforms` [..., 1] and `thresholds` [..., K] without the last."""
+    passed = (as_integers(uniforms) > levels).to(dtype)
+    return passed if levels.shape[-1] == 1 else passed.sum(-1, keepdim=True)

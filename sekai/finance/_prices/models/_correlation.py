@@ -80,3 +80,16 @@ def factor_for_each_env(matrices: Tensor) -> dict[str, Tensor]:
         rest = rest - column[:, :, None] * column[:, None, :]
         columns.append(column)
     return {"_correlate.factor": torch.stack(columns, 2)}
+
+
+def decayed_time(rate: Tensor, dt: Tensor) -> Tensor:
+    """The integral of exp(-rate t) from 0 to `dt`, also for a rate of 0."""
+    exponent = (rate * dt).clamp(min=1e-300)
+    return -torch.expm1(-exponent) / exponent * dt
+
+
+def kept_correlation(theta: Tensor, dt: Tensor) -> Tensor:
+    """[..., A, A] from `theta` [..., A]: shocks that fade at different speeds end a step less correlated."""
+    deviation = decayed_time(2 * theta, dt).sqrt()
+    overlap = decayed_time(theta[..., :, None] + theta[..., None, :], dt)
+    return overlap / (deviation[..., :, None] * deviation[..., None, :])

@@ -17,9 +17,10 @@ from sekai.finance._prices.models._base import (
     TensorModel,
     asset_count,
     checked_prices,
+    outcome,
+    thresholds,
 )
 from sekai.finance._prices.models._correlation import Correlator
-from sekai.finance._prices.models._draws import outcome, thresholds
 from sekai.utils import _checks as check
 
 _MAX_JUMPS_A_STEP = 1e6

@@ -11,8 +11,7 @@ from sekai._tensors.random import Draws, Noise, as_fractions
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model
-from sekai.finance._prices.models._composite import Composite
-from sekai.finance._prices.models._draws import reaches, share
+from sekai.finance._prices.models._composite import Composite, share
 from sekai.utils import _checks as check
 
 # Each asset gets a score. From 0 up it is listed, and a leaver's lies evenly in [-1, 0). The best
@@ -124,14 +123,14 @@ class ListingProcess(Composite):
     def _admit(self, scores: Tensor, uniforms: Tensor, inner: Tree) -> Tensor:
         """[N, A] 1.0 for each score of 0 or more, and for as many of the next best as `min_listed` needs."""
         if self.min_listed == 0:
-            return reaches(scores, 0.0)
+            return _reaches(scores, 0.0)
         if not self.model.lists_assets:
-            return reaches(scores, _ranked(scores, self.min_listed).clamp(_OUTSIDER + 1, 0))
+            return _reaches(scores, _ranked(scores, self.min_listed).clamp(_OUTSIDER + 1, 0))
         # The inner model's delistings cannot be undone, so outsiders may have to stand in.
         ranks = torch.where(scores > _OUTSIDER, scores, _OUTSIDER + uniforms)
         ranks = torch.where(self.model.listed(inner) > 0, ranks, _BARRED)
-        needed = reaches(ranks, _ranked(ranks, self.min_listed).clamp(_BARRED + 1, 0))
-        return torch.maximum(reaches(scores, 0.0), needed)
+        needed = _reaches(ranks, _ranked(ranks, self.min_listed).clamp(_BARRED + 1, 0))
+        return torch.maximum(_reaches(scores, 0.0), needed)
 
 
 def _score(uniforms: Tensor, chance: Tensor, reciprocal: Tensor) -> Tensor:
@@ -146,3 +145,8 @@ def _ranked(scores: Tensor, rank: int) -> Tensor:
     for _ in range(rank - 1):
         best = torch.where(scores < best, scores, _BARRED).amax(1, keepdim=True)
     return best
+
+
+def _reaches(values: Tensor, level: Tensor | float) -> Tensor:
+    """1.0 where `values` is at least `level` and 0.0 elsewhere, in the dtype of `values`."""
+    return (values >= level).to(values.dtype)

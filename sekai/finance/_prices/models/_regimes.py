@@ -11,9 +11,8 @@ from torch import Tensor
 
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
-from sekai.finance._prices.models._base import MarketModel, TensorModel, checked_model
-from sekai.finance._prices.models._composite import Composite
-from sekai.finance._prices.models._draws import outcome, share, thresholds
+from sekai.finance._prices.models._base import MarketModel, TensorModel, checked_model, outcome, thresholds
+from sekai.finance._prices.models._composite import Composite, share
 from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn

@@ -11,21 +11,14 @@ from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
-from sekai.finance._prices.models._correlation import Correlator, as_matrices, factor_for_each_env
+from sekai.finance._prices.models._correlation import (
+    Correlator,
+    as_matrices,
+    decayed_time,
+    factor_for_each_env,
+    kept_correlation,
+)
 from sekai.utils import _checks as check
-
-
-def decayed_time(rate: Tensor, dt: Tensor) -> Tensor:
-    """The integral of exp(-rate t) from 0 to `dt`, also for a rate of 0."""
-    exponent = (rate * dt).clamp(min=1e-300)
-    return -torch.expm1(-exponent) / exponent * dt
-
-
-def _kept_correlation(theta: Tensor, dt: Tensor) -> Tensor:
-    """[..., A, A] from `theta` [..., A]: shocks that fade at different speeds end a step less correlated."""
-    deviation = decayed_time(2 * theta, dt).sqrt()
-    overlap = decayed_time(theta[..., :, None] + theta[..., None, :], dt)
-    return overlap / (deviation[..., :, None] * deviation[..., None, :])
 
 
 class MeanReverting(TensorModel):
@@ -64,7 +57,7 @@ class MeanReverting(TensorModel):
         self._fades_unevenly = self._correlate.factor is not None and self.theta.ndim > 0
         self._corr_is_matrix = self.corr is not None and self.corr.ndim == 2
         if self._fades_unevenly and (factor := self._correlate.factor) is not None:
-            kept = _kept_correlation(constant(self.theta), constant(self.dt))
+            kept = kept_correlation(constant(self.theta), constant(self.dt))
             self._correlate = Correlator((factor @ factor.T * kept).numpy(), n)
         self._assign_constants()
         self.step_draws = Draws(normals=n)
@@ -74,7 +67,7 @@ class MeanReverting(TensorModel):
     ) -> dict[str, Tensor]:
         if self._fades_unevenly and not self._varied_names.isdisjoint({"theta", "corr"}):
             matrices = corr if self._corr_is_matrix else as_matrices(corr, self.n_assets)
-            correlation = factor_for_each_env(matrices * _kept_correlation(theta, dt))
+            correlation = factor_for_each_env(matrices * kept_correlation(theta, dt))
         else:
             correlation = self._varied_correlation(corr)
         return {

@@ -11,8 +11,7 @@ from sekai._parameters.building import takes_varied
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
-from sekai.finance._prices.models._correlation import Correlator
-from sekai.finance._prices.models._reverting import decayed_time
+from sekai.finance._prices.models._correlation import Correlator, decayed_time
 from sekai.utils import _checks as check
 
 # Far beyond any market, and small enough for products of parameters to stay finite in float32.
