@@ -11,7 +11,7 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from sekai._engine.runner import Runner
-from sekai._parameters.settings import Settings
+from sekai._parameters.settings import PlainMarkets
 from sekai._parameters.variation import Variation
 from sekai._tensors.conversion import as_floats
 from sekai._tensors.trees import tree_map
@@ -51,7 +51,7 @@ class Front:
         """The market with each env's own parameters, and the state [N, ...]. Needs a reset first."""
         return self._runner.current()
 
-    def _settings(self) -> Settings | None:
+    def _settings(self) -> PlainMarkets | None:
         """A market with plain parameters for each env. None if no parameter differs between them."""
         return self._runner.plain_markets()
 

@@ -39,7 +39,7 @@ class Common:
     version: int = 0  # goes up with every change that the backends do not know of
     wrappers_made: int = 0
     observed_parameters: set[str] = field(default_factory=set)  # the varied ones that a wrapper shows
-    sweep: parameter_settings.Settings | None = None  # the plain markets of a `PerEnv`, once asked for
+    sweep: parameter_settings.PlainMarkets | None = None  # the plain markets of a `PerEnv`, once asked for
 
     def __getstate__(self) -> dict[str, Any]:
         """The state may lie in a kernel's memory, which later steps write to, and a pipe would share."""
@@ -292,7 +292,7 @@ class Runner:
             market.assign(_find_settings=self.plain_markets)
         return market, state.market
 
-    def plain_markets(self) -> parameter_settings.Settings | None:
+    def plain_markets(self) -> parameter_settings.PlainMarkets | None:
         """A market with plain parameters for each env. None if no parameter differs between them."""
         common, varied = self.common, self.common.variation.varied
         if varied and (swept := parameter_settings.swept_values(varied)) is None:

@@ -42,7 +42,7 @@ class TakesVaried:
         """
         return {}
 
-    def _cover_corners(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Any]) -> None:
         """Widen what was worked out for the first of `corners`, such as a bound, so that it holds for all."""
 
 
@@ -101,7 +101,7 @@ def build_varied(part: Any, varied: dict[str, Varied], build: Build) -> None:
     # Copies, so that one Uniform that is given twice makes two draws.
     own = {name: copy.copy(value) for name, value in varied.items()}
     vars(part).update(vars(corners[0]), **own, _varied_names=frozenset(varied))
-    part._cover_corners(corners)
+    part._widen_bounds(corners)
 
 
 def _require_declared(part: Any, name: str) -> None:

@@ -16,7 +16,7 @@ MAX_SETTINGS = 256
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class Settings(NamedTuple):
+class PlainMarkets(NamedTuple):
     """The distinct combinations of values in N envs."""
 
     markets: list[Any]  # each with plain parameters
@@ -38,7 +38,7 @@ def plain_market(market: Any, values: Mapping[Varied, Any]) -> Any:
     return with_values(market, unused | dict(values))
 
 
-def settings_of(market: Any, values: Mapping[Varied, np.ndarray]) -> Settings:
+def settings_of(market: Any, values: Mapping[Varied, np.ndarray]) -> PlainMarkets:
     """From each varied parameter's `values` (N, ...)."""
     table = np.column_stack([*values.values()])
     _, firsts, of_env = np.unique(table, axis=0, return_index=True, return_inverse=True)
@@ -48,7 +48,7 @@ def settings_of(market: Any, values: Mapping[Varied, np.ndarray]) -> Settings:
             f"beyond the limit of {MAX_SETTINGS}"
         )
     rows = [{varied: as_given(np.asarray(each[env])) for varied, each in values.items()} for env in firsts]
-    return Settings([plain_market(market, row) for row in rows], of_env.ravel())
+    return PlainMarkets([plain_market(market, row) for row in rows], of_env.ravel())
 
 
 def swept_values(varied: Mapping[str, Varied]) -> dict[Varied, np.ndarray] | None:

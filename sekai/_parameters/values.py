@@ -39,7 +39,7 @@ class Varied(check.NotOneValue):
         self.__float__()
 
 
-class _Drawn(Varied):
+class _Interval(Varied):
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         name = type(self).__name__
         lows, highs = _numbers(f"the low of {name}", low, 1), _numbers(f"the high of {name}", high, 1)
@@ -54,7 +54,7 @@ class _Drawn(Varied):
         return f"{type(self).__name__}({brief(self.low)}, {brief(self.high)})"
 
 
-class Uniform(_Drawn):
+class Uniform(_Interval):
     """A parameter that each env draws evenly from `low` to `high`, anew for each episode.
 
     With two numbers, an env draws one value, which all its assets share. With a bound for each asset, it
@@ -62,7 +62,7 @@ class Uniform(_Drawn):
     """
 
 
-class LogUniform(_Drawn):
+class LogUniform(_Interval):
     """As `Uniform`, but even in the logarithm, for a positive parameter whose order of magnitude is open."""
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:

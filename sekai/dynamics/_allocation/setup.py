@@ -249,7 +249,7 @@ class AllocationSetup(Dynamics):
             drifted = 1.0 if self._unlevered else gross * (1 + max(best, worst, 0)) / (1 - loss)
             self.assign(ends_early=not self._costs.largest_rate * (gross + drifted) < 1 - 5e-7)
 
-    def _cover_corners(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Any]) -> None:
         self.assign(ends_early=any(corner.ends_early for corner in corners))
         self.assign(_unlevered=all(corner._unlevered for corner in corners))
 

@@ -100,7 +100,7 @@ class OnUnderlying(Dynamics):
             )
         self.assign(maturity=maturity if agrees else count * dt, n_steps=count)
 
-    def _cover_corners(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Any]) -> None:
         if "maturity" in self._varied_names and self._step_of_prices() is not None:
             raise ValueError("maturity cannot differ between envs, as the model or the data sets the clock")
 

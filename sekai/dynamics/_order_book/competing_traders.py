@@ -84,8 +84,8 @@ class CompetingTraders(LimitOrderBook):
         if self.jitter or len(set(intervals)) > 1:  # the number of steps is then not known beforehand
             self.assign(horizon=None, ends_early=True, exposed=())
 
-    def _cover_corners(self, corners: list[Any]) -> None:
-        super()._cover_corners(corners)
+    def _widen_bounds(self, corners: list[Any]) -> None:
+        super()._widen_bounds(corners)
         if any(corner.ends_early for corner in corners):
             self.assign(horizon=None, ends_early=True, exposed=())
 

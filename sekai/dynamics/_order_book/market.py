@@ -100,7 +100,7 @@ class LimitOrderBook(MakesMarkets):
             check_run(given, "one decision_interval", min(self.decision_interval, self.session_length))
             check_resting(given, "warmup + session_length", duration)
 
-    def _cover_corners(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Any]) -> None:
         if type(self.flow) is ZeroIntelligenceFlow:  # the longest warm-up needs the most room
             largest = max(corners, key=lambda corner: corner._room)
             self.assign(_room=largest._room, capacity=largest.capacity)

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sekai.finance._account._costs import with_row_medians
+from sekai.finance._account._costs import filled_with_median
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._feeds import Feed
 
@@ -30,7 +30,7 @@ def field_tables(
             raise ValueError(f"the {name} of {data.assets[column]!r} is negative at row {row}")
         if name == "volume":
             values = pd.DataFrame(np.where(values > 0, values, np.nan)).ffill().to_numpy() * data.prices
-        table = with_row_medians(torch.from_numpy(np.where(data.mask, values, np.nan))).contiguous().numpy()
+        table = filled_with_median(torch.from_numpy(np.where(data.mask, values, np.nan))).contiguous().numpy()
         # Nothing is traded on these rows, so any finite value will do.
         idle = np.ones(len(data), dtype=bool)
         idle[decisions] = ~data.mask[decisions].any(1)
@@ -68,4 +68,4 @@ def _volatility(feed: Feed, state: Any) -> Tensor:
     volatility = (torch.where(known, window - mean[:, None], 0.0).square().sum(1) / divisor).sqrt()
     if not feed.has_gaps:
         return volatility
-    return with_row_medians(torch.where((count >= 2) & feed.listed(state), volatility, math.nan))
+    return filled_with_median(torch.where((count >= 2) & feed.listed(state), volatility, math.nan))

@@ -101,7 +101,7 @@ class TensorCost(CostModel, DeclaresPurity, TakesVaried, Portable):
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
         """Raise if this cannot price `n_assets`, when the inputs in `unknown` can be NaN for all of them."""
 
-    def _cover_corners(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Any]) -> None:
         self.largest_rate = max(corner.largest_rate for corner in corners)
 
     def __call__(self, trades: Any, **inputs: Any) -> Any:
@@ -281,7 +281,7 @@ def as_cost_model(cost: Any, assets: Sequence[str] = ()) -> CostModel:
     return cost._for_assets(assets)
 
 
-def with_row_medians(values: Tensor) -> Tensor:
+def filled_with_median(values: Tensor) -> Tensor:
     """`values` [N, A] with each NaN replaced by the median of its row. A row of NaN stays one."""
     missing = values.isnan()
     ordered = torch.where(missing, math.inf, values).sort(-1).values
@@ -305,7 +305,7 @@ def _direct_input(name: str, values: Tensor, shape: torch.Size) -> Tensor:
         raise ValueError(f"{name} must not be negative")
     if name == "volume":
         values = torch.where(values > 0, values, math.nan)
-    return with_row_medians(values.reshape(-1, shape[-1]))
+    return filled_with_median(values.reshape(-1, shape[-1]))
 
 
 def _at_rate(rate: Any, by_asset: Tensor | None, trades: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from sekai.finance._account._costs import with_row_medians
+from sekai.finance._account._costs import filled_with_median
 from sekai.finance._data._alignment import name_of_sum
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._tables import refuse_cells
@@ -36,7 +36,7 @@ def rate_table(parameter: str, name: str, data: MarketData | None, decisions: sl
     is_needed = np.zeros(len(data), bool)
     is_needed[decisions] = True
     if is_field:
-        table = with_row_medians(torch.from_numpy(np.where(data.mask, table, np.nan))).numpy()
+        table = filled_with_median(torch.from_numpy(np.where(data.mask, table, np.nan))).numpy()
         is_needed &= data.mask.any(1)
     if (unknown := is_needed & np.isnan(table).any(1)).any():
         row = int(unknown.argmax())

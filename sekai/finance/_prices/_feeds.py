@@ -71,7 +71,7 @@ class Feed(Portable):
         return elapsed
 
 
-class Path(NamedTuple):
+class RecentPath(NamedTuple):
     """What an env keeps of its simulated prices."""
 
     window: Tensor  # [N, lookback, A] log returns
@@ -99,7 +99,7 @@ class ModelFeed(Feed):
         largest = min(model.largest_move, LARGEST_MOVE)
         self.return_range = (math.expm1(-largest), math.expm1(largest))
 
-    def start(self, noise: Noise, opening: None) -> Path:
+    def start(self, noise: Noise, opening: None) -> RecentPath:
         model, (uniforms, normals) = self.model, self.model.start_draws
         first = model.start(Noise(noise.uniforms[:, :uniforms], noise.normals[:, :normals]))
         by_step = Noise(
@@ -111,9 +111,9 @@ class ModelFeed(Feed):
         if rows.listed is not None:
             before = torch.cat([self._listing(first)[:, None], rows.listed[:, :-1]], 1)
             window = torch.where(before * rows.listed > 0, moves, math.nan)
-        return Path(window, moves.sum(1).double(), memory, self._side_by_side(rows.latent, 2, moves))
+        return RecentPath(window, moves.sum(1).double(), memory, self._side_by_side(rows.latent, 2, moves))
 
-    def step(self, state: Path, noise: Noise) -> tuple[Path, Tensor]:
+    def step(self, state: RecentPath, noise: Noise) -> tuple[RecentPath, Tensor]:
         memory, moves = self.model._advance(state.memory, state.climb, noise)
         seen = moves
         if self.has_gaps:
@@ -122,25 +122,25 @@ class ModelFeed(Feed):
         if state.series is not None and series is not None:
             series = slide(state.series, series)
         window = slide(state.window, seen)
-        return Path(window, state.climb + moves, memory, series), torch.expm1(moves)
+        return RecentPath(window, state.climb + moves, memory, series), torch.expm1(moves)
 
-    def window(self, state: Path, assets: Tensor | None = None) -> Tensor:
+    def window(self, state: RecentPath, assets: Tensor | None = None) -> Tensor:
         return state.window if assets is None else state.window.gather(2, _every_row(assets, self.lookback))
 
-    def listed(self, state: Path) -> Tensor:
+    def listed(self, state: RecentPath) -> Tensor:
         return self._listing(state.memory) > 0 if self.has_gaps else torch.ones_like(state.climb) > 0
 
-    def prices(self, state: Path) -> Tensor:
+    def prices(self, state: RecentPath) -> Tensor:
         return self.model.initial_prices * state.climb.to(self.model.initial_prices.dtype).exp()
 
-    def series(self, state: Path) -> Any:
+    def series(self, state: RecentPath) -> Any:
         values = state.series
         if values is None or not self.flags:
             return values
         defined = ~values.isnan()
         return torch.cat([torch.where(defined, values, 0.0), defined.to(values.dtype)], 2)
 
-    def latent(self, state: Path) -> dict[str, Tensor]:
+    def latent(self, state: RecentPath) -> dict[str, Tensor]:
         return self.model.latent(state.memory)
 
     def _listing(self, memory: Tree) -> Any:

@@ -109,7 +109,7 @@ class HistoryFeed(TableFeed):
         return (windows[first] if assets is None else windows[first[:, None], assets]).movedim(-1, 1)
 
 
-class Recording(NamedTuple):
+class WholePath(NamedTuple):
     """Each env's whole path."""
 
     cursor: Tensor  # [N]
@@ -140,15 +140,15 @@ class HostModelFeed(TableFeed):
         paths = [self._path(rng) for rng in generators]
         return tree_map(lambda *tables: torch.from_numpy(np.stack(tables)), *paths)
 
-    def start(self, noise: Noise, opening: dict[str, Tensor]) -> Recording:
+    def start(self, noise: Noise, opening: dict[str, Tensor]) -> WholePath:
         cursor = noise.normals.new_full(noise.normals.shape[:1], self.lookback, dtype=torch.int64)
-        return Recording(cursor, opening)
+        return WholePath(cursor, opening)
 
-    def step(self, state: Recording, noise: Noise) -> tuple[Recording, Tensor]:
-        after = Recording(self._next(state), state.tables)
+    def step(self, state: WholePath, noise: Noise) -> tuple[WholePath, Tensor]:
+        after = WholePath(self._next(state), state.tables)
         return after, self.current(after, "simple")
 
-    def latent(self, state: Recording) -> dict[str, Tensor]:
+    def latent(self, state: WholePath) -> dict[str, Tensor]:
         return {name: self.current(state, f"state {name}") for name in self._latent_names}
 
     def _path(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -158,13 +158,13 @@ class HostModelFeed(TableFeed):
         tables = _tables(path.prices, [path.state[name] for name in self.exogenous], self.flags)
         return tables | {f"state {name}": path.state[name] for name in self._latent_names}
 
-    def _cursor(self, state: Recording) -> Tensor:
+    def _cursor(self, state: WholePath) -> Tensor:
         return state.cursor
 
-    def current(self, state: Recording, table: str) -> Tensor:
+    def current(self, state: WholePath, table: str) -> Tensor:
         return _picked(state.tables[table], 1, state.cursor[:, None])[:, 0]
 
-    def recent(self, state: Recording, table: str, assets: Tensor | None = None) -> Tensor:
+    def recent(self, state: WholePath, table: str, assets: Tensor | None = None) -> Tensor:
         lags = torch.arange(1 - self.lookback, 1, device=state.cursor.device)
         rows = _picked(state.tables[table], 1, state.cursor[:, None] + lags)
         return rows if assets is None else _picked(rows, 2, assets[:, None])

@@ -11,7 +11,7 @@ from sekai.finance._prices.fitting._sample import (
     LOWEST_PRICE,
     ROUNDING,
     Arguments,
-    Sample,
+    ReturnSample,
     read_sample,
 )
 from sekai.finance._prices.models._correlation import decayed_time
@@ -32,7 +32,7 @@ def gbm_arguments(data: Any, dt: float | None) -> Arguments:
 
 
 def gbm_with_moments(
-    sample: Sample, means: np.ndarray, deviations: np.ndarray, corr: np.ndarray
+    sample: ReturnSample, means: np.ndarray, deviations: np.ndarray, corr: np.ndarray
 ) -> Arguments:
     """The arguments of a GBM, from the `means` and `deviations` (A,) of its log returns over one step."""
     mu = (means + deviations**2 / 2) / sample.dt  # the mean price grows faster than the log price
@@ -69,7 +69,7 @@ def reverting_arguments(data: Any, dt: float | None) -> Arguments:
     return sample.arguments(corr, theta=theta, mean=mean, sigma=deviations / left)
 
 
-def _report_trends(sample: Sample, trends: np.ndarray) -> None:
+def _report_trends(sample: ReturnSample, trends: np.ndarray) -> None:
     """Most wide universes hold a few prices that trend, which should not stop the fit of the others."""
     columns, cause = np.flatnonzero(trends), "the price trends, and does not revert to a mean"
     if trends.all():

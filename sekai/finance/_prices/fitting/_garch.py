@@ -37,7 +37,7 @@ def garch_arguments(data: Any, dt: float | None) -> Arguments:
         known = np.flatnonzero(np.isfinite(returns))
         rows = slice(known[0], known[-1] + 1)
         centre, scale = returns[known].mean(), returns[known].std()
-        likelihood = _Likelihood((returns[rows] - centre) / scale)
+        likelihood = _GarchLikelihood((returns[rows] - centre) / scale)
         found = likelihood.best()
         if found.failure:
             raise sample.error([column], found.failure)
@@ -58,7 +58,7 @@ def _coefficients(point: np.ndarray) -> tuple[float, float, float]:
     return math.exp(log_variance + log_decay), share * persistence, (1 - share) * persistence
 
 
-class _Likelihood:
+class _GarchLikelihood:
     """Of one asset's scaled `returns` (T,). A missing return's squared shock counts as its expectation."""
 
     def __init__(self, returns: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Moments(NamedTuple):
+class WeightedSums(NamedTuple):
     """Weighted sums over rows, of the returns less a mean."""
 
     rows: float  # the sum of the weights
@@ -21,7 +21,7 @@ class _Gaps(NamedTuple):
     set_of_row: np.ndarray  # (R,)
 
 
-class Rows:
+class GappedReturns:
     """`returns` (T, A), which are NaN where missing, indexed by what each row lacks."""
 
     def __init__(self, returns: np.ndarray) -> None:
@@ -45,7 +45,7 @@ class Explained:
     (T,). Both are found by filling each gap with its expectation given the rest of its row.
     """
 
-    def __init__(self, rows: Rows, mean: np.ndarray, precision: np.ndarray) -> None:
+    def __init__(self, rows: GappedReturns, mean: np.ndarray, precision: np.ndarray) -> None:
         self._gaps = rows.gaps
         self._residuals = residuals = (rows.values - mean[:, None]) * rows.known
         self._uncertainties = []  # for each of the gaps, (P, M, M) covariances of what is missing
@@ -61,7 +61,7 @@ class Explained:
         self.distances = np.einsum("at,at->t", residuals, pulls)
         self.log_densities = 0.5 * (log_determinants - self.distances)
 
-    def moments(self, weights: np.ndarray) -> Moments:
+    def moments(self, weights: np.ndarray) -> WeightedSums:
         """The expected sums around the mean, with `weights` (T,) on the rows."""
         weighted = self._residuals * weights
         products = weighted @ self._residuals.T
@@ -70,4 +70,4 @@ class Explained:
             cells = gaps.sets[:, :, None] * len(products) + gaps.sets[:, None, :]
             unseen = np.bincount(cells.ravel(), (uncertainty * of_sets[:, None, None]).ravel(), products.size)
             products += unseen.reshape(products.shape)
-        return Moments(weights.sum(), weighted.sum(axis=1), products)
+        return WeightedSums(weights.sum(), weighted.sum(axis=1), products)

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import special
 
 from sekai.finance._prices.fitting._closed_forms import correlation_of, gbm_with_moments
-from sekai.finance._prices.fitting._sample import ROUNDING, Arguments, Sample, read_sample
+from sekai.finance._prices.fitting._sample import ROUNDING, Arguments, ReturnSample, read_sample
 from sekai.finance._prices.fitting._search import Found, search
-from sekai.finance._prices.fitting._switching import Likelihood, Regimes, from_moments
+from sekai.finance._prices.fitting._switching import RegimeLikelihood, Regimes, from_moments
 from sekai.utils import _checks as check
 
 _MAX_REGIMES = 10
@@ -28,7 +28,7 @@ def regime_arguments(data: Any, n_regimes: int, dt: float | None) -> tuple[list[
     _check_size(sample, n_regimes)
     centres, scales = np.nanmean(sample.returns, axis=0), np.nanstd(sample.returns, axis=0)
     returns = (sample.returns - centres) / scales
-    likelihood = Likelihood(returns, _rounding_variances(sample.returns) / scales**2)
+    likelihood = RegimeLikelihood(returns, _rounding_variances(sample.returns) / scales**2)
 
     # The likelihood has many peaks. A short search from each guess shows which one to climb.
     guesses = [likelihood.guess(labels, n_regimes) for labels in _labellings(likelihood, returns, n_regimes)]
@@ -49,7 +49,7 @@ def regime_arguments(data: Any, n_regimes: int, dt: float | None) -> tuple[list[
     return regimes, transition[np.ix_(order, order)]
 
 
-def _check_size(sample: Sample, n_regimes: int) -> None:
+def _check_size(sample: ReturnSample, n_regimes: int) -> None:
     n_assets = len(sample.assets)
     check.size("the number of assets to fit regimes to", n_assets, _MAX_ASSETS)
     needed, rows = 2 * n_regimes * n_assets, np.isfinite(sample.returns).any(axis=1).sum()
@@ -72,7 +72,7 @@ def _rounding_variances(returns: np.ndarray) -> np.ndarray:
     return is_still * ticks**2 / 6  # of the difference between two uniform errors
 
 
-def _labellings(likelihood: Likelihood, returns: np.ndarray, n_regimes: int) -> Iterator[np.ndarray]:
+def _labellings(likelihood: RegimeLikelihood, returns: np.ndarray, n_regimes: int) -> Iterator[np.ndarray]:
     """Guesses (T,) at each row's regime: equal groups, by the size or the direction of the nearby returns."""
     surprises, direction = likelihood.surprises(), np.nansum(returns, axis=1)
     for score, spell in [*((surprises, spell) for spell in _SPELLS), (direction, _SPELLS[1])]:
@@ -81,7 +81,9 @@ def _labellings(likelihood: Likelihood, returns: np.ndarray, n_regimes: int) -> 
         yield ranks * n_regimes // len(ranks)
 
 
-def improved(likelihood: Likelihood, guess: Regimes, iterations: int | None = None) -> tuple[Regimes, Found]:
+def improved(
+    likelihood: RegimeLikelihood, guess: Regimes, iterations: int | None = None
+) -> tuple[Regimes, Found]:
     """The regimes at which a search from `guess` ends, and how it ended."""
     near = _Neighbourhood(likelihood, guess)
     found = search(near.loss, np.zeros(len(near.errors)), near.bounds, near.errors, iterations)
@@ -96,7 +98,7 @@ class _Neighbourhood:
     (K, K) is added to the logs of the transition matrix.
     """
 
-    def __init__(self, likelihood: Likelihood, guess: Regimes) -> None:
+    def __init__(self, likelihood: RegimeLikelihood, guess: Regimes) -> None:
         self._likelihood, self._guess = likelihood, guess
         self._roots = np.linalg.cholesky(guess.covariances)
         n_regimes, n_assets = guess.means.shape

@@ -22,7 +22,7 @@ ROUNDING = 1e-13  # log returns that differ by less may differ only by the round
 
 
 @dataclass(frozen=True)
-class Sample:
+class ReturnSample:
     """A history of T + 1 rows and A assets, as an estimator reads it."""
 
     model: str  # the name of what is fitted, for errors
@@ -58,7 +58,7 @@ class Sample:
         return own | {"s0": s0, "dt": self.dt}
 
 
-def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) -> Sample:
+def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) -> ReturnSample:
     """`data`, once each of its assets is known to have `fewest_returns` returns that are not all alike."""
     data = as_market_data(data)
     check.size("the number of assets", data.n_assets, MAX_ASSETS)
@@ -68,7 +68,7 @@ def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) ->
     last_rows = len(data) - 1 - data.mask[::-1].argmax(axis=0)
     # A simulated path of many centuries can end outside a model's range, and its returns are as good as any.
     last_prices = data.prices[last_rows, np.arange(data.n_assets)].clip(LOWEST_PRICE, HIGHEST_PRICE)
-    sample = Sample(model, data.assets, log_prices, np.diff(log_prices, axis=0), last_prices, dt)
+    sample = ReturnSample(model, data.assets, log_prices, np.diff(log_prices, axis=0), last_prices, dt)
 
     counts = np.isfinite(sample.returns).sum(axis=0)
     sample.refuse(

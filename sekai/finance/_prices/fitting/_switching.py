@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sekai.finance._prices.fitting._closed_forms import correlation
-from sekai.finance._prices.fitting._normal import Explained, Moments, Rows
+from sekai.finance._prices.fitting._normal import Explained, GappedReturns, WeightedSums
 
 # The plain likelihood has no maximum, as a regime can shrink onto one row. So each regime also counts one
 # row with the moments of the whole sample, and each pair of regimes a fraction of a switch.
@@ -26,21 +26,21 @@ class Regimes(NamedTuple):
     transition: np.ndarray  # (K, K), positive
 
 
-class Evidence(NamedTuple):
+class RegimeStatistics(NamedTuple):
     """What the returns and the priors say of some `Regimes`."""
 
     log_likelihood: float  # less a constant
     weights: np.ndarray  # (K, T) the probability of each regime at each row
     switches: np.ndarray  # (K, K) the expected number of steps from each regime to each
-    moments: list[Moments]  # of each regime, around its mean
+    moments: list[WeightedSums]  # of each regime, around its mean
     blurs: np.ndarray  # (K, A) each regime's weighted sum of the blur
 
 
-class Likelihood:
+class RegimeLikelihood:
     """Of `returns` (T, A), NaN where missing, each of which is uncertain by the variance `blur` (T, A)."""
 
     def __init__(self, returns: np.ndarray, blur: np.ndarray) -> None:
-        self._rows = Rows(returns)
+        self._rows = GappedReturns(returns)
         self._pooled = correlation(returns) + _RIDGE * np.eye(returns.shape[1])
         precision = np.linalg.inv(self._pooled)
         self._as_one_regime = Explained(self._rows, np.zeros(returns.shape[1]), precision)
@@ -48,7 +48,7 @@ class Likelihood:
         own = np.minimum(blur + _RIDGE, 1 / precision.diagonal())
         self._blur = np.ascontiguousarray(own.T) * self._rows.known
 
-    def evidence(self, regimes: Regimes) -> Evidence:
+    def evidence(self, regimes: Regimes) -> RegimeStatistics:
         precisions = np.linalg.inv(regimes.covariances)
         explained = [Explained(self._rows, *pair) for pair in zip(regimes.means, precisions, strict=True)]
         log_densities = np.stack([each.log_densities for each in explained])
@@ -62,7 +62,7 @@ class Likelihood:
             total += 0.5 * _PRIOR_ROWS * (np.linalg.slogdet(precision)[1] - distance)
             moments.append(self._with_prior(explained[regime].moments(chain.weights[regime]), mean))
         switches = chain.switches + _PRIOR_SWITCHES
-        return Evidence(total, chain.weights, switches, moments, chain.weights @ self._blur.T)
+        return RegimeStatistics(total, chain.weights, switches, moments, chain.weights @ self._blur.T)
 
     def guess(self, labels: np.ndarray, n_regimes: int) -> Regimes:
         """The regimes that follow from taking `labels` (T,) for the regime of each row."""
@@ -70,7 +70,7 @@ class Likelihood:
         moments = []
         for regime, mean in enumerate(means):
             rows, total, products = self._as_one_regime.moments(labels == regime)
-            blurred = Moments(rows, total, products + np.diag(self._blur @ (labels == regime)))
+            blurred = WeightedSums(rows, total, products + np.diag(self._blur @ (labels == regime)))
             moments.append(self._with_prior(blurred, mean))
         switches = np.ones((n_regimes, n_regimes))
         np.add.at(switches, (labels[:-1], labels[1:]), 1)
@@ -80,15 +80,15 @@ class Likelihood:
         """(T,) how unlike the whole sample each row is, for each return that it has."""
         return self._as_one_regime.distances / np.maximum(self._rows.known.sum(axis=0), 1)
 
-    def _with_prior(self, moments: Moments, mean: np.ndarray) -> Moments:
-        return Moments(
+    def _with_prior(self, moments: WeightedSums, mean: np.ndarray) -> WeightedSums:
+        return WeightedSums(
             moments.rows + _PRIOR_ROWS,
             moments.total - _PRIOR_ROWS * mean,
             moments.products + _PRIOR_ROWS * (self._pooled + np.outer(mean, mean)),
         )
 
 
-def from_moments(centres: np.ndarray, moments: list[Moments], switches: np.ndarray) -> Regimes:
+def from_moments(centres: np.ndarray, moments: list[WeightedSums], switches: np.ndarray) -> Regimes:
     """The regimes that have these `moments` around `centres` (K, A), and these `switches` (K, K)."""
     shifts = np.stack([each.total / each.rows for each in moments])
     products = np.stack([each.products / each.rows for each in moments])

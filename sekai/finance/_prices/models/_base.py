@@ -138,7 +138,7 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         """For `_derive_constants`: each env's own factor, if its `corr` [N, 1] differs."""
         return factor_for_each_env(as_matrices(corr, self.n_assets)) if "corr" in self._varied_names else {}
 
-    def _cover_corners(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Any]) -> None:
         # Correlated shocks can add up to more between the ends of `corr` than at either.
         is_unknown = "corr" in self._varied_names
         self.largest_move = math.inf if is_unknown else max(corner.largest_move for corner in corners)

@@ -110,8 +110,8 @@ class MertonJumpDiffusion(TensorModel):
             constants["_count.levels"] = self._count.levels_for(jump_intensity * dt)
         return constants
 
-    def _cover_corners(self, corners: list[Any]) -> None:
-        super()._cover_corners(corners)
+    def _widen_bounds(self, corners: list[Any]) -> None:
+        super()._widen_bounds(corners)
         if "jump_intensity" in self._varied_names:
             most = highest(self.jump_intensity) * self.dt
             check.size("jump_intensity * dt, where it differs between envs,", np.max(most), _MAX_VARIED_JUMPS)

@@ -117,8 +117,8 @@ class Heston(_MovingVariance):
             **self._varied_correlation(corr),
         }
 
-    def _cover_corners(self, corners: list[Any]) -> None:
-        super()._cover_corners(corners)
+    def _widen_bounds(self, corners: list[Any]) -> None:
+        super()._widen_bounds(corners)
         if corners[0].v0 is corners[0].theta:  # it was left out, and so follows each env's own theta
             vars(self)["v0"] = self.theta
 
