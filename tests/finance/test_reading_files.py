@@ -210,6 +210,14 @@ def test_databentos_symbols_and_missing_prices():
     assert_array_equal(data.prices, PRICES.where(PRICES != 31.5))
 
 
+def test_databentos_bars_after_a_spreadsheet():
+    header, rows = databento_bars("CSV", pretty_px=False, pretty_ts=False).decode().split("\n", 1)
+    header = header.replace("_", " ").title()
+    assert_array_equal(read_prices(io.StringIO(f"{header}\n{rows}")).prices, PRICES)
+    with pytest.raises(ValueError, match="'Ts Event' has '#REF!' in row 2"):
+        read_prices(io.StringIO(f"{header}\n{rows.replace(str(DAYS[0].value), '#REF!', 1)}"))
+
+
 def test_large_whole_prices_of_other_vendors_stay_as_they_are():
     assert read_prices(pd.DataFrame({"ts_event": DAYS, "close": 91_000_000})).prices[0, 0] == 91e6
 

@@ -44,11 +44,11 @@ def labels_needed(labels: list[str], price: str, options: ReadOptions) -> list[s
     return list(dict.fromkeys([price, *(labels[place] for places in found for place in places)]))
 
 
-def rows_with_any(sheet: Sheet, options: ReadOptions) -> np.ndarray:
+def rows_with_any(sheet: Sheet, options: ReadOptions) -> np.ndarray | np.bool_:
     """`(rows,)`: where a field that needs no price beside it, such as a payment, has a value."""
     names = {plain(name) for name in options.fields if name not in BAR_PRICES}
     columns = [column for column, label in enumerate(sheet.labels) if plain(label) in names]
-    return sheet.cells[columns].notna().any(axis=1).to_numpy()
+    return np.any([sheet.cells[column].notna() for column in columns], axis=0)
 
 
 def _find(name: str, labels: list[str], columns: Sequence[int], price: str) -> list[int]:

@@ -118,8 +118,11 @@ def _extended_upward(rows: list[Row], start: int, anchor: int) -> int:
         if _calendar.is_written_date(when) or _calendar.is_numeric_date(when):
             is_data = not row[0].endswith(":")
         else:
-            has_price = index > 0 and any("." in cell and _numbers.is_number(cell) for cell in others)
-            is_data = has_price and len(row) == len(rows[start]) and not role(when)
+            # Whole numbers may be tickers, unless the row above names the times and every column once.
+            above = rows[index - 1]
+            is_under_header = len(set(above)) == len(row) > anchor and role(above[anchor]) in TIMES
+            has_price = any(("." in cell or is_under_header) and _numbers.is_number(cell) for cell in others)
+            is_data = index > 0 and has_price and len(row) == len(rows[start]) and not role(when)
         if is_data:
             start = index
         elif any(row):

@@ -95,14 +95,15 @@ def _fit_header(sheet: Sheet) -> None:
 
 def _adapt_databento(sheet: Sheet) -> None:
     """Databento writes prices in billionths unless asked not to, and may have ids in place of symbols."""
-    labels = sheet.labels
-    if "ts_event" not in labels or {"instrument_id", "rtype"}.isdisjoint(labels):
+    labels, words = sheet.labels, list(map(_vocabulary.plain, sheet.labels))
+    if "tsevent" not in words or {"instrumentid", "rtype"}.isdisjoint(words):
         return
     sheet.decimal = sheet.decimal or "."
     for column in _vocabulary.best(labels, range(len(labels)), *PRICES, "open", "high", "low"):
         sheet.cells[column] = order_flow.in_currency(_numbers.read(sheet, column))
-    if not any(_columns.sample(sheet, at) for at in _vocabulary.best(labels, range(len(labels)), "asset")):
-        sheet.labels = ["ticker" if label == "instrument_id" else label for label in labels]
+    symbols = _vocabulary.best(labels, range(len(labels)), "asset")
+    if "instrumentid" in words and not any(_columns.sample(sheet, column) for column in symbols):
+        labels[words.index("instrumentid")] = "ticker"
 
 
 def _settle_decimal(sheet: Sheet, columns: list[int]) -> None:

@@ -81,10 +81,12 @@ def read_prices(
             _require_field(panel, name, f"{panels[0].title} has the columns {panels[0].columns}", notes)
     for note in [*notes, *_panels.about_jumps(panel)]:
         warn(note)
-    times, prices = as_times("times", pd.Index(panel.times[panel.is_bar])), panel.prices[panel.is_bar]
+    times, prices, tables = panel.times, panel.prices, panel.fields
+    if not panel.is_bar.all():  # MarketData puts the fields' other rows on the bars, given their times
+        tables = {name: pd.DataFrame(table, times) for name, table in tables.items()}
+        times, prices = times[panel.is_bar], prices[panel.is_bar]
+    times = as_times("times", pd.Index(times))  # whole days, if all fall on midnight
     _gaps.warn_of_gaps(prices, times, panel.assets, of_any_length=True)
-    # With times of its own, a field that has rows between the bars is put on them as any other would be.
-    tables = {name: pd.DataFrame(table, panel.times, copy=False) for name, table in panel.fields.items()}
     with _gaps.already_reported():
         return MarketData(prices, fields=tables, timestamps=times, assets=panel.assets)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from json import JSONDecodeError
 from typing import Any
 
 import pandas as pd
@@ -52,6 +53,8 @@ def _panel(title: str, load: Callable[[ReadOptions], Sheet], options: ReadOption
     except UnicodeError as error:
         advice = "give its encoding=, like 'cp1252' or 'utf-16'"
         raise ValueError(f"{title} is not {options.encoding} text ({error}); {advice}") from error
+    except JSONDecodeError as error:
+        raise ValueError(f"{title} is not valid JSON: {error}") from error
     except ValueError as error:
         fault = NoTable if isinstance(error, NoTable) else ValueError
         raise fault(f"{title}: {str(error).strip()}") from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,7 @@ class Cells(NamedTuple):
     def words(self, column: str) -> tuple[np.ndarray, list[str]]:
         """`(N,)` indices into a list of the distinct texts, in which an empty cell is ""."""
         indices, distinct = pd.factorize(self.frame[column], use_na_sentinel=False)
-        return indices, ["" if pd.isna(word) else str(word).strip() for word in distinct]
+        return indices, ["" if pd.isna(word) else normalize("NFKC", str(word)).strip() for word in distinct]
 
     def coded(self, column: str, codes: Mapping[str, int]) -> np.ndarray:
         """`(N,)` int8: the code of each cell's word, in any case."""

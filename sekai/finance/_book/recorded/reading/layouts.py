@@ -38,7 +38,7 @@ _OTHERS = {
 EXPECTED = (
     "LOBSTER's messages (6 numbers a row) and orderbook (4 a level); Databento's MBO "
     f"({', '.join(MBO_COLUMNS)}); or depth updates (timestamp, is_snapshot, side, price, amount) with trades "
-    "(timestamp, side, price, amount)"
+    "(timestamp, side, price, amount). Numbers must have no decimal commas or thousands marks"
 )
 
 
