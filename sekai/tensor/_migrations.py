@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from sekai.finance._book.batched import traders
 from sekai.finance._book.batched.matcher import Orders
 from sekai.finance._book.batched.state import Books
 from sekai.finance._book.rules import Decision
+from sekai.finance._data._frequency import periods_per_year
 from sekai.finance._data._timestamps import periods_over_span
 from sekai.utils._fingerprint import fingerprint
 
@@ -109,4 +111,14 @@ def _from_format_2(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, A
         own = {name: market._fingerprints()[name] for name in ("maturity", "n_steps")}
         if any(parameters[name] == saved for name, saved in own.items()):
             parameters |= own
+    if isinstance(market, Allocation) and parameters.get("dt") in _dt_with_holes(market):
+        parameters["dt"] = fingerprint(market.dt)
     return {**snapshot, "tensors": tensors, "parameters": parameters}
+
+
+def _dt_with_holes(market: Allocation) -> list[str]:
+    """If `market` has the default dt, the fingerprint of format 2's, which a hole in the dates made long."""
+    if market.data is None or not (periods := market.data.periods_per_year) or market.dt != 1 / periods:
+        return []
+    no_holes = np.zeros(len(market.data) - 1, bool)
+    return [fingerprint(1 / periods_per_year(market.data.timestamps, no_holes))]

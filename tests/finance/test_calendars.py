@@ -98,6 +98,21 @@ def test_a_hole_in_the_dates_does_not_shorten_the_year(times, hole, expected):
     assert periods(np.delete(np.asarray(times), hole)) == pytest.approx(expected, rel=0.005)
 
 
+def test_a_snapshot_whose_dt_counted_a_hole_goes_on_with_the_right_one():
+    days = pd.bdate_range("2001", periods=600).delete(slice(20, 580))
+
+    def market(**parameters):
+        return sekai.make_tensor("Market-v0", 1, data=pd.Series(5.0, days), **SHORT, **parameters)
+
+    env, earlier, other = market(), market(dt=(days[-1] - days[0]).days / 365.25 / 39), market(dt=0.5)
+    for one in (earlier, other):
+        one.reset(seed=0)
+    env.load_state_dict(earlier.state_dict() | {"format": 2})
+    assert env.step(env.sample_action())["info", "dt"].item() == pytest.approx(1 / WEEKDAYS, rel=0.07)
+    with pytest.raises(ValueError, match="dt"):
+        env.load_state_dict(other.state_dict() | {"format": 2})
+
+
 def test_the_longest_holidays_are_no_holes():
     days = pd.bdate_range("2021-01-04", periods=261).delete(np.arange(20, 28))
     assert periods(days) == periods_over_span(days.to_numpy())

@@ -23,13 +23,14 @@ def holes(timestamps: np.ndarray) -> np.ndarray:
     return (steps > _LONGEST_CLOSURE) & (steps > _STEPS_IN_A_HOLE * np.quantile(steps, 0.5, method="lower"))
 
 
-def periods_per_year(timestamps: np.ndarray) -> float:
-    """Rows in 365.25 days, from `(T,)` increasing dates. A hole in them counts as one row's time.
+def periods_per_year(timestamps: np.ndarray, is_hole: np.ndarray | None = None) -> float:
+    """Rows in 365.25 days, from `(T,)` increasing dates. Each step that `is_hole`, by default each of
+    the `holes`, counts as one row's time.
 
     A few days of intraday bars hold fewer nights and weekends than their share, so their span would give
     too many. They count as bars a day times days a year.
     """
-    is_hole = holes(timestamps)
+    is_hole = holes(timestamps) if is_hole is None else is_hole
     if np.datetime_data(timestamps.dtype)[0] in ("Y", "M", "W", "D"):
         return _over_span(timestamps, is_hole)
     seconds = (timestamps - timestamps[0]) / np.timedelta64(1, "s")
