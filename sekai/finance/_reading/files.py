@@ -41,7 +41,7 @@ _KINDS = {
     "a log of FIX messages": ((), rb"[^\n]*8=FIXT?\.\d"),
     XLSX: ((".xlsx", ".xlsm"), _ZIP_ENTRY + rb"(\[Content_Types\]|_rels/|docProps/|xl/)"),
     "zip": ((".zip",), rb"PK\x03\x04"),
-    "tar": ((".tar", ".tgz"), rb".{257}ustar"),
+    "tar": ((".tar", ".tgz"), rb".{257}ustar *\x00"),
     PARQUET: ((".parquet", ".pq"), rb"PAR1\x15"),
     FEATHER: ((".feather", ".arrow"), rb"ARROW1\x00"),
     DBN: ((".dbn",), rb"DBN[\x01-\x08]"),

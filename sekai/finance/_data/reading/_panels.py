@@ -61,19 +61,17 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
         raise sheet.fault(layout.series[series].price, row, what + advice)
 
     keys = np.stack([rows, owners])
-    volumes = [
-        _volumes.read(sheet, one, prices[:, at], keys, [one.name] if layout.asset is None else list(assets))
-        for at, one in enumerate(layout.series)
-    ]
     is_bar = np.bincount(rows[priced], minlength=len(axis)) > 0
     panel = Panel(title, _columns.listed(sheet), axis, is_bar, list(assets), grid(prices, "price"), {})
-    if any(not np.isnan(found).all() for found in volumes):
-        panel.fields["volume"] = grid(np.array(volumes).T, "volume")
-    asked = [_fields.read(sheet, one, prices[:, at], options) for at, one in enumerate(layout.series)]
-    for name in options.fields:
-        if any(name in found for found in asked):
-            absent = np.full(len(prices), np.nan)
-            panel.fields[name] = grid(np.array([found.get(name, absent) for found in asked]).T, name)
+    found = []  # the fields of each series
+    for series, own_prices in zip(layout.series, prices.T, strict=True):
+        tickers = [series.name] if layout.asset is None else list(assets)
+        volume = _volumes.read(sheet, series, own_prices, keys, tickers)
+        found.append({"volume": volume} | _fields.read(sheet, series, own_prices, options))
+    absent = np.full(len(prices), np.nan)
+    for name in ("volume", *options.fields):
+        if any(name in fields and not np.isnan(fields[name]).all() for fields in found):
+            panel.fields[name] = grid(np.array([fields.get(name, absent) for fields in found]).T, name)
     return panel
 
 

@@ -38,9 +38,6 @@ _MAYBE_BAD_BOOK, _BAD_TIME, _LEVEL, _SNAPSHOT, _TOP_OF_BOOK = 4, 8, 16, 32, 64  
 _OFF_MARKET = (84, 85, 98, 100, 103, 104, 106)
 _COLUMNS = (*layouts.MBO_COLUMNS, "rtype", "flags", "symbol", "instrument_id", "publisher_id")
 
-_RAW_SCALE = 1e9
-_NO_RAW_PRICE = 9e18  # the largest int64 stands for none
-_LEAST_RAW_PRICE = 1e6  # 0.001 if raw, and dearer than anything that trades if not
 _LEAST_TIME = 10**17  # 1973 in nanoseconds, and far in the future in any coarser unit
 _JUDGED, _ENOUGH_ORDERS = 10_000, 10  # the first records, and the orders in them, that show a partial book
 
@@ -118,11 +115,8 @@ def _checked_nanoseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
 
 def _tidied(table: Columns) -> Columns:
     """With prices in currency, and without the steps back in time that the vendor has flagged itself."""
-    time, price = table.arrays["time"], table.arrays["price"]
-    price[price > _NO_RAW_PRICE] = np.nan
-    known = price[price > 0]
-    if len(known) and np.median(known) >= _LEAST_RAW_PRICE and not (known % 1).any():
-        price /= _RAW_SCALE
+    table.arrays["price"] = layouts.in_currency(table.arrays["price"])
+    time = table.arrays["time"]
     is_unreliable = table.arrays["flags"] & _BAD_TIME > 0
     time[is_unreliable] = np.maximum.accumulate(time)[is_unreliable]
     return table

@@ -72,14 +72,14 @@ def read_book(
         "",
         Progress(check.flag("progress", progress)),
     )
-    found = list(files.find(source))
-    saved = [item for item in found if isinstance(item, files.File) and item.kind == files.SAVED_BOOK]
-    if saved and all(isinstance(one, files.File) and (one in saved or one.may_be_notes) for one in found):
+    saved, sheets = _sorted_out(source, request.progress)
+    if saved and not sheets:
         return BookData._of(*_read_saved(saved, request._replace(title=_title(saved))))
-
-    sheets = _sheets(found, request.progress)
     if not sheets:
         raise ValueError(f"no order flow was found in {source!r:.200}; expected {layouts.EXPECTED}")
+    for file in saved:
+        if file.was_named:  # one that was only found was most likely saved from the files beside it
+            raise ValueError(f"{file.title} is a saved BookData, which can only join others of its kind")
     reader = _READERS[sheets[0].layout]
     for sheet in sheets:
         if _READERS[sheet.layout] is not reader:
@@ -115,33 +115,20 @@ def _title(items: list[Any]) -> str:
     return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more files"
 
 
-def _sheets(found: list[files.File | pd.DataFrame], progress: Progress) -> list[Sheet]:
-    """The tables of order flow. Others are refused if they were named, and else passed over."""
-    sheets: list[Sheet] = []
-    for item in found:
-        file = item if isinstance(item, files.File) else None
-        if file and file.kind == files.SAVED_BOOK:
-            if file.was_named:
-                raise ValueError(f"{file.title} is a saved BookData, which can only join others of its kind")
-            continue  # most likely saved from the files beside it
-        sheet = FileSheet(file) if file else FrameSheet(item)
-        if sheet.layout:
+def _sorted_out(source: Any, progress: Progress) -> tuple[list[files.File], list[Sheet]]:
+    """The saved files and the tables of order flow. Others are refused if they were named, or left out."""
+    saved, sheets = [], []
+    for item in files.find(source):
+        if isinstance(item, files.File) and item.kind == files.SAVED_BOOK:
+            saved.append(item)
+        elif (sheet := FileSheet(item) if isinstance(item, files.File) else FrameSheet(item)).layout:
             sheets.append(sheet)
-            if sheet.layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
-                progress.expect(sheet, sheet.title, sheet.messages)
-        elif not file or file.was_named:
-            raise ValueError(f"{sheet.title} {_fault(sheet, file)}; expected {layouts.EXPECTED}")
-        elif not file.may_be_notes:
-            warn(f"{sheet.title} was left out, as it {_fault(sheet, file)}")
-    return sheets
-
-
-def _fault(sheet: Sheet, file: files.File | None) -> str:
-    if sheet.other_kind:
-        return f"has {sheet.other_kind}"
-    if file and not file.is_text:
-        return f"is {file.kind}, not CSV or DBN"
-    return f"begins with {sheet.first_row!r:.200}" if sheet.first_row else "is empty"
+            progress.expect(sheet.title, sheet.layout, sheet.messages)
+        elif isinstance(item, pd.DataFrame) or item.was_named:
+            raise ValueError(f"{sheet.title} {sheet.fault}; expected {layouts.EXPECTED}")
+        elif not item.may_be_notes:
+            warn(f"{sheet.title} was left out, as it {sheet.fault}")
+    return saved, sheets
 
 
 def _read_saved(saved: list[files.File], request: Request) -> tuple[Recording, Description]:

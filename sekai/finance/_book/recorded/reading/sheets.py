@@ -31,11 +31,11 @@ class FrameSheet:
         frame = frame.reset_index(in_index) if in_index else frame
         self.layout, self.columns = layouts.of_header(list(frame.columns))
         first_cells = ["" if pd.isna(cell) is True else cell for cell in frame.head(1).to_numpy(object).flat]
-        self.other_kind = layouts.other_kind(self.columns, first_cells)
-        self.layout = None if self.other_kind else self.layout
+        self.fault = f"has the columns {', '.join(map(str, frame.columns)):.200}"  # if it has no layout
+        if other_kind := layouts.other_kind(self.columns, first_cells):
+            self.layout, self.fault = None, f"has {other_kind}"
         self.title = self.name = f"the DataFrame of {self.layout}" if self.layout else "the DataFrame"
         self.messages = float(len(frame))
-        self.first_row = ", ".join(map(str, frame.columns))
         self._frame = frame
 
     def blocks(self, wanted: Collection[str], progress: Progress) -> Iterator[Cells]:
@@ -54,9 +54,10 @@ class FileSheet:
         self.file, self.title, self.name, self.size = file, file.title, file.name, file.size
         sample, used = next(file.text_blocks(_SAMPLE), ("", 1)) if file.is_text else ("", 1)
         lines = sample.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-        self.first_row = next((line for line in lines if line.strip()), "")
+        self.fault = "is empty" if file.is_text else f"is {file.kind}, not CSV or DBN"  # if it has no layout
+        if first_row := next(filter(str.strip, lines), ""):
+            self.fault = f"begins with {first_row!r:.200}"
         self.layout: str | None = None
-        self.other_kind: str | None = None
         self.columns: list[str] = []
         self._find_layout(lines)
         self.messages = sample.count("\n") * self.size / used
@@ -75,8 +76,7 @@ class FileSheet:
             numbers = np.arange(text.count("\n")) + lines_before + 1
             lines_before += len(numbers)
             line_above = text[text.rfind("\n", 0, -1) + 1 :]
-            if self.layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
-                progress.expect(self, self.title, lines_before * self.size / used)
+            progress.expect(self.title, self.layout, lines_before * self.size / used)
             if not self._is_regular(text, len(numbers)):
                 text, numbers = self._without_empty_lines(text, numbers)
             if text:
@@ -91,20 +91,17 @@ class FileSheet:
             cells = _split(line, separator)
             layout, columns = layouts.of_header(cells)
             below = _split(next(filter(str.strip, lines[number + 1 :]), ""), separator)
-            self.other_kind = layouts.other_kind(columns, below, self.name)
-            if self.other_kind:
+            if other_kind := layouts.other_kind(columns, below, self.name):
+                self.fault = f"has {other_kind}"
                 return
-            has_header = layout is not None
             # Only a line of text can be a title. Skipping a row of numbers would hide its fault.
-            if not has_header and sum(map(layouts.is_number, cells)) > 2:
+            if layout or sum(map(layouts.is_number, cells)) > 2:
                 # If this row is faulty, a later one tells the layout, and reading then names the fault.
-                found = (layouts.of_numbers(_split(later, separator)) for later in lines[number:])
-                layout, columns = next((one for one in found if one[0]), (None, []))
-            elif not has_header:
-                continue
-            self.layout, self.columns = layout, columns
-            self._separator, self._lines_above = separator, number + has_header
-            return
+                later = (layouts.of_numbers(_split(row, separator)) for row in lines[number:])
+                found = [(layout, columns)] if layout else [one for one in later if one[0]]
+                self.layout, self.columns = found[0] if found else (None, [])
+                self._separator, self._lines_above = separator, number + bool(layout)
+                return
 
     def _check_last_line(self, text: str, number: int, wanted: Collection[str]) -> None:
         """Vendors end every line, and editors often do not. So look for other signs of a cut."""
