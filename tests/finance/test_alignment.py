@@ -47,6 +47,15 @@ def test_payments_add_up_into_the_bar_that_ends_their_period(way):
     assert_allclose(data.field("funding")[:, 0], SUMS)
 
 
+def test_a_folder_may_keep_the_payments_in_files_of_their_own(tmp_path):
+    (tmp_path / "funding").mkdir()
+    PRICES.set_axis(["close"], axis=1).assign(volume=7).to_csv(tmp_path / "X.csv")
+    (-PAYMENTS).set_axis(["funding_rate"], axis=1).to_csv(tmp_path / "funding" / "X.csv")
+    data = read_prices(tmp_path, fields="funding_rate")
+    assert data.assets == ("X",) and (data.field("volume") == 7).all()
+    assert_allclose(data.field("funding_rate")[:, 0], -SUMS)
+
+
 def test_a_weekends_dividend_comes_on_monday_and_those_outside_the_history_do_not():
     days = pd.bdate_range("2023-06-01", periods=4)
     paid = pd.Series(

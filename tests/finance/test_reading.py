@@ -143,7 +143,9 @@ def test_tickers_stay_text():
     assert_closes(read(table("Price,Close,Open\nTicker,A,A\nDate,,", "{d},{c},{o}")), ("A",))
 
 
-@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "csv.bz2", "csv.xz", "zip", "tar", "parquet", "xlsx"])
+@pytest.mark.parametrize(
+    "suffix", ["csv", "csv.gz", "csv.bz2", "csv.xz", "zip", "tar", "tar.gz", "parquet", "xlsx"]
+)
 def test_paths_and_open_files(tmp_path, suffix):
     path = tmp_path / f"BRK.B.{suffix}"
     {"parquet": BARS.to_parquet, "xlsx": BARS.to_excel}.get(suffix, BARS.to_csv)(path)

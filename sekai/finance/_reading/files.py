@@ -5,6 +5,7 @@ import lzma
 import os
 import re
 import tarfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -40,8 +41,8 @@ _KINDS = {
     "raw ITCH": ((), rb"\x00\x0cS\x00\x00"),
     "a log of FIX messages": ((), rb"[^\n]*8=FIXT?\.\d"),
     XLSX: ((".xlsx", ".xlsm"), _ZIP_ENTRY + rb"(\[Content_Types\]|_rels/|docProps/|xl/)"),
-    "zip": ((".zip",), rb"PK\x03\x04"),
-    "tar": ((".tar", ".tgz"), rb".{257}ustar *\x00"),
+    "zip": ((), rb"PK(\x03\x04|\x05\x06)"),
+    "tar": ((), rb".{257}ustar *\x00"),
     PARQUET: ((".parquet", ".pq"), rb"PAR1\x15"),
     FEATHER: ((".feather", ".arrow"), rb"ARROW1\x00"),
     DBN: ((".dbn",), rb"DBN[\x01-\x08]"),
@@ -50,8 +51,9 @@ _KINDS = {
 }
 _COMPRESSIONS = {"gzip": b"\x1f\x8b", "bz2": rb"BZh\d1AY", "xz": b"\xfd7zXZ", "zstd": rb"\x28\xb5\x2f\xfd"}
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
-_UNREAD = (".xls", ".ods", ".7z", ".rar", ".lz4", ".h5", ".hdf5", ".pkl")  # which still deserve a warning
-_DATA_ENDINGS = {*_COMPRESSED, *_UNREAD}.union(*(endings for endings, _ in _KINDS.values()))
+_ARCHIVES = (".zip", ".tar", ".tgz")
+_UNREAD = (".xls", ".ods", ".7z", ".rar", ".h5", ".hdf5", ".pkl")  # which still deserve a warning
+_DATA_ENDINGS = {*_COMPRESSED, *_ARCHIVES, *_UNREAD}.union(*(endings for endings, _ in _KINDS.values()))
 _HIDDEN = re.compile(r"(^|/)(\.(?!/)|~\$|__MACOSX)")  # ~$ is Excel's lock on an open workbook
 _HEAD = 512  # bytes that show a file's kind
 # zipfile raises RuntimeError for an entry that is encrypted, or packed by a method that it lacks.
@@ -196,7 +198,9 @@ def _kind(head: bytes, ending: str) -> str:
 def _mounted(archive: File) -> Any:
     """The archive as a file system."""
     with _damage_named(archive.title):
-        return fsspec.filesystem(archive.kind, fo=archive.seekable())
+        system = fsspec.filesystem(archive.kind, fo=(stream := archive.seekable()))
+    weakref.finalize(system, stream.close)
+    return system
 
 
 def _listed(system: Any, folder: str) -> list[str]:

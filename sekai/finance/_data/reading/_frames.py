@@ -28,6 +28,8 @@ def read(file: files.File, options: ReadOptions) -> Sheet:
     # JSON lines become a list, with each record still on its line for an error to name.
     is_list = text.startswith("[")
     records = json.loads(text if is_list else "[" + re.sub(r"}(?=\s*[\r\n]\s*{)", "},", text) + "]")
+    if len(set(map(type, records))) > 1:
+        raise NoTable("its list mixes records with other values")
     if len(records) == 1 and not is_list:
         raise NoTable("it is one JSON object, not a list of records or JSON lines; pass a DataFrame")
     frame = pd.DataFrame(records)

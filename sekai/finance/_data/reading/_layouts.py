@@ -34,14 +34,14 @@ def find(sheet: Sheet, options: ReadOptions) -> Layout:
     asset = None if sheet.tickers else _columns.asset(sheet, options, times)
     columns = [column for column in range(len(sheet.labels)) if column not in (*times, asset)]
     _settle_decimal(sheet, columns)
-    if asset is None and not sheet.tickers:
-        _split_labels(sheet, columns, options)
-    if sheet.tickers:
-        return Layout(times, None, _by_ticker(sheet, sheet.tickers, columns, options))
     asked = [column for field in options.fields for column in _columns.matching(sheet, field, columns)]
     asked = [c for c in asked if role(sheet.labels[c]) not in PRICES and sheet.labels[c] not in options.price]
     if asked and not any(_holds_values(sheet, column) for column in columns if column not in asked):
         return Layout(times, asset, [Series(options.name, asked[0], columns)], has_prices=False)
+    if asset is None and not sheet.tickers:
+        _split_labels(sheet, columns, options)
+    if sheet.tickers:
+        return Layout(times, None, _by_ticker(sheet, sheet.tickers, columns, options))
     return Layout(times, asset, (_chosen if options.price else _unchosen)(sheet, columns, options, asset))
 
 

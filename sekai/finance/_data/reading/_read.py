@@ -83,7 +83,8 @@ def read_prices(
         warn(note)
     times, prices, tables = panel.times, panel.prices, panel.fields
     if not panel.is_bar.all():  # MarketData puts the fields' other rows on the bars, given their times
-        tables = {name: pd.DataFrame(table, times) for name, table in tables.items()}
+        own_rows = {name: pd.DataFrame(tables[name], times) for name in options.fields}
+        tables = {name: table[panel.is_bar] for name, table in tables.items()} | own_rows
         times, prices = times[panel.is_bar], prices[panel.is_bar]
     times = as_times("times", pd.Index(times))  # whole days, if all fall on midnight
     _gaps.warn_of_gaps(prices, times, panel.assets, of_any_length=True)
