@@ -26,9 +26,7 @@ from sekai.finance._account._rewards import (
 )
 from sekai.finance._book.exact import Fill, Order, OrderBook, Side, ZeroIntelligenceFlow
 from sekai.finance._book.recorded.data import BookData
-from sekai.finance._book.recorded.reading.read import read_book
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._data.reading._read import read_prices
 from sekai.finance._performance._record import RecordPerformance
 from sekai.finance._prices._samplers import EpisodeSampler, FixedStart, RandomStart, SequentialStart
 from sekai.finance._prices.models import (
@@ -47,6 +45,8 @@ from sekai.finance._prices.models import (
     TensorModel,
     default_market,
 )
+from sekai.finance._reading.order_flow.read import read_book
+from sekai.finance._reading.prices._read import read_prices
 from sekai.finance.metrics import (
     PerformanceSummary,
     PnLSummary,

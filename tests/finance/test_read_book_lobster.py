@@ -8,7 +8,7 @@ import pytest
 
 from sekai.finance import read_book
 from sekai.finance._book.recorded import building
-from sekai.finance._book.recorded.reading import progress, sheets
+from sekai.finance._reading.order_flow import progress, sheets
 from tests.finance.order_flow_files import (
     ASK,
     BID,

@@ -8,7 +8,7 @@ import pytest
 
 from sekai.cli import main
 from sekai.finance import read_prices
-from sekai.finance._data.reading import _numbers
+from sekai.finance._reading.prices import _numbers
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

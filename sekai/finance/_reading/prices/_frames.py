@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from sekai.finance._data.reading import _header, _sheet, _vocabulary
-from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 from sekai.finance._reading import files
+from sekai.finance._reading.prices import _header, _sheet, _vocabulary
+from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet
 from sekai.utils._extras import require
 
 _ARROW_READERS = {files.PARQUET: pd.read_parquet, files.FEATHER: pd.read_feather}

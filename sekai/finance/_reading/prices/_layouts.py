@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sekai.finance._book.recorded.reading import layouts as order_flow
 from sekai.finance._data._gaps import some
-from sekai.finance._data.reading import _bars, _columns, _numbers, _vocabulary
-from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
-from sekai.finance._data.reading._vocabulary import PRICES, role
+from sekai.finance._reading.order_flow import layouts as order_flow
+from sekai.finance._reading.prices import _bars, _columns, _numbers, _vocabulary
+from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet
+from sekai.finance._reading.prices._vocabulary import PRICES, role
 
 
 class Series(NamedTuple):

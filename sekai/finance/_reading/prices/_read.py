@@ -10,8 +10,8 @@ import pandas as pd
 from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._timestamps import as_times
-from sekai.finance._data.reading import _fields, _panels, _sources
-from sekai.finance._data.reading._sheet import ReadOptions
+from sekai.finance._reading.prices import _fields, _panels, _sources
+from sekai.finance._reading.prices._sheet import ReadOptions
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
 

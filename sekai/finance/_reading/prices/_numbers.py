@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data.reading._sheet import Sheet
+from sekai.finance._reading.prices._sheet import Sheet
 
 MISSING = ["", "null", "NULL", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "None", "-", "--", ".", "ND"]
 _MISSING = {word.lower() for word in MISSING} | {"–", "—", "<na>", "nat", "n.a.", "#n/a n/a", "\\n"}

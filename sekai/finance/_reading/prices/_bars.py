@@ -5,8 +5,8 @@ from itertools import permutations
 
 import numpy as np
 
-from sekai.finance._data.reading import _numbers
-from sekai.finance._data.reading._sheet import Sheet
+from sekai.finance._reading.prices import _numbers
+from sekai.finance._reading.prices._sheet import Sheet
 
 MAX_COLUMNS = 16
 _ROWS = 500

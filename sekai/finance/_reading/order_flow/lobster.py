@@ -9,11 +9,6 @@ import pandas as pd
 
 from sekai.finance._book.recorded import clock, parts
 from sekai.finance._book.recorded.building import narrowed, stretches, without_repeats
-from sekai.finance._book.recorded.reading import layouts, streams
-from sekai.finance._book.recorded.reading.cells import Cells, Columns, Origin, gathered
-from sekai.finance._book.recorded.reading.grid import Grid, infer_tick
-from sekai.finance._book.recorded.reading.request import Request, of_one_symbol
-from sekai.finance._book.recorded.reading.sheets import FileSheet
 from sekai.finance._book.recorded.recording import (
     ADD,
     FILL,
@@ -25,6 +20,11 @@ from sekai.finance._book.recorded.recording import (
     Recording,
 )
 from sekai.finance._book.recorded.storage import Description
+from sekai.finance._reading.order_flow import layouts, streams
+from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
+from sekai.finance._reading.order_flow.grid import Grid, infer_tick
+from sekai.finance._reading.order_flow.request import Request, of_one_symbol
+from sekai.finance._reading.order_flow.sheets import FileSheet
 
 _SUBMISSION, _CANCELLATION, _DELETION, _EXECUTION, _HIDDEN_EXECUTION, _AUCTION, _HALT = range(1, 8)
 _RESUMES = 1  # the price of a halt message that ends the halt; -1 begins one, and 0 allows quotes only

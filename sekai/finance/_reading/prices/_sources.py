@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from sekai.finance._book.recorded.reading import layouts as order_flow
-from sekai.finance._data.reading import _delimited, _fields, _frames, _layouts, _panels, _vocabulary
-from sekai.finance._data.reading._panels import Panel
-from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 from sekai.finance._reading import files
+from sekai.finance._reading.order_flow import layouts as order_flow
+from sekai.finance._reading.prices import _delimited, _fields, _frames, _layouts, _panels, _vocabulary
+from sekai.finance._reading.prices._panels import Panel
+from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet
 
 _PARTITION = re.compile(r"(?i)\b(?:symbol|ticker|asset)=([^/\\]+)[/\\]")  # the folder of one asset's rows
 

@@ -8,9 +8,17 @@ import pandas as pd
 
 from sekai.finance._data._gaps import some
 from sekai.finance._data._timestamps import shown
-from sekai.finance._data.reading import _calendar, _columns, _fields, _numbers, _times, _vocabulary, _volumes
-from sekai.finance._data.reading._layouts import Layout
-from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet, refuse_beyond_limit
+from sekai.finance._reading.prices import (
+    _calendar,
+    _columns,
+    _fields,
+    _numbers,
+    _times,
+    _vocabulary,
+    _volumes,
+)
+from sekai.finance._reading.prices._layouts import Layout
+from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet, refuse_beyond_limit
 
 _JUMP = 50  # a hundredfold, with room for the price's own move
 

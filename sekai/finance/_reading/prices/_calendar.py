@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from sekai.finance._data.reading._vocabulary import plain
+from sekai.finance._reading.prices._vocabulary import plain
 
 _MONTH_NAMES = """january janvier januar janner enero gennaio janeiro januari, february fevrier februar
     febrero febbraio fevereiro februari, march mars marz mrz marzo marco maart mrt, april avril abril aprile,

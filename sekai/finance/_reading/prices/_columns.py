@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from sekai.finance._data.reading import _calendar, _numbers, _times, _vocabulary
-from sekai.finance._data.reading._sheet import ReadOptions, Sheet
-from sekai.finance._data.reading._vocabulary import FIELDS, NAMES_DATES, PRICES, TIMES, best, plain, role
+from sekai.finance._reading.prices import _calendar, _numbers, _times, _vocabulary
+from sekai.finance._reading.prices._sheet import ReadOptions, Sheet
+from sekai.finance._reading.prices._vocabulary import FIELDS, NAMES_DATES, PRICES, TIMES, best, plain, role
 
 _SAMPLE = 20
 _COUNTERS = ("step", "t", "period", "day", "year")

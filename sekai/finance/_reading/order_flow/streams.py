@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sekai.finance._book.recorded import clock
-from sekai.finance._book.recorded.reading.cells import Columns
-from sekai.finance._book.recorded.reading.progress import Progress
+from sekai.finance._reading.order_flow.cells import Columns
+from sekai.finance._reading.order_flow.progress import Progress
 
 # Neither feed says when its market is closed, so a longer silence counts as a night. It is well under an
 # hour, because the daily break of a futures market lasts one, and has orders coming in before its end.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sekai.finance._book.recorded.reading.cells import Cells
-from sekai.finance._book.recorded.reading.progress import Progress
+from sekai.finance._reading.order_flow.cells import Cells
+from sekai.finance._reading.order_flow.progress import Progress
 
 _MOST_LISTED = 10
 

@@ -10,14 +10,14 @@ import pandas as pd
 from sekai.finance._book.recorded import clock, parts, storage
 from sekai.finance._book.recorded.building import MAX_LEVELS
 from sekai.finance._book.recorded.data import BookData
-from sekai.finance._book.recorded.reading import databento, layouts, lobster, streams, updates
-from sekai.finance._book.recorded.reading.progress import Progress
-from sekai.finance._book.recorded.reading.request import Request, of_one_symbol
-from sekai.finance._book.recorded.reading.sheets import FileSheet, FrameSheet, Sheet
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._data._timestamps import is_date
 from sekai.finance._reading import files
+from sekai.finance._reading.order_flow import databento, layouts, lobster, streams, updates
+from sekai.finance._reading.order_flow.progress import Progress
+from sekai.finance._reading.order_flow.request import Request, of_one_symbol
+from sekai.finance._reading.order_flow.sheets import FileSheet, FrameSheet, Sheet
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data.reading import _calendar, _vocabulary
-from sekai.finance._data.reading._sheet import Sheet
+from sekai.finance._reading.prices import _calendar, _vocabulary
+from sekai.finance._reading.prices._sheet import Sheet
 
 _COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _EPOCH_UNITS, _EPOCH_SIZES = ("s", "ms", "us", "ns"), (-1, 1e11, 1e14, 1e17, np.inf)

@@ -5,7 +5,7 @@ from functools import partial
 from tqdm.auto import tqdm
 
 from sekai.finance._book.recorded import building
-from sekai.finance._book.recorded.reading import layouts
+from sekai.finance._reading.order_flow import layouts
 from sekai.utils import _checks as check
 
 _SILENT_SECONDS = 2.0

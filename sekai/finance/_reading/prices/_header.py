@@ -3,9 +3,9 @@
 import re
 from itertools import zip_longest
 
-from sekai.finance._data.reading import _calendar, _numbers
-from sekai.finance._data.reading._sheet import NoTable
-from sekai.finance._data.reading._vocabulary import FIELDS, PRICES, TIMES, role
+from sekai.finance._reading.prices import _calendar, _numbers
+from sekai.finance._reading.prices._sheet import NoTable
+from sekai.finance._reading.prices._vocabulary import FIELDS, PRICES, TIMES, role
 
 SAMPLE_ROWS = 200
 _UNIT = re.compile(rf"[(\[].*[)\]]|{_numbers.CURRENCY}|(?i:[%-]|units?|shares|points|[ymd/.-]{{6,}})")

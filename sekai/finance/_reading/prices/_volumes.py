@@ -6,10 +6,10 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data.reading import _columns, _numbers
-from sekai.finance._data.reading._layouts import Series
-from sekai.finance._data.reading._sheet import Sheet
-from sekai.finance._data.reading._vocabulary import VOLUME, best, is_adjusted, plain, role
+from sekai.finance._reading.prices import _columns, _numbers
+from sekai.finance._reading.prices._layouts import Series
+from sekai.finance._reading.prices._sheet import Sheet
+from sekai.finance._reading.prices._vocabulary import VOLUME, best, is_adjusted, plain, role
 
 _NO_VOLUME = (-1, -9, -99, -999, -9999, -99999)
 _SPLIT = np.log(1.2)  # five for four is the smallest usual split, and few dividends are as large

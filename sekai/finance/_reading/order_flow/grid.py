@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sekai.finance._book.recorded.reading.cells import Origin
 from sekai.finance._book.recorded.recording import MAX_PRICE
+from sekai.finance._reading.order_flow.cells import Origin
 
 _MAX_LOTS = 10**15
 _MAX_DECIMALS = 12

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from sekai.finance._book.recorded.reading import layouts as order_flow
-from sekai.finance._data.reading import _calendar, _header, _numbers, _sheet, _vocabulary
-from sekai.finance._data.reading._sheet import NoTable, ReadOptions, Sheet
 from sekai.finance._reading import files
+from sekai.finance._reading.order_flow import layouts as order_flow
+from sekai.finance._reading.prices import _calendar, _header, _numbers, _sheet, _vocabulary
+from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces are last, as they also occur within cells
 _SAMPLE_CHARACTERS = 100_000

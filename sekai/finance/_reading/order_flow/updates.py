@@ -7,14 +7,14 @@ import numpy as np
 from sekai.finance._book.recorded import clock
 from sekai.finance._book.recorded.building import stretches
 from sekai.finance._book.recorded.level_queues import SNAPSHOT, TRADE, UPDATE, LevelQueues
-from sekai.finance._book.recorded.reading import layouts, streams
-from sekai.finance._book.recorded.reading.cells import Cells, Columns, Origin, gathered
-from sekai.finance._book.recorded.reading.grid import Grid, infer_lot, infer_tick
-from sekai.finance._book.recorded.reading.request import OneInstrument, Request
-from sekai.finance._book.recorded.reading.sheets import Sheet
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._book.rules import ASK, BID
+from sekai.finance._reading.order_flow import layouts, streams
+from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
+from sekai.finance._reading.order_flow.grid import Grid, infer_lot, infer_tick
+from sekai.finance._reading.order_flow.request import OneInstrument, Request
+from sekai.finance._reading.order_flow.sheets import Sheet
 
 _IS_SNAPSHOT = {"true": SNAPSHOT, "false": UPDATE, "1": SNAPSHOT, "0": UPDATE}
 _BOOK_SIDES = {"bid": BID, "ask": ASK}

@@ -21,14 +21,14 @@ from sekai.finance._book.recorded.order_queues import (
     TRADED,
     OrderQueues,
 )
-from sekai.finance._book.recorded.reading import layouts, streams
-from sekai.finance._book.recorded.reading.cells import Cells, Columns, Origin, gathered
-from sekai.finance._book.recorded.reading.grid import Grid, infer_tick
-from sekai.finance._book.recorded.reading.request import OneInstrument, Request
-from sekai.finance._book.recorded.reading.sheets import Sheet
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._book.rules import ASK, BID
+from sekai.finance._reading.order_flow import layouts, streams
+from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
+from sekai.finance._reading.order_flow.grid import Grid, infer_tick
+from sekai.finance._reading.order_flow.request import OneInstrument, Request
+from sekai.finance._reading.order_flow.sheets import Sheet
 
 _ACTIONS = {"A": ADDED, "C": CANCELLED, "M": MODIFIED, "R": CLEARED, "T": TRADED, "F": FILLED, "N": NOTHING}
 _CHANGES = (ADDED, CANCELLED, MODIFIED)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sekai.finance._data.reading import _columns, _numbers
-from sekai.finance._data.reading._layouts import Series
-from sekai.finance._data.reading._sheet import ReadOptions, Sheet
-from sekai.finance._data.reading._vocabulary import PRICES, best, is_adjusted, plain, role
+from sekai.finance._reading.prices import _columns, _numbers
+from sekai.finance._reading.prices._layouts import Series
+from sekai.finance._reading.prices._sheet import ReadOptions, Sheet
+from sekai.finance._reading.prices._vocabulary import PRICES, best, is_adjusted, plain, role
 
 BAR_PRICES = ("open", "high", "low")
 _ADJUSTMENT = re.compile(r"(?:un|split)?adj(?:usted|ustment)?")

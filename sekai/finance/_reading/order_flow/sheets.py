@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pandas as pd
 
-from sekai.finance._book.recorded.reading import layouts
-from sekai.finance._book.recorded.reading.cells import Cells, Origin
-from sekai.finance._book.recorded.reading.progress import Progress
 from sekai.finance._reading import files
+from sekai.finance._reading.order_flow import layouts
+from sekai.finance._reading.order_flow.cells import Cells, Origin
+from sekai.finance._reading.order_flow.progress import Progress
 from sekai.utils._warnings import warn
 
 _SAMPLE = 2**16  # characters that show a file's layout
