@@ -96,7 +96,7 @@ class Replaying(TradesInBook):
     def _depth(self, row: Tensor) -> Tensor:
         """[N, levels, 4] bid price, bid size, ask price, ask size."""
         book = self._tables.at_decision[row]
-        return torch.cat([self._tables.side(book, side)[:, : self.levels, :2] for side in (BID, ASK)], 2)
+        return torch.cat([self._tables.side(book, side)[:, : self.levels] for side in (BID, ASK)], 2)
 
     def _time_left(self, state: Any) -> Tensor:
         """[N] after one more step."""

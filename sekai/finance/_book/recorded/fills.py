@@ -103,8 +103,8 @@ def lots_ahead(tables: Tables, quote: Quote, side: int, book: Tensor) -> Tensor:
 
 def market_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: Tensor) -> Activity:
     """Walk the kept depth for `lots`, behind the lots that the agent has `taken` before."""
-    prices, sizes, better = tables.side(book, -side).unbind(2)
-    first = _whole_lots(taken)[:, None]
+    prices, sizes = tables.side(book, -side).unbind(2)
+    first, better = _whole_lots(taken)[:, None], sizes.cumsum(1) - sizes
     at_each = (torch.minimum(first + lots[:, None], better + sizes) - torch.maximum(first, better)).clamp(
         min=0
     )
@@ -116,7 +116,7 @@ def closing_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: 
 
     Values are float64, since that average is no whole number.
     """
-    prices, sizes, _ = tables.side(book, -side).unbind(2)
+    prices, sizes = tables.side(book, -side).unbind(2)
     total, width = sizes.sum(1), torch.where(sizes > 0, (prices - prices[:, :1]).abs(), 0).amax(1)
     last, lots_a_tick = prices[:, 0] + side * width, total.double() / (width + 1)
     furthest = torch.where(side * last < 0, last - 1, 2**62).double()  # no sale goes below one tick
@@ -146,7 +146,7 @@ def _of_market_order(side: Any, lots: Tensor, value: Tensor) -> Activity:
 
 
 def _shown(tables: Tables, book: Tensor, side: int, price: Tensor) -> Tensor:
-    prices, sizes, _ = tables.side(book, side).unbind(2)
+    prices, sizes = tables.side(book, side).unbind(2)
     return torch.where(prices == price[:, None], sizes, 0).sum(1)
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.portable import Portable
+from sekai.finance._book.recorded.building import narrowed
 from sekai.finance._book.recorded.decisions import Decisions, decisions_in
 from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, MOVE, REMOVE, Recording
 from sekai.finance._book.rules import ASK, BID
@@ -79,7 +80,7 @@ class Tables(Portable):
         self.fills, self.removals = _sorted_events(recording, decisions, arrivals, self.phases)
 
     def side(self, book: Tensor, side: Any) -> Tensor:
-        """[N, levels, 3] of the books numbered `book` [N]: price, lots, and the lots at better prices."""
+        """[N, levels, 2] of the books numbered `book` [N]: price and lots."""
         return self.depth[_with_side(book, side)].long()
 
     def best(self, book: Tensor, side: int) -> Tensor:
@@ -122,12 +123,9 @@ def _with_side(number: Any, side: Any) -> Any:
 
 
 def _by_side(levels: np.ndarray, at_least: int) -> np.ndarray:
-    """(2 S, L, 3) from (S, L, 4), in int32 where that fits, since a step's time goes into reading it."""
-    levels = np.pad(levels, ((0, 0), (0, max(at_least - levels.shape[1], 0)), (0, 0)))
-    sides = levels.reshape(len(levels), -1, 2, 2).swapaxes(1, 2).reshape(2 * len(levels), -1, 2)
-    totals = sides[:, :, 1].cumsum(1, dtype=np.int64)
-    dtype = np.int32 if totals.max() < 2**31 else np.int64
-    return np.concatenate([sides, (totals - sides[:, :, 1])[:, :, None]], 2, dtype=dtype, casting="same_kind")
+    """(2 S, L, 2) from (S, L, 4), in int32 where that fits, since a step's time goes into reading it."""
+    levels = np.pad(narrowed(levels), ((0, 0), (0, max(at_least - levels.shape[1], 0)), (0, 0)))
+    return levels.reshape(len(levels), -1, 2, 2).swapaxes(1, 2).reshape(2 * len(levels), -1, 2)
 
 
 def _trades(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
