@@ -199,7 +199,7 @@ def test_evaluate_refuses_a_mistake_before_any_work(run, options, cause):
 
 
 def test_list_marks_what_make_vec_would_run_natively(run, monkeypatch):
-    monkeypatch.setattr(sekai.registry, "_specs", {})
+    monkeypatch.setattr(sekai.registry._entries, "_specs", {})
     dynamics = "sekai.dynamics._market_making.market:MarketMaking"
     sekai.register("Named", dynamics)
     sekai.register("Wrapped", dynamics, additional_wrappers=[sekai.ClipAction])

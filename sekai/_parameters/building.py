@@ -43,7 +43,7 @@ class TakesVaried:
         return {}
 
     def _widen_bounds(self, corners: list[Any]) -> None:
-        """Widen what was worked out for the first of `corners`, such as a bound, so that it holds for all."""
+        """Make its bounds hold for all `corners`, the parts built at the ends of the ranges, not just one."""
 
 
 def constant_arguments(part: Any) -> dict[str, Any]:
@@ -111,13 +111,11 @@ def _require_declared(part: Any, name: str) -> None:
     argument = inspect.signature(type(part)).parameters.get(name)
     if argument is not None and argument.annotation in (int, "int"):
         raise ValueError(f"{name} cannot differ between envs: it is a whole number, and only real ones can")
-    if name in declared:
-        return
-    if is_built_in(type(part)):
+    if name not in declared:
         raise ValueError(
-            f"{name} cannot differ between envs: it is a size, a choice or a table that all share"
+            f"{name} cannot differ between envs, unless {type(part).__name__} lists it in `varying`; "
+            "a size, a choice or a table is shared by all"
         )
-    raise ValueError(f"{name} cannot differ between envs, unless {type(part).__name__} lists it in `varying`")
 
 
 def _validated_corners(varied: dict[str, Varied], build: Build) -> list[Any]:

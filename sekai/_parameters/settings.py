@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sekai._parameters.values import PerEnv, Varied, as_given, lowest, varied_arguments, with_values
 from sekai._parameters.variation import Variation
-from sekai._tensors.trees import tree_map
+from sekai._tensors.trees import Tree, tree_map
 
 MAX_SETTINGS = 256
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -26,8 +26,8 @@ class PlainMarkets(NamedTuple):
         """`question(market)`, a number or a tree of tensors, as tensors [N, ...]."""
 
         def stacked(*answers: Any) -> Tensor:
-            rows = [one if isinstance(one, Tensor) else torch.from_numpy(np.array(one)) for one in answers]
-            return torch.stack(rows)[self.of_env.tolist()]
+            tensors = [one if isinstance(one, Tensor) else torch.from_numpy(np.array(one)) for one in answers]
+            return torch.stack(tensors)[self.of_env.tolist()]
 
         return tree_map(stacked, *map(question, self.markets))
 
@@ -47,8 +47,8 @@ def settings_of(market: Any, values: Mapping[Varied, np.ndarray]) -> PlainMarket
             f"this is solved for one combination of parameters at a time, and the envs have {len(firsts):,}, "
             f"beyond the limit of {MAX_SETTINGS}"
         )
-    rows = [{varied: as_given(np.asarray(each[env])) for varied, each in values.items()} for env in firsts]
-    return PlainMarkets([plain_market(market, row) for row in rows], of_env.ravel())
+    plain = [{varied: as_given(np.asarray(each[env])) for varied, each in values.items()} for env in firsts]
+    return PlainMarkets([plain_market(market, one) for one in plain], of_env.ravel())
 
 
 def swept_values(varied: Mapping[str, Varied]) -> dict[Varied, np.ndarray] | None:
@@ -75,17 +75,17 @@ def one_setting_at_a_time(method: Method) -> Method:
     """
 
     @functools.wraps(method)
-    def for_all_envs(market: Any, state: Any) -> Tensor:
+    def for_all_envs(market: Any, state: Tree) -> Tensor:
         if market._find_settings is None:
             return method(market, state)
         settings, results, envs = market._find_settings(), [], []
         for place, plain in enumerate(settings.markets):
             envs.append(np.flatnonzero(settings.of_env == place))
-            results.append(method(plain, _rows(state, envs[-1])))
-        return _rows(torch.cat(results), np.argsort(np.concatenate(envs)))
+            results.append(method(plain, _of_envs(state, envs[-1])))
+        return _of_envs(torch.cat(results), np.argsort(np.concatenate(envs)))
 
     return cast(Method, for_all_envs)
 
 
-def _rows(tree: Any, rows: np.ndarray) -> Any:
-    return tree_map(lambda leaf: leaf[torch.from_numpy(rows)], tree)
+def _of_envs(tree: Tree, envs: np.ndarray) -> Tree:
+    return tree_map(lambda leaf: leaf[torch.from_numpy(envs)], tree)

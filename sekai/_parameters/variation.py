@@ -65,7 +65,7 @@ class Variation(Portable):
 
     Attributes:
         varied: each parameter that is in use, by the name under which users see it.
-        sources: where its values come from.
+        samplers: where its values come from.
     """
 
     _unused_in_graphs = ("varied",)
@@ -79,7 +79,7 @@ class Variation(Portable):
                 names[varied] = _key(path) if _attribute(path) in names.values() else _attribute(path)
         in_use = {varied for _, varied, _ in held}
         self.varied = {name: varied for varied, name in names.items() if varied in in_use}
-        self.sources = {name: source_of(name, varied) for name, varied in self.varied.items()}
+        self.samplers = {name: _Sampler(name, varied) for name, varied in self.varied.items()}
         self.dtype = dtype
 
         deriving = {path[:-1]: part for path, _, part in held if path[-1] in _derives_from(part)}
@@ -96,7 +96,7 @@ class Variation(Portable):
             level[path[-1]] = _key(path)
 
     def __bool__(self) -> bool:
-        return bool(self.sources)
+        return bool(self.samplers)
 
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Constants are derived in float64, as those of a plain market are, and only then narrowed."""
@@ -119,13 +119,13 @@ class Variation(Portable):
                     f"but there are {count} {what}{hint}"
                 )
 
-    def from_keys(self, keys: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        """The values for the episodes with `keys` [M], in the envs with the indices `rows` [M]."""
-        return {name: source.from_keys(keys, rows) for name, source in self.sources.items()}
+    def from_keys(self, keys: Tensor, envs: Tensor) -> dict[str, Tensor]:
+        """The values for the episodes with `keys` [M], in the envs with the indices `envs` [M]."""
+        return {name: sampler.from_keys(keys, envs) for name, sampler in self.samplers.items()}
 
-    def from_generator(self, rng: np.random.Generator, rows: Tensor) -> dict[str, Tensor]:
-        """The values for the envs with the indices `rows` [M], drawn from `rng`."""
-        return {name: source.from_generator(rng, rows) for name, source in self.sources.items()}
+    def from_generator(self, rng: np.random.Generator, envs: Tensor) -> dict[str, Tensor]:
+        """The values for the envs with the indices `envs` [M], drawn from `rng`."""
+        return {name: sampler.from_generator(rng, envs) for name, sampler in self.samplers.items()}
 
     def unchanged(self, before: "Variation", values: Mapping[str, Any]) -> dict[str, Any]:
         """The `values` that outlast a change of parameters: those varied here just as in `before`."""
@@ -137,7 +137,7 @@ class Variation(Portable):
 
     def parameters(self, market: Any, values: dict[str, Tensor]) -> Parameters | None:
         """`values` with all that follows from them. None if nothing is varied."""
-        if not self.sources:
+        if not self.samplers:
             return None
         found = {path: values[name] for path, name in self.read_directly}
         for derivation in self.derivations:
@@ -165,7 +165,7 @@ def _held_in(value: Any, path: Path, part: Any = None) -> Iterator[tuple[Path, V
     elif type(value) is tuple:
         for place, item in enumerate(value):
             yield from _held_in(item, (*path, place), part)
-    elif isinstance(value, list | dict) and not part._is_built_in():
+    elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             if isinstance(item, Portable) and any(_held_in(item, path, part)):
                 raise ValueError(
@@ -210,53 +210,31 @@ def _filled(value: Any, places: Any, attributes: Mapping[str, Tensor]) -> Any:
     return filled
 
 
-class Source(Portable):
-    """Gives float64 values [M], or [M, k] for k values an env, to the envs with the indices `rows` [M]."""
+class _Sampler(Portable):
+    """The float64 values [M], or [M, k] for k values an env, that one parameter has in M envs.
 
-    def from_keys(self, keys: Tensor, rows: Tensor) -> Tensor:
-        """The values of the episodes with `keys` [M]."""
-        raise NotImplementedError
-
-    def from_generator(self, rng: np.random.Generator, rows: Tensor) -> Tensor:
-        """The values, with any randomness drawn from `rng`."""
-        raise NotImplementedError
-
-
-class Table(Source):
-    """The values of a `PerEnv`."""
-
-    varying = ("values",)
-
-    def __init__(self, varied: PerEnv) -> None:
-        self.values = constant(varied.values)
-
-    def from_keys(self, keys: Tensor, rows: Tensor) -> Tensor:
-        return self.values[rows]
-
-    def from_generator(self, rng: np.random.Generator, rows: Tensor) -> Tensor:
-        return self.values[rows]
-
-
-class Range(Source):
-    """The draws of a `Uniform` or a `LogUniform`.
-
-    They depend on the episode's key and on `name` alone, so neither the market's noise nor the draws of
+    A draw depends on the episode's key and on `name` alone, so neither the market's noise nor the draws of
     another parameter shift when this one is varied.
     """
 
-    varying = ("child",)
+    varying = ("table", "child")
 
     def __init__(self, name: str, varied: Varied) -> None:
+        self.table = constant(varied.values) if isinstance(varied, PerEnv) else None
         self.low, self.high = constant(varied.low), constant(varied.high)
         self.in_logs = isinstance(varied, LogUniform)
         self.child = _FIRST_CHILD - zlib.crc32(name.encode())
         self.noise = KeyedNoise(Draws(uniforms=varied.low.size))
 
-    def from_keys(self, keys: Tensor, rows: Tensor) -> Tensor:
+    def from_keys(self, keys: Tensor, envs: Tensor) -> Tensor:
+        if self.table is not None:
+            return self.table[envs]
         return self._at(self.noise(derive(keys, self.child), None, torch.float64).uniforms)
 
-    def from_generator(self, rng: np.random.Generator, rows: Tensor) -> Tensor:
-        return self._at(torch.from_numpy(rng.random((len(rows), self.low.numel()))))
+    def from_generator(self, rng: np.random.Generator, envs: Tensor) -> Tensor:
+        if self.table is not None:
+            return self.table[envs]
+        return self._at(torch.from_numpy(rng.random((len(envs), self.low.numel()))))
 
     def _at(self, uniforms: Tensor) -> Tensor:
         fractions = uniforms if self.low.ndim else uniforms[:, 0]
@@ -265,8 +243,3 @@ class Range(Source):
         else:
             values = self.low + fractions * (self.high - self.low)
         return torch.minimum(values, self.high)  # rounding must not pass a bound that was validated
-
-
-def source_of(name: str, varied: Varied) -> Source:
-    """The source for the parameter that is called `name`."""
-    return Table(varied) if isinstance(varied, PerEnv) else Range(name, varied)

@@ -1,31 +1,63 @@
 """The contracts of single and vector envs."""
 
+import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sekai.checker._probe import NumpyProbe, Report
+from sekai.checker._probe import Probe
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult
+from sekai.utils.masking import get_action_mask
 
 
-class SingleProbe(NumpyProbe):
+class _NumpyProbe(Probe):
+    """Samples from a copy of the action space, so that the env's own keeps its seed."""
+
+    action_space_name: str
+    result_types: dict[str, type]  # by method
+
     def reset(self, seed: int | None) -> dict[str, Any]:
-        self.seed_actions(self.env.action_space, seed)
-        with self.report.calling("reset()"):
-            result = self.env.reset(seed=seed)
-        _require_type(self.report, "reset()", result, ResetResult)
-        self._check_shown("reset()", result)
+        if seed is not None:
+            self._actions = copy.deepcopy(getattr(self.env, self.action_space_name))
+            self._actions.seed(seed)
         self.finished = False
-        return {"observation": result.observation}
+        return {"observation": self._call("reset", seed=seed)[0]}
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """The result of the env's `method`, with its type, its observation and its info checked."""
+        call, wanted = f"{method}()", self.result_types[method]
+        with self.report.calling(call):
+            result = getattr(self.env, method)(*args, **kwargs)
+        found = f"got {type(result).__name__}"
+        self.report.require(isinstance(result, wanted), f"{call} must return a {wanted.__name__}", found)
+        self._check_shown(call, result)
+        return result
+
+    def _check_shown(self, call: str, result: Any) -> None:
+        raise NotImplementedError
+
+    def _sample(self) -> Any:
+        with self.report.calling("action_mask()"):
+            mask = get_action_mask(self.env)
+        if mask is None:
+            with self.report.calling("action_space.sample()"):
+                action = self._actions.sample()
+        else:
+            with self.report.calling("action_space.sample() rejects the mask from action_mask(): it"):
+                action = self._actions.sample(mask=mask)
+        if self.options.actions and action not in self._actions:
+            self.report.error("a sampled action is not in action_space", f"{action!r}")
+        return action
+
+
+class SingleProbe(_NumpyProbe):
+    action_space_name = "action_space"
+    result_types = {"reset": ResetResult, "step": StepResult}
 
     def step(self) -> dict[str, Any]:
-        action = self.sample()
-        with self.report.calling("step()"):
-            result = self.env.step(action)
-        _require_type(self.report, "step()", result, StepResult)
-        self._check_shown("step()", result)
+        result = self._call("step", self._sample())
         if isinstance(result.reward, numbers.Real) and not isinstance(result.reward, bool):
             self.check_finite("reward", result.reward)
         else:
@@ -43,22 +75,12 @@ class SingleProbe(NumpyProbe):
             self.report.error(f"the info from {call} must be a dict", f"got {type(result.info).__name__}")
 
 
-class VectorProbe(NumpyProbe):
-    def reset(self, seed: int | None) -> dict[str, Any]:
-        self.seed_actions(self.env.batch_action_space, seed)
-        with self.report.calling("reset()"):
-            result = self.env.reset(seed=seed)
-        _require_type(self.report, "reset()", result, VecResetResult)
-        self._check_shown("reset()", result)
-        self.finished = False
-        return {"observation": result.observations}
+class VectorProbe(_NumpyProbe):
+    action_space_name = "batch_action_space"
+    result_types = {"reset": VecResetResult, "step": VecStepResult}
 
     def step(self) -> dict[str, Any]:
-        actions, n = self.sample(), self.env.num_envs
-        with self.report.calling("step()"):
-            result = self.env.step(actions)
-        _require_type(self.report, "step()", result, VecStepResult)
-        self._check_shown("step()", result)
+        result, n = self._call("step", self._sample()), self.env.num_envs
         for name, kind in (("rewards", np.floating), ("terminated", np.bool_), ("truncated", np.bool_)):
             array = getattr(result, name)
             fits = isinstance(array, np.ndarray) and array.shape == (n,) and np.issubdtype(array.dtype, kind)
@@ -85,8 +107,3 @@ class VectorProbe(NumpyProbe):
                     self.report.error(f"the info of a finished sub-env lacks {key!r}")
                 elif key == "final_observation":
                     self.check_observation(key, self.env.observation_space, info[key])
-
-
-def _require_type(report: Report, call: str, result: Any, wanted: type) -> None:
-    found = f"got {type(result).__name__}"
-    report.require(isinstance(result, wanted), f"{call} must return a {wanted.__name__}", found)

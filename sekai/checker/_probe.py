@@ -1,6 +1,5 @@
 """What checking any kind of env has in common: the report, and the checks of one value."""
 
-import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -11,8 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gymnasium import spaces as gym
-
-from sekai.utils.masking import get_action_mask
 
 
 class Unusable(Exception):
@@ -111,28 +108,6 @@ class Probe(ABC):
                 self.report.warning(f"{name} holds NaN")
             if any(np.isinf(array).any() for array in floats):
                 self.report.warning(f"{name} holds an infinite value")
-
-
-class NumpyProbe(Probe):
-    """Samples from a copy of the action space, so that the env's own keeps its seed."""
-
-    def seed_actions(self, space: gym.Space, seed: int | None) -> None:
-        if seed is not None:
-            self._actions = copy.deepcopy(space)
-            self._actions.seed(seed)
-
-    def sample(self) -> Any:
-        with self.report.calling("action_mask()"):
-            mask = get_action_mask(self.env)
-        if mask is None:
-            with self.report.calling("action_space.sample()"):
-                action = self._actions.sample()
-        else:
-            with self.report.calling("action_space.sample() rejects the mask from action_mask(): it"):
-                action = self._actions.sample(mask=mask)
-        if self.options.actions and action not in self._actions:
-            self.report.error("a sampled action is not in action_space", f"{action!r}")
-        return action
 
 
 def digest(value: Any) -> bytes:

@@ -1,6 +1,6 @@
 """The contract of tensor envs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class TensorProbe(Probe):
         shown = self._check_observation("the observation from step()", result["observation"])
         final = self._check_observation("final_observation", result["final_observation"])
         if digest([leaf[~done] for leaf in shown]) != digest([leaf[~done] for leaf in final]):
-            self.report.error("final_observation differs from observation in a row that has not finished")
+            self.report.error("final_observation differs from observation in an env that has not finished")
         self.finished = not self.env.autoreset and bool(done.any())
         return dict(result.items())
 
@@ -68,21 +68,18 @@ class TensorProbe(Probe):
             for key, value in result["info"].items(True, True):
                 self._require_tensor(f"info[{key!r}]", value, value.shape[1:], value.dtype)
 
-    def _require_tensor(self, name: str, value: Any, shape: Any, dtype: torch.dtype | None) -> None:
+    def _require_tensor(self, name: str, value: Any, shape: Sequence[int], dtype: torch.dtype | None) -> None:
         """`shape` is one env's. A `dtype` of None admits any that holds whole numbers."""
         require, shape, device = self.report.require, [self.env.num_envs, *shape], self.env.device
         require(isinstance(value, Tensor), f"{name} must be a tensor", f"got {type(value).__name__}")
         require(list(value.shape) == shape, f"{name} must have shape {shape}", f"got {list(value.shape)}")
         fits = not value.is_floating_point() if dtype is None else value.dtype == dtype
-        require(
-            fits,
-            f"{name} must have {f'dtype {dtype}' if dtype else 'an integer dtype'}",
-            f"got {value.dtype}",
-        )
+        wanted = f"dtype {dtype}" if dtype else "an integer dtype"
+        require(fits, f"{name} must have {wanted}", f"got {value.dtype}")
         require(value.device == device, f"{name} must be on device {device}", f"got {value.device}")
 
     def _check_observation(self, name: str, observation: Any) -> list[Tensor]:
-        """Returns its tensors."""
+        """Check it against its space, and return its tensors."""
         leaves = list(self._leaves(name, self.env.observation_space, observation))
         for path, space, leaf in leaves:
             values = _as_numpy(space, leaf.flatten(0, len(self._agent_axis)))
@@ -118,7 +115,7 @@ class TensorProbe(Probe):
         allowed = mask.flatten(0, len(agents)).numpy(force=True)
         if not isinstance(space, gym.Box):
             possible = np.logical_or.reduceat(allowed, _offsets(space), axis=1).all()
-            self.report.require(bool(possible), "action_mask() allows no action in some row")
+            self.report.require(bool(possible), "action_mask() allows no action in some env")
         with self.report.calling("sample_action()"):
             action = self.env.sample_action()
         if self.options.actions:

@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any
 
 import torch
+from gymnasium import Space
 
 from sekai.cli._arguments import UsageError, env_maker
 from sekai.registry import make, make_tensor, make_vec
@@ -17,10 +18,13 @@ _ACTIONS_AHEAD = 16  # drawn before the clock starts, so that an accelerator's q
 def bench(args: Namespace) -> int:
     mode = _mode(args)
     with _make(args, mode) as env:
-        runner = {"single": _SingleRunner, "tensor": _TensorRunner}.get(mode, _VectorRunner)(env)
-        runner.warm_up(args.seed)
-        runner.reset(args.seed)
-        seconds = runner.time(args.steps)
+        _restart(env, mode, args.seed)
+        _time(env, mode, _WARM_UP_STEPS)
+        if mode == "tensor":  # restarting only some envs can need a build of its own
+            env.reset(mask=torch.arange(env.num_envs) % 2 == 0)
+            _time(env, mode, _WARM_UP_STEPS)
+        _restart(env, mode, args.seed)
+        seconds = _time(env, mode, args.steps)
         n, label = args.num_envs or 1, type(env.unwrapped).__name__
     if mode == "tensor":
         label += f" on {env.device}{', compiled' if args.compile else ''}"
@@ -55,71 +59,36 @@ def _make(args: Namespace, mode: str) -> Any:
     return env_maker(args, make_vec)(num_envs=n, vectorization_mode=chosen, vector_kwargs=workers)
 
 
-class _VectorRunner:
-    """Steps an env on random allowed actions. The clock covers steps and restarts, but no sampling."""
+def _restart(env: Any, mode: str, seed: int) -> None:
+    if mode != "tensor":
+        _sampled_space(env, mode).seed(seed)
+    env.reset(seed=seed)
 
-    def __init__(self, env: Any) -> None:
-        self.env = env
 
-    def warm_up(self, seed: int) -> None:
-        self.reset(seed)
-        self.time(_WARM_UP_STEPS)
+def _sampled_space(env: Any, mode: str) -> Space:
+    return env.action_space if mode == "single" else env.batch_action_space
 
-    def time(self, steps: int) -> float:
-        seconds = 0.0
-        while steps:
-            mask = get_action_mask(self.env)
-            # A mask holds for one step only.
-            actions = [self.sample(mask) for _ in range(min(steps, _ACTIONS_AHEAD) if mask is None else 1)]
-            start = self.clock()
-            for action in actions:
-                self.step(action)
-            seconds += self.clock() - start
-            steps -= len(actions)
-        return seconds
 
-    @property
-    def space(self) -> Any:
-        return self.env.batch_action_space
+def _time(env: Any, mode: str, steps: int) -> float:
+    """The seconds that `steps` steps on random allowed actions take, with restarts but without sampling."""
 
-    def reset(self, seed: int) -> None:
-        self.space.seed(seed)
-        self.env.reset(seed=seed)
-
-    def sample(self, mask: Any) -> Any:
-        return self.space.sample(mask=mask)
-
-    def step(self, action: Any) -> None:
-        self.env.step(action)
-
-    def clock(self) -> float:
+    def clock() -> float:
+        if mode == "tensor" and env.device.type != "cpu":
+            torch.accelerator.synchronize(env.device)
         return perf_counter()
 
-
-class _SingleRunner(_VectorRunner):
-    @property
-    def space(self) -> Any:
-        return self.env.action_space
-
-    def step(self, action: Any) -> None:
-        if self.env.step(action).done:
-            self.env.reset()
-
-
-class _TensorRunner(_VectorRunner):
-    def warm_up(self, seed: int) -> None:
-        super().warm_up(seed)
-        # Restarting only some rows can need a graph of its own.
-        self.env.reset(mask=torch.arange(self.env.num_envs) % 2 == 0)
-        self.time(_WARM_UP_STEPS)
-
-    def reset(self, seed: int) -> None:
-        self.env.reset(seed=seed)
-
-    def sample(self, mask: Any) -> Any:
-        return self.env.sample_action()
-
-    def clock(self) -> float:
-        if self.env.device.type != "cpu":
-            torch.accelerator.synchronize(self.env.device)
-        return perf_counter()
+    seconds = 0.0
+    while steps:
+        mask = get_action_mask(env)
+        actions = [
+            env.sample_action() if mode == "tensor" else _sampled_space(env, mode).sample(mask=mask)
+            for _ in range(min(steps, _ACTIONS_AHEAD) if mask is None else 1)  # a mask holds for one step
+        ]
+        start = clock()
+        for action in actions:
+            result = env.step(action)
+            if mode == "single" and result.done:
+                env.reset()
+        seconds += clock() - start
+        steps -= len(actions)
+    return seconds

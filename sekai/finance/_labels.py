@@ -5,30 +5,28 @@ from typing import Any
 
 import pandas as pd
 
-from sekai.utils._warnings import warn
 
-Labels = list[str]  # empty where there are none
+def default_names(n_assets: int) -> tuple[str, ...]:
+    """What assets are called when they were given no names."""
+    return tuple(f"asset_{place}" for place in range(n_assets))
 
 
-def labels_of(values: Any) -> Labels:
+def are_named(assets: Sequence[str]) -> bool:
+    """Whether the assets were given names."""
+    return tuple(assets) != default_names(len(assets))
+
+
+def is_default_index(index: object) -> bool:
+    """Whether it is the index that pandas gives to rows or columns without labels."""
+    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+
+
+def labels_of(values: object) -> list[str]:
     """The keys of a dict, the index of a Series or the columns of a DataFrame. A default index gives none."""
-    if not isinstance(values, Mapping | pd.Series | pd.DataFrame):
-        return []
-    if _has_default_index(values):
+    if not isinstance(values, Mapping | pd.Series | pd.DataFrame) or is_default_index(keys := values.keys()):
         return []
     # An id turns into a float wherever a table of them had a gap.
-    return [
-        str(int(key) if isinstance(key, float) and key.is_integer() else key) for key in list(values.keys())
-    ]
-
-
-def _has_default_index(values: Any) -> bool:
-    keys = values.keys() if isinstance(values, pd.Series | pd.DataFrame) else None
-    return isinstance(keys, pd.RangeIndex) and keys.equals(pd.RangeIndex(len(keys)))
-
-
-def _counting(count: int) -> Labels:
-    return [str(place) for place in range(count)]
+    return [str(int(key) if isinstance(key, float) and key.is_integer() else key) for key in keys]
 
 
 def unlabelled(values: Any) -> Any:
@@ -36,47 +34,37 @@ def unlabelled(values: Any) -> Any:
     return list(values.values()) if isinstance(values, Mapping) else values
 
 
-def are_named(assets: Sequence[str]) -> bool:
-    """Whether these are anything but the names that assets get when they are given none."""
-    return any(name != f"asset_{place}" for place, name in enumerate(assets))
-
-
-def places(name: str, labels: Labels, assets: Sequence[str]) -> list[int] | None:
-    """Where each asset is among the `labels` of the argument `name`. None if it is to be read by position."""
-    if not labels or not assets:
-        return None
-    place_of = {label: place for place, label in enumerate(labels)}
-    missing = [asset for asset in assets if asset not in place_of]
-    if len(missing) == len(assets):
-        if labels == _counting(len(labels)) or not are_named(assets):
-            return None
-        are_row_numbers = all(map(str.isdigit, labels)) and not any(map(str.isdigit, assets))
-        if len(labels) == len(assets) and (are_row_numbers or len(assets) == 1):
-            warn(f"{name} names none of the assets, so it is read by position")
-            return None
-    if missing:
-        raise ValueError(f"{name} is given by name, but has no value for {missing[0]!r}")
-    if len(place_of) < len(labels):
-        repeated = next(label for place, label in enumerate(labels) if place_of[label] != place)
-        raise ValueError(f"{name} is given by name, but has several values for {repeated!r}")
-    return [place_of[asset] for asset in assets]
-
-
 def in_order(name: str, values: Any, assets: Sequence[str]) -> Any:
-    """`values` with one entry, or one column, for each of `assets`. Other names in it are left out."""
-    order = places(name, labels_of(values), assets)
-    if order is None:
-        counting = _counting(len(assets))
-        if _has_default_index(values) and set(assets) == set(counting) and list(assets) != counting:
-            warn(
-                f"{name} has the default index, so it is read by position although the assets have those "
-                "numbers as names in another order; to match them by name, pass a dict"
-            )
+    """The argument `name` with one entry, or one column, for each of `assets`. Other labels are left out.
+
+    It stays in its own order if it has no labels, or if the assets have no names.
+    """
+    labels, numbers = labels_of(values), [str(place) for place in range(len(assets))]
+    if not labels and hasattr(values, "keys") and set(assets) == set(numbers) and list(assets) != numbers:
+        raise ValueError(
+            f"{name} has the default index, and the assets have those numbers as names in another order; "
+            "pass a dict to match them by name, or a list to match them by position"
+        )
+    are_unrelated = set(labels).isdisjoint(assets)
+    if not labels or (are_unrelated and (labels == numbers or not are_named(assets))):
         return unlabelled(values)
+    order = _places(name, labels, assets, "column" if isinstance(values, pd.DataFrame) else "value")
     if isinstance(values, pd.DataFrame):
         return values.iloc[:, order]
     listed = list(unlabelled(values))
     return [listed[place] for place in order]
+
+
+def _places(name: str, labels: list[str], assets: Sequence[str], entry: str) -> list[int]:
+    """Where each asset is among `labels`. The ids 7 and 7.0 are the same."""
+    if not set(assets) <= set(labels):
+        labels, assets = ([one.removesuffix(".0") for one in names] for names in (labels, assets))
+    place_of = {label: place for place, label in enumerate(labels)}
+    if missing := [asset for asset in assets if asset not in place_of]:
+        raise ValueError(f"{name} has no {entry} for {missing[0]!r}; labels are matched by name")
+    if repeated := {label for place, label in enumerate(labels) if place_of[label] != place} & set(assets):
+        raise ValueError(f"{name} has more than one {entry} for {min(repeated)!r}")
+    return [place_of[asset] for asset in assets]
 
 
 def aligned(assets: Sequence[str], **arguments: Any) -> tuple[Any, ...]:

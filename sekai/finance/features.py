@@ -5,10 +5,11 @@ result is a new float64 array of the same shape, with NaN wherever it is undefin
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from pandas.api.typing import ExponentialMovingWindow, Rolling
 
 from sekai.finance._data._asof import asof_join
 from sekai.finance._data._causality import check_causal
@@ -34,12 +35,12 @@ __all__ = [
 ]
 
 
-def lag(x: Any, periods: int = 1) -> np.ndarray:
+def lag(x: ArrayLike, periods: int = 1) -> np.ndarray:
     """`x[t - periods]`. A negative lag would read the future, and is refused."""
     return _shifted(as_series("x", x), _checks.count("periods", periods, at_least=0))
 
 
-def forward_fill(x: Any, *, limit: int | None = None) -> np.ndarray:
+def forward_fill(x: ArrayLike, *, limit: int | None = None) -> np.ndarray:
     """Carry the last value into the gap after it, for at most `limit` rows."""
     x = as_series("x", x)
     if limit is not None:
@@ -47,28 +48,28 @@ def forward_fill(x: Any, *, limit: int | None = None) -> np.ndarray:
     return x.copy() if limit == 0 else _like(x, pd.DataFrame(x).ffill(limit=limit))
 
 
-def simple_returns(prices: Any) -> np.ndarray:
+def simple_returns(prices: ArrayLike) -> np.ndarray:
     """`p[t] / p[t - 1] - 1`."""
     return _growth(prices, 1) - 1
 
 
-def log_returns(prices: Any) -> np.ndarray:
+def log_returns(prices: ArrayLike) -> np.ndarray:
     """`log(p[t] / p[t - 1])`."""
     return np.log(_growth(prices, 1))
 
 
-def momentum(prices: Any, window: int) -> np.ndarray:
+def momentum(prices: ArrayLike, window: int) -> np.ndarray:
     """`log(p[t] / p[t - window])`."""
     return np.log(_growth(prices, _checks.count("window", window)))
 
 
-def rolling_mean(x: Any, window: int, *, min_periods: int | None = None) -> np.ndarray:
+def rolling_mean(x: ArrayLike, window: int, *, min_periods: int | None = None) -> np.ndarray:
     """The mean of the last `window` rows, row `t` included, if `min_periods` (by default all) have values."""
     x = as_series("x", x)
     return _like(x, _rolling(x, window, min_periods).mean())
 
 
-def rolling_std(x: Any, window: int, *, min_periods: int | None = None, ddof: int = 1) -> np.ndarray:
+def rolling_std(x: ArrayLike, window: int, *, min_periods: int | None = None, ddof: int = 1) -> np.ndarray:
     """The standard deviation over the windows of `rolling_mean`; NaN with `ddof` values or fewer."""
     x = as_series("x", x)
     windows = _rolling(x, window, min_periods)
@@ -78,20 +79,22 @@ def rolling_std(x: Any, window: int, *, min_periods: int | None = None, ddof: in
     return std
 
 
-def rolling_zscore(x: Any, window: int, *, min_periods: int | None = None, ddof: int = 1) -> np.ndarray:
+def rolling_zscore(x: ArrayLike, window: int, *, min_periods: int | None = None, ddof: int = 1) -> np.ndarray:
     """`(x - rolling_mean) / rolling_std`; NaN where the window is constant."""
     x = as_series("x", x)
     mean = rolling_mean(x, window, min_periods=min_periods)
     return _ratio(x - mean, rolling_std(x, window, min_periods=min_periods, ddof=ddof))
 
 
-def realized_volatility(returns: Any, window: int, *, periods_per_year: float | None = None) -> np.ndarray:
+def realized_volatility(
+    returns: ArrayLike, window: int, *, periods_per_year: float | None = None
+) -> np.ndarray:
     """The rolling standard deviation of returns: per period, or annual if `periods_per_year` is given."""
     periods = 1 if periods_per_year is None else _checks.real("periods_per_year", periods_per_year, above=0)
     return rolling_std(as_series("returns", returns), window) * math.sqrt(periods)
 
 
-def ewm_mean(x: Any, halflife: float, *, min_periods: int = 1) -> np.ndarray:
+def ewm_mean(x: ArrayLike, halflife: float, *, min_periods: int = 1) -> np.ndarray:
     """`m += a * (x - m)` from the first value on, with `a = 1 - 2 ** (-1 / halflife)`.
 
     A NaN row gives NaN and leaves `m` alone. The result is NaN until `min_periods` values have been seen.
@@ -100,13 +103,13 @@ def ewm_mean(x: Any, halflife: float, *, min_periods: int = 1) -> np.ndarray:
     return np.where(np.isnan(x), np.nan, _like(x, _decaying(x, halflife, min_periods).mean()))
 
 
-def ewm_std(x: Any, halflife: float, *, min_periods: int = 2) -> np.ndarray:
+def ewm_std(x: ArrayLike, halflife: float, *, min_periods: int = 2) -> np.ndarray:
     """The root of `v = (1 - a) * (v + a * (x - m) ** 2)`, where `m` is `ewm_mean` before the row."""
     x = as_series("x", x)
     return np.where(np.isnan(x), np.nan, _like(x, _decaying(x, halflife, min_periods).std(bias=True)))
 
 
-def cross_sectional_rank(x: Any) -> np.ndarray:
+def cross_sectional_rank(x: ArrayLike) -> np.ndarray:
     """Each value's rank within its row, from 0 (lowest) to 1. Ties share their mean; a lone value has 0.5."""
     x = as_series("x", x)
     table = as_columns(x)
@@ -115,7 +118,7 @@ def cross_sectional_rank(x: Any) -> np.ndarray:
     return _like(x, np.where(others > 0, _ratio(below, others), below + 0.5))
 
 
-def cross_sectional_zscore(x: Any) -> np.ndarray:
+def cross_sectional_zscore(x: ArrayLike) -> np.ndarray:
     """Each value's distance from its row's mean, in standard deviations (`ddof=0`); NaN in a constant row."""
     x = as_series("x", x)
     # Measured from its maximum, a constant row is exactly zero, with no rounding noise to be scaled up.
@@ -124,7 +127,7 @@ def cross_sectional_zscore(x: Any) -> np.ndarray:
     return _like(x, _ratio(deviations, np.sqrt(_row_mean(deviations**2))))
 
 
-def _like(x: np.ndarray, result: Any) -> np.ndarray:
+def _like(x: np.ndarray, result: ArrayLike) -> np.ndarray:
     return np.array(result, dtype=np.float64, order="C").reshape(x.shape)
 
 
@@ -135,7 +138,7 @@ def _shifted(x: np.ndarray, periods: int) -> np.ndarray:
     return shifted
 
 
-def _growth(prices: Any, periods: int) -> np.ndarray:
+def _growth(prices: ArrayLike, periods: int) -> np.ndarray:
     prices = as_series("prices", prices)
     refuse_values("prices must be positive", prices, prices <= 0)
     return prices / _shifted(prices, periods)
@@ -149,14 +152,14 @@ def _row_mean(table: np.ndarray) -> np.ndarray:
     return _ratio(np.nansum(table, axis=1, keepdims=True), (~np.isnan(table)).sum(axis=1, keepdims=True))
 
 
-def _rolling(x: np.ndarray, window: int, min_periods: int | None) -> Any:
+def _rolling(x: np.ndarray, window: int, min_periods: int | None) -> Rolling:
     window = _checks.count("window", window, at_most=_checks.MAX_STEPS)
     if min_periods is not None:
         min_periods = _checks.count("min_periods", min_periods, at_most=window)
     return pd.DataFrame(x).rolling(window, min_periods=min_periods)
 
 
-def _decaying(x: np.ndarray, halflife: float, min_periods: int) -> Any:
+def _decaying(x: np.ndarray, halflife: float, min_periods: int) -> ExponentialMovingWindow:
     return pd.DataFrame(x).ewm(
         halflife=_checks.real("halflife", halflife, above=0),
         min_periods=_checks.count("min_periods", min_periods, at_most=_checks.MAX_STEPS),

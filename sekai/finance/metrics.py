@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sekai.finance._data._tables import refuse_values
+from sekai.finance._data._tables import align_columns, refuse_values
+from sekai.finance._labels import labels_of
 from sekai.finance._performance._arithmetic import (
     FLOAT32_ROUNDING,
     ROUNDING,
@@ -51,23 +53,23 @@ __all__ = [
 ]
 
 
-def total_return(returns: Any) -> Metric:
+def total_return(returns: ArrayLike) -> Metric:
     """The compounded return."""
     return per_column(_expm1(_log_growth(returns).sum(axis=0)))
 
 
-def annualized_return(returns: Any, periods_per_year: float = 252) -> Metric:
+def annualized_return(returns: ArrayLike, periods_per_year: float = 252) -> Metric:
     """The yearly rate that compounds to the total return."""
     return per_column(_expm1(_log_growth(returns).mean(axis=0) * checked_periods(periods_per_year)))
 
 
-def annualized_volatility(returns: Any, periods_per_year: float = 252) -> Metric:
+def annualized_volatility(returns: ArrayLike, periods_per_year: float = 252) -> Metric:
     """The standard deviation (`ddof=1`) times the root of `periods_per_year`; 0 for one period."""
     spread = deviation(as_returns(returns), 1)
     return per_column(spread * math.sqrt(checked_periods(periods_per_year)))
 
 
-def sharpe_ratio(returns: Any, periods_per_year: float = 252, risk_free: float = 0.0) -> Metric:
+def sharpe_ratio(returns: ArrayLike, periods_per_year: float = 252, risk_free: float = 0.0) -> Metric:
     """The annualised mean excess return over its standard deviation; 0 if returns are constant.
 
     `risk_free` is an annual rate.
@@ -77,7 +79,7 @@ def sharpe_ratio(returns: Any, periods_per_year: float = 252, risk_free: float =
     return ratio(excess * math.sqrt(periods), deviation(returns, 1), at_zero=0)
 
 
-def sortino_ratio(returns: Any, periods_per_year: float = 252, target: float = 0.0) -> Metric:
+def sortino_ratio(returns: ArrayLike, periods_per_year: float = 252, target: float = 0.0) -> Metric:
     """The annualised mean return above `target`, over the root mean square shortfall of all periods.
 
     `target` is a return per period. The ratio is infinite if no period falls short of it.
@@ -92,22 +94,22 @@ def sortino_ratio(returns: Any, periods_per_year: float = 252, target: float = 0
     return ratio(reward, shortfall, at_zero=math.inf)
 
 
-def calmar_ratio(returns: Any, periods_per_year: float = 252) -> Metric:
+def calmar_ratio(returns: ArrayLike, periods_per_year: float = 252) -> Metric:
     """The annualised return over the maximum drawdown; infinite if there is no drawdown."""
     return over_drawdown(annualized_return(returns, periods_per_year), max_drawdown(returns))
 
 
-def max_drawdown(returns: Any) -> Metric:
+def max_drawdown(returns: ArrayLike) -> Metric:
     """The deepest fall from a peak, the starting equity included, as a positive fraction of that peak."""
     return per_column(drawdown_series(returns).max(axis=0))
 
 
-def value_at_risk(returns: Any, level: float = 0.95) -> Metric:
+def value_at_risk(returns: ArrayLike, level: float = 0.95) -> Metric:
     """Minus the interpolated `1 - level` quantile of the returns, so a loss is positive."""
     return per_column(0 - np.quantile(as_returns(returns), _tail_share(level), axis=0))
 
 
-def conditional_value_at_risk(returns: Any, level: float = 0.95) -> Metric:
+def conditional_value_at_risk(returns: ArrayLike, level: float = 0.95) -> Metric:
     """The mean loss of the worst periods, up to the place of the value at risk in their order.
 
     Further periods that tie with the last of those are left out, or a run of zeros would dilute the tail.
@@ -118,23 +120,23 @@ def conditional_value_at_risk(returns: Any, level: float = 0.95) -> Metric:
     return per_column(0 - np.sort(returns, axis=0)[:count].mean(axis=0))
 
 
-def hit_rate(returns: Any) -> Metric:
+def hit_rate(returns: ArrayLike) -> Metric:
     """The share of gains among the returns that are not zero; 0 if all are."""
     return share_of_gains(as_returns(returns), 1)
 
 
-def equity_curve(returns: Any, initial: float = 1.0) -> np.ndarray:
+def equity_curve(returns: ArrayLike, initial: float = 1.0) -> np.ndarray:
     """`T + 1` rows: `initial`, and then the equity after each period."""
     growth = np.insert(1 + _compoundable(returns), 0, _checks.real("initial", initial, above=0), axis=0)
     return np.cumprod(growth, axis=0)
 
 
-def drawdown_series(returns: Any) -> np.ndarray:
+def drawdown_series(returns: ArrayLike) -> np.ndarray:
     """`T + 1` rows: how far equity is below its peak so far, from 0 at a peak to 1 after a wipe-out."""
     return 0 - np.expm1(-fall_from_peak(_log_growth(returns)))
 
 
-def returns_from_equity(equity: Any) -> np.ndarray:
+def returns_from_equity(equity: ArrayLike) -> np.ndarray:
     """The `T - 1` simple returns of `T` rows of equity. A wipe-out is -1, and the periods after it are 0.
 
     Float32 equity that grows at one rate, apart from its rounding, gives that rate in every period.
@@ -150,13 +152,13 @@ def returns_from_equity(equity: Any) -> np.ndarray:
     return steadied(returns, has_float32_dtype(given) | came_from_float32(equity), 1)
 
 
-def _compoundable(returns: Any) -> np.ndarray:
+def _compoundable(returns: ArrayLike) -> np.ndarray:
     returns = as_returns(returns)
     refuse_values("returns must be at least -1 to be compounded", returns, returns < -1)
     return returns
 
 
-def _log_growth(returns: Any) -> np.ndarray:
+def _log_growth(returns: ArrayLike) -> np.ndarray:
     with np.errstate(divide="ignore"):  # a wipe-out is -inf
         return np.log1p(_compoundable(returns))
 
@@ -215,13 +217,13 @@ class PnLSummary(NamedTuple):
 
 
 def performance_summary(
-    returns: Any,
+    returns: ArrayLike,
     periods_per_year: float = 252,
     *,
     risk_free: float = 0.0,
     level: float = 0.95,
-    turnover: Any = None,
-    costs: Any = None,
+    turnover: ArrayLike | None = None,
+    costs: ArrayLike | None = None,
 ) -> PerformanceSummary:
     """Every metric of `(T,)` or `(T, N)` simple returns.
 
@@ -230,7 +232,9 @@ def performance_summary(
         level: of the value at risk and its conditional form.
         turnover, costs: each period's, in the shape of `returns`. Named columns are matched by name.
     """
-    turnover, costs = _by_name("turnover", turnover, returns), _by_name("costs", costs, returns)
+    if isinstance(returns, pd.DataFrame) and returns.columns.is_unique:
+        turnover = align_columns("turnover", turnover, labels_of(returns))
+        costs = align_columns("costs", costs, labels_of(returns))
     returns = as_returns(returns)
     return PerformanceSummary(
         n_periods=len(returns),
@@ -249,7 +253,7 @@ def performance_summary(
     )
 
 
-def pnl_summary(pnl: Any, periods_per_year: float = 252, *, scale: float = 0.0) -> PnLSummary:
+def pnl_summary(pnl: ArrayLike, periods_per_year: float = 252, *, scale: float = 0.0) -> PnLSummary:
     """Every metric of `(T,)` or `(T, N)` profits per period.
 
     Args:
@@ -272,21 +276,7 @@ def pnl_summary(pnl: Any, periods_per_year: float = 252, *, scale: float = 0.0) 
     )
 
 
-def _by_name(name: str, table: Any, returns: Any) -> Any:
-    """`table` with its columns in the order of those of `returns`, if they share names."""
-    if not (isinstance(table, pd.DataFrame) and isinstance(returns, pd.DataFrame)):
-        return table
-    given, wanted = table.columns, returns.columns
-    if given.equals(wanted) or any(one.equals(pd.RangeIndex(len(one))) for one in (given, wanted)):
-        return table
-    if missing := [column for column in wanted if column not in given]:
-        if len(missing) == len(wanted):  # such as "turnover A" beside "A", which can only be meant in order
-            return table
-        raise ValueError(f"{name} has no column for {missing[0]!r}")
-    return table[wanted]
-
-
-def _total(name: str, values: Any, shape: tuple[int, ...], per: int = 1) -> Metric:
+def _total(name: str, values: ArrayLike | None, shape: tuple[int, ...], per: int = 1) -> Metric:
     if values is None:
         # Tuples compare by identity first, so sharing one NaN keeps equal summaries equal.
         return math.nan if len(shape) == 1 else np.full(shape[1], np.nan)

@@ -5,7 +5,6 @@ An instrument keeps its slot for as long as it is present, and newcomers take th
 """
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +30,7 @@ class SlotMap:
         return self._max_slots
 
     @property
-    def assets(self) -> tuple[Any, ...]:
+    def assets(self) -> tuple[Hashable, ...]:
         """The instrument in each slot, or None where it is empty."""
         return self._owners
 
@@ -48,7 +47,7 @@ class SlotMap:
     def reset(self) -> None:
         """Empty every slot."""
         self._slots: dict[Hashable, int] = {}
-        self._owners: tuple[Any, ...] = (None,) * self._max_slots
+        self._owners: tuple[Hashable, ...] = (None,) * self._max_slots
         self._changed = np.zeros(self._max_slots, dtype=bool)
 
     def update(self, present: Iterable[Hashable]) -> np.ndarray:

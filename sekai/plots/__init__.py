@@ -1,6 +1,5 @@
 """Figures from arrays and DataFrames. Each is a `matplotlib.figure.Figure` that pyplot knows nothing of."""
 
-from sekai.plots._markets import book_episode, depth, liquidation, positions, quotes
-from sekai.plots._results import backtest, comparison, study
+from sekai.utils._exports import lazy_exports
 
-__all__ = ["backtest", "book_episode", "comparison", "depth", "liquidation", "positions", "quotes", "study"]
+__getattr__, __dir__, __all__ = lazy_exports(__name__)

@@ -1,9 +1,10 @@
 """Pictures of market making, liquidation, positions and the order book."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sekai.plots._style import (
     BLUE,
@@ -20,11 +21,17 @@ from sekai.plots._style import (
     whole_ticks,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _MOST_PATHS = 50
 _OWN = ("inventory", "bid_quote", "ask_quote", "buy_price", "sell_price")
 
 
-def quotes(mid: Any, bid: Any, ask: Any, inventory: Any, *, steps: Any = None) -> Any:
+def quotes(
+    mid: ArrayLike, bid: ArrayLike, ask: ArrayLike, inventory: ArrayLike, *, steps: ArrayLike | None = None
+) -> "Figure":
     """A dealer's quotes around the mid price, above the inventory. Each is `(T,)`; NaN is no quote."""
     mid = numbers("mid", mid)
     n = len(mid)
@@ -38,16 +45,14 @@ def quotes(mid: Any, bid: Any, ask: Any, inventory: Any, *, steps: Any = None) -
     legend(top, lines, ["ask", "mid", "bid"])
     top.set(ylabel="price", xmargin=0)
     top.ticklabel_format(axis="y", useOffset=False)
-    bottom.fill_between(x, held, step="post", color=BLUE, alpha=0.6, linewidth=0)
-    bottom.axhline(0, color=INK, linewidth=0.8)
-    bottom.set_ylabel("inventory")
-    whole_ticks(bottom.yaxis)
-    time_axis(bottom, x)
+    _inventory(bottom, x, held, "inventory")
     figure.align_ylabels()
     return figure
 
 
-def liquidation(holdings: Any, closed_form: Any = None, *, periods: Any = None) -> Any:
+def liquidation(
+    holdings: ArrayLike, closed_form: ArrayLike | None = None, *, periods: ArrayLike | None = None
+) -> "Figure":
     """What is left to sell after each period, against the Almgren-Chriss schedule `closed_form`.
 
     `holdings` is `(T,)`, or `(T, N)` for N paths of which the first 50 are drawn. Row 0 is the start,
@@ -68,7 +73,9 @@ def liquidation(holdings: Any, closed_form: Any = None, *, periods: Any = None) 
     return figure
 
 
-def positions(wealth: Any, held: Any, delta: Any = None, *, steps: Any = None) -> Any:
+def positions(
+    wealth: ArrayLike, held: ArrayLike, delta: ArrayLike | None = None, *, steps: ArrayLike | None = None
+) -> "Figure":
     """A trader's wealth `(T,)`, above the positions `held`, and for a hedge the option's `delta` `(T,)`.
 
     `held` is `(T,)`, or `(T, A)` for A assets of which the first 50 are drawn.
@@ -92,7 +99,7 @@ def positions(wealth: Any, held: Any, delta: Any = None, *, steps: Any = None) -
     return figure
 
 
-def depth(book: Any) -> Any:
+def depth(book: ArrayLike) -> "Figure":
     """The lots at each price as bars, and their running total from the touch outwards.
 
     `book` is the tuple from `OrderBook.depth(levels)`, or a `(levels, 4)` "book" observation.
@@ -119,7 +126,7 @@ def depth(book: Any) -> Any:
     return figure
 
 
-def book_episode(frame: pd.DataFrame) -> Any:
+def book_episode(frame: pd.DataFrame) -> "Figure":
     """The resting lots as shading, with the mid and the agent's quotes and fills, above its inventory.
 
     `frame` is what `Evaluation.episode` returns.
@@ -140,17 +147,13 @@ def book_episode(frame: pd.DataFrame) -> Any:
     legend(top, handles, ["bids", "asks", "mid", "own quotes", "bought", "sold"])
     top.set_ylabel("price in ticks")
     top.ticklabel_format(axis="y", useOffset=False, style="plain")
-    bottom.fill_between(times, frame["inventory"], step="post", color=BLUE, alpha=0.6, linewidth=0)
-    bottom.axhline(0, color=INK, linewidth=0.8)
-    bottom.set_ylabel("inventory in lots")
-    for axes in (top, bottom):
-        whole_ticks(axes.yaxis)
-    time_axis(bottom, times)
+    whole_ticks(top.yaxis)
+    _inventory(bottom, times, frame["inventory"], "inventory in lots")
     figure.align_ylabels()
     return figure
 
 
-def _shade(axes: Any, frame: pd.DataFrame, side: str, color: str) -> Any:
+def _shade(axes: "Axes", frame: pd.DataFrame, side: str, color: str) -> Any:
     """One line for each level and step, darker for more lots. Returns a handle for the legend."""
     prices, sizes = (frame.filter(like=f"{side}_{part}_").to_numpy(float)[:-1] for part in ("price", "size"))
     step, level = np.nonzero(sizes > 0)
@@ -161,3 +164,11 @@ def _shade(axes: Any, frame: pd.DataFrame, side: str, color: str) -> Any:
             prices[step, level], times[step], times[step + 1], color=color, alpha=darkness, linewidth=3
         )
     return axes.fill_between(times[:0], [], color=color, alpha=0.35, linewidth=0)
+
+
+def _inventory(axes: "Axes", times: np.ndarray, held: np.ndarray, label: str) -> None:
+    axes.fill_between(times, held, step="post", color=BLUE, alpha=0.6, linewidth=0)
+    axes.axhline(0, color=INK, linewidth=0.8)
+    axes.set_ylabel(label)
+    whole_ticks(axes.yaxis)
+    time_axis(axes, times)

@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from sekai.plots._style import (
     BLUE,
@@ -25,12 +26,16 @@ from sekai.plots._style import (
 )
 from sekai.utils import _checks as check
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _MEANS = ["mean", "ci_low", "ci_high"]
 _GAPS = ["difference", "difference_low", "difference_high"]
 WEIGHT_PREFIX = "weight:"
 
 
-def comparison(evaluation: Any, optimum: float | None = None) -> Any:
+def comparison(evaluation: Any, optimum: float | None = None) -> "Figure":
     """Each policy's mean return with its interval, and its paired difference from the baseline.
 
     `evaluation` is what `evaluate` returns, or its `to_frame()`. A difference is green or red if its
@@ -48,14 +53,14 @@ def comparison(evaluation: Any, optimum: float | None = None) -> Any:
     if optimum is not None:
         line = axes[0].axvline(check.real("optimum", optimum), color=INK, linestyle="--", linewidth=1)
         legend(axes[0], [line], [f"optimum {optimum:.5g}"])
-    draw_intervals(axes[0], frame[_MEANS].to_numpy(float), [BLUE] * len(frame))
+    _draw_intervals(axes[0], frame[_MEANS].to_numpy(float), [BLUE] * len(frame))
     axes[0].set(xlabel="mean return of an episode", ylim=(len(frame) - 0.5, -0.7))
     axes[0].set_yticks(
         range(len(frame)), map(shortened, frame.index), parse_math=False, usetex=False, size=10
     )
     if is_paired:
         gaps = frame[_GAPS].to_numpy(float)
-        draw_differences(axes[1], gaps)
+        _draw_differences(axes[1], gaps)
         baselines = frame.index[(gaps == 0).all(1)]
         baseline = getattr(
             None if frame is evaluation else evaluation, "baseline", next(iter(baselines), "the baseline")
@@ -64,15 +69,15 @@ def comparison(evaluation: Any, optimum: float | None = None) -> Any:
     return figure
 
 
-def draw_differences(axes: Any, gaps: np.ndarray, digits: str = ".4g") -> None:
-    """`draw_intervals` around zero, in green or red where one excludes it."""
+def _draw_differences(axes: "Axes", gaps: np.ndarray, digits: str = ".4g") -> None:
+    """`_draw_intervals` around zero, in green or red where one excludes it."""
     axes.axvline(0, color=GREY, linewidth=1)
-    draw_intervals(
+    _draw_intervals(
         axes, gaps, [GREEN if low > 0 else RED if high < 0 else GREY for _, low, high in gaps], digits
     )
 
 
-def draw_intervals(axes: Any, rows: np.ndarray, colors: list[str], digits: str = ".4g") -> None:
+def _draw_intervals(axes: "Axes", rows: np.ndarray, colors: list[str], digits: str = ".4g") -> None:
     """`rows` is `(P, 3)`: centre, low and high."""
     axes.margins(x=0.1)
     axes.grid(False, axis="y")
@@ -84,12 +89,12 @@ def draw_intervals(axes: Any, rows: np.ndarray, colors: list[str], digits: str =
             axes.axhline(y, color=color, linestyle=":", linewidth=1.5)
         if np.isfinite(centre):
             axes.plot(centre, y, "o", color=color)
-            place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
+            place: dict[str, Any] = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
             axes.annotate(format(centre, digits), (centre, y), size=8, color=INK, bbox=backing, **place)
 
 
-def backtest(frame: Any) -> Any:
+def backtest(frame: Any) -> "Figure":
     """Equity, drawdown and weights over the frame's index.
 
     `frame` is what `sekai.backtest` returns, or a DataFrame with the column "equity" and a column
@@ -123,7 +128,7 @@ def backtest(frame: Any) -> Any:
     return figure
 
 
-def _weights(axes: Any, times: np.ndarray, weights: np.ndarray, names: list[str]) -> None:
+def _weights(axes: "Axes", times: np.ndarray, weights: np.ndarray, names: list[str]) -> None:
     shown = np.sort(np.argsort(-np.abs(weights).sum(0), kind="stable")[: len(PALETTE)])
     labels, colors = [names[i] for i in shown], list(PALETTE[: len(shown)])
     if len(names) > len(shown):
@@ -137,7 +142,9 @@ def _weights(axes: Any, times: np.ndarray, weights: np.ndarray, names: list[str]
     legend(axes, areas[::-1], labels[::-1], beside=True)
 
 
-def study(equity: Mapping[str, Any], table: Any, baseline: str, retrained: Any = ()) -> Any:
+def study(
+    equity: Mapping[str, pd.DataFrame], table: pd.DataFrame, baseline: str, retrained: Any = ()
+) -> "Figure":
     """Each account's equity, and each strategy's Sharpe ratio and its difference from `baseline`.
 
     `equity` has a DataFrame for each strategy, with a column for each seed, and `table` is a `Study`'s
@@ -160,8 +167,8 @@ def study(equity: Mapping[str, Any], table: Any, baseline: str, retrained: Any =
     time_axis(curves, times)
     legend(curves, lines, list(equity), beside=True)
 
-    draw_intervals(ratios, table[["sharpe", "sharpe_low", "sharpe_high"]].to_numpy(float), colors, ".2f")
-    draw_differences(gaps, table[["difference", "difference_low", "difference_high"]].to_numpy(float), ".2f")
+    _draw_intervals(ratios, table[["sharpe", "sharpe_low", "sharpe_high"]].to_numpy(float), colors, ".2f")
+    _draw_differences(gaps, table[["difference", "difference_low", "difference_high"]].to_numpy(float), ".2f")
     plain = {"parse_math": False, "usetex": False}
     ratios.set_yticks(range(len(table)), map(shortened, table.index), size=10, **plain)
     ratios.set(xlabel="Sharpe ratio", ylim=(len(table) - 0.5, -0.9))

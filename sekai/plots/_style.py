@@ -1,12 +1,16 @@
 """The look that the figures share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sekai.utils._extras import require
 from sekai.utils._text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, RED, GREY, INK = "#2a6fb0", "#e08a1e", "#2e8b67", "#c8463d", "#9aa0a6", "#30343a"
 PALETTE = (BLUE, ORANGE, GREEN, RED, "#8661b5", "#8c6248", "#dd82bb", "#b0b235", "#3fb8c9", "#1c3557")
@@ -17,7 +21,9 @@ def matplotlib(module: str) -> Any:
     return require(f"matplotlib.{module}", "plots")
 
 
-def panels(size: tuple[float, float], rows: int = 1, columns: int = 1, **layout: Any) -> tuple[Any, Any]:
+def panels(
+    size: tuple[float, float], rows: int = 1, columns: int = 1, **layout: Any
+) -> tuple["Figure", np.ndarray]:
     """A figure of `size` inches, and its axes in a flat array."""
     figure = matplotlib("figure").Figure(figsize=size, dpi=100, layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **layout).ravel()
@@ -30,14 +36,14 @@ def panels(size: tuple[float, float], rows: int = 1, columns: int = 1, **layout:
     return figure, axes
 
 
-def shortened(name: Any) -> str:
+def shortened(name: object) -> str:
     text = printable(" ".join(str(name).split()))
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 
 
-def legend(axes: Any, handles: Sequence[Any], names: Sequence[Any], *, beside: bool = False) -> None:
+def legend(axes: "Axes", handles: Sequence[Any], names: Sequence[Any], *, beside: bool = False) -> None:
     """A legend above or beside `axes`, in which `$` and a leading `_` mean nothing special."""
-    place = (
+    place: dict[str, Any] = (
         {"loc": "upper left", "bbox_to_anchor": (1, 1), "labelspacing": 0.25}
         if beside
         else {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(names), "borderaxespad": 0}
@@ -47,7 +53,7 @@ def legend(axes: Any, handles: Sequence[Any], names: Sequence[Any], *, beside: b
         text.set(text=shortened(name), parse_math=False, usetex=False)
 
 
-def time_axis(axes: Any, times: np.ndarray) -> None:
+def time_axis(axes: "Axes", times: np.ndarray) -> None:
     if times.dtype.kind == "M":
         axes.xaxis.set_major_formatter(
             matplotlib("dates").ConciseDateFormatter(axes.xaxis.get_major_locator())
@@ -57,7 +63,7 @@ def time_axis(axes: Any, times: np.ndarray) -> None:
     axes.margins(x=0)
 
 
-def equity_scale(axes: Any, least: float, most: float) -> None:
+def equity_scale(axes: "Axes", least: float, most: float) -> None:
     """Label the y axis, and make it logarithmic if equity spans so much that its early moves would vanish."""
     axes.set_ylabel("equity")
     if least > 0 and most > 20 * least:

@@ -11,18 +11,20 @@ from sekai.spaces._space import Seed, Space, as_array
 from sekai.utils import _checks
 
 
-class Tuple(gymnasium.spaces.Tuple, Space):
+class _SeedsParts:
+    def seed(self, seed: Any = None) -> Any:
+        """Seed every part, from one integer or from a seed for each, and return what was used."""
+        if not isinstance(seed, tuple | list | dict):
+            seed = _checks.seed(np.random.SeedSequence().entropy if seed is None else seed)
+        super().seed(seed)  # type: ignore[misc]
+        return seed
+
+
+class Tuple(_SeedsParts, gymnasium.spaces.Tuple, Space):
     """Tuples with one element from each of `spaces`."""
 
     def __init__(self, spaces: Iterable[gymnasium.Space], seed: Seed = None) -> None:
         super().__init__(spaces, seed)
-
-    def seed(self, seed: Any = None) -> Any:
-        """Seed every part, from one integer or from a sequence of one seed each, and return the seed."""
-        if not isinstance(seed, tuple | list):
-            seed = root_seed(seed)
-        super().seed(seed)
-        return seed
 
     def sample(self, mask: Any = None, probability: Any = None) -> tuple[Any, ...]:
         """A random element. `mask` holds a mask, or None, for each part."""
@@ -33,18 +35,11 @@ class Tuple(gymnasium.spaces.Tuple, Space):
         return super().sample(mask, probability)
 
 
-class Dict(gymnasium.spaces.Dict, Space):
+class Dict(_SeedsParts, gymnasium.spaces.Dict, Space):
     """Dicts with one element from each named space. Keys keep the order in which they were given."""
 
     def __init__(self, spaces: Any = None, seed: Any = None, **named_spaces: gymnasium.Space) -> None:
         super().__init__(spaces, seed, sort_keys=False, **named_spaces)
-
-    def seed(self, seed: Any = None) -> Any:
-        """Seed every part, from one integer or from a dict of one seed each, and return the seed."""
-        if not isinstance(seed, dict):
-            seed = root_seed(seed)
-        super().seed(seed)
-        return seed
 
     def sample(self, mask: Any = None, probability: Any = None) -> dict[str, Any]:
         """A random element. `mask` maps some or all of the keys to their masks."""
@@ -55,12 +50,7 @@ class Dict(gymnasium.spaces.Dict, Space):
         return super().sample(mask, probability)
 
 
-def root_seed(seed: Any) -> int:
-    """One integer from which all the parts can be seeded again."""
-    return _checks.seed(np.random.SeedSequence().entropy if seed is None else seed)
-
-
-class Sequence(gymnasium.spaces.Sequence, Space):
+class Sequence(_SeedsParts, gymnasium.spaces.Sequence, Space):
     """Up to `max_length` elements of `feature_space`: a tuple, or with `stack` one batch `(K, ...)`."""
 
     def __init__(
@@ -73,13 +63,6 @@ class Sequence(gymnasium.spaces.Sequence, Space):
     ) -> None:
         self.max_length = None if max_length is None else _checks.count("max_length", max_length)
         super().__init__(feature_space, seed, _checks.flag("stack", stack))
-
-    def seed(self, seed: Any = None) -> Any:
-        """Seed the lengths and the elements, from one integer or from a pair, and return the seed."""
-        if not isinstance(seed, tuple | list):
-            seed = root_seed(seed)
-        super().seed(seed)
-        return seed
 
     def pack(self, items: Iterable[Any]) -> Any:
         """The member that holds `items`, whatever their bounds."""
@@ -126,7 +109,7 @@ class Sequence(gymnasium.spaces.Sequence, Space):
             return False
         return self._fits(len(items)) and all(item in self.feature_space for item in items)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return super().__eq__(other) and self.max_length == getattr(other, "max_length", None)
 
     def __repr__(self) -> str:

@@ -84,7 +84,7 @@ class MaskedBox(Dict):
         )
         return {"values": values.numpy(), "mask": occupied.astype(np.int8)}
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         if isinstance(other, MaskedBox) and not np.array_equal(self.fill_value, other.fill_value):
             return False
         return super().__eq__(other)

@@ -36,7 +36,7 @@ class HostPart:
         return torch.tensor(array, dtype=like.dtype, device=like.device)
 
     def restart(self, mask: Tensor | None) -> None:
-        """Tell the part that the rows in `mask` [N], or all, begin an episode."""
+        """Tell the part that the envs in `mask` [N], or all, begin an episode."""
         if self.resets:
             self.part.reset(*(() if mask is None else (mask.cpu().numpy().copy(),)))
 

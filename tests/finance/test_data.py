@@ -256,11 +256,10 @@ def test_without_names_on_either_side_a_field_goes_by_position():
     assert unnamed.with_fields(size=swapped).field("size")[0].tolist() == [2, 1]
 
 
-def test_a_frames_own_names_reorder_it_and_others_rename_it():
-    fields = {"array": PRICES, "bare": pd.DataFrame(PRICES), "named": FRAME[["B", "A"]]}
-    with pytest.warns(UserWarning, match="prices and fields are reordered"):
-        data = MarketData(FRAME.fillna(1), assets=["B", "A"], fields=fields)
-    assert data.assets == ("B", "A")
-    for table in data.fields.values():
-        assert table[0].tolist() == [20, 10] and not table.flags.writeable
-    assert MarketData(FRAME.fillna(1), assets=["Y", "X"]).prices[0].tolist() == [10, 20]
+def test_assets_names_the_columns_in_order():
+    for names in (["Y", "X"], ["A", "X"], ["A", "B"]):
+        data = MarketData(FRAME.fillna(1), assets=names)
+        assert data.assets == tuple(names) and data.prices[0].tolist() == [10, 20]
+    for names in (["B", "A"], ["B", "X"]):
+        with pytest.raises(ValueError, match="to another column; reorder with"):
+            MarketData(FRAME.fillna(1), assets=names)

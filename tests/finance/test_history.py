@@ -131,7 +131,7 @@ def test_a_market_shows_added_features_and_the_state():
         (GBM(), 10, -1, "seed must be at least 0"),
         (GBM(dt=1e-18), 10, 0, "at least a nanosecond apart"),
         (GBM(dt=1e9), 10, 0, "span of the history.* beyond the limit"),
-        (GBM(mu=1, dt=1), 1001, 0, "1,001 rows span 1,000 years; if a price drifts out of the range"),
+        (GBM(mu=1, dt=1), 1001, 0, "out of the range of a float in 1,000 years, ask for fewer rows"),
         (MarketModel(), 10, 0, "the n_assets of MarketModel"),
     ],
 )

@@ -164,3 +164,5 @@ def test_turnover_and_costs_are_matched_by_name():
     assert_allclose(summary.total_cost, np.abs(RETURNS).sum(0))
     with pytest.raises(ValueError, match="turnover has no column for 'c'"):
         m.performance_summary(returns, turnover=returns.rename(columns={"c": "d"}))
+    with pytest.raises(ValueError, match="turnover has no column for 'a'"):
+        m.performance_summary(returns, turnover=returns.add_prefix("turnover "))

@@ -8,7 +8,7 @@ import torch
 
 from sekai._tensors.random import KeyedNoise, derive
 from sekai._tensors.trees import tree_map
-from sekai.finance._prices.models import (
+from sekai.finance import (
     GARCH,
     GBM,
     BlockBootstrap,

@@ -6,7 +6,7 @@ import torch
 
 from sekai._tensors.random import generator_noise
 from sekai._tensors.trees import named_leaves, tree_map
-from sekai.finance._prices.models import (
+from sekai.finance import (
     GARCH,
     GBM,
     BlockBootstrap,

@@ -66,7 +66,7 @@ def test_integer_ids_are_names_and_a_default_index_or_unnamed_assets_go_by_posit
     [
         (pd.Series({"GAS": 0.1, "COAL": 0.1}), "no value for 'OIL'"),
         (pd.Series({"TIN": 0.1, "COAL": 0.1}), "no value for 'GAS'"),
-        (pd.Series([0.1, 0.2, 0.3], ["GAS", "OIL", "GAS"]), "several values for 'GAS'"),
+        (pd.Series([0.1, 0.2, 0.3], ["GAS", "OIL", "GAS"]), "more than one value for 'GAS'"),
     ],
 )
 def test_a_missing_or_repeated_name_is_refused(name, values, cause):
@@ -119,9 +119,9 @@ def test_a_simulated_market_takes_its_names_from_labelled_arguments():
     assert env.sigma.tolist() == env.transaction_cost.tolist() == [0.002, 0.03]
 
 
-def test_regimes_that_order_their_assets_differently_get_a_warning():
+def test_regimes_that_order_their_assets_differently_are_refused():
     regimes = [finance.GBM(pd.Series([0.1, 0.2], list(order))) for order in ("AB", "BA")]
-    with pytest.warns(UserWarning, match="one order"):
+    with pytest.raises(ValueError, match="one order"):
         finance.RegimeSwitching(regimes, np.eye(2))
 
 
@@ -177,11 +177,17 @@ def test_a_snapshot_holds_the_statistics_of_every_normaliser_in_its_stack():
 
 
 @pytest.mark.parametrize("cost", [lambda rates: rates, finance.ProportionalCost])
-@pytest.mark.parametrize(("columns", "index"), [([1, 0], None), (["GAS", "OIL"], [4, 9])])
-def test_labels_that_may_be_row_numbers_go_by_position_with_a_warning(cost, columns, index):
-    with pytest.warns(UserWarning, match="by position"):
-        env = market(history(columns), transaction_cost=cost(pd.Series([0.01, 0.02], index)))
-    assert cost_of_the_first_asset(env) == pytest.approx(0.01)
+@pytest.mark.parametrize(
+    ("columns", "rates", "cause"),
+    [
+        ([1, 0], pd.Series([0.01, 0.02]), "has the default index"),
+        (["GAS", "OIL"], pd.Series([0.01, 0.02], [4, 9]), "no value for 'GAS'"),
+        (["GAS"], {"OIL": 0.01}, "no value for 'GAS'"),
+    ],
+)
+def test_labels_that_name_no_asset_or_are_ambiguous_are_refused(cost, columns, rates, cause):
+    with pytest.raises(ValueError, match=cause):
+        market(pd.DataFrame(10.0, range(8), columns), transaction_cost=cost(rates))
 
 
 def test_a_model_drops_no_asset_that_one_of_its_arguments_names():

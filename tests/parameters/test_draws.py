@@ -203,7 +203,7 @@ class TestKnownAnswers:
 
     def test_a_steps_length_is_shown_as_a_range(self):
         assert repr(maker(total_time=Uniform(3, 6)).dt) == "Uniform(1.0, 2.0)"
-        with pytest.warns(UserWarning, match="the option ages by .* = Uniform"):
+        with pytest.raises(ValueError, match="maturity cannot differ between envs"):
             sekai.make("Hedging-v0", model=finance.GBM(), maturity=Uniform(50 / 252, 1))
 
     def test_exact_value_is_each_envs_own(self):

@@ -29,8 +29,8 @@ from sekai.finance._data._gaps import halted_rows
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import in_order, labels_of
 from sekai.finance._prices._table_feeds import halt_tables, with_halts_bridged
-from sekai.finance._prices.models import MarketModel, default_market
-from sekai.finance._prices.models._base import MAX_ASSETS
+from sekai.finance._prices.models._base import MAX_ASSETS, MarketModel
+from sekai.finance._prices.models._default import default_market
 from sekai.spaces import Box, Dict, MaskedBox
 from sekai.utils import _checks as check
 from sekai.utils._planned import check_planned_batch

@@ -33,7 +33,7 @@ from sekai.envs.finance._solvable import (
     SignalTradingTensorEnv,
     SignalTradingVecEnv,
 )
-from sekai.finance._prices.models import default_market
+from sekai.finance._prices.models._default import default_market
 from sekai.finance._prices.models._gbm import random_correlation, sample_window, simulate_gbm
 
 __all__ = [

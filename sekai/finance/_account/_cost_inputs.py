@@ -1,13 +1,13 @@
 """What an env tells its cost model about the market, with the gaps filled from the past and the present."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from sekai._tensors.trees import Tree
 from sekai.finance._account._costs import filled_with_median
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._feeds import Feed
@@ -43,12 +43,12 @@ def field_tables(
 
 
 def cost_inputs(
-    feed: Any, state: Any, requires: frozenset[str], equity: Tensor, capital: float
+    feed: Feed, state: Tree, requires: frozenset[str], equity: Tensor, capital: float
 ) -> dict[str, Tensor]:
     """The inputs in `requires`, at the decision row."""
     inputs = {name: feed.current(state, name) for name in _FIELDS if name in requires}
     if "equity" in requires:
-        # A wiped-out row that waits for its reset is priced too.
+        # A wiped-out env that waits for its reset is priced too.
         in_currency = capital * torch.where(equity > 0, equity, 1.0)
         # The product can leave the range of the dtype, and a cost that divides by it would be NaN.
         limits = torch.finfo(equity.dtype)
@@ -58,12 +58,12 @@ def cost_inputs(
     return inputs
 
 
-def _volatility(feed: Feed, state: Any) -> Tensor:
+def _volatility(feed: Feed, state: Tree) -> Tensor:
     """[N, A] the deviation of the returns that each window holds, which takes at least two."""
     window = feed.window(state)
     known = ~window.isnan()
     count = known.sum(1)
-    divisor = count.clamp(min=1)  # an asset with no returns gets its row's median below
+    divisor = count.clamp(min=1)  # an asset with no returns gets the others' median below
     mean = torch.where(known, window, 0.0).sum(1) / divisor
     volatility = (torch.where(known, window - mean[:, None], 0.0).square().sum(1) / divisor).sqrt()
     if not feed.has_gaps:

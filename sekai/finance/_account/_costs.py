@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -49,10 +50,10 @@ class CostModel(Part):
         """This cost, with whatever was given by name in the order of `assets`."""
         return self
 
-    def __add__(self, other: Any) -> "CostModel":
+    def __add__(self, other: object) -> "CostModel":
         return CompositeCost([self, other]) if isinstance(other, CostModel) else NotImplemented
 
-    def __radd__(self, other: Any) -> "CostModel":
+    def __radd__(self, other: object) -> "CostModel":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for `sum`
 
 
@@ -99,9 +100,9 @@ class TensorCost(CostModel, DeclaresPurity, TakesVaried, Portable):
         raise NotImplementedError
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
-        """Raise if this cannot price `n_assets`, when the inputs in `unknown` can be NaN for all of them."""
+        """Raise if it cannot price `n_assets` assets. The inputs in `unknown` are at times NaN for all."""
 
-    def _widen_bounds(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Self]) -> None:
         self.largest_rate = max(corner.largest_rate for corner in corners)
 
     def __call__(self, trades: Any, **inputs: Any) -> Any:
@@ -110,16 +111,16 @@ class TensorCost(CostModel, DeclaresPurity, TakesVaried, Portable):
         assets = labels_of(trades)
         given, matched = as_floats("trades", unlabelled(trades)), self._for_assets(assets)
         shaped = torch.atleast_1d(given)
-        rows, clean = shaped.reshape(-1, shaped.shape[-1]), {}
+        batch, clean = shaped.reshape(-1, shaped.shape[-1]), {}
         for name in self.requires:
             values = getattr(self, f"fallback_{name}", None) if inputs.get(name) is None else inputs[name]
             if values is None:
                 raise ValueError(f"{type(self).__name__} needs {name}")
             values = values if name == "equity" else in_order(name, values, assets)
             clean[name] = _direct_input(name, as_floats(name, values).to(shaped), shaped.shape)
-        matched._check(rows.shape[1], frozenset(name for name in clean if clean[name].isnan().any()))
-        moved = matched.to(rows.device, rows.dtype)
-        cost = moved.step(moved.start(torch.zeros_like(rows)), rows, clean)[1]
+        matched._check(batch.shape[1], frozenset(name for name in clean if clean[name].isnan().any()))
+        moved = matched.to(batch.device, batch.dtype)
+        cost = moved.step(moved.start(torch.zeros_like(batch)), batch, clean)[1]
         return in_kind(cost.reshape(shaped.shape[:-1]), trades)
 
 
@@ -161,7 +162,7 @@ class _AtRates(TensorCost):
 class ProportionalCost(_AtRates):
     """`rate` for each unit of turnover: one number, or one for each asset. A Series or dict goes by name."""
 
-    rate: Any
+    rate: float | np.ndarray | Varied
     _argument = "rate"
     pure = True
     varying = ("_rate",)
@@ -186,7 +187,7 @@ class SpreadCost(_AtRates):
     `fallback_spread`, a full spread, stands in on a row where no asset has one.
     """
 
-    half_spread: Any
+    half_spread: float | np.ndarray | Varied | None
     _argument = "half_spread"
     pure = True
     varying = ("_rate", "fallback_spread")
@@ -282,7 +283,7 @@ def as_cost_model(cost: Any, assets: Sequence[str] = ()) -> CostModel:
 
 
 def filled_with_median(values: Tensor) -> Tensor:
-    """`values` [N, A] with each NaN replaced by the median of its row. A row of NaN stays one."""
+    """`values` [N, A] with each NaN replaced by the median over the assets, if any of them has a value."""
     missing = values.isnan()
     ordered = torch.where(missing, math.inf, values).sort(-1).values
     count = (~missing).sum(-1, keepdim=True)

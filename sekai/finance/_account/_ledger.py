@@ -75,7 +75,7 @@ def settle(
     # Weights add up only to within rounding, and so a total loss can leave a trace.
     trace = (4 + math.sqrt(target.shape[-1])) * torch.finfo(left.dtype).eps if can_lose_all else 0.0
     ruined = left <= trace
-    # Ruined rows compute on zeros, so that neither values nor gradients turn to NaN.
+    # Ruined envs compute on zeros, so that neither values nor gradients turn to NaN.
     earned, cost = torch.where(ruined, 0.0, earned), torch.where(ruined, 0.0, cost)
     gross = 1 + earned
     growth = Growth(

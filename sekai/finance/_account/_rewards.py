@@ -2,9 +2,10 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._tensors.conversion import as_floats, in_kind
@@ -49,18 +50,18 @@ class RewardFunction(Part):
         """The reward, shaped like the fields of `outcome`."""
         raise NotImplementedError
 
-    def reset(self, mask: Any = None) -> None:
+    def reset(self, mask: ArrayLike | None = None) -> None:
         """Forget the episodes of the envs in `mask` (n,), or of all."""
 
-    def __add__(self, other: Any) -> "RewardFunction":
+    def __add__(self, other: object) -> "RewardFunction":
         return (
             CompositeReward([(1, self), (1, other)]) if isinstance(other, RewardFunction) else NotImplemented
         )
 
-    def __radd__(self, other: Any) -> "RewardFunction":
+    def __radd__(self, other: object) -> "RewardFunction":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for `sum`
 
-    def __sub__(self, other: Any) -> "RewardFunction":
+    def __sub__(self, other: object) -> "RewardFunction":
         return self + -other if isinstance(other, RewardFunction) else NotImplemented
 
     def __mul__(self, weight: Any) -> "RewardFunction":
@@ -78,7 +79,7 @@ class RewardFunction(Part):
 class CompositeReward(RewardFunction):
     """A weighted sum; `terms` holds (weight, reward) pairs."""
 
-    def __init__(self, terms: Iterable[tuple[Any, RewardFunction]]) -> None:
+    def __init__(self, terms: Iterable[tuple[SupportsFloat, RewardFunction]]) -> None:
         # One object that appears twice is still called once a step, as it may keep memory.
         merged: dict[int, tuple[float, RewardFunction]] = {}
         for outer, reward in terms:
@@ -92,7 +93,7 @@ class CompositeReward(RewardFunction):
     def __call__(self, outcome: StepOutcome) -> Any:
         return sum(weight * term(outcome) for weight, term in self.terms)
 
-    def reset(self, mask: Any = None) -> None:
+    def reset(self, mask: ArrayLike | None = None) -> None:
         for _, term in self.terms:
             term.reset(*(() if mask is None else (mask,)))
 
@@ -119,19 +120,19 @@ class TensorReward(RewardFunction, DeclaresPurity, Portable):
             growth = (1 + as_floats("simple_return", outcome.simple_return)).clamp(min=GROWTH_FLOOR)
             outcome = outcome._replace(pnl=as_floats("equity", outcome.equity) * (1 - 1 / growth))
         fields = torch.broadcast_tensors(*map(as_floats, outcome._fields, outcome))
-        rows = StepOutcome(*(field.to(fields[0]).reshape(-1) for field in fields))
-        moved = self.to(rows.equity.device, rows.equity.dtype)
-        self._zeros = torch.zeros_like(rows.equity)
-        memory, reward = moved.step(moved.start(self._zeros) if self._memory is None else self._memory, rows)
+        batch = StepOutcome(*(field.to(fields[0]).reshape(-1) for field in fields))
+        moved = self.to(batch.equity.device, batch.equity.dtype)
+        self._zeros = torch.zeros_like(batch.equity)
+        memory, reward = moved.step(moved.start(self._zeros) if self._memory is None else self._memory, batch)
         self._memory = tree_map(torch.clone, memory)
         return in_kind(reward.reshape(fields[0].shape), outcome.log_return)
 
-    def reset(self, mask: Any = None) -> None:
+    def reset(self, mask: ArrayLike | None = None) -> None:
         if mask is None or self._memory is None:
             self._memory = None
         else:
-            rows = torch.as_tensor(mask, dtype=torch.bool, device=self._zeros.device).reshape(-1)
-            self._memory = select_rows(rows, self.start(self._zeros), self._memory)
+            envs = torch.as_tensor(mask, dtype=torch.bool, device=self._zeros.device).reshape(-1)
+            self._memory = select_rows(envs, self.start(self._zeros), self._memory)
 
 
 class LogReturn(TensorReward):
@@ -229,7 +230,6 @@ class DifferentialSharpe(TensorReward):
 
     pure = True
     varying = ("eta",)
-    warmup = 0  # for a subclass whose constructor sets only `eta`
 
     def __init__(self, eta: float = 0.01, *, warmup: int = 0) -> None:
         self.eta = check.real("eta", eta, above=0, at_most=1)
@@ -246,9 +246,8 @@ class DifferentialSharpe(TensorReward):
         if not isinstance(memory, WarmingAverages):
             return self._averaged(memory, outcome)
         averages, reward = self._averaged(memory.averages, outcome)
-        return WarmingAverages(averages, memory.steps + 1), torch.where(
-            memory.steps >= self.warmup, reward, 0.0
-        )
+        reward = torch.where(memory.steps >= self.warmup, reward, 0.0)
+        return WarmingAverages(averages, memory.steps + 1), reward
 
     def _averaged(self, memory: ReturnAverages, outcome: StepOutcome) -> tuple[ReturnAverages, Tensor]:
         first, second = memory
@@ -267,7 +266,7 @@ def reward_terms(reward: RewardFunction) -> tuple[tuple[float, RewardFunction], 
     return reward.terms if type(reward) is CompositeReward else ((1.0, reward),)
 
 
-def checked_reward(reward: Any) -> RewardFunction:
+def checked_reward(reward: object) -> RewardFunction:
     """`reward`, once it is known to be one."""
     if not isinstance(reward, RewardFunction):
         raise ValueError(f"reward must be a RewardFunction such as LogReturn(), got {reward!r:.80}")

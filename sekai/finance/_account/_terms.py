@@ -34,7 +34,10 @@ class _HostReward(TensorReward):
 
 
 class Terms(Portable):
-    """`step` also returns a bool [N] for each entry of `faults`: where that user's term went wrong."""
+    """The terms of a sum. One that is not an `in_torch` with its `__call__` is wrapped in `adapter`.
+
+    A user's term is checked: `step` also returns, for each message in `faults`, where it applies, bool [N].
+    """
 
     def __init__(self, parts: tuple[Any, ...], in_torch: type, adapter: Any, fault: str) -> None:
         self.terms = tuple(
@@ -101,7 +104,7 @@ class RewardTerms(Terms):
         return tuple(after), sum(rewards[1:], rewards[0]), faults
 
 
-def _one_each(term: Any, values: Any, like: Tensor) -> Tensor:
+def _one_each(term: TensorCost | TensorReward, values: object, like: Tensor) -> Tensor:
     if not isinstance(values, Tensor) or values.shape != like.shape[:1]:
         raise ValueError(
             f"{type(term).__name__}.step must return its memory and a tensor of one value an env"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sekai.finance._data import _alignment, _frequency, _gaps, _long_format, _splits, _tables, _timestamps
+from sekai.finance._labels import default_names
 from sekai.utils import _checks
-from sekai.utils._warnings import warn
 
 
 class MarketData:
@@ -20,8 +20,7 @@ class MarketData:
             A DataFrame or Series also supplies the timestamps and asset names.
         fields: per-asset tables of the prices' shape, such as `"volume"`, by name.
         timestamps: `(T,)` timezone-naive dates or numbers, strictly increasing; `0..T-1` by default.
-        assets: `N` unique names; `asset_0`, `asset_1`, ... by default. A DataFrame's own names in
-            another order reorder its columns and the fields, with a warning. Other names replace them.
+        assets: a unique name for each column, in order; `asset_0`, `asset_1`, ... by default.
         exogenous: market-wide series, `(T,)` or `(T, K)`, by name.
         price_field: the field that holds the price, which is read from `fields` without `prices`.
         warmup: leading rows that are only there to be looked back on.
@@ -56,9 +55,7 @@ class MarketData:
         if table.shape[0] < 2 or table.shape[1] < 1:
             raise ValueError(f"prices must have at least 2 rows and 1 column, got shape {table.shape}")
         self._timestamps = _timestamps_of(prices, timestamps, len(table))
-        names = _assets_of(prices, assets, table.shape[1])
-        # Fields without labels are in the order of the frame's columns, so all are read in that order.
-        self._assets = _in_frame_order(prices, names)
+        self._assets = _assets_of(prices, assets, table.shape[1])
         self._warmup = _checks.count("warmup", warmup, at_least=0, at_most=len(table) - 1)
         bad = (table <= 0) | np.isinf(table)
         _tables.refuse_cells("prices must be positive and finite", table, bad, self.assets, self.timestamps)
@@ -69,8 +66,6 @@ class MarketData:
             raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
         series = _by_name("exogenous", exogenous)
         self._exogenous = {name: self._read_series(name, series[name]) for name in series}
-        if names != self._assets:
-            self._reorder(names)
         _gaps.warn_of_gaps(self.prices, self._timestamps, self._assets)
 
     @classmethod
@@ -105,15 +100,6 @@ class MarketData:
         names = [price, *_long_format.as_labels(fields)]
         timestamps, assets, tables = _long_format.widen(frame, time, asset, names)
         return cls(fields=tables, timestamps=timestamps, assets=assets, price_field=str(price))
-
-    def _reorder(self, assets: tuple[str, ...]) -> None:
-        warn(
-            "assets= lists the frame's own columns in another order, so the prices and fields are reordered; "
-            "to rename the columns instead, use frame.set_axis(names, axis=1)"
-        )
-        order = pd.Index(self._assets).get_indexer(assets)
-        self._fields = {name: _tables.as_numbers(name, old[:, order]) for name, old in self._fields.items()}
-        self._assets = assets
 
     def _read_fields(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
         fields = {}
@@ -377,13 +363,6 @@ def _derived(kind: type[MarketData], arguments: dict[str, Any]) -> MarketData:
         return kind(**arguments)
 
 
-def _in_frame_order(prices: Any, assets: tuple[str, ...]) -> tuple[str, ...]:
-    """`assets` as the columns of `prices` order them, if those have the same names."""
-    columns = _tables.column_names(prices)
-    own = () if columns is None else tuple(map(str, columns))
-    return own if set(own) == set(assets) else assets
-
-
 def _by_name(what: str, tables: Any) -> dict[str, Any]:
     if tables is None:
         return {}
@@ -407,10 +386,16 @@ def _timestamps_of(prices: Any, given: Any, n_rows: int) -> np.ndarray:
     return stamps
 
 
-def _assets_of(prices: Any, given: Any, n_columns: int) -> tuple[str, ...]:
-    if given is None:
-        given = _tables.column_names(prices)
-    names = _tables.as_names(_tables.default_names(n_columns) if given is None else given)
+def _assets_of(prices: Any, given: Iterable[str] | None, n_columns: int) -> tuple[str, ...]:
+    columns = _tables.column_names(prices)
+    own = default_names(n_columns) if columns is None else tuple(map(str, columns))
+    names = _tables.as_names(own if given is None else given)
     if len(names) != n_columns:
         raise ValueError(f"assets has {len(names)} names for {n_columns} columns of prices")
+    moved = {new for new, old in zip(names, own, strict=True) if new != old}.intersection(own)
+    if moved and columns is not None:
+        raise ValueError(
+            f"assets= names the columns in order, and would give the name {min(moved)!r} to another column; "
+            "reorder with MarketData(frame).select(names), or rename with frame.set_axis(names, axis=1)"
+        )
     return names

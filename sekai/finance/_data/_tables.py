@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from sekai.finance._data._timestamps import as_timestamps
+from sekai.finance._labels import in_order, is_default_index
 
 _NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
@@ -66,7 +67,7 @@ def as_names(assets: Any) -> tuple[str, ...]:
 
 def column_names(values: Any) -> Sequence[Any] | None:
     """The column labels that a DataFrame or Series was given, if any."""
-    if isinstance(values, pd.DataFrame) and not _is_unlabelled(values.columns):
+    if isinstance(values, pd.DataFrame) and not is_default_index(values.columns):
         return values.columns
     if isinstance(values, pd.Series) and isinstance(values.name, str):
         return [values.name]
@@ -77,21 +78,12 @@ def is_pandas(values: Any) -> bool:
     return isinstance(values, pd.DataFrame | pd.Series)
 
 
-def _is_unlabelled(index: pd.Index) -> bool:
-    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
-
-
 def own_times(name: str, values: Any, timestamps: np.ndarray) -> np.ndarray | None:
     """The times of a pandas object's rows, unless they are the `timestamps` or are matched by position."""
-    if not is_pandas(values) or (_is_unlabelled(values.index) and timestamps.dtype.kind == "M"):
+    if not is_pandas(values) or (is_default_index(values.index) and timestamps.dtype.kind == "M"):
         return None
     stamps = as_timestamps(f"the index of {name}", values.index)
     return None if pd.Index(stamps).equals(pd.Index(timestamps)) else stamps
-
-
-def default_names(n_assets: int) -> tuple[str, ...]:
-    """What assets are called when they were given no names."""
-    return tuple(f"asset_{position}" for position in range(n_assets))
 
 
 def align_field(name: str, values: Any, n_rows: int, assets: tuple[str, ...]) -> Any:
@@ -118,26 +110,14 @@ def _is_over_assets(values: pd.Series, assets: tuple[str, ...]) -> bool:
     if len(assets) == 1:
         return values.index.inferred_type == "string" and assets[0] in values.index
     return values.index.dtype.kind != "M" and not (
-        _is_unlabelled(values.index) and len(values) != len(assets)
+        is_default_index(values.index) and len(values) != len(assets)
     )
 
 
-def align_columns(name: str, values: Any, assets: tuple[str, ...]) -> Any:
-    """Put a labelled DataFrame's columns in the order of `assets`, unless those have no names."""
-    if not isinstance(values, pd.DataFrame) or _is_unlabelled(values.columns):
-        return values
-    labels = pd.Index(map(str, values.columns))
-    if not set(assets) <= set(labels):
-        # A column of ids turns into floats as soon as one of them is missing.
-        labels = labels.str.removesuffix(".0")
-        assets = tuple(asset.removesuffix(".0") for asset in assets)
-    if absent := [asset for asset in assets if asset not in labels]:
-        if assets == default_names(len(assets)) and not labels.isin(assets).any():
-            return values
-        raise ValueError(f"{name} has no column for {absent[0]!r}")
-    if repeated := sorted(set(labels[labels.duplicated()]) & set(assets)):
-        raise ValueError(f"{name} has more than one column for {repeated[0]!r}")
-    return values.set_axis(labels, axis=1)[list(assets)]
+def align_columns(name: str, values: Any, assets: Sequence[str]) -> Any:
+    """A labelled DataFrame with its columns in the order of `assets`, and anything else as it is."""
+    is_labelled = isinstance(values, pd.DataFrame) and not is_default_index(values.columns)
+    return in_order(name, values, assets) if is_labelled else values
 
 
 def refuse_values(rule: str, table: np.ndarray, bad: np.ndarray) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sekai._parameters.values import Varied
 from sekai.core import Env, ResetResult, StepResult, Wrapper
@@ -29,7 +30,7 @@ class _Episode:
     key: str
     compounds: bool
     values: list[float]
-    dt: Any = None  # of the first step, as the last one may be cut short
+    dt: float | None = None  # of the first step, as the last one may be cut short
     turnover: list[float | None] = field(default_factory=list)
     costs: list[float | None] = field(default_factory=list)
     cash_rates: list[float] = field(default_factory=list)  # annual; it can be set within an episode
@@ -172,7 +173,12 @@ def _filled(amounts: list[float | None]) -> list[float] | None:
 
 
 def summary_above(
-    risk_free: float, returns: np.ndarray, periods_per_year: float, *, turnover: Any, costs: Any
+    risk_free: float,
+    returns: np.ndarray,
+    periods_per_year: float,
+    *,
+    turnover: ArrayLike | None,
+    costs: ArrayLike | None,
 ) -> PerformanceSummary:
     """The summary of one account's `(T,)` returns, with all three ratios above the annual `risk_free`."""
     summary = performance_summary(

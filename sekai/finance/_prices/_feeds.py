@@ -30,43 +30,43 @@ class Feed(Portable):
     step_draws = Draws()
     integer_uniforms = False
 
-    def start(self, noise: Noise, opening: Any) -> Any:
+    def start(self, noise: Noise, opening: Tree) -> Tree:
         """The state at the first decision, a whole lookback into the prices."""
         raise NotImplementedError
 
-    def step(self, state: Any, noise: Noise) -> tuple[Any, Tensor]:
+    def step(self, state: Tree, noise: Noise) -> tuple[Tree, Tensor]:
         """The state one row on, and the simple returns [N, A] into it, which mean nothing at a gap."""
         raise NotImplementedError
 
-    def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
+    def window(self, state: Tree, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, A] log returns, oldest first; NaN beside a gap."""
         raise NotImplementedError
 
-    def listed(self, state: Any) -> Tensor:
+    def listed(self, state: Tree) -> Tensor:
         """[N, A] bool, at the current row."""
         raise NotImplementedError
 
-    def prices(self, state: Any) -> Tensor:
+    def prices(self, state: Tree) -> Tensor:
         """[N, A] at the current row."""
         raise NotImplementedError
 
-    def current(self, state: Any, table: str) -> Tensor:
+    def current(self, state: Tree, table: str) -> Tensor:
         """[N, ...] the current row of a table. A model that steps on the device has none."""
         raise NotImplementedError
 
-    def features(self, state: Any, assets: Tensor | None = None) -> Tensor:
+    def features(self, state: Tree, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, A, F] the fields that were asked for. Only a history has any."""
         raise NotImplementedError
 
-    def series(self, state: Any) -> Tensor:
+    def series(self, state: Tree) -> Tensor:
         """[N, lookback, E] the market-wide series that were asked for, side by side."""
         raise NotImplementedError
 
-    def latent(self, state: Any) -> dict[str, Tensor]:
+    def latent(self, state: Tree) -> dict[str, Tensor]:
         """A model's hidden state at the current row."""
         return {}
 
-    def row(self, state: Any, elapsed: Tensor) -> Tensor:
+    def row(self, state: Tree, elapsed: Tensor) -> Tensor:
         """[N] the row of a history, or the step of a simulation."""
         return elapsed
 

@@ -71,7 +71,7 @@ def in_sequence(upcoming: Any, n_starts: Any, stride: Any) -> tuple[Any, Any]:
     return offset, offset + stride
 
 
-def as_sampler(sampler: Any) -> EpisodeSampler:
+def as_sampler(sampler: EpisodeSampler | str | int) -> EpisodeSampler:
     """A sampler from one, from its name, or from a fixed offset."""
     if isinstance(sampler, EpisodeSampler):
         return sampler
@@ -81,7 +81,7 @@ def as_sampler(sampler: Any) -> EpisodeSampler:
     return FixedStart(check.count("sampler", sampler, at_least=0))
 
 
-def checked_offset(sampler: EpisodeSampler, offset: Any, n_starts: int) -> int:
+def checked_offset(sampler: EpisodeSampler, offset: object, n_starts: int) -> int:
     """`offset`, which `sampler` chose, once it is known to be a window."""
     name = f"the offset from the sampler {type(sampler).__name__}"
     offset = check.count(name, offset, at_least=0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import per_env, tree_map
+from sekai._tensors.trees import Tree, per_env, tree_map
 from sekai.finance._data._gaps import halted_rows
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._feeds import Feed, state_columns
@@ -28,30 +28,30 @@ class TableFeed(Feed):
     def __init__(self, n_assets: int, lookback: int, n_rows: int) -> None:
         self.n_assets, self.lookback, self.n_rows = n_assets, lookback, n_rows
 
-    def _cursor(self, state: Any) -> Tensor:
+    def _cursor(self, state: Tree) -> Tensor:
         raise NotImplementedError
 
-    def _next(self, state: Any) -> Tensor:
-        # Rows that wait for a reset are computed too, and must stay inside the table.
+    def _next(self, state: Tree) -> Tensor:
+        # Envs that wait for a reset are computed too, and must stay inside the table.
         return (self._cursor(state) + 1).clamp(max=self.n_rows - 1)
 
-    def recent(self, state: Any, table: str, assets: Tensor | None = None) -> Tensor:
+    def recent(self, state: Tree, table: str, assets: Tensor | None = None) -> Tensor:
         """[N, lookback, ...] the rows of a table up to the current one."""
         raise NotImplementedError
 
-    def window(self, state: Any, assets: Tensor | None = None) -> Tensor:
+    def window(self, state: Tree, assets: Tensor | None = None) -> Tensor:
         return self.recent(state, "log", assets)
 
-    def listed(self, state: Any) -> Tensor:
+    def listed(self, state: Tree) -> Tensor:
         return self.current(state, "listed")
 
-    def prices(self, state: Any) -> Tensor:
+    def prices(self, state: Tree) -> Tensor:
         return self.current(state, "prices")
 
-    def features(self, state: Any, assets: Tensor | None = None) -> Tensor:
+    def features(self, state: Tree, assets: Tensor | None = None) -> Tensor:
         return self.recent(state, "features", assets)
 
-    def series(self, state: Any) -> Tensor:
+    def series(self, state: Tree) -> Tensor:
         return self.recent(state, "series")
 
 

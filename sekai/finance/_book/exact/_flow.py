@@ -8,8 +8,7 @@ import numpy as np
 
 from sekai._parameters.building import TakesVaried, takes_varied
 from sekai._parameters.values import highest, lowest
-from sekai.finance._book.exact._matching import OrderBook
-from sekai.finance._book.exact._records import Fill
+from sekai.finance._book.exact._matching import Fill, OrderBook
 from sekai.finance._book.rules import ASK, BACKGROUND, BID
 from sekai.finance._part import Part
 from sekai.utils import _checks as check

@@ -1,18 +1,51 @@
-"""A limit order book with price-time priority."""
+"""A limit order book with price-time priority. Prices are in ticks and quantities in lots."""
 
 import math
 from bisect import bisect_left, insort
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sekai.finance._book.exact._records import Fill, Order, Side
 from sekai.finance._book.rules import BACKGROUND, passive_price
 from sekai.utils import _checks as check
 
-_SIDES = {1: Side.BID, -1: Side.ASK}
 _LARGEST = 10**15  # of a price or a size, so that a mid is exact in float64
 _MAX_DEPTH = 10**7
+
+
+class Side(IntEnum):
+    """The side of an order, as the sign of the inventory that it would add."""
+
+    BID = 1
+    ASK = -1
+
+
+_SIDES = {1: Side.BID, -1: Side.ASK}
+
+
+class Order(NamedTuple):
+    """A resting order as it stood when it was looked up. `quantity` is what is left of it."""
+
+    order_id: int
+    side: Side
+    price: int
+    quantity: int
+    owner: int
+    time: float
+
+
+class Fill(NamedTuple):
+    """A trade between a resting order (the maker) and an incoming one (the taker), at the maker's price."""
+
+    price: int
+    quantity: int
+    maker_order_id: int
+    taker_order_id: int
+    maker_owner: int
+    taker_owner: int
+    taker_side: Side
+    time: float
 
 
 class OrderBook:

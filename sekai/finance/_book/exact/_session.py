@@ -8,8 +8,7 @@ import numpy as np
 
 from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import Account, Traded
-from sekai.finance._book.exact._matching import OrderBook
-from sekai.finance._book.exact._records import Fill
+from sekai.finance._book.exact._matching import Fill, OrderBook
 from sekai.finance._book.observation import NO_QUOTE, own_state, sides_of_choices
 from sekai.finance._book.rules import ASK, BID, ON_ARRIVAL, Decision
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sekai.finance._book.exact import Fill, OrderBook, ZeroIntelligenceFlow
+from sekai.finance._book.exact._flow import ZeroIntelligenceFlow
+from sekai.finance._book.exact._matching import Fill, OrderBook
 from sekai.finance._book.recorded.building import MAX_MESSAGES, DepthLog, EventLog, stretches
 from sekai.finance._book.recorded.clock import SECOND
 from sekai.finance._book.recorded.recording import ADD, FILL, MAX_PRICE, REMOVE, Recording

@@ -1,11 +1,12 @@
 """The estimates that are formulas: GBM, MeanReverting, and correlations between series that have gaps."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sekai._tensors.portable import constant
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices.fitting._sample import (
     HIGHEST_PRICE,
     LOWEST_PRICE,
@@ -22,7 +23,7 @@ _FEWEST_FOR_REVERTING = 20
 _FEWEST_SHARED_ROWS = 20
 
 
-def gbm_arguments(data: Any, dt: float | None) -> Arguments:
+def gbm_arguments(data: MarketData | ArrayLike, dt: float | None) -> Arguments:
     """The arguments of the GBM whose log returns have the sample's means, variances and correlations."""
     sample = read_sample("GBM", data, dt, _FEWEST_FOR_GBM)
     returns = sample.returns
@@ -39,7 +40,7 @@ def gbm_with_moments(
     return sample.arguments(corr, mu=mu, sigma=deviations / math.sqrt(sample.dt))
 
 
-def reverting_arguments(data: Any, dt: float | None) -> Arguments:
+def reverting_arguments(data: MarketData | ArrayLike, dt: float | None) -> Arguments:
     """The arguments of MeanReverting, from a regression of each return on the log price before it."""
     sample = read_sample("MeanReverting", data, dt, _FEWEST_FOR_REVERTING)
     returns = sample.returns

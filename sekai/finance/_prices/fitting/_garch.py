@@ -6,11 +6,12 @@ share of `alpha + beta`.
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices.fitting._closed_forms import correlation
 from sekai.finance._prices.fitting._sample import Arguments, read_sample
 from sekai.finance._prices.fitting._search import Found, search
@@ -28,7 +29,7 @@ _STARTS = ((0.1, 0.4), (0.1, 0.85), (0.02, 0.977))
 _FIRST_WEIGHTS = 0.94 ** np.arange(75)  # of the early squared returns, whose mean starts the variance
 
 
-def garch_arguments(data: Any, dt: float | None) -> Arguments:
+def garch_arguments(data: MarketData | ArrayLike, dt: float | None) -> Arguments:
     """The arguments of GARCH. `corr` is that of the shocks, each over its own deviation at the time."""
     sample = read_sample("GARCH", data, dt, _FEWEST_RETURNS)
     omega, alpha, beta, mu = np.empty((4, len(sample.assets)))

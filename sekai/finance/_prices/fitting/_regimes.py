@@ -1,12 +1,13 @@
 """RegimeSwitching between GBMs, by maximum likelihood, with one chain for all the assets."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices.fitting._closed_forms import correlation_of, gbm_with_moments
 from sekai.finance._prices.fitting._sample import ROUNDING, Arguments, ReturnSample, read_sample
 from sekai.finance._prices.fitting._search import Found, search
@@ -21,7 +22,9 @@ _TRIAL_ITERATIONS = 15
 _FURTHEST = 6.0  # that one search may move a logarithm, which keeps every trial finite
 
 
-def regime_arguments(data: Any, n_regimes: int, dt: float | None) -> tuple[list[Arguments], np.ndarray]:
+def regime_arguments(
+    data: MarketData | ArrayLike, n_regimes: int, dt: float | None
+) -> tuple[list[Arguments], np.ndarray]:
     """The arguments of each regime's GBM, the calmest first, and the (K, K) transition matrix."""
     n_regimes = check.count("n_regimes", n_regimes, at_most=_MAX_REGIMES)
     sample = read_sample("RegimeSwitching", data, dt, n_regimes * _FEWEST_RETURNS_A_REGIME)

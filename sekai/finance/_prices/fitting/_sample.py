@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sekai.finance._data import _frequency
 from sekai.finance._data._gaps import some
@@ -58,7 +59,9 @@ class ReturnSample:
         return own | {"s0": s0, "dt": self.dt}
 
 
-def read_sample(model: str, data: Any, dt: float | None, fewest_returns: int) -> ReturnSample:
+def read_sample(
+    model: str, data: MarketData | ArrayLike, dt: float | None, fewest_returns: int
+) -> ReturnSample:
     """`data`, once each of its assets is known to have `fewest_returns` returns that are not all alike."""
     data = as_market_data(data)
     check.size("the number of assets", data.n_assets, MAX_ASSETS)

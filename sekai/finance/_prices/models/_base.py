@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -12,13 +12,15 @@ from torch import Tensor
 from sekai._parameters.building import TakesVaried, constant_arguments
 from sekai._parameters.values import varied_arguments
 from sekai._parameters.variation import Variation
-from sekai._tensors.portable import DeclaresPurity, Portable, constant, is_built_in
+from sekai._tensors.portable import DeclaresPurity, Portable, constant
 from sekai._tensors.random import BITS, Draws, Noise, as_integers, generator_noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
+from sekai.finance._data._gaps import already_reported
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._part import Part
 from sekai.finance._prices.models._correlation import as_matrices, factor_for_each_env
+from sekai.finance._prices.models._dates import simulated_dates
 from sekai.utils import _checks as check
 
 MAX_ASSETS = 10_000
@@ -54,9 +56,19 @@ class MarketModel(Part):
 
     def history(self, n_rows: int, seed: int | None = None) -> MarketData:
         """One simulated path of `n_rows` rows, dated `dt` years apart, with the state as named series."""
-        from sekai.finance._prices._history import simulated_history  # which imports this module
-
-        return simulated_history(self, n_rows, seed)
+        checked_model(type(self).__name__, self)
+        n_rows = check.count("n_rows", n_rows, at_least=2)
+        check_path("n_rows", n_rows, self.n_assets)
+        rng = np.random.default_rng(None if seed is None else check.seed(seed))
+        dates = simulated_dates(n_rows, float(self.dt))
+        path = checked_simulation(self, rng, n_rows - 1)
+        series = {
+            name: rows if rows.ndim == 1 else rows.reshape(n_rows, -1)
+            for name, rows in path.state.items()
+            if rows.dtype.kind in "biuf" and rows.size and not np.isinf(rows).any()
+        }
+        with already_reported():  # a model's gaps are delistings, however short, and never holidays
+            return MarketData(path.prices, timestamps=dates, assets=self._assets or None, exogenous=series)
 
 
 class Row(NamedTuple):
@@ -83,7 +95,7 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
     # True promises that `step` ignores memory and price, and takes noise with any leading axes.
     memoryless = False
     lists_assets = False  # whether `listed` returns a tensor
-    _integer_uniforms = False  # whether it also takes them unrounded, to make the same choices in any dtype
+    _integer_uniforms = False  # whether uniforms may come as integers, which choose alike in any dtype
     _same_for_all = {"dt": "it is the calendar, which all share"}
 
     def start(self, noise: Noise) -> Tree:
@@ -130,15 +142,15 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         return Simulation(prices, mask, tree_map(Tensor.numpy, rows.latent))
 
     def _assign_constants(self) -> None:
-        """For a built-in constructor: set each of `_derive_constants` as a tensor [A]."""
+        """Set each result of `_derive_constants` as an attribute, a tensor [A]."""
         for name, values in self._derive_constants(**constant_arguments(self)).items():
-            vars(self)[name] = per_asset(values.numpy(), self.n_assets)
+            vars(self)[name] = constant(np.broadcast_to(values.numpy(), self.n_assets))
 
     def _varied_correlation(self, corr: Tensor) -> dict[str, Tensor]:
         """For `_derive_constants`: each env's own factor, if its `corr` [N, 1] differs."""
         return factor_for_each_env(as_matrices(corr, self.n_assets)) if "corr" in self._varied_names else {}
 
-    def _widen_bounds(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Self]) -> None:
         # Correlated shocks can add up to more between the ends of `corr` than at either.
         is_unknown = "corr" in self._varied_names
         self.largest_move = math.inf if is_unknown else max(corner.largest_move for corner in corners)
@@ -148,7 +160,7 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         return type(self).simulate is TensorModel.simulate
 
     def _advance(self, memory: Tree, climb: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
-        """`step`, from `climb` [N, A], the log of prices over the initial ones, with moves kept finite."""
+        """`step` with its moves kept finite. `climb` [N, A] is log(price / initial price)."""
         climb = climb.to(noise.normals.dtype)
         memory, moves = self.step(
             memory, climb if self.memoryless else self.initial_prices.log() + climb, noise
@@ -182,7 +194,7 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         return Row(moves, self.listed(memory), self.latent(memory))
 
 
-def stays_on_device(model: MarketModel) -> bool:
+def stays_on_device(model: MarketModel) -> TypeGuard[TensorModel]:
     """Whether an env can step `model` in torch; otherwise it calls `simulate` on the host."""
     return isinstance(model, TensorModel) and model._stays_on_device()
 
@@ -196,9 +208,9 @@ def refuse_varied_on_host(model: MarketModel) -> None:
         )
 
 
-def takes_integers(model: Any) -> bool:
-    """Whether `model` may be given its uniforms as integers. A user's subclass could read them itself."""
-    return is_built_in(type(model)) and getattr(model, "_integer_uniforms", False)
+def takes_integers(model: MarketModel) -> bool:
+    """Whether its own class declares `_integer_uniforms`. A subclass may read them in another way."""
+    return vars(type(model)).get("_integer_uniforms", False)
 
 
 def checked_model(name: str, model: Any) -> MarketModel:
@@ -212,7 +224,7 @@ def checked_model(name: str, model: Any) -> MarketModel:
     return model
 
 
-def _check_initial_prices(model: Any) -> None:
+def _check_initial_prices(model: MarketModel) -> None:
     prices = getattr(model, "initial_prices", None)
     if not isinstance(prices, Tensor) or prices.shape[-1:] not in ((), (1,), (model.n_assets,)):
         raise ValueError(
@@ -253,7 +265,10 @@ def checked_simulation(model: MarketModel, rng: np.random.Generator, n_steps: in
     if path.mask is not None:
         prices = np.where(path.mask, prices, np.nan)
     if ((prices <= 0) | np.isinf(prices)).any():
-        raise ValueError(f"{name} must return prices that are positive and finite, or NaN while not listed")
+        raise ValueError(
+            f"{name} must return prices that are positive and finite, or NaN while not listed. If one drifts "
+            f"out of the range of a float in {n_steps * model.dt:,.6g} years, ask for fewer rows"
+        )
     state = {key: np.asarray((path.state or {}).get(key)) for key in model.state_spec()}
     for key, row in model.state_spec().items():
         if state[key].shape != (n_steps + 1, *row):
@@ -277,11 +292,6 @@ def asset_count(n_assets: int | None, corr: Any, **parameters: np.ndarray) -> in
 def checked_prices(name: str, values: Any) -> np.ndarray:
     """One price or several, whose logs are finite in float32."""
     return check.moderate(name, values, above=0, at_least=1 / check.MAX_SCALE)
-
-
-def per_asset(values: np.ndarray | float, n_assets: int) -> Tensor:
-    """A constant [n_assets] from one number or one for each."""
-    return constant(np.broadcast_to(values, n_assets))
 
 
 def thresholds(cdf: np.ndarray) -> Tensor:

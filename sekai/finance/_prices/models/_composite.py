@@ -42,9 +42,7 @@ class Composite(TensorModel):
         raise NotImplementedError
 
     def _assemble_if_steppable(self) -> None:
-        steppable = [
-            part for part in self._parts() if isinstance(part, TensorModel) and stays_on_device(part)
-        ]
+        steppable = list(filter(stays_on_device, self._parts()))
         if len(steppable) == len(self._parts()):
             self._assemble(*steppable)
 
@@ -59,7 +57,7 @@ class Composite(TensorModel):
 
 
 def _steppable(model: MarketModel, rng: np.random.Generator, n_steps: int, n_paths: int) -> TensorModel:
-    if isinstance(model, TensorModel) and stays_on_device(model):
+    if stays_on_device(model):
         return model
     return _Replay(stacked([checked_simulation(model, rng, n_steps) for _ in range(n_paths)]))
 
@@ -131,7 +129,7 @@ class Randomized(MarketModel):
         return model
 
 
-def share(noise: Noise, model: TensorModel, draws: Draws, *, skip: int) -> Noise:
+def noise_for(noise: Noise, model: TensorModel, draws: Draws, *, skip: int) -> Noise:
     """The noise for the `draws` of an inner model, whose uniforms come after the first `skip`."""
     normals = noise.normals if noise.normals.shape[1] == draws.normals else noise.normals[:, : draws.normals]
     uniforms = noise.uniforms[:, skip : skip + draws.uniforms]

@@ -1,7 +1,5 @@
 """Correlating the shocks of several assets, with one matrix for all envs or with one for each."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,7 +15,7 @@ MAX_ASSETS_WITH_OWN_MATRIX = 64  # each env stores its factor, and a restart tak
 class Correlator(Portable):
     """Turns independent normals [..., A] into correlated ones."""
 
-    def __init__(self, corr: Any, n_assets: int) -> None:
+    def __init__(self, corr: np.ndarray | None, n_assets: int) -> None:
         self.factor = None if corr is None else constant(_factor(corr, n_assets))
 
     def __call__(self, normals: Tensor) -> Tensor:
@@ -37,7 +35,7 @@ class Correlator(Portable):
         return 1.0 if self.factor is None else self.factor.abs().sum(1).numpy()
 
 
-def _factor(corr: Any, n_assets: int) -> np.ndarray:
+def _factor(corr: np.ndarray, n_assets: int) -> np.ndarray:
     """A matrix whose product with its transpose is `corr`: Cholesky's wherever that exists."""
     matrix = check.reals("corr", corr, at_least=-1 - 1e-6, at_most=1 + 1e-6, max_ndim=2)
     if matrix.ndim == 0:

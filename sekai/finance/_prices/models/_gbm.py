@@ -1,6 +1,6 @@
 """Geometric Brownian motion, and the helpers for making up prices with it."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sekai._parameters.building import takes_varied
 from sekai._tensors.random import LARGEST_NORMAL, Draws, Noise
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import aligned, unlabelled
 from sekai.finance._prices.models._base import (
     MAX_ASSETS,
@@ -59,15 +60,15 @@ class GBM(TensorModel):
         return {"initial_prices": s0, "_drift": drift, "_scale": scale, **self._varied_correlation(corr)}
 
     @classmethod
-    def fit(cls, data: Any, *, dt: float | None = None) -> Self:
+    def fit(cls, data: MarketData | ArrayLike, *, dt: float | None = None) -> Self:
         """The model with the mean and covariance of the data's log returns, starting at its last prices.
 
         `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
         its dates give, or 1/252 without dates.
         """
-        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+        from sekai.finance._prices.fitting._closed_forms import gbm_arguments  # slow to import
 
-        return cls(**fitting.gbm_arguments(data, dt))
+        return cls(**gbm_arguments(data, dt))
 
     def step(self, memory: None, log_prices: Tensor, noise: Noise) -> tuple[None, Tensor]:
         return None, self._drift + self._scale * self._correlate(noise.normals)
@@ -85,8 +86,7 @@ def simulate_gbm(
 ) -> np.ndarray:
     """Prices from `s0` on: (n_steps + 1,) if every parameter is one number, else (n_steps + 1, n)."""
     prices = GBM(mu, sigma, s0=s0, corr=corr, dt=dt).simulate(rng, n_steps).prices
-    given: tuple[Any, ...] = (s0, mu, sigma, corr)
-    return prices if any(np.ndim(unlabelled(one)) for one in given) else prices[:, 0]
+    return prices if any(np.ndim(unlabelled(one)) for one in (s0, mu, sigma, corr)) else prices[:, 0]
 
 
 def random_correlation(rng: np.random.Generator, n: int, strength: float = 0.5) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Merton's jump diffusion."""
 
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
@@ -110,7 +110,7 @@ class MertonJumpDiffusion(TensorModel):
             constants["_count.levels"] = self._count.levels_for(jump_intensity * dt)
         return constants
 
-    def _widen_bounds(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Self]) -> None:
         super()._widen_bounds(corners)
         if "jump_intensity" in self._varied_names:
             most = highest(self.jump_intensity) * self.dt

@@ -11,7 +11,7 @@ from sekai._tensors.random import Draws, Noise, as_fractions
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model
-from sekai.finance._prices.models._composite import Composite, share
+from sekai.finance._prices.models._composite import Composite, noise_for
 from sekai.utils import _checks as check
 
 # Each asset gets a score. From 0 up it is listed, and a leaver's lies evenly in [-1, 0). The best
@@ -100,14 +100,14 @@ class ListingProcess(Composite):
 
     def start(self, noise: Noise) -> Tree:
         """The memory is this process's listings [N, A] and the inner model's memory."""
-        inner = self.model.start(share(noise, self.model, self.model.start_draws, skip=self.n_assets))
+        inner = self.model.start(noise_for(noise, self.model, self.model.start_draws, skip=self.n_assets))
         uniforms = as_fractions(noise.uniforms[:, : self.n_assets], noise.normals.dtype)
         return self._admit(_score(uniforms, self._absent, self._over_absent), uniforms, inner), inner
 
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         listed, inner = memory
         inner, moves = self.model.step(
-            inner, log_prices, share(noise, self.model, self.model.step_draws, skip=self.n_assets)
+            inner, log_prices, noise_for(noise, self.model, self.model.step_draws, skip=self.n_assets)
         )
         uniforms = as_fractions(noise.uniforms[:, : self.n_assets], noise.normals.dtype)
         joiners = torch.where(uniforms < self._joining, uniforms, _OUTSIDER)

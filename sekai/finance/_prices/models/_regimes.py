@@ -11,11 +11,11 @@ from torch import Tensor
 
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices.models._base import MarketModel, TensorModel, checked_model, outcome, thresholds
-from sekai.finance._prices.models._composite import Composite, share
+from sekai.finance._prices.models._composite import Composite, noise_for
 from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
-from sekai.utils._warnings import warn
 
 
 class RegimeSwitching(Composite):
@@ -50,15 +50,14 @@ class RegimeSwitching(Composite):
         self._assemble_if_steppable()
 
     @classmethod
-    def fit(cls, data: Any, n_regimes: int = 2, *, dt: float | None = None) -> Self:
+    def fit(cls, data: MarketData | ArrayLike, n_regimes: int = 2, *, dt: float | None = None) -> Self:
         """The most likely chain of `n_regimes` GBMs, the calmest first, starting at the data's last prices.
 
-        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
-        its dates give, or 1/252 without dates.
+        `data` and `dt` are as in `GBM.fit`.
         """
-        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+        from sekai.finance._prices.fitting._regimes import regime_arguments  # slow to import
 
-        regimes, transition = fitting.regime_arguments(data, n_regimes, dt)
+        regimes, transition = regime_arguments(data, n_regimes, dt)
         return cls([GBM(**arguments) for arguments in regimes], transition)
 
     def _parts(self) -> tuple[MarketModel, ...]:
@@ -75,13 +74,15 @@ class RegimeSwitching(Composite):
 
     def start(self, noise: Noise) -> Tree:
         """The memory is the regime, a float [N, 1], and every regime's own memory."""
-        inner = tuple(model.start(share(noise, model, model.start_draws, skip=1)) for model in self.regimes)
+        inner = tuple(
+            model.start(noise_for(noise, model, model.start_draws, skip=1)) for model in self.regimes
+        )
         return outcome(noise.uniforms[:, :1], self._first_cdf, noise.normals.dtype), inner
 
     def step(self, memory: Tree, log_prices: Tensor, noise: Noise) -> tuple[Tree, Tensor]:
         regime, inner = memory
         stepped = [
-            model.step(own, log_prices, share(noise, model, model.step_draws, skip=1))
+            model.step(own, log_prices, noise_for(noise, model, model.step_draws, skip=1))
             for model, own in zip(self.regimes, inner, strict=True)
         ]
         moves, cdf = stepped[0][1], self._next_cdfs[0]
@@ -95,7 +96,7 @@ class RegimeSwitching(Composite):
         return {"regime": memory[0][:, 0].to(torch.int64)}
 
 
-def _checked_regimes(regimes: Any) -> tuple[MarketModel, ...]:
+def _checked_regimes(regimes: Iterable[MarketModel]) -> tuple[MarketModel, ...]:
     models = tuple(regimes) if isinstance(regimes, Iterable) else ()
     if not models:
         raise ValueError(f"regimes must be a non-empty sequence of market models, got {regimes!r:.80}")
@@ -110,12 +111,8 @@ def _checked_regimes(regimes: Any) -> tuple[MarketModel, ...]:
 
 def _shared_names(regimes: tuple[MarketModel, ...]) -> list[str]:
     named = [list(model._assets) for model in regimes if model._assets]
-    for other in named[1:]:
-        if other != named[0]:
-            warn(
-                f"the regimes are matched by position, but one has the assets {named[0]!r:.80} and another "
-                f"{other!r:.80}; give their arguments in one order"
-            )
+    if other := next((names for names in named if names != named[0]), None):
+        raise ValueError(f"regimes must have the same assets in one order: {named[0]!r:.80}, {other!r:.80}")
     return named[0] if named else []
 
 

@@ -1,6 +1,6 @@
 """Models built on the Ornstein-Uhlenbeck process, with its exact transition."""
 
-from typing import Any, Self
+from typing import Self
 
 import torch
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from torch import Tensor
 from sekai._parameters.building import takes_varied
 from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
 from sekai.finance._prices.models._correlation import (
@@ -79,15 +80,14 @@ class MeanReverting(TensorModel):
         }
 
     @classmethod
-    def fit(cls, data: Any, *, dt: float | None = None) -> Self:
+    def fit(cls, data: MarketData | ArrayLike, *, dt: float | None = None) -> Self:
         """The model that best predicts each log price from the one before, starting at the last prices.
 
-        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
-        its dates give, or 1/252 without dates.
+        `data` and `dt` are as in `GBM.fit`.
         """
-        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+        from sekai.finance._prices.fitting._closed_forms import reverting_arguments  # slow to import
 
-        return cls(**fitting.reverting_arguments(data, dt))
+        return cls(**reverting_arguments(data, dt))
 
     def step(self, memory: None, log_prices: Tensor, noise: Noise) -> tuple[None, Tensor]:
         return None, self._pull * (self._level - log_prices) + self._scale * self._correlate(noise.normals)

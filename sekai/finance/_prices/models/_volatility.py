@@ -1,6 +1,6 @@
 """Models whose variance moves."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sekai._parameters.building import takes_varied
 from sekai._tensors.random import Draws, Noise
+from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import aligned
 from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
 from sekai.finance._prices.models._correlation import Correlator, decayed_time
@@ -117,7 +118,7 @@ class Heston(_MovingVariance):
             **self._varied_correlation(corr),
         }
 
-    def _widen_bounds(self, corners: list[Any]) -> None:
+    def _widen_bounds(self, corners: list[Self]) -> None:
         super()._widen_bounds(corners)
         if corners[0].v0 is corners[0].theta:  # it was left out, and so follows each env's own theta
             vars(self)["v0"] = self.theta
@@ -192,15 +193,14 @@ class GARCH(_MovingVariance):
         }
 
     @classmethod
-    def fit(cls, data: Any, *, dt: float | None = None) -> Self:
+    def fit(cls, data: MarketData | ArrayLike, *, dt: float | None = None) -> Self:
         """The most likely model for each asset's log returns, starting at the data's last prices.
 
-        `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
-        its dates give, or 1/252 without dates.
+        `data` and `dt` are as in `GBM.fit`.
         """
-        from sekai.finance._prices import fitting  # on first use, as SciPy is slow to import
+        from sekai.finance._prices.fitting._garch import garch_arguments  # slow to import
 
-        return cls(**fitting.garch_arguments(data, dt))
+        return cls(**garch_arguments(data, dt))
 
     def step(self, memory: Tensor, log_prices: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         shock = memory.sqrt() * self._correlate(noise.normals)

@@ -1,0 +1,10 @@
+from sekai.spaces import space_utils as space_utils
+from sekai.spaces._box import Box as Box
+from sekai.spaces._composite import Dict as Dict
+from sekai.spaces._composite import Sequence as Sequence
+from sekai.spaces._composite import Tuple as Tuple
+from sekai.spaces._discrete import Discrete as Discrete
+from sekai.spaces._discrete import MultiBinary as MultiBinary
+from sekai.spaces._discrete import MultiDiscrete as MultiDiscrete
+from sekai.spaces._masked_box import MaskedBox as MaskedBox
+from sekai.spaces._space import Space as Space
