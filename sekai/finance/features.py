@@ -4,16 +4,18 @@ An input is `(T,)` or `(T, N)`: an array, list, tensor or pandas object, with Na
 result is a new float64 array of the same shape, with NaN wherever it is undefined.
 """
 
+import datetime
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.typing import ExponentialMovingWindow, Rolling
 
-from sekai.finance._data._asof import asof_join
 from sekai.finance._data._causality import check_causal
 from sekai.finance._data._tables import as_columns, as_series, refuse_values
+from sekai.finance._data._timestamps import as_times
 from sekai.utils import _checks
 
 __all__ = [
@@ -127,6 +129,33 @@ def cross_sectional_zscore(x: ArrayLike) -> np.ndarray:
     return _like(x, _ratio(deviations, np.sqrt(_row_mean(deviations**2))))
 
 
+def asof_join(
+    target_times: ArrayLike, event_times: ArrayLike, values: ArrayLike, *, lag: Any = None
+) -> np.ndarray:
+    """The value of the last event known at each target time, and NaN before the first one.
+
+    Args:
+        target_times: `(T,)` dates or numbers.
+        event_times: `(E,)` of the same kind, in any order. Of events at one time, the last listed counts.
+        values: `(E,)` or `(E, K)`, which makes the result `(T,)` or `(T, K)`.
+        lag: how long an event takes to become known: for dates a timedelta or text such as `"2D"`, and
+            for numbers a number.
+    """
+    targets, events = _times("target_times", target_times), _times("event_times", event_times)
+    values = as_series("values", values)
+    if len(values) != len(events):
+        raise ValueError(f"values has {len(values)} rows for {len(events)} event_times")
+    joined = np.full((len(targets), *values.shape[1:]), np.nan)
+    if not (len(targets) and len(events)):
+        return joined
+    if (targets.dtype.kind == "M") != (events.dtype.kind == "M"):
+        raise ValueError("target_times and event_times must both be dates or both be numbers")
+    order = np.argsort(events, kind="stable")
+    known = np.searchsorted(_delayed(events[order], lag), targets, side="right")
+    joined[known > 0] = values[order[known[known > 0] - 1]]
+    return joined
+
+
 def _like(x: np.ndarray, result: ArrayLike) -> np.ndarray:
     return np.array(result, dtype=np.float64, order="C").reshape(x.shape)
 
@@ -166,3 +195,30 @@ def _decaying(x: np.ndarray, halflife: float, min_periods: int) -> ExponentialMo
         adjust=False,
         ignore_na=True,
     )
+
+
+def _times(name: str, times: ArrayLike) -> np.ndarray:
+    return np.empty(0) if np.shape(times) == (0,) else as_times(name, times)
+
+
+def _delayed(events: np.ndarray, lag: Any) -> np.ndarray:
+    if lag is None or (isinstance(lag, int) and lag == 0):
+        return events
+    if events.dtype.kind == "M":
+        return (pd.DatetimeIndex(events) + _duration(lag)).to_numpy()
+    if isinstance(lag, np.timedelta64):
+        raise ValueError(f"lag must be a number, since the times are numbers, got {lag!r}")
+    delay = _checks.real("lag", lag, at_least=0)
+    # Whole times stay whole, because a float cannot hold nanoseconds since 1970.
+    return events + (np.int64(delay) if delay.is_integer() else delay)
+
+
+def _duration(lag: Any) -> pd.Timedelta:
+    # pandas would read a bare number, even as text, as nanoseconds.
+    has_unit = isinstance(lag, datetime.timedelta | np.timedelta64) or (
+        isinstance(lag, str) and not lag.strip().isdigit()
+    )
+    duration = pd.to_timedelta(lag, errors="coerce") if has_unit else pd.NaT
+    if duration is pd.NaT or duration < pd.Timedelta(0):
+        raise ValueError(f"lag must be a duration of zero or more, such as '2D', got {lag!r}")
+    return duration

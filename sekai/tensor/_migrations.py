@@ -14,7 +14,7 @@ from sekai.dynamics import Dynamics
 from sekai.dynamics._allocation.base import Allocation
 from sekai.dynamics._hedging.underlying import OnUnderlying
 from sekai.dynamics._order_book.market import BookState, LimitOrderBook
-from sekai.finance._book.accounts import Account
+from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.batched import traders
 from sekai.finance._book.batched.matcher import Orders
 from sekai.finance._book.batched.state import Books
@@ -89,7 +89,7 @@ def _unpacked_book(tensors: Mapping[str, Tensor], market: LimitOrderBook) -> Boo
         elapsed=tensors["elapsed"],
         books=Books(orders, tensors["book/last_price"].long(), touch, trades),
         view=traders.view(orders, 1, market.levels),
-        account=Account(inventory, cash, torch.zeros_like(cash).double()),
+        account=TraderAccount(inventory, cash, torch.zeros_like(cash).double()),
         decision=inventory.new_zeros(*inventory.shape, len(Decision._fields)),
         arrival=torch.full_like(cash.double(), math.inf),
         clock=market._clock_after(tensors["elapsed"]),

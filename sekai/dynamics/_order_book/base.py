@@ -116,7 +116,7 @@ class MakesMarkets(TradesInBook):
         self,
         time: Tensor,
         dt: Tensor,
-        account: accounts.Account,
+        account: accounts.TraderAccount,
         touch: Any,
         fills: Tensor,
         dtype: torch.dtype,

@@ -14,7 +14,7 @@ from sekai.dynamics._base import Opener, Outcome
 from sekai.dynamics._order_book.base import MakesMarkets
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.finance._book import accounts, rules
-from sekai.finance._book.accounts import Account
+from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.batched import flow, loop, tape
 from sekai.finance._book.batched.state import Books, Limits, Sent, Stretch, View
 from sekai.finance._book.exact._flow import check_resting, check_run
@@ -41,7 +41,7 @@ class BookState(NamedTuple):
     elapsed: Tensor
     books: Books
     view: View
-    account: Account  # each [N, A]
+    account: TraderAccount  # each [N, A]
     decision: Tensor  # [N, A, 5] each trader's latest
     arrival: Tensor  # [N, A] float64: when that reaches the book; infinite once it has
     clock: Clock
@@ -128,7 +128,7 @@ class LimitOrderBook(MakesMarkets):
         warmup = self._stretch(clock.time, clock.time + self.warmup, key, flow.SEEDED)
         books, _, view = loop.run(books, Sent(nothing, never, decision), nothing, warmup, self._limits)
         books = books._replace(trades=torch.zeros_like(books.trades))
-        account = Account(nothing, nothing, nothing.double())
+        account = TraderAccount(nothing, nothing, nothing.double())
         time_left = noise.normals.new_ones(key.shape[0])
         return BookState(torch.zeros_like(key), books, view, account, decision, never, clock, time_left)
 

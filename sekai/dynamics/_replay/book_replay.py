@@ -12,7 +12,7 @@ from sekai.dynamics._base import Outcome
 from sekai.dynamics._order_book.base import MakesMarkets
 from sekai.dynamics._replay.base import Moment, Replaying
 from sekai.finance._book import accounts, rules
-from sekai.finance._book.accounts import Account
+from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.recorded import fills
 from sekai.finance._book.recorded.fills import Activity, Quote
 from sekai.finance._book.rules import ASK, BID, Decision
@@ -24,7 +24,7 @@ class Making(NamedTuple):
 
     elapsed: Tensor
     row: Tensor  # of the tables
-    account: Account  # its cash is float64, as the closing order may cost a fraction of a tick
+    account: TraderAccount  # its cash is float64, as the closing order may cost a fraction of a tick
     bid: Quote
     ask: Quote
     bids_taken: Tensor  # lots of history's that the agent took, and that are not there to take again; float64
@@ -51,7 +51,7 @@ class BookReplay(Replaying, MakesMarkets):
     def start(self, noise: Noise, opening: Tensor) -> Making:
         zero, time_left = torch.zeros_like(opening), noise.normals.new_ones(opening.shape[0])
         nothing, quote = zero.double(), fills.no_quote(zero)
-        account, activity = Account(zero, nothing, nothing), fills.no_activity(nothing)
+        account, activity = TraderAccount(zero, nothing, nothing), fills.no_activity(nothing)
         return Making(zero, opening, account, quote, quote, nothing, nothing, activity, time_left)
 
     def step(self, state: Making, action: Tensor, noise: Noise) -> tuple[Making, Outcome]:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from sekai.dynamics._windows import EpisodeWindows
+from sekai.finance._book.recorded.clock import shown
 from sekai.finance._book.recorded.data import BookData
 from sekai.finance._book.recorded.decisions import (
     Decisions,
     halt,
     is_before_the_open,
     obstacle,
-    shown,
     trade_times,
 )
 from sekai.utils._warnings import warn

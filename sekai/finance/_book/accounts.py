@@ -21,7 +21,7 @@ class Traded(NamedTuple):
     fills: Any = 0
 
 
-class Account(NamedTuple):
+class TraderAccount(NamedTuple):
     """What a trader holds."""
 
     inventory: Any = 0
@@ -46,20 +46,22 @@ def together(first: Traded, second: Traded) -> Traded:
     return Traded(*map(operator.add, first, second))
 
 
-def settled(account: Account, traded: Traded, maker_fee: Any, taker_fee: Any) -> Account:
+def settled(account: TraderAccount, traded: Traded, maker_fee: Any, taker_fee: Any) -> TraderAccount:
     """`account` after `traded`. A fee is a share of the value."""
     fees = maker_fee * as_float(traded.made) + taker_fee * as_float(traded.taken)
-    return Account(account.inventory + traded.lots, account.cash + traded.cash, account.fees + fees)
+    return TraderAccount(account.inventory + traded.lots, account.cash + traded.cash, account.fees + fees)
 
 
-def reward(before: Account, after: Account, doubled_mids: tuple[Any, Any], penalty: Any, dt: Any) -> Any:
+def reward(
+    before: TraderAccount, after: TraderAccount, doubled_mids: tuple[Any, Any], penalty: Any, dt: Any
+) -> Any:
     """The change in wealth between the two mids, less `penalty` for each squared lot and unit of time."""
     gain = as_float(_doubled_wealth(after, doubled_mids[1]) - _doubled_wealth(before, doubled_mids[0])) / 2
     inventory = as_float(after.inventory)
     return gain - (after.fees - before.fees) - penalty * (inventory * inventory) * dt
 
 
-def statement(account: Account, bid: Any, ask: Any) -> dict[str, Any]:
+def statement(account: TraderAccount, bid: Any, ask: Any) -> dict[str, Any]:
     """The entries of an info that value `account` at the best prices `bid` and `ask`."""
     return {
         "mid_price": as_float(bid + ask) / 2,
@@ -75,5 +77,5 @@ def as_float(whole: Any) -> Any:
     return float(whole) if isinstance(whole, (int, float, np.number)) else whole.double()
 
 
-def _doubled_wealth(account: Account, doubled_mid: Any) -> Any:
+def _doubled_wealth(account: TraderAccount, doubled_mid: Any) -> Any:
     return 2 * account.cash + account.inventory * doubled_mid

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,13 +11,14 @@ from torch.nn.functional import pad
 from sekai.finance._book.batched import matcher, tape
 from sekai.finance._book.batched.matcher import Orders, best_price, on_side
 from sekai.finance._book.batched.state import Books, Running, Stretch, with_fills, with_orders
+from sekai.finance._book.exact._flow import ZeroIntelligenceFlow
 from sekai.finance._book.rules import ASK, BACKGROUND, BID, passive_price
 
 SEEDED_LEVELS, SEEDED_ORDERS = 10, 3
 SEEDED = 2 * SEEDED_LEVELS * SEEDED_ORDERS  # the events that a new book takes from its tape
 
 
-class Progress(NamedTuple):
+class FlowProgress(NamedTuple):
     """How far each book's flow has got; each [N]."""
 
     time_left: Tensor  # float64; negative once it has stopped
@@ -42,7 +43,7 @@ def seeded(key: Tensor, tables: tuple[Tensor, Tensor], mid: int, capacity: int, 
     return Books(orders, last_price, touch, key.new_zeros(key.shape[0], max_trades, 3))
 
 
-def move(running: Running, progress: Progress, stretch: Stretch) -> tuple[Running, Progress]:
+def move(running: Running, progress: FlowProgress, stretch: Stretch) -> tuple[Running, FlowProgress]:
     """In each book with time left: refill an empty side, or go on with a market order, or draw an event."""
     orders, flows = running.books.orders, progress.time_left >= 0
     background = (orders.owners == BACKGROUND) & (orders.prices != 0)
@@ -72,11 +73,11 @@ def move(running: Running, progress: Progress, stretch: Stretch) -> tuple[Runnin
     sweep = torch.where(happens & (kind >= limits) & (kind < arrivals), event.side * event.size, sweep)
     orders, fills = matcher.take(orders, sweep.sign(), sweep.abs(), orders.prices != 0)
     events_read = torch.where(draws | refills, progress.events_read + 1, progress.events_read)
-    progress = Progress(time_left, events_read, sweep - fills.taker_side * fills.lots)
+    progress = FlowProgress(time_left, events_read, sweep - fills.taker_side * fills.lots)
     return with_fills(running, orders, fills, nobody), progress
 
 
-def capacity_for(flow: Any, duration: float, n_traders: int) -> int:
+def capacity_for(flow: ZeroIntelligenceFlow, duration: float, n_traders: int) -> int:
     """Room for a book's orders that runs out within `duration` about once in a billion, or less."""
     arrivals = 2 * flow.limit_rate * duration
     needed = SEEDED + arrivals + 7 * math.sqrt(arrivals) + 12

@@ -55,7 +55,7 @@ def in_torch(
     now, events_read = stretch.start, stretch.events_read
 
     def run_flow(running: Running, events_read: Tensor, duration: Tensor) -> tuple[Running, Tensor]:
-        progress = flow.Progress(duration, events_read, torch.zeros_like(events_read))
+        progress = flow.FlowProgress(duration, events_read, torch.zeros_like(events_read))
         while ((progress.time_left >= 0) & ~running.overflowed).any():
             for _ in range(_MOVES_A_READ):
                 running, progress = move(running, progress, stretch)

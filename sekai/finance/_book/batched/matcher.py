@@ -1,10 +1,10 @@
 """Matching by price and then by age, in N books at once. It knows nothing of accounts or of the flow.
 
-A book is a row of orders, oldest first, so that an order's place is its time priority. Removing one shifts
+A book is a list of orders, oldest first, so that an order's place is its time priority. Removing one shifts
 the younger ones down. A side is a number or a tensor [N]; every tensor is int64, or bool for a condition.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class Fills(NamedTuple):
     taker_side: Tensor
 
 
-def on_side(orders: Orders, side: Any) -> Tensor:
+def on_side(orders: Orders, side: Tensor | int) -> Tensor:
     """[N, capacity]: the orders on `side`."""
     return orders.prices * (side[:, None] if isinstance(side, Tensor) else side) > 0
 
@@ -58,7 +58,9 @@ def remove(orders: Orders, chosen: Tensor) -> Orders:
     return Orders(*(torch.where(moves_down, pad(values[:, 1:], (0, 1)), values) for values in orders))
 
 
-def add(orders: Orders, side: Any, price: Tensor, size: Tensor, owner: Tensor) -> tuple[Orders, Tensor]:
+def add(
+    orders: Orders, side: Tensor | int, price: Tensor, size: Tensor, owner: Tensor
+) -> tuple[Orders, Tensor]:
     """With a new order, which must not cross, wherever `price` [N] is not 0; and [N] where it did not fit."""
     count, capacity = (orders.prices != 0).sum(1), orders.prices.shape[1]
     here = (torch.arange(capacity, device=count.device) == count[:, None]) & (price > 0)[:, None]

@@ -116,6 +116,6 @@ def _appended(trades: Tensor, fills: Fills) -> Tensor:
     count, room = (trades[:, :, 1] > 0).sum(1, keepdim=True), trades.shape[1]
     kept = torch.where((count == room)[:, :, None], pad(trades[:, 1:], (0, 0, 0, 1)), trades)
     here = torch.arange(room, device=trades.device) == count.clamp(max=room - 1)
-    row = torch.stack([fills.price, fills.lots, fills.taker_side], 1)
-    appended = torch.where(here[:, :, None], row[:, None], kept)
+    trade = torch.stack([fills.price, fills.lots, fills.taker_side], 1)
+    appended = torch.where(here[:, :, None], trade[:, None], kept)
     return torch.where((fills.lots > 0)[:, None, None], appended, trades)

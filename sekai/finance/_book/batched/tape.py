@@ -1,7 +1,7 @@
 """The random events of the background flow. Event number `i` of a tape is a hash of its key and `i`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,9 +9,10 @@ from torch import Tensor
 
 from sekai._tensors.portable import constant
 from sekai._tensors.random import BITS, integer_pairs
+from sekai.finance._book.exact._flow import ZeroIntelligenceFlow
 
 
-class Events(NamedTuple):
+class RandomEvents(NamedTuple):
     """Entries of each book's tape; each [..., N]."""
 
     wait: Tensor  # float64, exponential with mean 1
@@ -22,11 +23,11 @@ class Events(NamedTuple):
     pick: Tensor  # float64 in [0, 1)
 
 
-def events(key: Tensor, numbers: Tensor, offsets: Tensor, sizes: Tensor) -> Events:
+def events(key: Tensor, numbers: Tensor, offsets: Tensor, sizes: Tensor) -> RandomEvents:
     """The events `numbers` [..., N] on the tapes `key` [N], with the two tables of `thresholds`."""
     (wait, kind), (side, offset), (size, pick) = (integer_pairs(key, 3 * numbers + k) for k in range(3))
     unit = 2.0**-BITS
-    return Events(
+    return RandomEvents(
         wait=-torch.log((wait.double() + 0.5) * unit),
         kind=kind.double() * unit,
         side=2 * (side & 1).long() - 1,
@@ -36,7 +37,7 @@ def events(key: Tensor, numbers: Tensor, offsets: Tensor, sizes: Tensor) -> Even
     )
 
 
-def thresholds(flow: Any) -> tuple[Tensor, Tensor]:
+def thresholds(flow: ZeroIntelligenceFlow) -> tuple[Tensor, Tensor]:
     """For a limit order's offset and for an order's size: the outcome is the number of entries <= a draw."""
     ticks, extra = np.arange(1, flow.max_offset + 1), flow.mean_size - 1
     lots = np.arange(int(extra + 8 * math.sqrt(extra)) + 16 if extra else 1)

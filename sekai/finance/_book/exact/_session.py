@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sekai.finance._book import accounts, rules
-from sekai.finance._book.accounts import Account, Traded
+from sekai.finance._book.accounts import Traded, TraderAccount
 from sekai.finance._book.exact._matching import Fill, OrderBook
 from sekai.finance._book.observation import NO_QUOTE, own_state, sides_of_choices
 from sekai.finance._book.rules import ASK, BID, ON_ARRIVAL, Decision
@@ -22,7 +22,7 @@ class _Trader:
     __slots__ = ("account", "quotes", "traded")
 
     def __init__(self) -> None:
-        self.account = Account()  # as of the end of the latest step
+        self.account = TraderAccount()  # as of the end of the latest step
         self.traded = _NOTHING  # in that step, or so far in the one that is running
         self.quotes = {BID: 0, ASK: 0}  # side: the id of its latest quote, which may have left the book
 

@@ -35,8 +35,8 @@ def nanoseconds(name: str, when: Any, midnight: int, zone: str) -> int:
 
 
 def shown(time: int) -> str:
-    """A nanosecond as text for a message."""
-    return str(pd.Timestamp(int(time)))
+    """Nanoseconds as a date and time, for a message."""
+    return np.datetime_as_string(np.datetime64(int(time), "ns")).rstrip("0").rstrip(".").replace("T", " ")
 
 
 def _of_date(name: str, when: Any, zone: str) -> int:

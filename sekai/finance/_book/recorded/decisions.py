@@ -1,15 +1,15 @@
-"""The times in a recording at which an agent can decide. Each is a *row* of the tables that replay it."""
+"""The times in a recording at which an agent can decide. Each is a row of the tables that replay it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from sekai.finance._book.recorded.clock import DAY, SECOND, shown
 from sekai.finance._book.recorded.recording import FILL, HIDDEN, Depth, Recording
 from sekai.utils import _checks as check
 
 MAX_DECISIONS = 50_000_000
-_DAY = 86_400 * 10**9
-_LONG_WAIT = 60 * 10**9  # for a session's first trade
+_LONG_WAIT = 60 * SECOND  # for a session's first trade
 
 
 class Decisions(NamedTuple):
@@ -22,7 +22,7 @@ class Decisions(NamedTuple):
 def decisions_in(recording: Recording, interval: int) -> Decisions:
     """The multiples of `interval` nanoseconds from midnight at which the market is open and has a mid."""
     first, last = _stretches(recording).T
-    midnight = first - first % _DAY
+    midnight = first - first % DAY
     first = first + (midnight - first) % interval
     counts = np.maximum((last - first) // interval + 1, 0)
     check.size("the recorded time / decision_interval", counts.sum(), MAX_DECISIONS, "decisions")
@@ -68,11 +68,6 @@ def is_before_the_open(sessions: np.ndarray, trades: np.ndarray, times: np.ndarr
     first_trades = np.minimum(np.append(trades, ends[-1] + 1)[trades.searchsorted(starts)], ends + 1)
     opens = np.where(first_trades - starts > _LONG_WAIT, first_trades, starts)
     return times < opens[starts.searchsorted(times, "right") - 1]
-
-
-def shown(time: int) -> str:
-    """Nanoseconds as a date and time, for a message."""
-    return np.datetime_as_string(np.datetime64(int(time), "ns")).rstrip("0").rstrip(".").replace("T", " ")
 
 
 def _has_a_mid(depth: Depth) -> np.ndarray:

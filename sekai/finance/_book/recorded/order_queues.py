@@ -11,7 +11,7 @@ ADDED, CANCELLED, MODIFIED, CLEARED, TRADED, FILLED, NOTHING = range(7)
 _LONGEST_LAG = SECOND  # of the records that tell whom a trade filled
 
 
-class _Order(NamedTuple):
+class _RestingOrder(NamedTuple):
     side: int
     price: int
     lots: int
@@ -21,7 +21,7 @@ class _Order(NamedTuple):
         return side == self.side and price == self.price and lots <= self.lots
 
 
-class _Trade(NamedTuple):
+class _ReportedTrade(NamedTuple):
     time: int
     side: int  # of the resting orders; 0 if the feed does not tell
     price: float
@@ -33,12 +33,16 @@ class OrderQueues:
 
     def __init__(self, levels: int) -> None:
         self.events, self.depth = EventLog(), DepthLog(levels)
-        self._orders: dict[int, _Order] = {}
+        self._orders: dict[int, _RestingOrder] = {}
         self._filled: dict[int, int] = {}  # the lots of an order that have traded, and are still in the book
         self._time = 0
         self._aggressor = 0  # the order id of the latest trade, which is 0 if the feed does not tell
-        self._sideless: _Trade | None = None  # a trade with no side, with the lots that count as hidden
-        self._without_fills: list[_Trade] = []  # trades with a side, with the lots that no order has lost yet
+        self._sideless: _ReportedTrade | None = (
+            None  # a trade with no side, with the lots that count as hidden
+        )
+        self._without_fills: list[
+            _ReportedTrade
+        ] = []  # trades with a side, with the lots that no order has lost yet
         self._is_in_snapshot = False
         # While the book is being sent anew: the orders from before that have not been listed again.
         self._unconfirmed: set[int] = set()
@@ -73,13 +77,13 @@ class OrderQueues:
         if action == ADDED and is_snapshot:
             self._confirm(order_id, side, int(price), lots)
         elif action == ADDED:
-            self._replace(order_id, _Order(side, int(price), lots, time), ADD)
+            self._replace(order_id, _RestingOrder(side, int(price), lots, time), ADD)
         elif action == CANCELLED:
             self._cancel(order_id, side, int(price), lots)
         elif action == MODIFIED:
             self._modify(order_id, side, int(price), lots)
         elif action == TRADED:
-            self._trade(order_id, _Trade(time, -side, price, lots))
+            self._trade(order_id, _ReportedTrade(time, -side, price, lots))
         elif action == FILLED:
             self._fill(order_id, side, price, lots)
 
@@ -101,16 +105,16 @@ class OrderQueues:
         if known and known.keeps_its_place(side, price, lots):
             self._remove(order_id, known.lots - lots)
         else:
-            self._replace(order_id, _Order(side, price, lots, UNKNOWN), None)
+            self._replace(order_id, _RestingOrder(side, price, lots, UNKNOWN), None)
 
     def _cancel(self, order_id: int, side: int, price: int, lots: int) -> None:
         if self._without_fills and order_id not in self._filled:
-            order = self._orders.get(order_id) or _Order(side, price, lots, UNKNOWN)
+            order = self._orders.get(order_id) or _RestingOrder(side, price, lots, UNKNOWN)
             self._fill_from_trades(order, min(lots, order.lots))
         self._remove(order_id, lots)
 
     def _modify(self, order_id: int, side: int, price: int, lots: int) -> None:
-        known, changed = self._orders.get(order_id), _Order(side, price, lots, self._time)
+        known, changed = self._orders.get(order_id), _RestingOrder(side, price, lots, self._time)
         if known is None or known.side != side:
             self._replace(order_id, changed, ADD)
         elif known.price != price:
@@ -120,7 +124,7 @@ class OrderQueues:
         else:
             self._cancel(order_id, side, price, known.lots - lots)
 
-    def _trade(self, aggressor: int, trade: _Trade) -> None:
+    def _trade(self, aggressor: int, trade: _ReportedTrade) -> None:
         self._aggressor = aggressor
         if not trade.side:
             self._sideless = trade
@@ -152,7 +156,7 @@ class OrderQueues:
         if trade and trade.lots:
             self.events.note(trade.time, HIDDEN, 0, trade.price, trade.lots, trade.time)
 
-    def _fill_from_trades(self, order: _Order, lots: int) -> None:
+    def _fill_from_trades(self, order: _RestingOrder, lots: int) -> None:
         """Some feeds have no fill records. The `lots` that `order` loses right after a trade were filled."""
         waiting, side, has_filled = [], order.side, False
         for trade in self._without_fills:
@@ -173,7 +177,7 @@ class OrderQueues:
             if order.side == side and side * order.price > side * price and order_id not in self._filled:
                 self._remove(order_id)
 
-    def _replace(self, order_id: int, order: _Order, kind: int | None) -> None:
+    def _replace(self, order_id: int, order: _RestingOrder, kind: int | None) -> None:
         """Put `order` at the back of its queue. `kind` is the event, or None if it is no arrival."""
         self._remove(order_id)
         side, price, lots, entered = order
@@ -195,6 +199,6 @@ class OrderQueues:
             lots = resting
             del self._orders[order_id]
         else:
-            self._orders[order_id] = _Order(side, price, resting - lots, entered)
+            self._orders[order_id] = _RestingOrder(side, price, resting - lots, entered)
         self.depth.change(self._time, side, price, -lots)
         self.events.note(self._time, REMOVE, side, price, lots, entered)

@@ -27,7 +27,7 @@ class Description(NamedTuple):
     title: str  # names the source in errors
 
 
-def as_path(name: str, path: Any) -> Path:
+def as_path(name: str, path: object) -> Path:
     """A path that the user gave as the argument `name`."""
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"{name} must be a path, got {path!r:.80}")
