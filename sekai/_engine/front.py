@@ -1,7 +1,6 @@
 """What the single, vector and tensor envs of a market share: parameters as attributes, and helpers."""
 
 import difflib
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -125,11 +124,11 @@ class Front:
         return frozenset([*self.dynamics.parameters, *self.dynamics.aliases])
 
     @property
-    def _parameter_sizes(self) -> str:
-        """How many numbers each varied parameter has in one env, as JSON, like `_column_names`."""
-        return json.dumps({name: one.low.size for name, one in Variation(self.dynamics).varied.items()})
+    def _parameter_sizes(self) -> dict[str, int]:
+        """How many numbers each varied parameter has in one env."""
+        return {name: one.low.size for name, one in Variation(self.dynamics).varied.items()}
 
     @property
-    def _column_names(self) -> str:
-        """What the columns of an observation stand for. It is JSON, which a vector env passes on unsplit."""
-        return json.dumps(self.dynamics._column_names())
+    def _column_names(self) -> dict[str, list[str]]:
+        """What the columns of an observation stand for."""
+        return self.dynamics._column_names()

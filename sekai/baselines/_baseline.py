@@ -14,10 +14,10 @@ from sekai.core import MultiAgentEnv
 from sekai.dynamics import Dynamics
 from sekai.envs.finance._order_book import SessionFront
 from sekai.tensor import DynamicsTensorEnv, TensorEnv
-from sekai.tensor._lifted import Lifted
 from sekai.tensor._seat import Seat
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector import SyncVecEnv, VecEnv
+from sekai.wrappers._from_numpy import Lifted
 
 Rule = Callable[..., Tensor]  # (market, state [N]) to actions [N, ...]
 Requirement = Callable[[Any], object]  # raises a ValueError for a market that lacks something

@@ -17,6 +17,13 @@ def owns(layer: object, name: str) -> bool:
     return hasattr(type(layer), name) or hasattr(layer, name)
 
 
+def attribute_of(env: Any, name: str, default: Any) -> Any:
+    """`env.get_attr(name)`, or `default` if there is none. A vector env gives its first sub-env's."""
+    if not env.has_attr(name):
+        return default
+    return env.get_attr(name)[0] if env._kind == "vec" else env.get_attr(name)
+
+
 class AnyEnv:
     """What single, multi-agent and tensor envs share: a spec, attributes by name and a way to close."""
 

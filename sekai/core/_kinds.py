@@ -1,30 +1,28 @@
 """Single, vector and tensor envs each have their own wrappers. This names the right one."""
 
-from typing import Any, NamedTuple
-
-from sekai._tensors.built_in import is_built_in
+import importlib
+from typing import NamedTuple
 
 
 class _Kind(NamedTuple):
     description: str
-    prefix: str  # of its wrappers' names
+    package: str  # which exports its wrappers
+    prefix: str  # of their names there
+
+    def wrapper_like(self, wrapper: type) -> str | None:
+        """The public name of the wrapper that does for this kind of env what `wrapper` does for another."""
+        name = self.prefix + wrapper.__name__.removeprefix("Vec").removeprefix("Tensor")
+        return f"{self.package}.{name}" if name in importlib.import_module(self.package).__all__ else None
 
 
 _KINDS = {
-    "single": _Kind("a single env (sekai.Env)", "sekai."),
-    "vec": _Kind("a vector env (sekai.VecEnv)", "sekai.Vec"),
-    "tensor": _Kind("a tensor env (from make_tensor)", "sekai.tensor."),
+    "single": _Kind("a single env (sekai.Env)", "sekai", ""),
+    "vec": _Kind("a vector env (sekai.VecEnv)", "sekai", "Vec"),
+    "tensor": _Kind("a tensor env (from make_tensor)", "sekai.tensor", ""),
 }
-_wrappers: set[tuple[str, str]] = set()
 
 
-def enrol(wrapper: type, kind: str) -> None:
-    """Note that sekai has this wrapper for envs of `kind`."""
-    if is_built_in(wrapper):
-        _wrappers.add((kind, wrapper.__name__.removeprefix("Vec")))
-
-
-def require_kind(wrapper: object, env: Any, kind: str) -> None:
+def require_kind(wrapper: object, env: object, kind: str) -> None:
     """Raise a TypeError unless `env` is of the `kind` that `wrapper` takes."""
     given = getattr(type(env), "_kind", None)
     if given == kind and not isinstance(env, type):
@@ -37,16 +35,13 @@ def require_kind(wrapper: object, env: Any, kind: str) -> None:
 
 def _advice(wrapper: type, kind: str, given: str) -> str | None:
     """How to get the effect of `wrapper` on an env of the kind `given`."""
-    prefix, name = _KINDS[given].prefix, wrapper.__name__.removeprefix("Vec")
-    if (given, name) in _wrappers:
-        return f"use {prefix}{name}"
-    if given == "vec" and name == "TimeLimit":
+    if alike := _KINDS[given].wrapper_like(wrapper):
+        return f"use {alike}"
+    if given == "vec" and wrapper.__name__.endswith("TimeLimit"):
         return "use make_vec(..., max_episode_steps=n)"
     if given == "vec" and kind == "single":
         return f"use make_vec(..., wrappers=[{wrapper.__name__}])"
-    if is_built_in(wrapper):
-        return (
-            "wrap the single envs, and batch them with sekai.tensor.from_numpy" if given == "tensor" else None
-        )
-    bases = (base.__name__.removeprefix("Vec") for base in wrapper.__mro__)
-    return next((f"subclass {prefix}{base}" for base in bases if (given, base) in _wrappers), None)
+    if given == "tensor" and _KINDS[kind].wrapper_like(wrapper):
+        return "wrap the single envs, and batch them with sekai.tensor.from_numpy"
+    bases = filter(None, map(_KINDS[given].wrapper_like, wrapper.__mro__))
+    return next((f"subclass {base}" for base in bases), None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sekai.core._assignments import PassesAssignments
 from sekai.core._env import Env, owns
-from sekai.core._kinds import enrol, require_kind
+from sekai.core._kinds import require_kind
 from sekai.core._results import ResetResult, StepResult
 
 
@@ -70,11 +70,6 @@ class WrapsEnv(PassesAssignments):
         return f"<{type(self).__name__}{self.env!r}>"
 
 
-def step_limit(env: Any, given: int | None) -> int | None:
-    """`given`, or else the limit of a TimeLimit in `env`."""
-    return env.get_attr("max_episode_steps") if given is None and env.has_attr("max_episode_steps") else given
-
-
 class Wrapper(WrapsEnv, Env):
     """An env around `env`, whose spaces, `spec`, `metadata` and `rng` it passes on.
 
@@ -87,10 +82,6 @@ class Wrapper(WrapsEnv, Env):
     def __init__(self, env: Env) -> None:
         require_kind(self, env, "single")
         self.env = env
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        enrol(cls, "single")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         return self.env.reset(seed=seed, options=options)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sekai._layers.statistics import HoldsReturnStatistics
 from sekai._parameters.values import PerEnv, varied_arguments
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import is_built_in
@@ -16,6 +15,7 @@ from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.finance import EpisodeSampler, MarketData
 from sekai.finance._performance._record import cash_rate_of
 from sekai.vector._market_hooks import HOOKS
+from sekai.wrappers._normalize_reward import HoldsReturnStatistics
 
 # Under these wrappers, an episode is still worth what the market says that it is.
 _KEEP_THE_OPTIMUM = (

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sekai._layers.statistics import HoldsObservationStatistics, HoldsStatistics
 from sekai.core import Env
 from sekai.dynamics import Dynamics
 from sekai.vector._looped import LoopedVecEnv
+from sekai.wrappers._normalize_observation import HoldsObservationStatistics
+from sekai.wrappers._statistics import HoldsStatistics
 
 
 def layers_of(env: Any) -> list[Any]:

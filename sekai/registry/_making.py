@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from sekai import tensor
 from sekai.core._spec import EnvSpec
 from sekai.errors import VecEnvWorkerError
 from sekai.registry._entries import (
@@ -118,8 +119,6 @@ def make_tensor(
     env, so that several processes can hold slices of one batch. `differentiable` keeps the graph from
     actions to rewards. An env that exists only in NumPy is lifted by `sekai.tensor.from_numpy`.
     """
-    from sekai import tensor
-
     chosen = _with_overrides(id, max_episode_steps, env_kwargs)
     num_envs = _checks.count("num_envs", num_envs, at_most=_checks.MAX_ENVS)
     _checks.count("env_offset", env_offset, at_least=0, at_most=2**62)

@@ -8,23 +8,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sekai._engine.actions import Actions
 from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
-from sekai._layers import ranks
-from sekai._layers.observations import mask_of
-from sekai._layers.statistics import HoldsStatistics
 from sekai._tensors.portable import DeclaresPurity
-from sekai._tensors.trees import Tree
-from sekai.core._kinds import enrol, require_kind
+from sekai._tensors.trees import Tree, first_leaf
+from sekai.core._kinds import require_kind
 from sekai.core._wrapper import WrapsEnv
+from sekai.tensor import _statistics
 from sekai.tensor._env import TensorEnv
 from sekai.utils.masking import action_mask_space
 
 
-class Wrapper(WrapsEnv, TensorEnv):
+class TensorWrapper(WrapsEnv, TensorEnv):
     """A tensor env around `env`, whose state it shares: from now on, reset and step only the wrapper.
 
     It passes on the spaces, `spec` and `metadata`. Reach anything else with `get_attr` or `unwrapped`.
@@ -39,7 +38,6 @@ class Wrapper(WrapsEnv, TensorEnv):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        enrol(cls, "tensor")
         # An outer wrapper runs this one's layer and never calls its methods.
         if overridden := [name for name in ("step", "reset", "action_mask") if name in vars(cls)]:
             raise TypeError(
@@ -47,26 +45,27 @@ class Wrapper(WrapsEnv, TensorEnv):
                 "ObservationWrapper, ActionWrapper, RewardWrapper or MaskWrapper of sekai.tensor instead"
             )
 
-    def sync(self, group: Any = None) -> None:
+    def sync(self, group: "torch.distributed.ProcessGroup | None" = None) -> None:
         """Merge, over the ranks of `group`, what each normaliser in this stack saw since the last sync.
 
         Every rank must call it. It is one collective, and does nothing without a process group.
         """
-        ranks.sync(self._runner.layers, group)
+        _statistics.sync(self._runner.layers, group)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the env and its wrappers, without the price history."""
-        snapshot = {**super().state_dict(), **ranks.saved_baselines(self._runner.layers)}
-        inner, env = [], self.env
-        while isinstance(env, Wrapper):
-            inner += [env.statistics()] if isinstance(env, HoldsStatistics) else []
-            env = env.env
+        snapshot = {**super().state_dict(), **_statistics.saved_baselines(self._runner.layers)}
+        inner = TensorWrapper._statistics_inwards(self)
         return snapshot | {"inner_statistics": inner} if inner else snapshot
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot of an env with the same parameters, on any device."""
-        with ranks.loading_baselines(self._runner.layers, state):
+        with _statistics.loading_baselines(self._runner.layers, state):
             super().load_state_dict(state)
+
+    def _statistics_inwards(self) -> list[dict[str, Any]]:
+        """The `statistics()` of each normaliser from this wrapper inwards."""
+        return self.env._statistics_inwards() if isinstance(self.env, TensorWrapper) else []
 
     def _idle_action(self, actions: Actions) -> Tensor:
         if self.action_space is self.env.action_space:
@@ -83,7 +82,8 @@ class _Hook(Layer):
     """Calls a method of a user's wrapper."""
 
     def __init__(self, wrapper: Any) -> None:
-        self._wrapper, self.name = wrapper, type(wrapper).__name__
+        kind = type(wrapper)
+        self._wrapper, self.name = wrapper, vars(kind).get("_stored_name", kind.__name__)
 
     @property
     def pure(self) -> bool:  # type: ignore[override]
@@ -123,12 +123,12 @@ class _MaskHook(_Hook):
         allowed = self._wrapper.allowed(frame.observation)
         if not isinstance(allowed, Tensor) or allowed.shape not in (inner.shape, inner.shape[1:]):
             raise ValueError(
-                f"{self.name}.allowed must return a tensor [rows, {self._width}] or [{self._width}]"
+                f"{self.name}.allowed must return a tensor [N, {self._width}] or [{self._width}]"
             )
         return frame._replace(mask=inner & (allowed != 0))
 
 
-class ObservationWrapper(DeclaresPurity, Wrapper, ABC):
+class TensorObservationWrapper(DeclaresPurity, TensorWrapper, ABC):
     """Passes every observation through `observation`. Set `observation_space` if that changes it."""
 
     def __init__(self, env: TensorEnv) -> None:
@@ -137,10 +137,10 @@ class ObservationWrapper(DeclaresPurity, Wrapper, ABC):
 
     @abstractmethod
     def observation(self, obs: Tree) -> Tree:
-        """A pure function of a tensor [rows, ...], or of a dict of them, for any number of rows."""
+        """A pure function of a tensor [N, ...], or of a dict of them, for any number of envs."""
 
 
-class ActionWrapper(DeclaresPurity, Wrapper, ABC):
+class TensorActionWrapper(DeclaresPurity, TensorWrapper, ABC):
     """Passes every action through `action`. Set `action_space` if that changes it.
 
     The env's mask is dropped if the new space is of another kind or size.
@@ -162,7 +162,7 @@ class ActionWrapper(DeclaresPurity, Wrapper, ABC):
         """The wrapped env's actions [N, ...], which must be valid, as a pure function of the agent's."""
 
 
-class RewardWrapper(DeclaresPurity, Wrapper, ABC):
+class TensorRewardWrapper(DeclaresPurity, TensorWrapper, ABC):
     """Passes every reward through `reward`."""
 
     def __init__(self, env: TensorEnv) -> None:
@@ -174,7 +174,7 @@ class RewardWrapper(DeclaresPurity, Wrapper, ABC):
         """A pure function of the rewards [N]."""
 
 
-class MaskWrapper(DeclaresPurity, Wrapper, ABC):
+class TensorMaskWrapper(DeclaresPurity, TensorWrapper, ABC):
     """Forbids the actions that `allowed` does not allow, on top of those that the env forbids."""
 
     def __init__(self, env: TensorEnv) -> None:
@@ -183,4 +183,12 @@ class MaskWrapper(DeclaresPurity, Wrapper, ABC):
 
     @abstractmethod
     def allowed(self, obs: Tree) -> Tensor:
-        """A flat bool mask [rows, k], or one [k] for all rows, as a pure function of their observations."""
+        """A flat bool mask [N, k], or one [k] for all envs, as a pure function of their observations."""
+
+
+def mask_of(frame: Frame, width: int) -> Tensor:
+    """[N, width] bool: the frame's mask, spelled out even when nothing is masked."""
+    if frame.mask is not None:
+        return frame.mask
+    like = first_leaf(frame.observation)
+    return like.new_ones((like.shape[0], width), dtype=torch.bool)

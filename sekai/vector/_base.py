@@ -13,7 +13,7 @@ from sekai.core._env import owns
 from sekai.errors import VecEnvClosed
 from sekai.spaces.space_utils import batch_space
 from sekai.utils import _checks
-from sekai.vector._batches import is_batch, row_of
+from sekai.vector._batches import entry_of, is_batch
 
 Seeds = int | Sequence[int | None] | None
 Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
@@ -132,7 +132,7 @@ class VecEnv(ABC):
     def _split(self, name: str, value: Any) -> list[Any]:
         if not self._is_shared(name):
             if is_batch(value, self.num_envs):
-                return [row_of(value, i) for i in range(self.num_envs)]
+                return [entry_of(value, i) for i in range(self.num_envs)]
             if isinstance(value, list) and len(value) == self.num_envs:
                 return list(value)
         return [value] * self.num_envs

@@ -35,12 +35,12 @@ def copy_batch(batch: Any, n: int, name: str) -> Any:
     return array
 
 
-def row_of(batch: Any, index: int) -> Any:
+def entry_of(batch: Any, index: int) -> Any:
     """A copy of one row. Scalars become Python's own, except times, which would turn into integers."""
     if isinstance(batch, dict):
-        return {key: row_of(part, index) for key, part in batch.items()}
+        return {key: entry_of(part, index) for key, part in batch.items()}
     if isinstance(batch, tuple):
-        return tuple(row_of(part, index) for part in batch)
+        return tuple(entry_of(part, index) for part in batch)
     if batch is None:
         return None
     if batch.ndim > 1:
@@ -48,7 +48,7 @@ def row_of(batch: Any, index: int) -> Any:
     return batch[index] if batch.dtype.kind in "mM" else batch.item(index)
 
 
-def select_rows(mask: np.ndarray, chosen: Any, other: Any) -> Any:
+def select_envs(mask: np.ndarray, chosen: Any, other: Any) -> Any:
     """A new batch with the rows of `chosen` where `mask` `(n,)` is set, and of `other` elsewhere."""
     return tree_map(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sekai.vector._batches import row_of
+from sekai.vector._batches import entry_of
 
 Info = dict[str, Any]
 
@@ -114,11 +114,11 @@ class LazyInfos(Sequence[Info]):
     def _build(self, index: int) -> Info:
         if self._blank is not None and self._blank[index]:
             return {}
-        info = row_of(self._columns, index)
+        info = entry_of(self._columns, index)
         restart = self._restart
         if restart is not None and restart.done[index]:
-            info["final_observation"] = row_of(restart.final_observations, index)
-            info["final_info"] = row_of(self._columns, index)
+            info["final_observation"] = entry_of(restart.final_observations, index)
+            info["final_info"] = entry_of(self._columns, index)
             info["reset_info"] = restart.reset_infos[restart.indices.searchsorted(index)]
         return info
 
@@ -163,4 +163,4 @@ def _with_rows(column: Any, rows: dict[int, Any], n: int) -> Any:
             merged = column.astype(np.result_type(column, edits))
             merged[list(rows)] = edits
             return merged
-    return _stack([rows[i] if i in rows else row_of(column, i) for i in range(n)])
+    return _stack([rows[i] if i in rows else entry_of(column, i) for i in range(n)])

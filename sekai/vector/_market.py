@@ -9,9 +9,9 @@ import torch
 
 from sekai._engine.backends import Settings, as_arrays
 from sekai._engine.front import Front
+from sekai._engine.limit import NO_LIMIT, Limit
 from sekai._engine.runner import Runner
 from sekai._engine.state import Flags, Frame, Waiting
-from sekai._layers.episodes import NO_LIMIT, Limit
 from sekai._tensors.trees import tree_map
 from sekai.core import VecResetResult, VecStepResult
 from sekai.dynamics import Dynamics

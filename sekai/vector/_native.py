@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from sekai._layers.episodes import is_cut_short
+from sekai._engine.limit import is_cut_short
 from sekai._tensors.trees import tree_map
 from sekai.core import VecResetResult, VecStepResult
 from sekai.errors import ResetRequired
 from sekai.spaces._actions import checked_nested_action
 from sekai.utils import _checks
 from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
-from sekai.vector._batches import copy_batch, is_batch, select_rows
+from sekai.vector._batches import copy_batch, is_batch, select_envs
 from sekai.vector._infos import Autoreset, Info, LazyInfos
 
 
@@ -138,7 +138,7 @@ class NativeVecEnv(VecEnv):
         if self._held is not None:
             blank, rewards = self.frozen, np.where(self.frozen, 0.0, rewards)
             live = (observations, terminated, truncated)
-            observations, terminated, truncated = select_rows(blank, self._held, live)
+            observations, terminated, truncated = select_envs(blank, self._held, live)
 
         done, restart = terminated | truncated, None
         if np.count_nonzero(done):

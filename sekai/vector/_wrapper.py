@@ -8,7 +8,7 @@ import numpy as np
 
 from sekai.core import VecResetResult, VecStepResult
 from sekai.core._env import owns
-from sekai.core._kinds import enrol, require_kind
+from sekai.core._kinds import require_kind
 from sekai.core._wrapper import FromInner
 from sekai.spaces.space_utils import batch_space, concatenate, iterate
 from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv
@@ -47,15 +47,10 @@ class VecWrapper(PassesToSubEnvs, VecEnv):
     metadata: Any = FromInner("venv")
     autoreset: Any = FromInner("venv")
     closed: Any = FromInner("venv")
-    _final_masks: Any = FromInner("venv")
 
     def __init__(self, venv: VecEnv) -> None:
         require_kind(self, venv, "vec")
         self.venv = venv
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        enrol(cls, "vec")
 
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
         return self.venv.reset(seed=seed, options=options)

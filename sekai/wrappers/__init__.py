@@ -1,4 +1,7 @@
-"""Wrappers of single and vector envs. Those of tensor envs are in `sekai.tensor`."""
+"""The built-in wrappers. Each has a module with its arithmetic and its class for each kind of env.
+
+This package exports those of single and vector envs. `sekai.tensor` exports `TensorX` as `X`.
+"""
 
 from sekai.utils._exports import lazy_exports
 

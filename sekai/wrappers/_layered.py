@@ -1,7 +1,7 @@
-"""Running a layer over a NumPy env, single or vector.
+"""Running a wrapper's layer in each kind of env.
 
-Over one of sekai's own markets, and through its own wrappers, the layer joins the market's step. Over
-anything else it runs as a step of its own, on what the wrapped env returned.
+In a tensor env the layer always joins the market's step. In a single or vector env it does so over one of
+sekai's own markets and wrappers. Over anything else it is called on what the wrapped env has returned.
 """
 
 from collections.abc import Sequence
@@ -9,53 +9,130 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces as gym
+from torch import Tensor
 
-from sekai._engine.backends import Settings, as_arrays, as_numbers
 from sekai._engine.layer import Layer
+from sekai._engine.limit import Limit
 from sekai._engine.runner import Runner
-from sekai._tensors.portable import constant, is_built_in
-from sekai._tensors.trees import put_rows, tree_map
+from sekai._engine.state import Frame
+from sekai._tensors.built_in import is_built_in
+from sekai._tensors.portable import constant
+from sekai._tensors.trees import Tree, put_rows, select_rows, tree_map
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
-from sekai.dynamics import Noise
 from sekai.errors import ResetRequired
 from sekai.single import DynamicsEnv
-from sekai.single._env import require_running
 from sekai.spaces import space_utils
-from sekai.spaces._parts import ARRAYS, part_at, parts_of, with_part
+from sekai.spaces._parts import ARRAYS, map_space, part_at, parts_of, with_part
+from sekai.tensor._env import TensorEnv
+from sekai.tensor._wrapper import TensorWrapper
 from sekai.utils.masking import action_mask_space, flatten_action_mask, get_action_mask
 from sekai.vector import DynamicsVecEnv, VecWrapper
 from sekai.vector._base import Options, Seeds
-from sekai.vector._batches import row_of, select_rows
+from sekai.vector._batches import select_envs
+from sekai.vector._infos import Info
 from sekai.wrappers._actions import MapsActions
-from sekai.wrappers._relay import Relay, Shown, as_tensors
 
-CPU = torch.device("cpu")
-_NO_NOISE = Noise(*[constant([[]])] * 2)
 _REPLACED = frozenset({"step", "reset", "action_mask"})  # on an instance, by its user
+
+
+class Layered:
+    """The base of what a wrapper's three classes share. Their constructor makes a layer for `_use`."""
+
+    unwrapped: Any
+    _layer_dtype = torch.float64
+    _layer_device = torch.device("cpu")
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)  # type: ignore[call-arg]
+
+    def _use(self, layer: Layer) -> None:
+        raise NotImplementedError
+
+
+class Setting:
+    """Reads the attribute of that name from the wrapper's layer, whose spaces and graphs depend on it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
+        return self if wrapper is None else getattr(wrapper._layer, self._name)
+
+    def __set__(self, wrapper: Layered, value: object) -> None:
+        raise AttributeError(f"{self._name} is read-only; make a new {type(wrapper).__name__} to change it")
+
+
+class LayeredTensorWrapper(Layered, TensorWrapper):
+    """A tensor env under a layer."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        super().__init__(env)
+        self._layer_dtype, self._layer_device = env.dtype, env.device
+
+    def _use(self, layer: Layer) -> None:
+        self._add(layer)
+
+
+class _LayerRunner:
+    """Calls a layer that has joined no market, and keeps its state as a `Runner` would."""
+
+    def __init__(self, layer: Layer, num_envs: int) -> None:
+        self.layers, self.started = (layer,), False
+        self.own_state: Tree = None
+        self._layer, self._everyone = layer, constant(np.ones(num_envs, bool))
+
+    def start(self, frame: Frame, chosen: Tensor | None = None) -> Frame:
+        """Begin episodes in the envs `chosen` [N], or in all."""
+        own, shared, frame = self._layer.start(
+            self._shared(), frame, self._everyone if chosen is None else chosen
+        )
+        self.started = True
+        return self._commit(
+            own if chosen is None else select_rows(chosen, own, self.own_state), shared, frame
+        )
+
+    def step(self, frame: Frame, held: Tensor | None = None) -> Frame:
+        """Take in a step of the envs that are not `held` [N]."""
+        counted = self._everyone if held is None else ~held
+        own, shared, frame = self._layer.step(self.own_state, self._shared(), frame, counted)
+        return self._commit(own if held is None else select_rows(held, self.own_state, own), shared, frame)
+
+    def set_limit(self, layer: Limit, limit: int) -> None:
+        layer.max_episode_steps = limit
+
+    def _shared(self) -> Tree:
+        return self._layer.store and self._layer.store.value
+
+    def _commit(self, own: Tree, shared: Tree, frame: Frame) -> Frame:
+        self.own_state = own
+        if self._layer.store:
+            self._layer.store.value = shared
+        return self._layer.view(own, shared, frame)
 
 
 class _Route(NamedTuple):
     """How a wrapper's step is taken."""
 
-    inner: Any  # the runner that the layer was added to; None over a relay
-    runner: Any
+    runner: Any  # a `Runner` if the layer has joined a market, and else a `_LayerRunner`
+    recorders: tuple[Any, ...]  # the wrappers that get an entry of `Frame.episodes`, innermost first
     market: Any = None  # the env whose step the layer has joined
-    action_maps: tuple[Any, ...] = ()  # the action wrappers on the way to it, outermost first
-    recorders: tuple[Any, ...] = ()  # the wrappers that get an entry of `Frame.episodes`, innermost first
+    action_maps: tuple[MapsActions, ...] = ()  # the action wrappers on the way to it, outermost first
+    inner_runner: Runner | None = None  # the one that the layer was added to
 
 
-class _Layered:
+class _OverNumpy(Layered):
     """What the single and the vector form share."""
 
     observation_space: Any
     action_space: Any
     _inner: Any  # the wrapped env
     _route: Any = None
-    _records = False
+    _records = False  # whether the layer adds to `Frame.episodes`
 
     def _use(self, layer: Layer) -> None:
         self._layer = layer
-        self._latest_parameters: dict[int, dict[str, Any]] = {}  # by row, over a relay
+        self._latest_parameters: dict[int, Info] = {}  # by sub-env
         if layer.space is not None:
             self.observation_space = layer.space
         self._update_route()
@@ -66,72 +143,68 @@ class _Layered:
         while _is_plain(env) and isinstance(env, MapsActions):
             maps.append(env)
             env = vars(env)["venv" if isinstance(env, VecWrapper) else "env"]
-        if _is_plain(env) and isinstance(env, _Layered):
+        if _is_plain(env) and isinstance(env, _OverNumpy):
             below = env._update_route()
         elif _is_plain(env) and isinstance(env, DynamicsEnv | DynamicsVecEnv):
-            below = _Route(None, env._runner, env)
-        if below is None or below.market is None:
-            if self._route is None or self._route.market is not None:
-                self._route = self._over_a_relay()
-        else:
-            is_joined = self._route is not None and self._route.inner is below.runner
+            below = _Route(env._runner, (), env)
+        if below is not None and below.market is not None:
+            is_joined = self._route is not None and self._route.inner_runner is below.runner
             runner = self._route.runner if is_joined else below.runner.under(self._layer)
             recorders = below.recorders + (self,) * self._records
-            self._route = _Route(below.runner, runner, below.market, (*maps, *below.action_maps), recorders)
+            self._route = _Route(runner, recorders, below.market, (*maps, *below.action_maps), below.runner)
+        elif self._route is None or self._route.market is not None:
+            self._run_alone()
         return self._route
 
-    def _over_a_relay(self) -> _Route:
-        runner = Runner(Relay(), None, Settings(as_numbers))
+    def _run_alone(self) -> None:
         if isinstance(self, VecWrapper):
             self.unwrapped._keeps_final_masks |= self._layer.reads_mask
-            runner = Runner(Relay(), self.num_envs, Settings(as_arrays))
-        return _Route(None, runner.under(self._layer), recorders=(self,) * self._records)
+        runner = _LayerRunner(self._layer, getattr(self._inner, "num_envs", 1))
+        self._route = _Route(runner, (self,) * self._records)
 
-    def _given(self, observations: Any, rows: int, infos: Sequence[Any]) -> Shown:
-        """As much of the wrapped env's observations, mask and infos as the layer reads."""
-        layer, seen, allowed = self._layer, None, None
+    def _step_without_reset(self) -> None:
+        """Raise, unless the wrapper only records: put around a running episode, it counts from there."""
+        if not self._records:
+            raise ResetRequired
+        self._run_alone()
+        self._route.runner.start(Frame(None, None, None))
+
+    def _frame(self, observations: Any, infos: Sequence[Info]) -> Frame:
+        """As much of the wrapped env's observations, mask and infos as the layer reads, as tensors."""
+        layer, n, seen, allowed, info = self._layer, len(infos), None, None, None
         if layer.space is not None:
-            seen = as_tensors(self._inner.observation_space, observations, rows)
+            seen = _as_tensors(self._inner.observation_space, observations, n)
         if layer.reads_mask:
             flat = flatten_action_mask(self.action_space, get_action_mask(self._inner))
             width = action_mask_space(self.action_space).shape[0]
-            allowed = torch.from_numpy(np.broadcast_to(flat, (rows, width)) != 0)
-        return Shown(seen, allowed, self._parameters_in(infos))
+            allowed = torch.from_numpy(np.broadcast_to(flat, (n, width)) != 0)
+        if layer.parameter_names:
+            # A sub-env that waits has an empty info, and one that has restarted shows its next episode.
+            for i, one in enumerate(infos):
+                if one:
+                    self._latest_parameters[i] = one.get("reset_info", one)["parameters"]
+            info = self._as_info([self._latest_parameters[i] for i in range(n)])
+        return Frame(seen, allowed, info)
 
-    def _parameters_in(self, infos: Sequence[Any]) -> dict[str, Any]:
-        """An info with the parameters [rows, ...] that the layer reads."""
-        if not self._layer.parameter_names:
-            return {}
-        # A row that rests has an empty info, and one that has restarted shows its next episode already.
-        for row, info in enumerate(infos):
-            if info:
-                self._latest_parameters[row] = info.get("reset_info", info)["parameters"]
-        return self._as_info([self._latest_parameters[row] for row in range(len(infos))])
-
-    def _as_info(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        columns = {name: [row[name] for row in rows] for name in self._layer.parameter_names}
+    def _as_info(self, parameters: list[Info]) -> Info:
+        columns = {name: [one[name] for one in parameters] for name in self._layer.parameter_names}
         return {"parameters": {name: constant(column).double() for name, column in columns.items()}}
 
-    def _shown(self, seen: Any, inner: Any) -> Any:
-        """The layer's observation, with the parts of the wrapped env's that no tensor can hold."""
+    def _observation(self, shown: Tree, inner: Any, index: int | slice = slice(None)) -> Any:
+        """New arrays of the envs `index` in the layer's tensors `shown`, with the ragged parts of `inner`."""
         if self._layer.space is None:
             return inner
+        arrays = map_space(lambda part, x: x.numpy()[index].astype(part.dtype, "C"), self._layer.space, shown)
         for path, part in parts_of(self._inner.observation_space):
             if not isinstance(part, ARRAYS):
-                seen = with_part(seen, ("observation",) * self._layer._nests + path, part_at(inner, path))
-        return seen
-
-    def _require_started(self) -> None:
-        raise ResetRequired
+                arrays = with_part(arrays, ("observation",) * self._layer._nests + path, part_at(inner, path))
+        return arrays
 
 
-def _is_plain(env: Any) -> bool:
-    """Whether `env` is known to do only what its runner does."""
-    return is_built_in(type(env)) and _REPLACED.isdisjoint(vars(env))
-
-
-class LayeredWrapper(_Layered, Wrapper):
+class LayeredWrapper(_OverNumpy, Wrapper):
     """A single env under a layer."""
+
+    _is_cut_off = False  # whether the layer runs alone, is a time limit, and its episode has ended
 
     @property
     def _inner(self) -> Any:
@@ -142,42 +215,48 @@ class LayeredWrapper(_Layered, Wrapper):
         if route.market is not None:
             return route.market._reset_under(route.runner, seed, options)
         observation, info = self.env.reset(seed=seed, options=options)
-        return ResetResult(self._shown(self._start_relay(observation, info), observation), info)
+        frame = route.runner.start(self._frame(observation, [info]))
+        self._is_cut_off = False
+        return ResetResult(self._observation(frame.observation, observation, 0), info)
 
     def step(self, action: Any) -> StepResult:
         if self._records and not self._route.runner.started:
-            self._require_started()
-        _, runner, market, action_maps, recorders = self._route
-        if market is not None:
+            self._step_without_reset()
+        runner, recorders, market, action_maps, _ = self._route
+        if market is None:
+            result, episodes = self._step_alone(runner, action)
+        else:
             for wrapper in action_maps:
                 action = wrapper.action(action)
             result, episodes = market._step_under(runner, action)
-        else:
-            result, episodes = self._relayed(runner, action)
-        for recorder, totals in zip(recorders, episodes, strict=True) if recorders else ():
-            if totals[2] or totals[3]:
-                result = result._replace(info={**result.info, "episode": recorder._finish(*totals)})
+        if recorders and result.done:
+            for recorder, totals in zip(recorders, episodes, strict=True):
+                if totals[2] or totals[3]:  # it does not see the end that a time limit outside it sets
+                    result = result._replace(info={**result.info, "episode": recorder._finish(*totals)})
         return result
 
-    def _start_relay(self, observation: Any, info: Any) -> Any:
-        return self._route.runner.begin((self._given(observation, 1, [info]), _NO_NOISE, {})).observation
-
-    def _relayed(self, runner: Runner, action: Any) -> tuple[StepResult, Any]:
-        require_running(runner)
+    def _step_alone(self, runner: _LayerRunner, action: Any) -> tuple[StepResult, Tree]:
+        if self._is_cut_off or not runner.started:
+            raise ResetRequired
         observation, reward, terminated, truncated, info = self.env.step(action)
         paid = float(reward) if self._layer.reads_reward else 0.0
         outcome = map(constant, ([paid], [bool(terminated)], [bool(truncated)]))
-        frame = runner.step(((self._given(observation, 1, [info]), *outcome), _NO_NOISE))[0]
-        reward = reward if frame.reward == paid else frame.reward
-        observation = self._shown(frame.observation, observation)
-        return StepResult(observation, reward, terminated, frame.truncated, info), frame.episodes
+        frame = runner.step(Frame(*self._frame(observation, [info])[:3], *outcome))
+        reward, truncated = (
+            reward if frame.reward.item() == paid else frame.reward.item(),
+            frame.truncated.item(),
+        )
+        if self._layer.horizon and (terminated or truncated):
+            self._is_cut_off = True
+        observation = self._observation(frame.observation, observation, 0)
+        return StepResult(observation, reward, terminated, truncated, info), frame.episodes
 
 
-class LayeredVecWrapper(_Layered, VecWrapper):
-    """A vector env under a layer, which sees a finished row's final observation and then its next first."""
+class LayeredVecWrapper(_OverNumpy, VecWrapper):
+    """A vector env under a layer, which sees a sub-env's final observation and then its next first."""
 
-    _resting: Any = None  # bool (n,): the sub-envs that have finished and were not restarted
-    _repeated: Any = None  # the last observations, if some row may have to show them again
+    _waiting: np.ndarray | None = None  # bool (n,): the sub-envs that have finished and were not restarted
+    _repeated: Tree = None  # the last observations, if some sub-env may have to show them again
 
     @property
     def _inner(self) -> Any:
@@ -185,91 +264,81 @@ class LayeredVecWrapper(_Layered, VecWrapper):
 
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
         route = self._update_route()
-        self._resting = None
+        self._waiting = None
         if route.market is not None:
             return route.market._reset_under(route.runner, seed, options)
         observations, infos = self.venv.reset(seed=seed, options=options)
-        return VecResetResult(self._shown(self._start_relay(observations, infos), observations), infos)
+        frame = route.runner.start(self._frame(observations, infos))
+        return VecResetResult(self._observation(frame.observation, observations), infos)
 
     def step(self, actions: Any) -> VecStepResult:
         if not self._route.runner.started:
-            self._require_started()
-        _, runner, market, action_maps, recorders = self._route
-        held = getattr(self.unwrapped, "_paused", None)
-        if self._resting is not None:
-            held = self._resting if held is None else held | self._resting
-        if market is not None:
+            self._step_without_reset()
+        runner, recorders, market, action_maps, _ = self._route
+        held = self.unwrapped._paused
+        if self._waiting is not None:
+            held = self._waiting if held is None else held | self._waiting
+        if market is None:
+            result, episodes = self._step_alone(runner, actions, held)
+        else:
             for wrapper in action_maps:
                 actions = wrapper.action(actions)
             result, episodes = market._step_under(runner, actions)
-        else:
-            result, episodes = self._relayed(runner, actions, held)
 
         if held is not None and self._repeated is not None:  # although the statistics have changed since
-            result = result._replace(observations=select_rows(held, self._repeated, result.observations))
-        done, self._resting, self._repeated = result.dones, None, None
+            result = result._replace(observations=select_envs(held, self._repeated, result.observations))
+        done, self._waiting, self._repeated = result.dones, None, None
         if np.count_nonzero(done):
-            self._resting = self._rows_at_rest(result)
+            self._waiting = self._not_restarted(result)
             is_ragged = not all(isinstance(part, ARRAYS) for _, part in parts_of(self.observation_space))
             if not is_ragged and any(layer.store and layer.space is not None for layer in runner.layers):
                 self._repeated = tree_map(np.array, result.observations)
             for recorder, (total, length, _, _) in zip(recorders, episodes, strict=True):
-                recorder._finish_rows(result, total, length, done if held is None else done & ~held)
+                recorder._finish_envs(result, total, length, done if held is None else done & ~held)
         return result
 
-    def _rows_at_rest(self, result: VecStepResult) -> np.ndarray | None:
-        resting = result.dones.copy()
+    def _not_restarted(self, result: VecStepResult) -> np.ndarray | None:
+        waiting = result.dones.copy()
         if self._route.market is not None:
-            return None if self.autoreset else resting
-        for row in np.flatnonzero(resting).tolist():
-            resting[row] = "final_observation" not in result.infos[row]
-        return resting if resting.any() else None
+            return None if self.autoreset else waiting
+        for i in np.flatnonzero(waiting).tolist():
+            waiting[i] = "final_observation" not in result.infos[i]
+        return waiting if waiting.any() else None
 
-    def _start_relay(self, observations: Any, infos: Any) -> Any:
-        runner = self._route.runner
-        runner.common.opener.shown = self._given(observations, self.num_envs, infos)
-        return runner.reset().observation
-
-    def _relayed(self, runner: Any, actions: Any, held: np.ndarray | None) -> tuple[VecStepResult, Any]:
-        result, n = self.venv.step(actions), self.num_envs
+    def _step_alone(
+        self, runner: _LayerRunner, actions: Any, held: np.ndarray | None
+    ) -> tuple[VecStepResult, Tree]:
+        result = self.venv.step(actions)
         ended = np.flatnonzero(result.dones if held is None else result.dones & ~held).tolist()
-        restarted = [row for row in ended if "final_observation" in result.infos[row]]
-        current = self._given(result.observations, n, result.infos)
+        restarted = [i for i in ended if "final_observation" in result.infos[i]]
+        current = self._frame(result.observations, result.infos)
         final = self._before_restart(current, restarted, result.infos) if restarted else current
-
-        # The wrapped env decides which rows rest, so the relay is told that none ends.
-        rewards, never = (
-            torch.from_numpy(np.array(result.rewards, np.float64)),
-            torch.from_numpy(np.zeros(n, bool)),
-        )
-        frame, _ = runner.step(
-            ((final, rewards, never, never),), None if held is None else torch.from_numpy(held)
-        )
-        seen = frame.observation
+        outcome = map(constant, (np.asarray(result.rewards, np.float64), result.terminated, result.truncated))
+        frame = runner.step(Frame(*final[:3], *outcome), tree_map(constant, held))
+        shown = frame.observation
         if restarted:
-            finals, mask = seen, torch.from_numpy(np.isin(np.arange(n), restarted))
-            for row in restarted if self._layer.space is not None else ():
-                info = result.infos[row]
-                info["final_observation"] = self._shown(row_of(finals, row), info["final_observation"])
-            runner.common.opener.shown = current
-            seen = runner.reset(mask, around=frame).observation
-        observations = self._shown(seen, result.observations)
-        paid = frame.reward if self._layer.reads_reward else result.rewards
-        return result._replace(observations=observations, rewards=paid), frame.episodes
+            for i in restarted if self._layer.space is not None else ():
+                info = result.infos[i]
+                info["final_observation"] = self._observation(shown, info["final_observation"], i)
+            chosen = constant(np.isin(np.arange(self.num_envs), restarted))
+            shown = select_rows(chosen, runner.start(current, chosen).observation, shown)
+        rewards = frame.reward.numpy() if self._layer.reads_reward else result.rewards
+        result = result._replace(observations=self._observation(shown, result.observations), rewards=rewards)
+        return result, tree_map(Tensor.numpy, frame.episodes)
 
-    def _before_restart(self, current: Shown, rows: list[int], infos: Any) -> Shown:
-        """`current` as it was before `rows` restarted."""
-        (observation, mask, info), index = current, torch.tensor(rows, device=CPU)
+    def _before_restart(self, current: Frame, restarted: list[int], infos: Sequence[Info]) -> Frame:
+        """`current` as it was before the sub-envs `restarted` began anew."""
+        (observation, mask, info), index = current[:3], constant(restarted)
         if observation is not None:
             space = self.venv.observation_space
-            finals = space_utils.concatenate(space, [infos[row]["final_observation"] for row in rows])
-            observation = put_rows(index, as_tensors(space, finals, len(rows)), observation)
+            finals = space_utils.concatenate(space, [infos[i]["final_observation"] for i in restarted])
+            observation = put_rows(index, _as_tensors(space, finals, len(restarted)), observation)
         if mask is not None and not self._wrapper_masks() and (masks := self.unwrapped._final_masks):
-            flat = np.stack([flatten_action_mask(self.action_space, masks[row]) != 0 for row in rows])
+            flat = np.stack([flatten_action_mask(self.action_space, masks[i]) != 0 for i in restarted])
             mask = put_rows(index, torch.from_numpy(flat), mask)
         if info:
-            info = put_rows(index, self._as_info([infos[row]["parameters"] for row in rows]), info)
-        return Shown(observation, mask, info)
+            info = put_rows(index, self._as_info([infos[i]["parameters"] for i in restarted]), info)
+        return Frame(observation, mask, info)
 
     def _wrapper_masks(self) -> bool:
         """Whether the mask is a vector wrapper's, which cannot be asked about a moment that has passed."""
@@ -277,3 +346,24 @@ class LayeredVecWrapper(_Layered, VecWrapper):
         while isinstance(venv, VecWrapper) and not hasattr(type(venv), "action_mask"):
             venv = venv.venv
         return isinstance(venv, VecWrapper)
+
+
+def working_dtype(space: gym.Space) -> type:
+    """The dtype in which layers see an array of `space`."""
+    if isinstance(space, gym.MultiBinary):
+        return np.bool_
+    return np.float64 if np.dtype(space.dtype).kind == "f" else np.int64
+
+
+def _as_tensors(space: gym.Space, observations: Any, n: int) -> Tree:
+    """New tensors [n, ...] from a batch of observations, or from one."""
+
+    def converted(part: Any, values: Any) -> Tensor:
+        return torch.from_numpy(np.array(values, working_dtype(part), order="C").reshape(n, *part.shape))
+
+    return map_space(converted, space, observations)
+
+
+def _is_plain(env: object) -> bool:
+    """Whether `env` is known to do only what its runner does."""
+    return is_built_in(type(env)) and _REPLACED.isdisjoint(vars(env))

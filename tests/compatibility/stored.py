@@ -12,8 +12,8 @@ import torch
 
 import sekai
 from sekai import finance, tensor
-from sekai._layers import statistics
 from sekai.tensor import _snapshot
+from sekai.wrappers import _statistics as statistics
 from tests.conformance.helpers import leaves
 
 SNAPSHOTS, STATISTICS = (Path(__file__).with_name(name) for name in ("snapshots", "statistics"))

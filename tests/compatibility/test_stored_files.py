@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import sekai
-from sekai._layers import statistics
 from sekai.tensor import _snapshot
+from sekai.wrappers import _statistics as statistics
 from tests.compatibility import stored
 from tests.compatibility.stored import ENVS, NORMALIZED, NORMALIZERS, SNAPSHOTS, STATISTICS
 from tests.conformance.helpers import assert_same, leaves

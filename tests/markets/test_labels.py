@@ -150,19 +150,23 @@ FRONTS = {
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("front", FRONTS.values(), ids=FRONTS)
-def test_statistics_of_other_features_or_assets_get_a_warning(front):
+def test_statistics_of_other_features_or_assets_are_refused(front):
     window = {"lookback": 1, "episode_length": 3}
     data = finance.MarketData(history()).with_fields(size=np.ones((8, 2)), value=np.ones((8, 2)))
     saved = front("Market-v0", data=data, features=["size", "value"], **window).statistics()
     front("Market-v0", data=data, features=["size", "value"], **window).load_statistics(saved)
-    with pytest.warns(UserWarning, match=r"features \['size', 'value'\].*\['value', 'size'\]"):
+    with pytest.raises(ValueError, match=r"features \['size', 'value'\].*\['value', 'size'\]"):
         front("Market-v0", data=data, features=["value", "size"], **window).load_statistics(saved)
     other = front("Market-v0", data=data, features=["value", "size"], **window)
-    with pytest.warns(UserWarning, match="features"):
+    with pytest.raises(ValueError, match="features"):
         other.obs_rms = front("Market-v0", data=data, features=["size", "value"], **window).obs_rms
     saved = front("Portfolio-v0", data=history(), **window).statistics()
-    with pytest.warns(UserWarning, match="assets"):
-        front("Portfolio-v0", data=history(["OIL", "GAS"]), **window).load_statistics(saved)
+    swapped = front("Portfolio-v0", data=history(["OIL", "GAS"]), **window)
+    with pytest.raises(ValueError, match="assets"):
+        swapped.load_statistics(saved)
+    del saved["columns"]
+    swapped.load_statistics(saved | {"update_running_mean": False})
+    assert not swapped.update_running_mean
 
 
 def test_a_snapshot_holds_the_statistics_of_every_normaliser_in_its_stack():

@@ -1,4 +1,4 @@
-"""NumPy wrappers join a market's replayed step, and give the same results over any other env."""
+"""NumPy wrappers join a market's step, and give the same results over any other env."""
 
 from unittest import mock
 
@@ -7,7 +7,7 @@ import pytest
 
 import sekai
 import sekai.envs.finance
-from sekai._layers.normalization import ScaleObservation
+from sekai.wrappers._normalize_observation import ScaleObservation
 from tests.conformance.helpers import assert_same, random_actions, rollout
 from tests.wrappers.test_batches import PANEL
 
@@ -46,9 +46,8 @@ def test_joined_wrappers_equal_separate_ones(prefix, settings):
 
 
 @both_fronts
-@pytest.mark.parametrize("separated", [False, True])
-def test_a_layer_runs_in_torch_only_to_be_traced(prefix, separated):
-    env = stack(prefix, separated)
+def test_a_joined_layer_runs_in_torch_only_to_be_traced(prefix):
+    env = stack(prefix)
     (action,) = random_actions(env, 1)
     rollout(env, [action])
     env.reset(seed=0)

@@ -11,7 +11,7 @@ import numpy as np
 from sekai._tensors.trees import tree_map
 from sekai.core import VecStepResult
 from sekai.spaces.space_utils import concatenate, iterate
-from sekai.vector._batches import row_of, select_rows
+from sekai.vector._batches import entry_of, select_envs
 from sekai.vector._infos import Info, LazyInfos, stack_infos
 
 _RESTART_KEYS = ("final_observation", "final_info", "reset_info")
@@ -55,7 +55,7 @@ def final_observations(infos: Sequence[Info], done: np.ndarray) -> dict[int, Any
     finals = {i: infos[i]["final_observation"] for i in np.flatnonzero(done & built).tolist()}
     if isinstance(infos, LazyInfos) and infos._restart is not None:
         batch = infos._restart.final_observations
-        finals |= {i: row_of(batch, i) for i in np.flatnonzero(done & ~built).tolist()}
+        finals |= {i: entry_of(batch, i) for i in np.flatnonzero(done & ~built).tolist()}
     return finals
 
 
@@ -66,7 +66,7 @@ def before_restart(space: Any, result: VecStepResult) -> Any:
         return observations
     # Observation wrappers edit the rows that they read, and leave the batch underneath as it was.
     if isinstance(infos, LazyInfos) and infos._restart is not None and not _built(infos)[done].any():
-        return select_rows(done, infos._restart.final_observations, observations)
+        return select_envs(done, infos._restart.final_observations, observations)
     finals = final_observations(infos, done)
     if not space.is_np_flattenable:
         return concatenate(space, [finals.get(i, row) for i, row in enumerate(iterate(space, observations))])

@@ -13,12 +13,12 @@ from torchrl.envs import EnvBase
 from sekai._engine.agents import agent_names
 from sekai._engine.state import Frame, rows_that_carry_on
 from sekai._engine.streams import Seed, interrupted, reseeded
-from sekai._layers.observations import mask_of
 from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import Tree, per_env
 from sekai.compat._common._parameters import PassesParameters
 from sekai.tensor import TensorEnv
 from sekai.tensor._env import runner_of
+from sekai.tensor._wrapper import mask_of
 
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")

@@ -1,33 +1,24 @@
-"""Layers that rescale by running statistics."""
+"""Observations in deviations from their running mean."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
-from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._tensors.trees import per_env
+from sekai.core._env import attribute_of
 from sekai.spaces import Box, MaskedBox
 from sekai.spaces._parts import Path, map_parts, part_at, parts_of, with_part
+from sekai.tensor._statistics import Statistics
 from sekai.utils import _checks as check
-from sekai.utils._moments import Moments, deviation, merged, moments_of, standardized
-
-
-class Statistics(NamedTuple):
-    """What all envs share."""
-
-    moments: tuple[Moments, ...]  # one for each entry of `Normalizer.shapes`
-    learning: Tensor  # [] bool; a tensor, so that freezing builds no new graph
-
-
-class Normalizer(Layer):
-    """A layer whose `shared` is `Statistics`."""
-
-    shapes: dict[Path, tuple[int, ...]]
+from sekai.utils._moments import merged, moments_of, standardized
+from sekai.vector import VecEnv
+from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper, Setting
+from sekai.wrappers._statistics import HoldsStatistics, Normalizer, NumpyNormalizer, TensorNormalizer
 
 
 class ScaleObservation(Normalizer):
@@ -89,30 +80,50 @@ class ScaleObservation(Normalizer):
         return Box(-bound, bound, part.shape, _floating(part.dtype)) if isinstance(part, gym.Box) else part
 
 
-class ScaleReward(Normalizer):
-    """Divides rewards by the deviation of the discounted return, which is each env's state."""
+class HoldsObservationStatistics(HoldsStatistics):
+    """What the observation normalisers of all kinds of env share."""
 
-    reads_reward = True
-    varying = ("gamma", "epsilon")
-    shapes = {(): ()}
+    _statistics_name = "obs_rms"
+    clip = Setting()
 
-    def __init__(self, gamma: float, epsilon: float, dtype: torch.dtype) -> None:
-        self.gamma = check.real("gamma", gamma, at_least=0, at_most=1)
-        self.epsilon, self._dtype = check.real("epsilon", epsilon, above=0), dtype
+    def __init__(self, env: Any, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
+        super().__init__(env)
+        self._use_with_statistics(ScaleObservation(env.observation_space, epsilon, clip, self._layer_dtype))
 
-    def start(self, shared: Statistics, frame: Frame, counted: Tensor) -> tuple[Tensor, Statistics, Frame]:
-        return torch.zeros_like(counted, dtype=self._dtype), shared, frame
+    def _columns(self) -> dict[str, list[str]]:
+        return attribute_of(self.unwrapped, "_column_names", {})
 
-    def step(
-        self, own: Tensor, shared: Statistics, frame: Frame, counted: Tensor
-    ) -> tuple[Tensor, Statistics, Frame]:
-        reward = frame.reward.detach()
-        finite = reward.abs() < math.inf
-        returns = self.gamma * own + torch.where(finite, reward, 0.0)
-        moments = merged(shared.moments[0], moments_of(returns, counted & finite & shared.learning))
-        scaled = frame.reward / deviation(moments, self.epsilon, reward)
-        return returns, Statistics((moments,), shared.learning), frame._replace(reward=scaled)
+    @property
+    def obs_rms(self) -> Any:
+        """A RunningMeanStd, or a dict of them for a Dict observation."""
+        return self._store.holders
+
+    @obs_rms.setter
+    def obs_rms(self, holders: Any) -> None:
+        self._replace_holders(holders)
 
 
-def _floating(dtype: Any) -> Any:
-    return dtype if dtype.kind == "f" else np.float32
+class NormalizeObservation(HoldsObservationStatistics, NumpyNormalizer, LayeredWrapper):
+    """Updates running statistics with each observation, standardises it, and limits it to ±`clip`.
+
+    Every Box has its own statistics, and other parts pass through. A MaskedBox has one set for its occupied
+    slots, and its padding is exactly zero. An integer Box becomes float32.
+    """
+
+
+class VecNormalizeObservation(HoldsObservationStatistics, NumpyNormalizer, LayeredVecWrapper):
+    """`NormalizeObservation` with one set of statistics for all sub-envs. A final observation counts once."""
+
+    def __init__(self, venv: VecEnv, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
+        super().__init__(venv, epsilon, clip=clip)
+
+
+class TensorNormalizeObservation(HoldsObservationStatistics, TensorNormalizer):
+    """Standardises each Box by running statistics over all envs, and limits it to ±`clip`.
+
+    A MaskedBox has one set of statistics for its occupied slots, and its padding is exactly zero.
+    """
+
+
+def _floating(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.kind == "f" else np.dtype(np.float32)

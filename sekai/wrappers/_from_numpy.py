@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +14,8 @@ from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree, put_rows, tree_map
 from sekai.core import Env
 from sekai.core._assignments import PassesAssignments
-from sekai.core._env import owns
-from sekai.core._wrapper import step_limit
-from sekai.dynamics import Opener, Outcome
+from sekai.core._env import attribute_of, owns
+from sekai.dynamics import Dynamics, Opener, Outcome
 from sekai.dynamics._opener import Restart
 from sekai.errors import SpaceMismatch
 from sekai.spaces import Dict, MaskedBox
@@ -26,10 +25,25 @@ from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector._batches import rows_by_name
-from sekai.wrappers import PadSequenceObservation
-from sekai.wrappers._relay import Given, Mirror, Mirroring, Shown, working_dtype
+from sekai.wrappers._layered import working_dtype
+from sekai.wrappers._padding import PadSequenceObservation
 
 MAX_LIFTED_ENVS = 2**16
+
+
+class Shown(NamedTuple):
+    """What N envs last returned."""
+
+    observation: Tree
+    mask: Any
+    info: dict[str, Any]
+
+
+class Mirror(NamedTuple):
+    """The state on the tensor side."""
+
+    elapsed: Tensor
+    shown: Shown
 
 
 class _HostEnv(HostPart):
@@ -42,7 +56,7 @@ class _HostEnv(HostPart):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Lifted(Mirroring):
+class Lifted(Dynamics):
     """Mirrors what `envs` return. `probe` is one more, which is only tried out for its info keys."""
 
     envs: list[Env]
@@ -87,6 +101,18 @@ class Lifted(Mirroring):
                 raise ValueError(f"info[{key!r}] changed its shape, which a tensor cannot; pass info=False")
         return Shown(_arrays(env.observation_space, observation), mask, numbers)
 
+    def start(self, noise: Noise, opening: Shown) -> Mirror:
+        return Mirror(noise.normals.new_zeros(noise.normals.shape[0], dtype=torch.int64), opening)
+
+    def observe(self, state: Mirror) -> Tree:
+        return state.shown.observation
+
+    def mask(self, state: Mirror) -> Tensor | None:
+        return state.shown.mask
+
+    def info(self, state: Mirror, details: None) -> dict[str, Any]:
+        return state.shown.info
+
     def _step_rows(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
         rows, actions = live.nonzero()[:, 0], action.cpu().numpy().astype(self.action_space.dtype)
         results, seen, shown = np.zeros((3, len(live))), [], state.shown
@@ -123,7 +149,14 @@ class _Resetter(Opener):
         return _stacked(seen)
 
     def _for_rehearsal(self) -> Opener:
-        return Given(_stacked([self.lifted.example]))
+        return _ExampleOpener(self.lifted)
+
+
+class _ExampleOpener(_Resetter):
+    """Shows what the trial env showed, and so resets none of the batch."""
+
+    def open(self, restart: Restart) -> Shown:
+        return _stacked([self.lifted.example])
 
 
 class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
@@ -134,7 +167,7 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
     @property
     def max_episode_steps(self) -> int | None:
         """The limit of a TimeLimit around the NumPy envs."""
-        return step_limit(self.dynamics.envs[0], None)
+        return attribute_of(self.dynamics.envs[0], "max_episode_steps", None)
 
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int) -> None:

@@ -1,18 +1,73 @@
-"""Merging the statistics of normalisers across the ranks of torch.distributed."""
+"""How a normaliser's running statistics are kept between steps, and merged across the ranks of a job."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed
 
 from sekai._engine.layer import Layer
-from sekai._layers.statistics import StatisticsStore
-from sekai.utils._moments import Moments
+from sekai._tensors.trees import tree_map
+from sekai.spaces._parts import Path, part_at, with_part
+from sekai.utils._moments import Moments, RunningMeanStd
 
 
-def sync(layers: Sequence[Layer], group: Any) -> None:
+class Statistics(NamedTuple):
+    """What all envs share."""
+
+    moments: tuple[Moments, ...]  # one for each entry of `StatisticsStore.shapes`
+    learning: Tensor  # [] bool; a tensor, so that freezing builds no new graph
+
+
+class StatisticsStore:
+    """A normaliser's `Store`. It keeps RunningMeanStd objects, which users can read, share and replace."""
+
+    def __init__(self, shapes: dict[Path, tuple[int, ...]], device: torch.device, holder: type) -> None:
+        self.shapes, self.device = shapes, device
+        self.holders: Any = None  # nested as the observation is
+        for path, shape in shapes.items():
+            self.holders = with_part(self.holders, path, holder(shape))
+        self.learn(True)
+        self.settle()
+
+    @property
+    def learning(self) -> Tensor:
+        """[] bool."""
+        return self._value.learning
+
+    def learn(self, learning: bool) -> None:
+        """Have steps update the statistics, or leave them frozen."""
+        self._value = Statistics((), torch.tensor(learning, device=self.device))
+
+    def settle(self) -> None:
+        """Take the present moments as the baseline: what every rank knows, and a sync must not add again."""
+        self.baseline: tuple[Moments, ...] = tuple(
+            tree_map(torch.clone, holder._moments) for holder in self.each()
+        )
+
+    def each(self) -> list[RunningMeanStd]:
+        """The holders, in the layer's order."""
+        return [part_at(self.holders, path) for path in self.shapes]
+
+    @property
+    def value(self) -> Statistics:
+        """The same object as was last set, unless a user has changed a holder since."""
+        for path, moments in itertools.zip_longest(self.shapes, self._value.moments):
+            if part_at(self.holders, path)._moments is not moments:
+                self._value = Statistics(tuple(one._on(self.device) for one in self.each()), self.learning)
+                break
+        return self._value
+
+    @value.setter
+    def value(self, statistics: Statistics) -> None:
+        for path, moments in zip(self.shapes, statistics.moments, strict=True):
+            part_at(self.holders, path)._moments = moments
+        self._value = statistics
+
+
+def sync(layers: Sequence[Layer], group: "distributed.ProcessGroup | None") -> None:
     """Leave every rank with the baseline plus what all ranks have seen since."""
     normalisers = _normalisers(layers)
     if not (distributed.is_available() and distributed.is_initialized()):
