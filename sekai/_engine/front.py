@@ -1,6 +1,5 @@
 """What the single, vector and tensor envs of a market share: parameters as attributes, and helpers."""
 
-import difflib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,10 +13,9 @@ from sekai._parameters.settings import PlainMarkets
 from sekai._parameters.variation import Variation
 from sekai._tensors.conversion import as_floats
 from sekai._tensors.trees import tree_map
-from sekai.core._assignments import is_new_name
+from sekai.core._assignments import is_new_name, unknown_name
 from sekai.dynamics import Dynamics
 from sekai.finance._data._market_data import first_rows
-from sekai.utils._warnings import warn
 
 
 class Front:
@@ -110,14 +108,8 @@ class Front:
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
             return
         if is_new_name(self, name):
-            self._warn_of_unknown(name)
+            raise unknown_name(self, name, self._parameter_names)
         object.__setattr__(self, name, value)
-
-    def _warn_of_unknown(self, name: str) -> None:
-        if name not in vars(self) and not self._shows(name):
-            close = difflib.get_close_matches(name, self.dynamics.parameters, 1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            warn(f"{type(self).__name__} has no parameter {name!r}, so setting it changes nothing{hint}")
 
     @property
     def _parameter_names(self) -> frozenset[str]:

@@ -1,20 +1,32 @@
 """Assigning to a wrapper sets the attribute of the env inside that has it."""
 
+import difflib
 import functools
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from sekai._tensors.built_in import is_built_in
-from sekai.utils._warnings import warn
 
 # Setting one of these on an instance replaces that layer's method.
 _METHODS = ("action_mask", "action_masks", "render")
 
 
-def is_new_name(env: Any, name: str) -> bool:
-    """Whether `env` is of one of sekai's own classes, and `name` is public and none of that class's."""
+def is_new_name(env: object, name: str) -> bool:
+    """Whether `env` is of one of sekai's own classes, and `name` is public and none of its attributes."""
     kind: type = type(env)
-    return name[:1] != "_" and is_built_in(kind) and name not in _declared_names(kind)
+    return (
+        name[:1] != "_" and is_built_in(kind) and name not in _declared_names(kind) and name not in vars(env)
+    )
+
+
+def unknown_name(env: object, name: str, parameters: Iterable[str]) -> AttributeError:
+    """The error for setting `name` on a market, or on a wrapper or a batch of markets, that lacks it."""
+    kind: type = type(env)
+    public = [known for known in _declared_names(kind) if not known.startswith("_")]
+    close = difflib.get_close_matches(name, [*parameters, *public], 1)
+    hint = f"; did you mean {close[0]!r}?" if close else ""
+    return AttributeError(f"{kind.__name__} has no parameter {name!r}{hint}")
 
 
 @functools.cache
@@ -43,10 +55,13 @@ class PassesAssignments:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if is_new_name(self, name):
-            if not self._inner_has(name):
-                self._warn_of_unknown(name)
-            elif self._passes_on(name, value):
+            if self._inner_has(name):
+                self._set_inner(name, value)
+                self._passed_on = self._passed_on | {name}
                 return
+            # Only a market is certain to make nothing of a name that it does not have.
+            if self._inner_has("_parameter_names"):
+                raise unknown_name(self, name, self._get_inner("_parameter_names"))
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
@@ -54,19 +69,3 @@ class PassesAssignments:
             return self._get_inner(name)
         # Without another base's fallback, the look-up is repeated for the error that it raised.
         return getattr(super(), "__getattr__", super().__getattribute__)(name)
-
-    def _warn_of_unknown(self, name: str) -> None:
-        """Say that `name` changes nothing, if that is certain."""
-        if name not in vars(self):
-            self.unwrapped._warn_of_unknown(name)
-
-    def _passes_on(self, name: str, value: Any) -> bool:
-        """Whether the env inside took the value. If not, it stays a plain attribute of this layer."""
-        try:
-            self._set_inner(name, value)
-        except (AttributeError, TypeError, ValueError) as error:
-            warn(f"setting {name} on {type(self).__name__} has no effect on the env inside: {error}")
-            return False
-        vars(self).pop(name, None)
-        self._passed_on = self._passed_on | {name}
-        return True

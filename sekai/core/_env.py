@@ -44,15 +44,15 @@ class AnyEnv:
         return getattr(self, name)
 
     def set_attr(self, name: str, value: Any) -> None:
-        """Set the attribute on the outermost layer that has it, or on this one if none does."""
+        """Set the attribute on the outermost layer that has it.
+
+        A name that none has goes to this layer, unless that is a market or a built-in wrapper of one.
+        """
         setattr(self, name, value)
 
     def _action_in_order(self, action: Any, rows: int | None) -> Any:
         """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
         return action
-
-    def _warn_of_unknown(self, name: str) -> None:
-        """Say that setting `name` changes nothing. Only a market can be certain of that."""
 
     def close(self) -> None:
         """Release whatever the env holds."""

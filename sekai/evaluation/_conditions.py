@@ -14,7 +14,6 @@ from sekai.dynamics._windows import checked_windows
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.finance import EpisodeSampler, MarketData
 from sekai.finance._performance._record import cash_rate_of
-from sekai.vector._market_hooks import HOOKS
 from sekai.wrappers._normalize_reward import HoldsReturnStatistics
 
 # Under these wrappers, an episode is still worth what the market says that it is.
@@ -109,7 +108,7 @@ def _risk_aversion(market: Any) -> float | None:
 def _steps_in_its_own_way(base: Any) -> bool:
     """Whether a user's subclass of a market's env may pay other rewards than the market does."""
     own = [kind for kind in type(base).__mro__ if not is_built_in(kind)]
-    return any({"step", "reset", *HOOKS} & vars(one).keys() for one in (base, *own))
+    return any({"step", "reset"} & vars(one).keys() for one in (base, *own))
 
 
 def _optimum(market: Any) -> float | None:

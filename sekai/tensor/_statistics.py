@@ -1,7 +1,6 @@
 """How a normaliser's running statistics are kept between steps, and merged across the ranks of a job."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +38,7 @@ class StatisticsStore:
 
     def learn(self, learning: bool) -> None:
         """Have steps update the statistics, or leave them frozen."""
-        self._value = Statistics((), torch.tensor(learning, device=self.device))
+        self._value = self._gathered(torch.tensor(learning, device=self.device))
 
     def settle(self) -> None:
         """Take the present moments as the baseline: what every rank knows, and a sync must not add again."""
@@ -54,9 +53,9 @@ class StatisticsStore:
     @property
     def value(self) -> Statistics:
         """The same object as was last set, unless a user has changed a holder since."""
-        for path, moments in itertools.zip_longest(self.shapes, self._value.moments):
+        for path, moments in zip(self.shapes, self._value.moments, strict=True):
             if part_at(self.holders, path)._moments is not moments:
-                self._value = Statistics(tuple(one._on(self.device) for one in self.each()), self.learning)
+                self._value = self._gathered(self.learning)
                 break
         return self._value
 
@@ -65,6 +64,9 @@ class StatisticsStore:
         for path, moments in zip(self.shapes, statistics.moments, strict=True):
             part_at(self.holders, path)._moments = moments
         self._value = statistics
+
+    def _gathered(self, learning: Tensor) -> Statistics:
+        return Statistics(tuple(one._on(self.device) for one in self.each()), learning)
 
 
 def sync(layers: Sequence[Layer], group: "distributed.ProcessGroup | None") -> None:

@@ -27,7 +27,7 @@ def lazy_exports(package: str) -> tuple[Callable[[str], object], Callable[[], li
 
 def _homes_in(stub: Path) -> dict[str, tuple[str, str]]:
     """(module, name in it) for each `from module import name as name` and each `name = module.Other`."""
-    homes = {}
+    homes: dict[str, tuple[str, str]] = {}
     for line in ast.parse(stub.read_bytes()).body:
         if isinstance(line, ast.ImportFrom):
             homes |= {alias.name: (str(line.module), alias.name) for alias in line.names}

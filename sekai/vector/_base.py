@@ -119,9 +119,6 @@ class VecEnv(ABC):
         """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
         return action
 
-    def _warn_of_unknown(self, name: str) -> None:  # noqa: B027
-        """Say that setting `name` changes nothing. Only a market can be certain of that."""
-
     def _require_open(self) -> None:
         if self.closed:
             raise VecEnvClosed

@@ -11,7 +11,6 @@ from sekai.core import Env, VecResetResult, VecStepResult
 from sekai.errors import ResetRequired, SpaceMismatch
 from sekai.spaces.space_utils import concatenate
 from sekai.utils import _checks
-from sekai.utils._warnings import warn
 from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv, checked_seeds, options_per_env
 from sekai.vector._batches import make_seed_sequence, rows_by_name, split_actions
 
@@ -95,10 +94,6 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
         if named is None:
             return action
         return self._each("call", [("_action_in_order", (row, None), {}) for row in named])
-
-    def _warn_of_unknown(self, name: str) -> None:
-        if name not in vars(self) and not self.closed and self.has_attr("_parameter_names"):
-            warn(f"the markets of this batch have no parameter {name!r}, so setting it changes nothing")
 
     def _all(self, method: str, *arguments: Any) -> list[Any]:
         self._require_open()

@@ -19,21 +19,23 @@ from sekai.spaces import Box, Discrete
 from sekai.utils import _checks as check
 from sekai.vector._base import Options, Seeds, checked_seeds, options_per_env
 from sekai.vector._infos import Autoreset, LazyInfos
-from sekai.vector._market_hooks import HOOKS, MarketHooks
+from sekai.vector._native import NativeVecEnv
 
 
-class DynamicsVecEnv(Front, MarketHooks):
+class DynamicsVecEnv(Front, NativeVecEnv):
     """Any market as a `VecEnv`. A seed gives the same episodes as it does in a tensor env."""
 
-    _steps_by_hooks = False
+    # The engine steps and restarts the market, so the hooks of a `NativeVecEnv` have no part in it.
+    _reset_envs = _reset_infos = _step = _observe = None  # type: ignore[assignment]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """A subclass that overrides a hook is stepped as any `NativeVecEnv` is, which calls it."""
         super().__init_subclass__(**kwargs)
-        overriders = set(cls.__mro__) - set(DynamicsVecEnv.__mro__)
-        if any(HOOKS & vars(overrider).keys() for overrider in overriders):
-            cls._steps_by_hooks = True
-            cls.elapsed_steps = cls.frozen = None  # type: ignore[assignment, method-assign]
+        for hook in ("_reset_envs", "_reset_infos", "_step", "_observe"):
+            if getattr(cls, hook) is not None:
+                raise TypeError(
+                    f"{cls.__name__} overrides {hook}, which a market's vector env never calls; override "
+                    "step or reset, use a VecWrapper, or subclass the market's Dynamics"
+                )
 
     def __init__(
         self,
@@ -66,19 +68,17 @@ class DynamicsVecEnv(Front, MarketHooks):
         return self._runner.waiting_flags().done.numpy().copy()
 
     @frozen.setter
-    def frozen(self, rows: np.ndarray) -> None:
-        done = torch.from_numpy(np.zeros(self.num_envs, bool) | rows)
+    def frozen(self, chosen: np.ndarray) -> None:
+        done = torch.from_numpy(np.zeros(self.num_envs, bool) | chosen)
         terminated = self._runner.waiting_flags().terminated & done
         waiting = Waiting(Flags(terminated, done & ~terminated, done)) if done.any() else None
         self._runner.commit(self._runner.state._replace(waiting=waiting))
 
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
-        if self._steps_by_hooks:
-            return super().reset(seed=seed, options=options)
         return self._reset_under(self._runner, seed, options)
 
     def step(self, actions: Any) -> VecStepResult:
-        return super().step(actions) if self._steps_by_hooks else self._step_under(self._runner, actions)[0]
+        return self._step_under(self._runner, actions)[0]
 
     def _reset_under(self, runner: Runner, seed: Seeds, options: Options) -> VecResetResult:
         """`reset`, under the wrappers that `runner` runs."""
@@ -98,8 +98,9 @@ class DynamicsVecEnv(Front, MarketHooks):
         asks_for_masks = self.autoreset and self._keeps_final_masks
         restarts = self.autoreset and not asks_for_masks
         frame, first = runner.step((actions,), None if paused is None else torch.from_numpy(paused), restarts)
-        if paused is not None:
-            self._begin_host_parts_again(paused)
+        if paused is not None:  # NumPy parts have seen a step in these too, whose episode had just begun
+            for part in runner.market._host_parts:
+                part.restart(torch.from_numpy(paused))
         if asks_for_masks:
             self._keep_final_masks(np.flatnonzero(frame.done))
             first = runner.reset(torch.from_numpy(frame.done), around=frame) if frame.done.any() else None
@@ -113,10 +114,10 @@ class DynamicsVecEnv(Front, MarketHooks):
             restart = Autoreset(frame.done, indices, frame.observation, first_infos)
         blank = paused if waiting is None else waiting.flags.done.numpy()
         infos = LazyInfos(self.num_envs, self._info_later(frame), restart=restart, blank=blank)
-        observations = (first or frame).observation
-        return VecStepResult(
-            observations, frame.reward, frame.terminated, frame.truncated, infos
-        ), frame.episodes
+        result = VecStepResult(
+            (first or frame).observation, frame.reward, frame.terminated, frame.truncated, infos
+        )
+        return result, frame.episodes
 
     def _check_actions(self, actions: Any) -> Any:
         # The usual forms of valid actions are recognised first, as the full check takes a tenth of a step.
@@ -136,8 +137,7 @@ class DynamicsVecEnv(Front, MarketHooks):
         return partial(self._runner.market._label, frame.info)
 
     def _limit_changed(self) -> None:
-        if not self._steps_by_hooks:
-            self._runner.set_limit(self._runner.layers[0], self._time_limit or NO_LIMIT)
+        self._runner.set_limit(self._runner.layers[0], self._time_limit or NO_LIMIT)
 
     def _is_shared(self, name: str) -> bool:
         if self._runner.common.variation and name in self._shared_results:

@@ -96,9 +96,6 @@ class NativeVecEnv(VecEnv):
                 [int(self.rng.integers(2**63)) if s is None else s for s in seed]
             )
 
-    def _check_options(self, options: list[dict[str, Any] | None]) -> None:
-        """Raise for bad options, one item per sub-env. This runs before a reset changes anything."""
-
     def _check_actions(self, actions: Any) -> Any:
         """The actions as `_step` takes them. This runs before a step changes anything."""
         return checked_nested_action(self.action_space, actions, self.num_envs)
@@ -107,7 +104,6 @@ class NativeVecEnv(VecEnv):
         self._require_open()
         n = self.num_envs
         seeds, each = checked_seeds(seed, n), options_per_env(options, n)
-        self._check_options(each)
         indices = np.arange(n)
         rng, rng_state = self.rng, self.rng.bit_generator.state
         try:

@@ -175,6 +175,10 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
             raise AttributeError("the envs have no max_episode_steps to change; add sekai.tensor.TimeLimit")
         self._set_inner("max_episode_steps", limit)
 
+    @property
+    def _parameter_names(self) -> frozenset[str]:
+        return attribute_of(self.dynamics.envs[0], "_parameter_names", frozenset())
+
     def has_attr(self, name: str) -> bool:
         return owns(self, name) or self._inner_has(name)
 
@@ -201,10 +205,6 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
 
     def _get_inner(self, name: str) -> Any:
         return self.dynamics.envs[0].get_attr(name)
-
-    def _warn_of_unknown(self, name: str) -> None:
-        if not owns(self, name):
-            self.dynamics.envs[0].unwrapped._warn_of_unknown(name)
 
     def _set_inner(self, name: str, value: Any) -> None:
         with ExitStack() as undo:  # if one env refuses the value, none keeps it

@@ -13,7 +13,6 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from sekai._engine.layer import Layer
-from sekai._engine.limit import Limit
 from sekai._engine.runner import Runner
 from sekai._engine.state import Frame
 from sekai._tensors.built_in import is_built_in
@@ -32,6 +31,7 @@ from sekai.vector._base import Options, Seeds
 from sekai.vector._batches import select_envs
 from sekai.vector._infos import Info
 from sekai.wrappers._actions import MapsActions
+from sekai.wrappers._layer_runner import LayerRunner
 
 _REPLACED = frozenset({"step", "reset", "action_mask"})  # on an instance, by its user
 
@@ -74,47 +74,10 @@ class LayeredTensorWrapper(Layered, TensorWrapper):
         self._add(layer)
 
 
-class _LayerRunner:
-    """Calls a layer that has joined no market, and keeps its state as a `Runner` would."""
-
-    def __init__(self, layer: Layer, num_envs: int) -> None:
-        self.layers, self.started = (layer,), False
-        self.own_state: Tree = None
-        self._layer, self._everyone = layer, constant(np.ones(num_envs, bool))
-
-    def start(self, frame: Frame, chosen: Tensor | None = None) -> Frame:
-        """Begin episodes in the envs `chosen` [N], or in all."""
-        own, shared, frame = self._layer.start(
-            self._shared(), frame, self._everyone if chosen is None else chosen
-        )
-        self.started = True
-        return self._commit(
-            own if chosen is None else select_rows(chosen, own, self.own_state), shared, frame
-        )
-
-    def step(self, frame: Frame, held: Tensor | None = None) -> Frame:
-        """Take in a step of the envs that are not `held` [N]."""
-        counted = self._everyone if held is None else ~held
-        own, shared, frame = self._layer.step(self.own_state, self._shared(), frame, counted)
-        return self._commit(own if held is None else select_rows(held, self.own_state, own), shared, frame)
-
-    def set_limit(self, layer: Limit, limit: int) -> None:
-        layer.max_episode_steps = limit
-
-    def _shared(self) -> Tree:
-        return self._layer.store and self._layer.store.value
-
-    def _commit(self, own: Tree, shared: Tree, frame: Frame) -> Frame:
-        self.own_state = own
-        if self._layer.store:
-            self._layer.store.value = shared
-        return self._layer.view(own, shared, frame)
-
-
 class _Route(NamedTuple):
     """How a wrapper's step is taken."""
 
-    runner: Any  # a `Runner` if the layer has joined a market, and else a `_LayerRunner`
+    runner: Any  # a `Runner` if the layer has joined a market, and else a `LayerRunner`
     recorders: tuple[Any, ...]  # the wrappers that get an entry of `Frame.episodes`, innermost first
     market: Any = None  # the env whose step the layer has joined
     action_maps: tuple[MapsActions, ...] = ()  # the action wrappers on the way to it, outermost first
@@ -159,7 +122,7 @@ class _OverNumpy(Layered):
     def _run_alone(self) -> None:
         if isinstance(self, VecWrapper):
             self.unwrapped._keeps_final_masks |= self._layer.reads_mask
-        runner = _LayerRunner(self._layer, getattr(self._inner, "num_envs", 1))
+        runner = LayerRunner(self._layer, getattr(self._inner, "num_envs", 1))
         self._route = _Route(runner, (self,) * self._records)
 
     def _step_without_reset(self) -> None:
@@ -235,12 +198,12 @@ class LayeredWrapper(_OverNumpy, Wrapper):
                     result = result._replace(info={**result.info, "episode": recorder._finish(*totals)})
         return result
 
-    def _step_alone(self, runner: _LayerRunner, action: Any) -> tuple[StepResult, Tree]:
+    def _step_alone(self, runner: LayerRunner, action: Any) -> tuple[StepResult, Tree]:
         if self._is_cut_off or not runner.started:
             raise ResetRequired
         observation, reward, terminated, truncated, info = self.env.step(action)
         paid = float(reward) if self._layer.reads_reward else 0.0
-        outcome = map(constant, ([paid], [bool(terminated)], [bool(truncated)]))
+        outcome = constant([paid]), constant([bool(terminated)]), constant([bool(truncated)])
         frame = runner.step(Frame(*self._frame(observation, [info])[:3], *outcome))
         reward, truncated = (
             reward if frame.reward.item() == paid else frame.reward.item(),
@@ -306,14 +269,14 @@ class LayeredVecWrapper(_OverNumpy, VecWrapper):
         return waiting if waiting.any() else None
 
     def _step_alone(
-        self, runner: _LayerRunner, actions: Any, held: np.ndarray | None
+        self, runner: LayerRunner, actions: Any, held: np.ndarray | None
     ) -> tuple[VecStepResult, Tree]:
         result = self.venv.step(actions)
         ended = np.flatnonzero(result.dones if held is None else result.dones & ~held).tolist()
         restarted = [i for i in ended if "final_observation" in result.infos[i]]
         current = self._frame(result.observations, result.infos)
         final = self._before_restart(current, restarted, result.infos) if restarted else current
-        outcome = map(constant, (np.asarray(result.rewards, np.float64), result.terminated, result.truncated))
+        outcome = constant(result.rewards).double(), constant(result.terminated), constant(result.truncated)
         frame = runner.step(Frame(*final[:3], *outcome), tree_map(constant, held))
         shown = frame.observation
         if restarted:

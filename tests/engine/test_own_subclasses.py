@@ -18,47 +18,11 @@ from tests.conformance.test_accelerator import as_on_accelerator
 SOME_SELL_ALL = np.array([[1.0], [0.1], [0.1]])
 
 
-class Doubled(OptimalExecutionVecEnv):
-    def _step(self, actions):
-        rewards, *rest = super()._step(actions)
-        return 2 * rewards, *rest
-
-
-class Watched(OptimalExecutionVecEnv):
-    def _check_options(self, options):
-        if options[0] == {"refuse": True}:
-            raise ValueError("refused")
-
-    def _reset_envs(self, indices, options):
-        super()._reset_envs(indices, options)
-        self.restarted = indices.tolist()
-
-    def _reset_infos(self, indices):
-        return super()._reset_infos(indices) | {"row": indices}
-
-    def _observe(self):
-        return -super()._observe()
-
-
-@pytest.mark.parametrize("settings", [{}, {"autoreset": False}, {"max_episode_steps": 2}], ids=str)
-def test_an_overridden_step_hook_changes_only_what_it_says(settings):
-    actions = [SOME_SELL_ALL] * 7
-    own, plain = (
-        rollout(cls(3, n_steps=4, **settings), actions) for cls in (Doubled, OptimalExecutionVecEnv)
-    )
-    assert_same(own[0], plain[0], 1e-12)
-    for doubled, step in zip(own[1:], plain[1:], strict=True):
-        assert_same(doubled, step._replace(rewards=2 * step.rewards), 1e-12)
-
-
-def test_every_other_hook_is_called():
-    env = Watched(3)
-    with pytest.raises(ValueError, match="refused"):
-        env.reset(options={"refuse": True})
-    observations, infos = env.reset(seed=0)
-    assert observations[:, 0].tolist() == [-1, -1, -1] and infos[2]["row"] == 2
-    env.step(SOME_SELL_ALL)
-    assert env.restarted == [0] and env.elapsed_steps.tolist() == [0, 1, 1]
+@pytest.mark.parametrize("hook", ["_reset_envs", "_reset_infos", "_step", "_observe"])
+def test_a_hook_that_a_market_would_not_call_is_refused(hook):
+    mixin = type("Mixin", (), {hook: lambda self: None})
+    with pytest.raises(TypeError, match=f"Own overrides {hook}.*VecWrapper"):
+        type("Own", (mixin, OptimalExecutionVecEnv), {})
 
 
 def test_a_row_that_the_user_freezes_stops():

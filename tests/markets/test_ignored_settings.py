@@ -50,11 +50,11 @@ def test_an_assignment_reaches_the_market_and_reads_back(make):
 
 @every_env
 @pytest.mark.parametrize("assign", [setattr, lambda env, name, value: env.set_attr(name, value)])
-def test_a_typo_gets_a_warning_at_the_users_line(make, assign):
+def test_a_typo_is_refused_with_the_near_name(make, assign):
     env = make()
-    with pytest.warns(UserWarning, match="no parameter 'sigam'") as caught:
+    with pytest.raises(AttributeError, match="no parameter 'sigam'; did you mean 'sigma'"):
         assign(env, "sigam", 0.5)
-    assert caught[0].filename == __file__ and (hasattr(env, "sigam") or env.has_attr("sigam"))
+    assert not (hasattr(env, "sigam") or env.has_attr("sigam"))
 
 
 def test_a_list_that_is_assigned_to_a_sync_batch_goes_whole_to_each_env():
@@ -66,10 +66,10 @@ def test_a_list_that_is_assigned_to_a_sync_batch_goes_whole_to_each_env():
 @pytest.mark.parametrize(
     ("name", "value", "cause"), [("lookback", 3, "read-only"), ("sigma", -1, "at least 0")]
 )
-def test_what_the_market_refuses_through_a_wrapper_gets_a_warning_and_changes_nothing(name, value, cause):
+def test_what_the_market_refuses_through_a_wrapper_raises_and_changes_nothing(name, value, cause):
     env = sekai.make("Trading-v0", max_episode_steps=9)
     before = getattr(env.unwrapped, name)
-    with pytest.warns(UserWarning, match=f"no effect.*{cause}"):
+    with pytest.raises((AttributeError, ValueError), match=cause):
         setattr(env, name, value)
     assert getattr(env.unwrapped, name) == before
 

@@ -46,8 +46,9 @@ def test_joined_wrappers_equal_separate_ones(prefix, settings):
 
 
 @both_fronts
-def test_a_joined_layer_runs_in_torch_only_to_be_traced(prefix):
-    env = stack(prefix)
+@pytest.mark.parametrize("separated", [False, True])
+def test_a_layer_runs_in_torch_only_to_be_traced(prefix, separated):
+    env = stack(prefix, separated)
     (action,) = random_actions(env, 1)
     rollout(env, [action])
     env.reset(seed=0)
