@@ -45,8 +45,7 @@ def in_order(name: str, values: Any, assets: Sequence[str]) -> Any:
             f"{name} has the default index, and the assets have those numbers as names in another order; "
             "pass a dict to match them by name, or a list to match them by position"
         )
-    are_unrelated = set(labels).isdisjoint(assets)
-    if not labels or (are_unrelated and (labels == numbers or not are_named(assets))):
+    if not labels or (not are_named(assets) and set(labels).isdisjoint(assets)):
         return unlabelled(values)
     order = _places(name, labels, assets, "column" if isinstance(values, pd.DataFrame) else "value")
     if isinstance(values, pd.DataFrame):

@@ -186,6 +186,7 @@ def test_a_snapshot_holds_the_statistics_of_every_normaliser_in_its_stack():
     [
         ([1, 0], pd.Series([0.01, 0.02]), "has the default index"),
         (["GAS", "OIL"], pd.Series([0.01, 0.02], [4, 9]), "no value for 'GAS'"),
+        ([5, 7], {0: 0.01, 1: 0.02}, "no value for '5'"),
         (["GAS"], {"OIL": 0.01}, "no value for 'GAS'"),
     ],
 )
