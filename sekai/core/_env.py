@@ -50,8 +50,8 @@ class AnyEnv:
         """
         setattr(self, name, value)
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
-        """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
+        """An action for `num_envs` envs, or for one if None, by position even if it was given by name."""
         return action
 
     def close(self) -> None:

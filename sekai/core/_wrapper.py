@@ -50,9 +50,9 @@ class WrapsEnv(PassesAssignments):
         else:
             setattr(self, name, value)
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         has_same_entries = self.action_space.shape == self.env.action_space.shape
-        return self.env._action_in_order(action, rows) if has_same_entries else action
+        return self.env._action_in_order(action, num_envs) if has_same_entries else action
 
     def _inner_has(self, name: str) -> bool:
         return self.env.has_attr(name)

@@ -115,7 +115,7 @@ def make_tensor(
 
     `compile=False` runs plain torch in place of the CPU's kernel, and where there can be no kernel, as on a
     GPU, `compile=True` uses `torch.compile`. `info=False` skips computing the info. With
-    `autoreset=False`, finished rows wait for `reset(mask=...)`. `env_offset` is the index of the first
+    `autoreset=False`, finished envs wait for `reset(mask=...)`. `env_offset` is the index of the first
     env, so that several processes can hold slices of one batch. `differentiable` keeps the graph from
     actions to rewards. An env that exists only in NumPy is lifted by `sekai.tensor.from_numpy`.
     """

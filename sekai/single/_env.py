@@ -54,8 +54,8 @@ class DynamicsEnv(Front, Env):
         asked = None if options is None else runner.read_options([options])
         self._set_rng(seed)
         inputs, common, rng = self._inputs or self._new_inputs(), runner.common, self.rng
-        opening = common.opener.open(Restart(inputs.row, inputs.wanted, rng, asked))
-        values = common.variation.from_generator(rng, inputs.row + runner.place) if common.variation else {}
+        opening = common.opener.open(Restart(inputs.index, inputs.wanted, rng, asked))
+        values = common.variation.from_generator(rng, inputs.index + runner.place) if common.variation else {}
         inputs.start_noise.draw(rng)
         frame = runner.begin((opening, inputs.start_noise.tensors, values))
         return ResetResult(frame.observation, inputs.labelled(frame))
@@ -132,7 +132,7 @@ class _Inputs:
         self.action = np.zeros(space.shape or (), np.float64 if isinstance(space, gym.Box) else np.int64)
         self.start_noise, self.step_noise = _Drawn(market.start_draws), _Drawn(market.step_draws)
         self.of_a_step = torch.from_numpy(self.action[None]), self.step_noise.tensors
-        self.row, self.wanted, self.labels = constant([0]), constant([True]), market.labels()
+        self.index, self.wanted, self.labels = constant([0]), constant([True]), market.labels()
         self.vector_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 else None
         self.choices = range(space.start, space.start + space.n) if isinstance(space, gym.Discrete) else ()
 

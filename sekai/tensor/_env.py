@@ -50,7 +50,7 @@ class TensorEnv(AnyEnv):
 
     @property
     def autoreset(self) -> bool:
-        """Whether finished rows restart in the same step, or wait for `reset(mask=...)`."""
+        """Whether finished envs restart in the same step, or wait for `reset(mask=...)`."""
         return self._autoreset
 
     @property
@@ -70,9 +70,9 @@ class TensorEnv(AnyEnv):
         """Begin new episodes, and return "observation" and "info" for the whole batch.
 
         Args:
-            seed: one number, or one for each env. The restarted rows begin again at episode 0.
+            seed: one number, or one for each env. The restarted envs begin again at episode 0.
             options: a dict for all envs, whose values may each be a sequence [N], or a list of dicts.
-            mask: bool [N], the rows to restart. The others carry on.
+            mask: bool [N], the envs to restart. The others carry on.
         """
         asked = self._runner.read_options(_options_per_env(options, self.num_envs))
         return self._shown(runner_of(self).reset(self._read_mask(mask), seed, asked))
@@ -81,7 +81,7 @@ class TensorEnv(AnyEnv):
         """Take one action [N, ...] in every env; a TensorDict holds it under "action".
 
         Returns "observation", "reward", "terminated", "truncated", "done", "info" and "final_observation".
-        In a row that finished, "observation" is the next episode's first, and the rest is the ended one's.
+        In an env that finished, "observation" is the next episode's first, and the rest is the ended one's.
         """
         runner = runner_of(self)
         if type(action) is not Tensor:

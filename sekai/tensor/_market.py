@@ -22,7 +22,7 @@ class DynamicsTensorEnv(Front, TensorEnv):
         compile: on the CPU, False runs plain torch in place of the kernel. Where there can be no kernel, as
             on a GPU, True uses `torch.compile`.
         info: whether to compute and return "info".
-        autoreset: restart finished rows in the same step. Otherwise they wait for `reset(mask=...)`.
+        autoreset: restart finished envs in the same step. Otherwise they wait for `reset(mask=...)`.
         env_offset: the index of the first env, so that several processes can hold slices of one batch.
         differentiable: keep the graph from actions to rewards and to the state.
     """

@@ -23,8 +23,8 @@ class VecEnv(ABC):
     """`num_envs` environments that step together.
 
     A subclass sets `num_envs`, and `observation_space` and `action_space`, which describe one sub-env, and
-    implements `reset` and `step`. By default an attribute of the batch belongs to the sub-envs row by row if
-    it has `num_envs` rows, and is shared by them otherwise.
+    implements `reset` and `step`. By default an attribute of the batch belongs to the sub-envs one by one if
+    it has `num_envs` entries, and is shared by them otherwise.
     """
 
     num_envs: int
@@ -37,7 +37,7 @@ class VecEnv(ABC):
     _kind = "vec"
 
     # The action masks that went with the last step's final observations, by sub-env, as one env gives them.
-    # A native env fills this only when `_keeps_final_masks` is set, since it costs a call per finished row.
+    # A native env fills this only when `_keeps_final_masks` is set, since it costs a call per episode.
     _final_masks: dict[int, Any] = {}
     _keeps_final_masks: bool = False
 
@@ -95,14 +95,14 @@ class VecEnv(ABC):
         """Give each sub-env its item of a list of `num_envs` values. Anything else goes whole to all."""
         self._require_open()
         one_each = isinstance(values, list) and len(values) == self.num_envs
-        rows = values if one_each else [values] * self.num_envs
+        each = values if one_each else [values] * self.num_envs
         current = None if self._is_shared(name) else getattr(self, name, None)
         if isinstance(current, np.ndarray) and is_batch(current, self.num_envs):
-            setattr(self, name, _like(name, rows, current))
+            setattr(self, name, _like(name, each, current))
         elif isinstance(current, list) and len(current) == self.num_envs:
-            setattr(self, name, list(rows))
-        elif all(row is rows[0] or np.array_equal(row, rows[0]) for row in rows):
-            setattr(self, name, rows[0])
+            setattr(self, name, list(each))
+        elif all(one is each[0] or np.array_equal(one, each[0]) for one in each):
+            setattr(self, name, each[0])
         else:
             raise ValueError(f"{name} is shared by all sub-envs, so it cannot take different values")
 
@@ -115,8 +115,8 @@ class VecEnv(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_envs={self.num_envs})"
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
-        """An action for `rows` envs, or for one if that is None, by position even if it was given by name."""
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
+        """An action for `num_envs` envs, or for one if None, by position even if it was given by name."""
         return action
 
     def _require_open(self) -> None:
@@ -172,10 +172,10 @@ def options_per_env(options: Any, n: int) -> list[Any]:
     return list(options)
 
 
-def _like(name: str, rows: list[Any], current: np.ndarray) -> np.ndarray:
-    """`rows` as a new array of the shape of `current`, and of its dtype unless that would lose their kind."""
-    if np.shape(rows[0]) != current.shape[1:]:
-        raise ValueError(f"{name} takes shape {current.shape[1:]} per sub-env, got {np.shape(rows[0])}")
-    array = np.array(rows)
+def _like(name: str, each: list[Any], current: np.ndarray) -> np.ndarray:
+    """`each` as a new array of the shape of `current`, and of its dtype unless that would lose their kind."""
+    if np.shape(each[0]) != current.shape[1:]:
+        raise ValueError(f"{name} takes shape {current.shape[1:]} per sub-env, got {np.shape(each[0])}")
+    array = np.array(each)
     fits = current.dtype.kind != "U" and np.can_cast(array.dtype, current.dtype, "same_kind")
     return array.astype(current.dtype) if fits else array

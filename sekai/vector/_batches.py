@@ -14,7 +14,7 @@ from sekai.utils import _checks
 
 
 def is_batch(value: Any, n: int) -> bool:
-    """Whether every part of `value` is an array of `n` rows."""
+    """Whether every part of `value` is an array of `n` entries."""
     if isinstance(value, dict | tuple):
         parts = value.values() if isinstance(value, dict) else value
         return len(parts) > 0 and all(is_batch(part, n) for part in parts)
@@ -22,7 +22,7 @@ def is_batch(value: Any, n: int) -> bool:
 
 
 def copy_batch(batch: Any, n: int, name: str) -> Any:
-    """A copy of `batch`, which must have `n` rows; a scalar in it is repeated for each."""
+    """A copy of `batch`, which must have `n` entries; a scalar in it is repeated for each."""
     if isinstance(batch, dict):
         return {key: copy_batch(part, n, f"{name}[{key!r}]") for key, part in batch.items()}
     if isinstance(batch, tuple):
@@ -31,12 +31,12 @@ def copy_batch(batch: Any, n: int, name: str) -> Any:
     if array.ndim == 0:
         return np.full(n, array)
     if len(array) != n:
-        raise ValueError(f"{name} must have {n} rows, got shape {array.shape}")
+        raise ValueError(f"{name} must have {n} entries, got shape {array.shape}")
     return array
 
 
 def entry_of(batch: Any, index: int) -> Any:
-    """A copy of one row. Scalars become Python's own, except times, which would turn into integers."""
+    """A copy of one sub-env's. Scalars become Python's own, except times, which would turn into integers."""
     if isinstance(batch, dict):
         return {key: entry_of(part, index) for key, part in batch.items()}
     if isinstance(batch, tuple):
@@ -49,7 +49,7 @@ def entry_of(batch: Any, index: int) -> Any:
 
 
 def select_envs(mask: np.ndarray, chosen: Any, other: Any) -> Any:
-    """A new batch with the rows of `chosen` where `mask` `(n,)` is set, and of `other` elsewhere."""
+    """A new batch with the entries of `chosen` where `mask` `(n,)` is set, and of `other` elsewhere."""
     return tree_map(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
 
 
@@ -75,7 +75,7 @@ def split_actions(space: gym.Space, actions: Any, n: int) -> list[Any]:
         return [tuple(part[i] for part in parts) for i in range(n)]
     if isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
         return list(_checked_array(space, actions, n))
-    if not _has_rows(actions, n):
+    if not _has_one_each(actions, n):
         raise InvalidAction(actions, space, f"expected {n} actions, one per sub-env")
     for index, action in enumerate(actions):
         if action not in space:
@@ -88,7 +88,7 @@ def _for_each(values: Any, n: int) -> Any:
     return values if np.shape(values) == (n,) else [values] * n
 
 
-def rows_by_name(actions: Any, n: int) -> list[Any] | None:
+def named_actions_by_env(actions: Any, n: int) -> list[Any] | None:
     """Each sub-env's action if they have labels.
 
     That is a Series for all, a dict of a number or an array (n,) for each name, a DataFrame with a row for
@@ -98,18 +98,18 @@ def rows_by_name(actions: Any, n: int) -> list[Any] | None:
         return [actions] * n
     if isinstance(actions, dict):
         columns = {name: _for_each(values, n) for name, values in actions.items()}
-        return [{name: column[row] for name, column in columns.items()} for row in range(n)]
+        return [{name: column[i] for name, column in columns.items()} for i in range(n)]
     if isinstance(actions, pd.DataFrame):
-        actions = [row for _, row in actions.iterrows()] * (n if len(actions) == 1 else 1)
+        actions = [one for _, one in actions.iterrows()] * (n if len(actions) == 1 else 1)
     is_list = isinstance(actions, list | tuple) and len(actions) == n
-    return list(actions) if is_list and all(isinstance(row, pd.Series | dict) for row in actions) else None
+    return list(actions) if is_list and all(isinstance(one, pd.Series | dict) for one in actions) else None
 
 
 def _checked_array(space: gym.Space, actions: Any, n: int) -> np.ndarray:
     try:
         clean = checked_action(space, actions, n)
     except InvalidAction:
-        for index, action in enumerate(actions if _has_rows(actions, n) else ()):
+        for index, action in enumerate(actions if _has_one_each(actions, n) else ()):
             try:
                 checked_action(space, action)
             except InvalidAction as error:
@@ -126,5 +126,5 @@ def _keeps_precision(space: gym.Space, actions: Any) -> bool:
     return np.dtype(space.dtype).kind != "f" or np.asarray(actions).dtype != np.float64
 
 
-def _has_rows(actions: Any, n: int) -> bool:
+def _has_one_each(actions: Any, n: int) -> bool:
     return (isinstance(actions, list | tuple) or getattr(actions, "ndim", 0) > 0) and len(actions) == n

@@ -16,15 +16,15 @@ class Autoreset(NamedTuple):
 
     done: np.ndarray  # bool (n,)
     indices: np.ndarray  # where `done` is set, ascending
-    final_observations: Any  # all n rows, before the restart
-    reset_infos: "LazyInfos"  # one row for each of `indices`
+    final_observations: Any  # of all n sub-envs, before the restart
+    reset_infos: "LazyInfos"  # one entry for each of `indices`
 
 
 class LazyInfos(Sequence[Info]):
     """A list of `n` dicts, each built from `columns` when it is first read and kept, so that edits last.
 
-    `columns` maps a key to an array of `n` rows, or to a dict of such arrays. It may also be a function that
-    returns them, which is called when they are first needed. Rows set in `blank` are empty.
+    `columns` maps a key to an array of `n` entries, or to a dict of such arrays. It may also be a function
+    that returns them, which is called when they are first needed. Those set in `blank` are empty.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class LazyInfos(Sequence[Info]):
 
     @classmethod
     def from_dicts(cls, infos: Sequence[Info]) -> "LazyInfos":
-        """Infos whose rows are already built."""
+        """Infos whose dicts are already built."""
         lazy = cls(len(infos), {})
         lazy._read = dict(enumerate(infos))
         return lazy
@@ -59,14 +59,14 @@ class LazyInfos(Sequence[Info]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self._row(i) for i in range(self._n)[index]]
-        return self._row(self._position(index))
+            return [self._info(i) for i in range(self._n)[index]]
+        return self._info(self._position(index))
 
     def __setitem__(self, index: int, info: Info) -> None:
         self._read[self._position(index)] = info
 
     def __iter__(self) -> Iterator[Info]:
-        return map(self._row, range(self._n))
+        return map(self._info, range(self._n))
 
     def __eq__(self, other: object) -> bool:
         return list(self) == list(other) if isinstance(other, list | LazyInfos) else NotImplemented
@@ -85,7 +85,7 @@ class LazyInfos(Sequence[Info]):
         return list(self)
 
     def stacked(self) -> Info:
-        """The keys that every row has, as arrays. Only rows that were read cost anything."""
+        """The keys that every info has, as arrays. Only dicts that were read cost anything."""
         if len(self._read) == self._n:
             return _stack(list(self))
         unread = np.ones(self._n, dtype=bool)
@@ -97,7 +97,7 @@ class LazyInfos(Sequence[Info]):
             columns["final_observation"] = self._restart.final_observations
             columns["final_info"] = dict(self._columns)
             columns["reset_info"] = self._restart.reset_infos.stacked()
-        return _with_rows(columns, self._read, self._n) if self._read else columns
+        return _with_edits(columns, self._read, self._n) if self._read else columns
 
     def _position(self, index: int) -> int:
         index = operator.index(index)
@@ -105,7 +105,7 @@ class LazyInfos(Sequence[Info]):
             raise IndexError(f"index {index} is out of range for {self._n} sub-envs")
         return index % self._n
 
-    def _row(self, index: int) -> Info:
+    def _info(self, index: int) -> Info:
         info = self._read.get(index)
         if info is None:
             info = self._read[index] = self._build(index)
@@ -124,15 +124,15 @@ class LazyInfos(Sequence[Info]):
 
 
 def stack_infos(infos: Iterable[Mapping[str, Any]]) -> Info:
-    """The keys that every info has, each as an array with one row per info.
+    """The keys that every info has, each as an array with one entry per info.
 
     Nested dicts stay nested, and values of unequal shapes or types make an object array. A native env's
     infos are stacked already, so this costs nothing per sub-env.
     """
     if isinstance(infos, LazyInfos):
         return infos.stacked()
-    rows = list(infos)
-    return _stack(rows) if rows else {}
+    dicts = list(infos)
+    return _stack(dicts) if dicts else {}
 
 
 def _stack(values: list[Any]) -> Any:
@@ -150,17 +150,19 @@ def _stack(values: list[Any]) -> Any:
     return array
 
 
-def _with_rows(column: Any, rows: dict[int, Any], n: int) -> Any:
-    """`column` with some rows replaced by those that a reader holds, and may have edited."""
-    values = list(rows.values())
+def _with_edits(column: Any, edited: dict[int, Any], n: int) -> Any:
+    """`column` with some entries replaced by those that a reader holds, and may have edited."""
+    values = list(edited.values())
     if isinstance(column, dict) and all(isinstance(value, Mapping) for value in values):
         shared = [key for key in column if all(key in value for value in values)]
-        return {key: _with_rows(column[key], {i: row[key] for i, row in rows.items()}, n) for key in shared}
+        return {
+            key: _with_edits(column[key], {i: one[key] for i, one in edited.items()}, n) for key in shared
+        }
     edits = _stack(values)
     if isinstance(column, np.ndarray) and isinstance(edits, np.ndarray):
         same_kind = edits.dtype.kind == column.dtype.kind or column.dtype.kind == "O"
         if same_kind and edits.shape[1:] == column.shape[1:]:
             merged = column.astype(np.result_type(column, edits))
-            merged[list(rows)] = edits
+            merged[list(edited)] = edits
             return merged
-    return _stack([rows[i] if i in rows else entry_of(column, i) for i in range(n)])
+    return _stack([edited[i] if i in edited else entry_of(column, i) for i in range(n)])

@@ -12,7 +12,7 @@ from sekai.errors import ResetRequired, SpaceMismatch
 from sekai.spaces.space_utils import concatenate
 from sekai.utils import _checks
 from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv, checked_seeds, options_per_env
-from sekai.vector._batches import make_seed_sequence, rows_by_name, split_actions
+from sekai.vector._batches import make_seed_sequence, named_actions_by_env, split_actions
 
 EnvFn = Callable[[], Env]
 
@@ -39,8 +39,8 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
         n = self.num_envs
         given = checked_seeds(seed, n)
         seeds = given if isinstance(given, list) else make_seed_sequence(given, n)
-        rows = self._each("reset", list(zip(seeds, options_per_env(options, n), strict=True)))
-        observations, infos = zip(*rows, strict=True)
+        results = self._each("reset", list(zip(seeds, options_per_env(options, n), strict=True)))
+        observations, infos = zip(*results, strict=True)
         self._was_reset, self._final_masks = True, {}
         return VecResetResult(concatenate(self.observation_space, observations), list(infos))
 
@@ -51,8 +51,8 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
         each = split_actions(self.action_space, self._action_in_order(actions, self.num_envs), self.num_envs)
         paused = [False] * self.num_envs if self._paused is None else self._paused.tolist()
         given = zip(each, paused, strict=True)
-        rows = self._each("step", [(action, self._keeps_final_masks, pause) for action, pause in given])
-        observations, rewards, terminated, truncated, infos, masks = zip(*rows, strict=True)
+        results = self._each("step", [(action, self._keeps_final_masks, pause) for action, pause in given])
+        observations, rewards, terminated, truncated, infos, masks = zip(*results, strict=True)
         self._final_masks = {index: mask for index, mask in enumerate(masks) if mask is not None}
         return VecStepResult(
             concatenate(self.observation_space, observations),
@@ -74,10 +74,10 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
     def set_attr(self, name: str, values: Any) -> None:
         self._require_open()
         one_each = isinstance(values, list) and len(values) == self.num_envs
-        rows = values if one_each else [values] * self.num_envs
+        each = values if one_each else [values] * self.num_envs
         self._assignments += 1
         try:
-            self._each("set_attr", [(name, row, self._assignments) for row in rows])
+            self._each("set_attr", [(name, one, self._assignments) for one in each])
             self._take_spaces()
         except Exception:
             if not self.closed:
@@ -88,12 +88,12 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
     def _assigned_to(self) -> VecEnv:
         return self
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         has_entries = isinstance(self.action_space, gym.Box) and self.action_space.shape
-        named = rows_by_name(action, self.num_envs) if has_entries else None
+        named = named_actions_by_env(action, self.num_envs) if has_entries else None
         if named is None:
             return action
-        return self._each("call", [("_action_in_order", (row, None), {}) for row in named])
+        return self._each("call", [("_action_in_order", (one, None), {}) for one in named])
 
     def _all(self, method: str, *arguments: Any) -> list[Any]:
         self._require_open()

@@ -18,7 +18,7 @@ from sekai.vector._infos import Autoreset, Info, LazyInfos
 
 
 class NativeVecEnv(VecEnv):
-    """A batch whose state is arrays with one row per sub-env.
+    """A batch whose state is arrays with one entry per sub-env.
 
     A subclass implements `_reset_envs`, `_step` and `_observe`, and draws from `rng`. This class validates
     input, counts steps, applies the time limit and builds the infos.
@@ -49,7 +49,7 @@ class NativeVecEnv(VecEnv):
         self.rng = np.random.default_rng()
         self._clear_counts()
         self._was_reset = False
-        # (observations, terminated, truncated) for frozen rows to repeat; None while no row is frozen.
+        # (observations, terminated, truncated) for frozen envs to repeat; None while none is frozen.
         self._held: tuple[Any, np.ndarray, np.ndarray] | None = None
 
     @property
@@ -70,13 +70,13 @@ class NativeVecEnv(VecEnv):
 
     @abstractmethod
     def _reset_envs(self, indices: np.ndarray, options: list[dict[str, Any] | None]) -> None:
-        """Start episodes in the rows `indices`, with one item of `options` each (None on an autoreset)."""
+        """Start episodes in the envs `indices`, with one item of `options` each (None on an autoreset)."""
 
     @abstractmethod
     def _step(self, actions: Any) -> tuple[Any, Any, Any, Info]:
-        """Step every row; return rewards, terminated and truncated `(n,)`, and a dict of `n`-row arrays.
+        """Step every sub-env; return rewards, terminated and truncated `(n,)`, and a dict of arrays (n, ...).
 
-        Frozen rows are included, and what is returned for them is discarded.
+        Frozen envs are included, and what is returned for them is discarded.
         """
 
     @abstractmethod
@@ -84,7 +84,7 @@ class NativeVecEnv(VecEnv):
         """The observations of the whole batch."""
 
     def _reset_infos(self, indices: np.ndarray) -> Info | list[Info]:
-        """Infos of the rows just reset: a dict of arrays with `len(indices)` rows, or a list of dicts."""
+        """Infos of the envs just reset: a dict of arrays with `len(indices)` entries, or a list of dicts."""
         return {}
 
     def _seed(self, seed: int | list[int | None] | None) -> None:
@@ -169,13 +169,13 @@ class NativeVecEnv(VecEnv):
         return rewards, terminated, truncated, columns
 
     def _step_around(self, paused: np.ndarray, actions: Any) -> tuple[Any, Any, Any, Info]:
-        """`_step`, undone in the `paused` rows of every attribute that has one row per sub-env."""
+        """`_step`, undone in the `paused` envs of every attribute that has one entry per sub-env."""
         names = [name for name, value in vars(self).items() if is_batch(value, self.num_envs)]
         saved = {name: tree_map(lambda a: copy.deepcopy(a[paused]), vars(self)[name]) for name in names}
 
-        def put_back(array: np.ndarray, rows: np.ndarray) -> None:
+        def put_back(array: np.ndarray, before: np.ndarray) -> None:
             if array.flags.writeable:
-                array[paused] = rows
+                array[paused] = before
 
         shown = self._peek(paused)
         stepped = self._step(actions)
@@ -183,16 +183,16 @@ class NativeVecEnv(VecEnv):
             tree_map(put_back, vars(self)[name], saved[name])
         if self._peek(paused) != shown:
             raise ValueError(
-                f"{type(self).__name__} keeps state outside its arrays of {self.num_envs} rows, so it cannot "
-                "pause a sub-env, which NEXT_STEP needs; pass autoreset_mode=AutoresetMode.SAME_STEP"
+                f"{type(self).__name__} keeps state outside its arrays of {self.num_envs} entries, so it "
+                "cannot pause a sub-env, which NEXT_STEP needs; pass autoreset_mode=AutoresetMode.SAME_STEP"
             )
         return stepped
 
-    def _peek(self, rows: np.ndarray) -> Any:
-        """What `rows` show, as bytes, under the same noise at every call."""
+    def _peek(self, chosen: np.ndarray) -> Any:
+        """What the sub-envs `chosen` show, as bytes, under the same noise at every call."""
         rng, self.rng = self.rng, np.random.default_rng(0)
         try:
-            return tree_map(lambda array: array[rows].tobytes(), self._observations())
+            return tree_map(lambda array: array[chosen].tobytes(), self._observations())
         finally:
             self.rng = rng
 

@@ -12,7 +12,7 @@ from sekai.vector._infos import Info
 
 
 class Transition(NamedTuple):
-    """One row of a batch's step."""
+    """One sub-env's part of a batch's step."""
 
     observation: Any
     reward: float

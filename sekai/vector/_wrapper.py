@@ -88,9 +88,9 @@ class VecWrapper(PassesToSubEnvs, VecEnv):
     def _assigned_to(self) -> VecEnv:
         return self.venv
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         has_same_entries = self.action_space.shape == self.venv.action_space.shape
-        return self.venv._action_in_order(action, rows) if has_same_entries else action
+        return self.venv._action_in_order(action, num_envs) if has_same_entries else action
 
     def _defines(self, name: str) -> bool:
         """Whether the attribute is this layer's own, not one that it passes on."""
@@ -150,7 +150,7 @@ class VecRewardWrapper(VecWrapper):
 def map_final_observations(
     function: Callable[[int, Any], Any], infos: Sequence[Info], dones: np.ndarray
 ) -> Sequence[Info]:
-    """`infos` with `function(index, obs)` in place of each final observation. Reads only finished rows."""
+    """`infos` with `function(index, obs)` in place of each final observation. Reads only those that ended."""
     edited = infos if isinstance(infos, LazyInfos) else list(infos)
     for index in np.flatnonzero(dones).tolist():
         info = edited[index]

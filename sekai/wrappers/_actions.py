@@ -73,10 +73,10 @@ class MapsActions:
     _dtype: Any  # of the wrapped env's actions
 
     def action(self, action: Any) -> np.ndarray:
-        rows = getattr(self, "num_envs", None)
+        num_envs = getattr(self, "num_envs", None)
         if type(action) is not np.ndarray:
-            action = self._action_in_order(action, rows)
-        checked = checked_action(self.action_space, action, rows)
+            action = self._action_in_order(action, num_envs)
+        checked = checked_action(self.action_space, action, num_envs)
         return self._layer.action(checked).astype(self._dtype)
 
 
@@ -109,9 +109,9 @@ class _Rescales(MapsActions):
         self._layer, self._dtype = Rescale(space, min_action, max_action), space.dtype
         self.action_space = self._layer.action_space
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         """Weights by name are the weights to hold, whatever the range of the agent's actions."""
-        entries = super()._action_in_order(action, rows)
+        entries = super()._action_in_order(action, num_envs)
         return action if entries is action else self._layer.reverse(np.asarray(entries))
 
     def reverse_action(self, action: Any) -> np.ndarray:
@@ -148,9 +148,9 @@ class TensorRescaleAction(TensorWrapper):
         """The agent's actions [N, ...] that are mapped to the env's `action`."""
         return self._rescale.reverse(action)
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         """Weights by name are the weights to hold, whatever the range of the agent's actions."""
-        entries = super()._action_in_order(action, rows)
+        entries = super()._action_in_order(action, num_envs)
         if entries is action:
             return action
         return self.reverse_action(torch.as_tensor(np.array(entries), dtype=self.dtype, device=self.device))

@@ -24,7 +24,7 @@ from sekai.tensor._market import DynamicsTensorEnv
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
 from sekai.utils.masking import flatten_action_mask, get_action_mask
-from sekai.vector._batches import rows_by_name
+from sekai.vector._batches import named_actions_by_env
 from sekai.wrappers._layered import working_dtype
 from sekai.wrappers._padding import PadSequenceObservation
 
@@ -114,13 +114,13 @@ class Lifted(Dynamics):
         return state.shown.info
 
     def _step_rows(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
-        rows, actions = live.nonzero()[:, 0], action.cpu().numpy().astype(self.action_space.dtype)
+        indices, actions = live.nonzero()[:, 0], action.cpu().numpy().astype(self.action_space.dtype)
         results, seen, shown = np.zeros((3, len(live))), [], state.shown
-        for row in rows.tolist():
-            observation, *results[:, row], info = self.envs[row].step(actions[row])
-            seen.append(self.read(self.envs[row], observation, info))
+        for i in indices.tolist():
+            observation, *results[:, i], info = self.envs[i].step(actions[i])
+            seen.append(self.read(self.envs[i], observation, info))
         if seen:
-            shown = put_rows(rows, tree_map(lambda new, old: new.to(old), _stacked(seen), shown), shown)
+            shown = put_rows(indices, tree_map(lambda new, old: new.to(old), _stacked(seen), shown), shown)
         reward, terminated, truncated = torch.from_numpy(results).to(noise.normals)
         return Mirror(state.elapsed + 1, shown), Outcome(reward, terminated > 0, truncated > 0)
 
@@ -141,7 +141,7 @@ class _Resetter(Opener):
         return dict(options)
 
     def open(self, restart: Restart) -> Shown:
-        envs, seen = [self.lifted.envs[row] for row in restart.rows.tolist()], []
+        envs, seen = [self.lifted.envs[i] for i in restart.rows.tolist()], []
         for env, rng, options in zip(
             envs, restart.generators, restart.options or [None] * len(envs), strict=True
         ):
@@ -193,11 +193,11 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
         else:
             setattr(self, name, value)
 
-    def _action_in_order(self, action: Any, rows: int | None) -> Any:
+    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         has_entries = isinstance(self.action_space, gym.Box) and self.action_space.shape
-        if not has_entries or (named := rows_by_name(action, self.num_envs)) is None:
+        if not has_entries or (named := named_actions_by_env(action, self.num_envs)) is None:
             return action
-        return [env._action_in_order(row, None) for env, row in zip(self.dynamics.envs, named, strict=True)]
+        return [env._action_in_order(one, None) for env, one in zip(self.dynamics.envs, named, strict=True)]
 
     def _inner_has(self, name: str) -> bool:
         is_own = name not in self._passed_on and owns(self, name)
@@ -279,5 +279,5 @@ def _numbers(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
     }
 
 
-def _stacked(rows: list[Shown]) -> Shown:
-    return tree_map(lambda *arrays: torch.from_numpy(np.stack(arrays)), *rows)
+def _stacked(each: list[Shown]) -> Shown:
+    return tree_map(lambda *arrays: torch.from_numpy(np.stack(arrays)), *each)

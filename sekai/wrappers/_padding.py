@@ -34,10 +34,13 @@ class _Pads:
         return MaskedBox(box.low, box.high, box.shape, max_size=size, dtype=box.dtype)
 
     def _packed(self, space: MaskedBox, sequence: Any) -> dict[str, Any]:
-        rows, size = np.asarray(sequence, space.value_dtype).reshape(-1, *space.element_shape), space.max_size
-        if len(rows) > size and self.truncate == "error":
-            raise ValueError(f"a sequence of {len(rows)} elements is longer than max_length={size}")
-        return space.pack(rows[:size] if self.truncate == "head" else rows[-size:])
+        elements, size = (
+            np.asarray(sequence, space.value_dtype).reshape(-1, *space.element_shape),
+            space.max_size,
+        )
+        if len(elements) > size and self.truncate == "error":
+            raise ValueError(f"a sequence of {len(elements)} elements is longer than max_length={size}")
+        return space.pack(elements[:size] if self.truncate == "head" else elements[-size:])
 
 
 class PadSequenceObservation(_Pads, ObservationWrapper):

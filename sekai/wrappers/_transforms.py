@@ -55,7 +55,7 @@ class VecTransformObservation(_Applies, VecObservationWrapper):
 
 
 class TensorTransformObservation(_Applies, TensorObservationWrapper):
-    """Shows `func(obs)`, a pure function of any number of rows. The space is one env's."""
+    """Shows `func(obs)`, a pure function of any number of envs. The space is one env's."""
 
     _stored_name = "TransformObservation"
 

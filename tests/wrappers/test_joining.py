@@ -1,5 +1,6 @@
 """NumPy wrappers join a market's step, and give the same results over any other env."""
 
+import copy
 from unittest import mock
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import sekai
 import sekai.envs.finance
+from sekai._engine.kernel.memory import Declined
 from sekai.wrappers._normalize_observation import ScaleObservation
 from tests.conformance.helpers import assert_same, random_actions, rollout
 from tests.wrappers.test_batches import PANEL
@@ -100,3 +102,21 @@ def test_two_wrappers_of_one_env_keep_their_own_states():
     with pytest.raises(sekai.ResetRequired):
         short.step(1)
     assert not market.step(1).done
+
+
+def test_a_limit_around_a_users_env_can_be_changed_and_copied_in_mid_episode():
+    env = sekai.TimeLimit(type("Own", (sekai.Wrapper,), {})(sekai.make("Trading-v0")), 9)
+    env.reset(seed=0)
+    env.step(1)
+    env.max_episode_steps = 3
+    for one in (copy.deepcopy(env), env):
+        assert [one.step(1).truncated for _ in range(2)] == [False, True]
+        with pytest.raises(sekai.ResetRequired):
+            one.step(1)
+
+
+@both_fronts
+def test_a_layer_that_no_kernel_takes_gives_the_same_in_torch(prefix):
+    expected = rollout(stack(prefix, separated=True))
+    with mock.patch("sekai._engine.kernel.call.Kernel.__init__", side_effect=Declined):
+        assert_same(rollout(stack(prefix, separated=True)), expected, 1e-5)

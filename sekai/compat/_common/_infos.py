@@ -1,6 +1,6 @@
 """A vector env's infos, taken apart and laid out as other libraries want them.
 
-A native env's infos are arrays, and stay so: only the rows that a wrapper has read are handled as dicts.
+A native env's infos are arrays, and stay so: only those that a wrapper has read are handled as dicts.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,35 +17,37 @@ from sekai.vector._infos import Info, LazyInfos, stack_infos
 _RESTART_KEYS = ("final_observation", "final_info", "reset_info")
 
 
-class InfoRows(NamedTuple):
+class InfoGroup(NamedTuple):
     """The infos of some sub-envs."""
 
-    rows: np.ndarray  # their indices
-    infos: Info | list[Info]  # a dict of arrays with one row each, or one dict each
+    indices: np.ndarray
+    infos: Info | list[Info]  # a dict of arrays with one entry each, or one dict each
 
 
-def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[InfoRows]:
+def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[InfoGroup]:
     """The infos of the sub-envs in `chosen` `(n,)`, less what a restart added to them."""
     built = _built(infos)
-    rows = np.flatnonzero(chosen & built)
+    envs = np.flatnonzero(chosen & built)
     parts = [
-        InfoRows(rows, [{k: v for k, v in infos[i].items() if k not in _RESTART_KEYS} for i in rows.tolist()])
+        InfoGroup(
+            envs, [{k: v for k, v in infos[i].items() if k not in _RESTART_KEYS} for i in envs.tolist()]
+        )
     ]
     if isinstance(infos, LazyInfos):
-        rows = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
-        parts.append(InfoRows(rows, tree_map(lambda column: column[rows], infos._columns)))
-    return [part for part in parts if len(part.rows)]
+        envs = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
+        parts.append(InfoGroup(envs, tree_map(lambda column: column[envs], infos._columns)))
+    return [part for part in parts if len(part.indices)]
 
 
-def reset_infos(infos: Sequence[Info], done: np.ndarray) -> list[InfoRows]:
+def reset_infos(infos: Sequence[Info], done: np.ndarray) -> list[InfoGroup]:
     """The first infos of the episodes that began in the sub-envs in `done` `(n,)`."""
     built = _built(infos)
-    rows = np.flatnonzero(done & built)
-    parts = [InfoRows(rows, [infos[i]["reset_info"] for i in rows.tolist()])]
+    envs = np.flatnonzero(done & built)
+    parts = [InfoGroup(envs, [infos[i]["reset_info"] for i in envs.tolist()])]
     if isinstance(infos, LazyInfos) and infos._restart is not None:
         indices = infos._restart.indices
         unread = own_infos(infos._restart.reset_infos, ~built[indices])
-        parts += [InfoRows(indices[part.rows], part.infos) for part in unread]
+        parts += [InfoGroup(indices[part.indices], part.infos) for part in unread]
     return parts
 
 
@@ -60,57 +62,57 @@ def final_observations(infos: Sequence[Info], done: np.ndarray) -> dict[int, Any
 
 
 def before_restart(space: Any, result: VecStepResult) -> Any:
-    """The step's batch of observations, with the final observation in each row that finished."""
+    """The step's batch of observations, with the final observation in each sub-env that finished."""
     observations, infos, done = result.observations, result.infos, result.dones
     if not done.any():
         return observations
-    # Observation wrappers edit the rows that they read, and leave the batch underneath as it was.
+    # Observation wrappers edit the infos that they read, and leave the batch underneath as it was.
     if isinstance(infos, LazyInfos) and infos._restart is not None and not _built(infos)[done].any():
         return select_envs(done, infos._restart.final_observations, observations)
     finals = final_observations(infos, done)
     if not space.is_np_flattenable:
-        return concatenate(space, [finals.get(i, row) for i, row in enumerate(iterate(space, observations))])
+        return concatenate(space, [finals.get(i, one) for i, one in enumerate(iterate(space, observations))])
     merged = tree_map(np.array, observations)
     tree_map(
-        lambda batch, rows: batch.__setitem__(list(finals), rows), merged, concatenate(space, finals.values())
+        lambda batch, last: batch.__setitem__(list(finals), last), merged, concatenate(space, finals.values())
     )
     return merged
 
 
-def as_masked_arrays(parts: Sequence[InfoRows], n: int) -> Info:
-    """Gymnasium's layout: `n` rows under each key, and under `_key` a bool mask of the rows that have it."""
+def as_masked_arrays(parts: Sequence[InfoGroup], n: int) -> Info:
+    """Gymnasium's layout: `n` entries under each key, and under `_key` a mask of the envs that have it."""
     found: dict[str, list[tuple[np.ndarray, Any]]] = {}
-    for rows, infos in parts:
+    for envs, infos in parts:
         if isinstance(infos, dict):
             for key, column in infos.items():
-                found.setdefault(key, []).append((rows, column))
+                found.setdefault(key, []).append((envs, column))
             continue
         for key in dict.fromkeys(key for info in infos for key in info):
             having = [i for i, info in enumerate(infos) if key in info]
-            found.setdefault(key, []).append((rows[having], _column([infos[i][key] for i in having])))
+            found.setdefault(key, []).append((envs[having], _column([infos[i][key] for i in having])))
     laid_out: Info = {}
     for key, pieces in found.items():
         mask = np.zeros(n, dtype=bool)
-        for rows, _ in pieces:
-            mask[rows] = True
+        for envs, _ in pieces:
+            mask[envs] = True
         if all(isinstance(column, dict | list) for _, column in pieces):
-            laid_out[key] = as_masked_arrays([InfoRows(*piece) for piece in pieces], n)
+            laid_out[key] = as_masked_arrays([InfoGroup(*piece) for piece in pieces], n)
         else:
             laid_out[key] = _scattered(pieces, n)
         laid_out[f"_{key}"] = mask
     return laid_out
 
 
-def as_dicts(parts: Sequence[InfoRows]) -> dict[int, Info]:
+def as_dicts(parts: Sequence[InfoGroup]) -> dict[int, Info]:
     """One dict for each sub-env of `parts`, by its index."""
     dicts: dict[int, Info] = {}
-    for rows, infos in parts:
-        dicts.update(zip(rows.tolist(), _items(infos, len(rows)), strict=True))
+    for envs, infos in parts:
+        dicts.update(zip(envs.tolist(), _items(infos, len(envs)), strict=True))
     return dicts
 
 
 def _built(infos: Sequence[Info]) -> np.ndarray:
-    """Which rows exist as dicts, which their reader may have edited."""
+    """Which infos exist as dicts, which their reader may have edited."""
     if not isinstance(infos, LazyInfos):
         return np.ones(len(infos), dtype=bool)
     built = np.zeros(len(infos), dtype=bool)
@@ -128,26 +130,26 @@ def _column(values: list[Any]) -> Any:
 
 
 def _scattered(pieces: list[tuple[np.ndarray, Any]], n: int) -> np.ndarray:
-    """One array of `n` rows. Absent rows hold zero or, where values do not fit one dtype and shape, None."""
+    """One array of `n` entries. Absent ones are zero or, where values differ in dtype or shape, None."""
     columns = [column for _, column in pieces]
     if all(isinstance(column, np.ndarray) for column in columns):
         kinds, shapes = {c.dtype.kind for c in columns}, {c.shape[1:] for c in columns}
         if len(shapes) == 1 and (kinds <= set("biufc") or kinds in ({"M"}, {"m"})):
             array = np.zeros((n, *shapes.pop()), np.result_type(*columns))
-            for rows, column in pieces:
-                array[rows] = column
+            for envs, column in pieces:
+                array[envs] = column
             return array
     array = np.full(n, None, dtype=object)
-    for rows, column in pieces:
-        array[rows] = np.fromiter(_items(column, len(rows)), dtype=object, count=len(rows))
+    for envs, column in pieces:
+        array[envs] = np.fromiter(_items(column, len(envs)), dtype=object, count=len(envs))
     return array
 
 
 def _items(column: Any, n: int) -> list[Any]:
-    """The `n` rows of a column. Scalars become Python's own, except times, which would turn into integers."""
+    """The `n` entries of a column. Scalars become Python's own, except times, which would become integers."""
     if isinstance(column, dict):
-        rows = _items(tuple(column.values()), n)
-        return [dict(zip(column, row, strict=True)) for row in rows]
+        entries = _items(tuple(column.values()), n)
+        return [dict(zip(column, one, strict=True)) for one in entries]
     if isinstance(column, tuple):
         return list(zip(*(_items(part, n) for part in column), strict=True)) if column else [()] * n
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind not in "mM":

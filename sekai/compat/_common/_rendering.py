@@ -29,10 +29,10 @@ class Recorder:
         self._steps: list[deque[dict[str, np.ndarray]]] = [deque() for _ in range(n)]
         self._books: list[np.ndarray | None] = [None] * n
 
-    def record(self, row: int, info: Mapping[str, Any], book: Any, *, first: bool) -> None:
-        """Add a step of env `row`, or begin its episode."""
+    def record(self, index: int, info: Mapping[str, Any], book: Any, *, first: bool) -> None:
+        """Add a step of env `index`, or begin its episode."""
         step = {key: np.array(info[key]) for key in _KEPT if key in info}
-        steps, size = self._steps[row], 128 + sum(value.size for value in step.values())
+        steps, size = self._steps[index], 128 + sum(value.size for value in step.values())
         if first:
             steps.clear()
         if "timestamp" in info and np.asarray(info["timestamp"]).dtype.kind == "M":
@@ -41,13 +41,13 @@ class Recorder:
         steps.append(step)
         if len(steps) > min(_MOST_STEPS, max(_MOST_NUMBERS // (size * len(self._steps)), 2)):
             steps.popleft()
-        self._books[row] = None if book is None else np.array(book)
+        self._books[index] = None if book is None else np.array(book)
 
     def record_batch(self, infos: Mapping[int, Mapping[str, Any]], observations: Any, first: Any) -> None:
-        """`record` for each row of `infos`; `first` is bool, one or `(n,)`."""
+        """`record` for each env in `infos`; `first` is bool, one or `(n,)`."""
         books, first = book_of(observations), np.broadcast_to(first, len(self._steps))
-        for row, info in infos.items():
-            self.record(row, info, None if books is None else books[row], first=first[row])
+        for index, info in infos.items():
+            self.record(index, info, None if books is None else books[index], first=first[index])
 
     def record_step(self, result: VecStepResult) -> None:
         """Add a step in which the envs that finished began again."""
@@ -56,19 +56,19 @@ class Recorder:
 
     def frames(self) -> tuple[np.ndarray, ...]:
         """uint8 `(480, 720, 3)` for each env."""
-        return tuple(_pixels(self._figure(row)) for row in range(len(self._steps)))
+        return tuple(_pixels(self._figure(index)) for index in range(len(self._steps)))
 
-    def _figure(self, row: int) -> Any:
-        steps, book = self._steps[row], self._books[row]
+    def _figure(self, index: int) -> Any:
+        steps, book = self._steps[index], self._books[index]
         shared = set.intersection(*map(set, steps)) if steps else set()
         series = {key: np.array([step[key] for step in steps]) for key in shared}
         if "equity" in series:
-            return plots.backtest(self._account(series, row))
+            return plots.backtest(self._account(series, index))
         if shared >= set(_QUOTES):
             mid, bid, ask, held = (series[key] for key in _QUOTES)
             return plots.quotes(mid, bid, ask, held, steps=series["step"])
         if shared >= {"shares_sold", "inventory"}:
-            schedule = self._attribute("almgren_chriss_trajectory", row)
+            schedule = self._attribute("almgren_chriss_trajectory", index)
             return plots.liquidation(series["inventory"], schedule, periods=series["step"])
         if "wealth" in shared and shared & {"position", "positions"}:
             held = series["position" if "position" in shared else "positions"]
@@ -80,24 +80,24 @@ class Recorder:
         axes.text(0.5, 0.5, "no market to draw" if steps else "not reset yet", ha="center")
         return figure
 
-    def _account(self, series: dict[str, np.ndarray], row: int) -> pd.DataFrame:
+    def _account(self, series: dict[str, np.ndarray], index: int) -> pd.DataFrame:
         columns = {"equity": series["equity"]}
         if "position" in series:
             columns[WEIGHT_PREFIX + "position"] = series["position"]
         elif "weights" in series:
             weights = series["weights"][:, :-1].T
-            names = getattr(self._attribute("data", row), "assets", ())
+            names = getattr(self._attribute("data", index), "assets", ())
             if not 0 < len(names) <= len(weights):  # simulated, or assets take turns in the slots
                 names = [f"slot {i}" for i in range(len(weights))]
             columns |= {WEIGHT_PREFIX + name: held for name, held in zip(names, weights, strict=False)}
         return pd.DataFrame(columns, series.get("date", series["step"]))
 
-    def _attribute(self, name: str, row: int) -> Any:
-        """The attribute of env `row`, or the result if it is a method; None if there is none."""
+    def _attribute(self, name: str, index: int) -> Any:
+        """The attribute of env `index`, or the result if it is a method; None if there is none."""
         if not self._env.has_attr(name):
             return None
         if self._env._kind != "single":
-            return self._env.call(name)[row]
+            return self._env.call(name)[index]
         value = self._env.get_attr(name)
         return value() if callable(value) else value
 

@@ -1,9 +1,6 @@
 """Spaces, observations and action masks in the forms that other libraries take."""
 
 import copy
-import functools
-import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +10,7 @@ from gymnasium import spaces as gym
 from sekai import spaces
 from sekai.core import Env
 from sekai.spaces import MaskedBox
+from sekai.spaces._parts import Path, part_at, parts_of
 from sekai.utils import _checks
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector import VecEnv
@@ -66,7 +64,6 @@ def _check(space: Any) -> None:
         raise TypeError(f"space must be one of sekai's or Gymnasium's spaces, got {space!r:.80}")
 
 
-_Path = tuple[Any, ...]
 _ROOT = "observation"
 
 
@@ -75,7 +72,7 @@ class Observations:
 
     def __init__(self, space: gym.Space, flatten_keys: bool) -> None:
         self.space = space_to_gymnasium(space)
-        self._paths: dict[str, _Path] | None = None
+        self._paths: dict[str, Path] | None = None
         if _checks.flag("flatten_keys", flatten_keys) and isinstance(space, gym.Dict | gym.Tuple):
             self._paths = _flat_keys(space)
             self.space = gym.Dict(self._flat(self.space), sort_keys=False)
@@ -91,7 +88,7 @@ class Observations:
     def _flat(self, nested: Any) -> Any:
         if self._paths is None:
             return nested
-        return {key: functools.reduce(operator.getitem, path, nested) for key, path in self._paths.items()}
+        return {key: part_at(nested, path) for key, path in self._paths.items()}
 
 
 def _copied(space: gym.Space, value: Any, *, batched: bool = False) -> Any:
@@ -106,17 +103,17 @@ def _copied(space: gym.Space, value: Any, *, batched: bool = False) -> Any:
     if not isinstance(space, gym.Sequence):
         return copy.deepcopy(value)
     if batched:
-        return tuple(_copied(space, row) for row in value)
+        return tuple(_copied(space, one) for one in value)
     if space.stack:
         return _copied(space.feature_space, value, batched=True)
     return tuple(_copied(space.feature_space, item) for item in value)
 
 
-def _flat_keys(space: gym.Space) -> dict[str, _Path]:
+def _flat_keys(space: gym.Space) -> dict[str, Path]:
     """Where each flat key's value is. Keys suit `torch.nn.ModuleDict`, in which policies use them."""
     reserved = dir(torch.nn.ModuleDict())
-    paths: dict[str, _Path] = {}
-    for path in _leaves(space):
+    paths: dict[str, Path] = {}
+    for path, _ in parts_of(space):
         key = "_".join(map(str, path)).replace(".", "_")
         if isinstance(space, MaskedBox | gym.Tuple) or key in reserved:
             key = f"{_ROOT}_{key}"
@@ -124,14 +121,6 @@ def _flat_keys(space: gym.Space) -> dict[str, _Path]:
             raise ValueError(f"the observation's entries {paths[key]} and {path} both flatten to {key!r}")
         paths[key] = path
     return paths
-
-
-def _leaves(space: gym.Space, path: _Path = ()) -> Iterator[_Path]:
-    if isinstance(space, gym.Dict | gym.Tuple):
-        for key, part in space.items() if isinstance(space, gym.Dict) else enumerate(space.spaces):
-            yield from _leaves(part, (*path, key))
-    else:
-        yield path
 
 
 def flat_mask(env: Env) -> np.ndarray:

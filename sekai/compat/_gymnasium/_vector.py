@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from sekai.compat._common._infos import (
-    InfoRows,
+    InfoGroup,
     as_dicts,
     as_masked_arrays,
     before_restart,
@@ -85,7 +85,7 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._restarted = np.zeros(self.num_envs, dtype=bool)
-        self._first_infos: list[InfoRows] = []
+        self._first_infos: list[InfoGroup] = []
         if env.has_attr("action_mask"):
             self.action_masks = self._action_masks
 
@@ -176,7 +176,7 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
             result = self.sekai_env.step(actions)
         finally:
             inner._paused = None
-        # A reward wrapper may have made something of the paused rows' zeros.
+        # A reward wrapper may have made something of the paused envs' zeros.
         return result._replace(rewards=np.where(self._restarted, 0.0, result.rewards))
 
     def _same_step_infos(self, result: VecStepResult) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def to_torchrl(env: TensorEnv) -> EnvBase:
     Where an env has several agents, all but the flags sit in the group "agents", of batch size [N, agents],
     beside "acting", bool [N, agents, 1].
 
-    TorchRL decides when rows restart, so `env.autoreset` has no effect, and "next" always holds the true
+    TorchRL decides when envs restart, so `env.autoreset` has no effect, and "next" always holds the true
     final observation. `reset` also takes the `seed` and `options` of `env.reset`.
     """
     if not isinstance(env, TensorEnv):
@@ -61,27 +61,27 @@ class TorchRLEnv(PassesParameters, EnvBase):
         n, device = env.num_envs, env.device
         with torch.no_grad():
             frame = runner_of(env).example()[1]
-        self._width, self._rows = runner_of(env).actions.width, runner_of(env).actions.rows
-        self._group = ("agents",) if len(self._rows) > 1 else ()  # the key above an agent's entries
+        self._width, self._leading_shape = runner_of(env).actions.width, runner_of(env).actions.rows
+        self._group = ("agents",) if len(self._leading_shape) > 1 else ()  # the key above an agent's entries
 
         spaces = _at_root(env.observation_space)
         observed = _at_root(frame.observation).get("action_mask")
-        mask_shape = (1, *self._rows[1:], self._width)
+        mask_shape = (1, *self._leading_shape[1:], self._width)
         self._moves_mask = observed is not None and getattr(observed, "shape", ()) != mask_shape
         for name in (*_RESERVED, *[_DISPLACED_MASK] * self._moves_mask, *["acting"] * len(self._group)):
             if name in spaces:
                 raise ValueError(f"the observation has an entry {name!r}, a key that TorchRL envs reserve")
         if self._moves_mask:
             spaces[_DISPLACED_MASK] = spaces.get("action_mask")
-        entries, rows = self._entries(frame), self._rows
+        entries, batch = self._entries(frame), self._leading_shape
         if "action_mask" in entries:
             spaces["action_mask"] = gym.MultiBinary(self._width)
         if self._group:
-            entries["acting"] = torch.ones(1, rows[1], 1, dtype=torch.bool, device=device)
-        self.observation_spec = self._grouped_spec(_spec(spaces, entries, rows))
-        self.full_action_spec = self._grouped_spec(Composite(action=_action_spec(env, rows), shape=rows))
-        reward = Unbounded((*rows, 1), dtype=env.dtype, device=device)
-        self.full_reward_spec = self._grouped_spec(Composite(reward=reward, shape=rows))
+            entries["acting"] = torch.ones(1, batch[1], 1, dtype=torch.bool, device=device)
+        self.observation_spec = self._grouped_spec(_spec(spaces, entries, batch))
+        self.full_action_spec = self._grouped_spec(Composite(action=_action_spec(env, batch), shape=batch))
+        reward = Unbounded((*batch, 1), dtype=env.dtype, device=device)
+        self.full_reward_spec = self._grouped_spec(Composite(reward=reward, shape=batch))
         flags = {name: Categorical(2, (n, 1), dtype=torch.bool, device=device) for name in _FLAGS}
         self.full_done_spec = Composite(flags, shape=(n,), device=device)
 
@@ -94,7 +94,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
     @property
     def group_map(self) -> dict[str, list[str]]:
         """The names of the agents in each group, as TorchRL's multi-agent envs have them."""
-        return {group: agent_names(self._rows[1]) for group in self._group}
+        return {group: agent_names(self._leading_shape[1]) for group in self._group}
 
     def to(self, device: Any) -> "TorchRLEnv":
         """A market stays on the device that it was made on."""
@@ -152,8 +152,8 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None, seed: Seed = None, options: Any = None) -> TensorDict:
         env = self.tensor_env
-        rows = None if tensordict is None else tensordict.get("_reset", None)
-        shown = env.reset(seed, options, None if rows is None else rows.reshape(-1)).to_dict()
+        chosen = None if tensordict is None else tensordict.get("_reset", None)
+        shown = env.reset(seed, options, None if chosen is None else chosen.reshape(-1)).to_dict()
         return self._beginning(Frame(shown["observation"], env._runner.mask(), shown.get("info")))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
@@ -200,7 +200,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
 
     def _outcome(self, frame: Frame) -> TensorDict:
         entries = self._entries(frame) | {"reward": frame.reward[..., None]}
-        if self._group:  # a finished row may have restarted since
+        if self._group:  # a finished env may have restarted since
             entries["acting"] = self._acting() & ~frame.done[:, None, None]
         flags = {name: getattr(frame, name)[:, None] for name in _FLAGS}
         return new_tensordict(self._grouped(entries) | flags, self.batch_size, self.device)
@@ -222,7 +222,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
     def _grouped(self, entries: dict[str, Any]) -> dict[str, Any]:
         if not self._group:
             return entries
-        return {"agents": new_tensordict(entries, torch.Size(self._rows), self.device)}
+        return {"agents": new_tensordict(entries, torch.Size(self._leading_shape), self.device)}
 
     def _grouped_spec(self, spec: Composite) -> Composite:
         return Composite(agents=spec, shape=self.batch_size) if self._group else spec
@@ -249,25 +249,25 @@ def _at_root(observation: Any) -> dict[str, Any]:
     return dict(observation.items()) if is_nested else {"observation": observation}
 
 
-def _action_spec(env: TensorEnv, rows: tuple[int, ...]) -> TensorSpec:
+def _action_spec(env: TensorEnv, batch: tuple[int, ...]) -> TensorSpec:
     space = env.action_space
     if isinstance(space, gym.Discrete):
         space = gym.Discrete(int(space.n))
     elif isinstance(space, gym.MultiDiscrete):
         space = gym.MultiDiscrete(space.nvec)
     dtype = env.dtype if isinstance(space, gym.Box) else torch.int64
-    return _spec(space, torch.empty((1, *rows[1:], *space.shape), dtype=dtype, device=env.device), rows)
+    return _spec(space, torch.empty((1, *batch[1:], *space.shape), dtype=dtype, device=env.device), batch)
 
 
-def _spec(space: Any, example: Tree, rows: tuple[int, ...]) -> TensorSpec:
-    """The spec, of batch size `rows`, of envs like the one in `example`. Without `space`, any value fits."""
+def _spec(space: Any, example: Tree, batch: tuple[int, ...]) -> TensorSpec:
+    """The spec, of batch size `batch`, of envs like the one in `example`. Without `space`, any value fits."""
     if isinstance(example, dict):
         parts = dict(space.items()) if space is not None else {}
         return Composite(
-            {key: _spec(parts.get(key), part, rows) for key, part in example.items()}, shape=rows
+            {key: _spec(parts.get(key), part, batch) for key, part in example.items()}, shape=batch
         )
     like = {
-        "shape": torch.Size((rows[0], *example.shape[1:])),
+        "shape": torch.Size((batch[0], *example.shape[1:])),
         "dtype": example.dtype,
         "device": example.device,
     }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sekai._engine.front import Front
 from sekai.finance._labels import are_named
-from sekai.vector._batches import rows_by_name
+from sekai.vector._batches import named_actions_by_env
 
 LABELLED = (dict, pd.Series, pd.DataFrame)
 
@@ -31,7 +31,7 @@ class TakesNamedActions(Front):
         raise NotImplementedError
 
     def _action_in_order(self, action: Any, rows: int | None) -> Any:
-        if rows and isinstance(action, list | tuple) and (named := rows_by_name(action, rows)):
+        if rows and isinstance(action, list | tuple) and (named := named_actions_by_env(action, rows)):
             layout = self._layout(rows)
             each = [
                 layout._replace(slots=layout.slots[[env]], room=layout.room[[env]]) for env in range(rows)
