@@ -51,7 +51,7 @@ def train(market: TensorEnv, iterations: int) -> Hedger:
     hedger = Hedger().to(market.device)
     optimizer = torch.optim.Adam(hedger.parameters(), LEARNING_RATE, maximize=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, iterations)
-    progress = tqdm(range(iterations), desc="training")
+    progress = tqdm(range(iterations), desc="training", disable=None)
     for _ in progress:
         gain = mean_return(market, hedger)
         optimizer.zero_grad()

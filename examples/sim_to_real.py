@@ -102,7 +102,7 @@ def train(name: str, market: TensorEnv, usual_move: float, args: argparse.Namesp
     policy = Allocator(usual_move).to(market.device)
     optimizer = torch.optim.Adam(policy.parameters(), LEARNING_RATE, maximize=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.iterations)
-    for _ in tqdm(range(args.iterations), desc=f"training on {name}"):
+    for _ in tqdm(range(args.iterations), desc=f"training on {name}", disable=None):
         result, rewards = market.reset(), []
         for _ in range(EPISODE_LENGTH):
             result = market.step(policy(result["observation"]))

@@ -55,7 +55,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(args.seed + 1 + rank)  # and its own exploration
     optimizer = torch.optim.Adam(policy.parameters(), LEARNING_RATE)
 
-    progress = tqdm(range(args.iterations), desc="training", disable=rank != 0)
+    progress = tqdm(range(args.iterations), desc="training", disable=None if rank == 0 else True)
     for iteration in progress:
         loss, earned = episode(env, policy, None if iteration else args.seed)
         optimizer.zero_grad()

@@ -58,7 +58,7 @@ def invest(market: Any, state: Holdings, scores: Tensor, tradable: Tensor) -> Te
 def _action(market: Any, state: Holdings, weights: Tensor) -> Tensor:
     """The action that asks for the long `weights` [N, S]."""
     if market.allow_short:
-        return weights.clamp(-1, 1)
+        return weights.clamp(max=getattr(market, "max_position", 1.0))
     room = market.room(state)
     scores = weights / torch.where(room > 0, room, 1.0)
     return torch.cat([scores, 1 - scores.sum(-1, keepdim=True)], -1).clamp(0, 1)

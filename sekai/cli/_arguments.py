@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import sekai
 from sekai.errors import EnvNotFound
 from sekai.utils import _checks as check
+from sekai.utils._warnings import warn
 
 
 class UsageError(Exception):
@@ -129,9 +130,23 @@ def _read(flag: str, source: Any, options: dict[str, Any], settings: dict[str, A
             return sekai.finance.read_book(source[0] if len(source) == 1 else source, **options)
         if needed := _needed_fields(settings):
             options["fields"] = sorted({*check.names("fields", options.get("fields")), *needed})
+        if settings.keys() & {"stop_loss", "take_profit", "maintenance_margin"}:
+            return _read_bars(source, options)
         return sekai.finance.read_prices(source, **options)
     except (ImportError, OSError, TypeError, ValueError) as error:
         raise UsageError(f"--{flag}: {error}") from error
+
+
+def _read_bars(source: str, options: dict[str, Any]) -> Any:
+    """The prices with their opens, highs and lows, or with a warning if they have only closes."""
+    fields = sorted({*check.names("fields", options.get("fields")), "open", "high", "low"})
+    with_bars: dict[str, Any] = options | {"fields": fields}
+    try:
+        return sekai.finance.read_prices(source, **with_bars)
+    except ValueError as error:
+        data = sekai.finance.read_prices(source, **options)
+        warn(f"stops and margin see only the closes, as the bars could not be read: {error}")
+        return data
 
 
 def _needed_fields(settings: dict[str, Any]) -> list[str]:

@@ -114,6 +114,18 @@ def _parser() -> Parser:
     backtest.add_argument(
         "--rebalance-every", type=whole(1, MAX_STEPS), metavar="K", help="trade only every K rows (1)"
     )
+    backtest.add_argument("--max-weight", type=float, metavar="CAP", help="cap each weight, as in 0.1")
+    backtest.add_argument("--stop-loss", type=float, metavar="LOSS", help="close a position that loses this")
+    backtest.add_argument(
+        "--costs",
+        type=float,
+        nargs="+",
+        metavar="RATE",
+        help="report at each transaction cost, as in 0 0.001",
+    )
+    backtest.add_argument(
+        "--trials", type=whole(1), metavar="N", help="strategies tried in all, for deflation"
+    )
     add_comparison_arguments(backtest)
     backtest.set_defaults(run="sekai.cli._backtest:backtest")
     return parser

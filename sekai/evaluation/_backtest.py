@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
 
+import numpy as np
+import pandas as pd
 from tqdm.auto import tqdm
 
 from sekai.evaluation._backtest_result import Backtest
+from sekai.evaluation._kept import Kept
 from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies
-from sekai.evaluation._study import Study, checked_confidence
+from sekai.evaluation._study import Study, checked_confidence, checked_trials
 from sekai.evaluation._whole_history import History, whole_history
 from sekai.finance._performance._arithmetic import checked_periods
 from sekai.utils import _checks as check
@@ -27,9 +30,13 @@ class StudySetup:
         keywords: Mapping[str, Any],
         first: int | None = None,
     ) -> None:
+        data = data.copy() if isinstance(data, pd.DataFrame | pd.Series | np.ndarray) else data  # for a rerun
         self.data, self.market, self.wrappers, self.first = data, market, tuple(wrappers), first
         self.periods_per_year = None if periods_per_year is None else checked_periods(periods_per_year)
         self.risk_free = None if risk_free is None else check.real("risk_free", risk_free)
+        # The same, as the keywords that would repeat it.
+        self.options = dict(keywords, market=market, wrappers=self.wrappers)
+        self.options |= {"periods_per_year": periods_per_year, "risk_free": risk_free}
         self.keywords, self._rebalance_every = dict(keywords), {}
         if isinstance(keywords.get("rebalance_every"), Mapping):
             self._rebalance_every = self.keywords.pop("rebalance_every")
@@ -58,9 +65,13 @@ class StudySetup:
 
 
 def progress_bar(rows: int, shown: bool) -> Any:
-    """A bar on stderr over the rows of all accounts."""
+    """A bar over the rows of all accounts, if stderr is a terminal."""
     return tqdm(
-        total=rows, desc="backtest", unit="step", disable=not check.flag("progress", shown), leave=False
+        total=rows,
+        desc="backtest",
+        unit="step",
+        disable=None if check.flag("progress", shown) else True,
+        leave=False,
     )
 
 
@@ -79,6 +90,7 @@ def backtest(
     risk_free: float | None = None,
     baseline: str | None = None,
     confidence: float = 0.95,
+    trials: int | None = None,
     **env_kwargs: Any,
 ) -> Backtest | Study:
     """Run `policy` from the first possible decision in `data` to its last row.
@@ -97,6 +109,7 @@ def backtest(
         baseline: of several policies, the name of the one that differences are taken from; the first by
             default.
         confidence: of a study's intervals.
+        trials: how many strategies were tried in all, for a study's deflated Sharpe ratios.
         env_kwargs: the market's parameters. With several policies, `rebalance_every` may be a dict by name.
             `gaps` is "halt" by default, and `episode_length` is that of the policy's training: the equity
             that Market-v0 shows starts again after so many rows.
@@ -105,7 +118,7 @@ def backtest(
     is_one = callable(policy) or not isinstance(policy, Mapping | list | tuple)
     policies = named_policies({"policy": policy} if is_one else policy)
     baseline = check.choice("baseline", next(iter(policies)) if baseline is None else baseline, policies)
-    confidence = checked_confidence(confidence)
+    confidence, trials = checked_confidence(confidence), checked_trials(trials, len(policies))
     setting.check_names(policies)
     if is_one:
         account = HistoryPass(setting.history("policy"), setting.wrappers, policy=policy)
@@ -113,9 +126,15 @@ def backtest(
             account.play(policy, account.history.steps, bar.update)
         return account.result(setting.periods_per_year, setting.risk_free)
 
-    results = {}
+    kept, results = {name: Kept(one) for name, one in policies.items()}, {}
+    options = {**setting.options, "progress": progress, "baseline": baseline, "confidence": confidence}
+
+    def again(**parameters: Any) -> Study:
+        copies = {name: one.policy() for name, one in kept.items()}
+        return backtest(copies, setting.data, **{**options, "trials": trials, **parameters})
+
     with progress_bar(setting.history().steps * len(policies), progress) as bar:
         for name, one in policies.items():
             bar.set_description(name)
             results[name] = {None: setting.played(name, one, bar.update)}
-    return Study(results, baseline, confidence)
+    return Study(results, baseline, confidence, trials=trials, _again=again)

@@ -46,7 +46,7 @@ def evaluate(
             env has several traders, these are their policies, which play at once and take turns in the seats.
         baseline: the name of the policy that differences are taken from; the first by default.
         confidence: of the intervals.
-        progress: show a bar on stderr.
+        progress: show a bar, if stderr is a terminal.
         risk_free: the annual rate that Sharpe ratios are above. By default the market's `cash_rate`, or 0;
             where that is a series or differs between envs, each episode's mean of it.
         risk_aversion: of the entropic risk of final wealth. By default the market's `risk_aversion`, or 1.
@@ -85,7 +85,7 @@ def evaluate(
     bar = tqdm(
         total=max(limits) * len(firsts) * len(games) if all(limits) else None,
         unit="step",
-        disable=not check.flag("progress", progress),
+        disable=None if check.flag("progress", progress) else True,
         leave=False,
     )
     totals, desks = {}, {name: Desk() for name in games if has_a_desk(env)}

@@ -93,6 +93,29 @@ class SharpeBootstrap:
         error = resampled.std(ddof=1) * math.sqrt(self.blocks / (self.blocks - 1))
         return student_quantile(confidence, self.blocks - 1) * float(error)
 
+    def p_values(self, differences: np.ndarray, resampled: np.ndarray) -> np.ndarray:
+        """`(K,)` the chance of so large a difference among all K, if none is truly above 0.
+
+        It is the step-down test of Romano and Wolf (2005), on `differences` `(K,)` and their `resampled`
+        values `(RESAMPLES, K)`. A difference that is NaN in those, or that rests on few rows, gets NaN.
+        """
+        chances, errors = np.full(len(differences), math.nan), resampled.std(0, ddof=1)
+        if self.blocks < FEWEST_BLOCKS:
+            return chances
+        chances[errors <= _ROUNDING] = 1.0  # the baseline under another name
+        tested = np.flatnonzero(errors > _ROUNDING)
+        # As in `margin`, the errors are a little too small, and are themselves estimated from few blocks.
+        freedom = self.blocks - 1
+        scores = differences[tested] / errors[tested] * math.sqrt(freedom / self.blocks)
+        uncertainty = np.sqrt(freedom / np.random.default_rng(1).chisquare(freedom, (RESAMPLES, 1)))
+        by_luck = (resampled - resampled.mean(0))[:, tested] / errors[tested] * uncertainty
+        # Each score meets the best by luck among those that are no larger than it.
+        order = np.argsort(scores)
+        best = np.maximum.accumulate(by_luck[:, order], axis=1)
+        passed = ((best >= scores[order]).sum(0) + 1) / (RESAMPLES + 1)
+        chances[tested[order]] = np.maximum.accumulate(passed[::-1])[::-1]
+        return chances
+
     def _of_each_block(self, values: np.ndarray) -> np.ndarray:
         """`(T, K)` the sum of the block that starts on each row, and wraps around the end."""
         totals = np.cumsum(np.concatenate([np.zeros_like(values[:1]), values, values[: self.block]]), 0)

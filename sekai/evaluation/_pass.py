@@ -41,6 +41,8 @@ class HistoryPass:
         self.rows, self.is_over, self.wiped_out = 0, False, False
         history.env.unwrapped._known_rows = history.first + 1
         self.runner = runner = runner_of(self.env)
+        if getattr(runner.market, "universe", None) == "random":
+            seed = 0  # so that all accounts of a study hold the same assets
         with frozen(self.env):
             self.observation = self.env.reset(seed, {"start": history.first})["observation"]
         self._first_equity, held = _first_equity(runner.market, runner.market_info()), self.weights()

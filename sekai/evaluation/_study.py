@@ -1,7 +1,7 @@
 """Several strategies on one history, side by side."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import pandas as pd
 from sekai import plots
 from sekai.evaluation._backtest_result import Backtest
 from sekai.evaluation._intervals import SharpeBootstrap
+from sekai.finance._performance._arithmetic import best_by_luck, deviation
+from sekai.finance.metrics import probabilistic_sharpe_ratio
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
 
@@ -20,11 +22,33 @@ _MEANS = {
     "max_drawdown": "max_drawdown",
     "turnover": "mean_turnover",
 }
+# (column, its heading in print, its format)
+_EVIDENCE = (
+    ("p_value", "p", ".3f"),
+    ("deflated_sharpe", "deflated", ".2f"),
+    ("alpha", "alpha", "+.1%"),
+    ("beta", "beta", ".2f"),
+)
+
+
+def _regression(returns: pd.Series, market: pd.Series) -> tuple[float, float]:
+    """The intercept and slope of `returns` on `market`, on the rows of both. A steady one gives no slope."""
+    rows = returns.index.intersection(market.dropna().index)
+    y, x = returns[rows].to_numpy(), market[rows].to_numpy()
+    if not deviation(x, 1):
+        return y.mean(), math.nan
+    slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
+    return y.mean() - slope * x.mean(), slope
 
 
 def checked_confidence(confidence: float) -> float:
     """The level of an interval."""
     return check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
+
+
+def checked_trials(trials: int | None, strategies: int) -> int:
+    """How many strategies were tried, which is at least those of the study."""
+    return strategies if trials is None else check.count("trials", trials, at_least=strategies)
 
 
 def account_names(seeds: Mapping[str, Collection[Any]]) -> dict[str, list[str]]:
@@ -48,6 +72,7 @@ class Study:
         backtests: each account's `Backtest`, with its weights and costs, under the name of its column.
         baseline: the strategy that differences are taken from.
         retrained: the dates on which a new policy took over; empty after `backtest`.
+        trials: how many strategies the deflated Sharpe ratios allow for.
         confidence, market, risk_free, periods_per_year: as they were given, or their defaults.
     """
 
@@ -55,6 +80,7 @@ class Study:
     backtests: dict[str, Backtest]
     baseline: str
     retrained: pd.Index
+    trials: int
     confidence: float
     market: str | None
     risk_free: float
@@ -66,8 +92,12 @@ class Study:
         baseline: str,
         confidence: float,
         retrained: Any = (),
+        trials: int | None = None,
+        *,
+        _again: Callable[..., "Study"] | None = None,
     ) -> None:
         """`results` are by strategy and then by seed, which is None for one that is not trained."""
+        self.trials, self._again = checked_trials(trials, len(results)), _again
         self.baseline, self.confidence, self.retrained = baseline, confidence, pd.Index(retrained)
         self._columns = account_names(results)
         self.backtests = {}
@@ -82,25 +112,60 @@ class Study:
             {name: one.equity.reindex(dates).ffill() for name, one in self.backtests.items()}
         )
 
-        excess = [np.pad(one._excess, (0, len(dates) - len(one.frame))) for one in self.backtests.values()]
-        bootstrap = SharpeBootstrap(np.column_stack(excess), self.periods_per_year)
-        resampled = pd.DataFrame(bootstrap.sharpe_ratios, columns=list(self.backtests))
+        excess = pd.DataFrame({name: pd.Series(one._excess) for name, one in self.backtests.items()})
+        bootstrap = SharpeBootstrap(excess.fillna(0).to_numpy(), self.periods_per_year)
+        # A wiped-out account's ratio is of other rows than the rest, so it has no interval.
+        ratios = bootstrap.sharpe_ratios * [
+            math.nan if one.wiped_out else 1 for one in self.backtests.values()
+        ]
+        by_account = pd.DataFrame(ratios, columns=excess.columns)
+        resampled = pd.DataFrame(
+            {name: by_account[own].to_numpy().mean(1) for name, own in self._columns.items()}
+        )
         self._rows = {name: self._row(name, bootstrap, resampled) for name in results}
+        self._add_evidence(bootstrap, resampled, excess)
         self._block = bootstrap.block
+
+    def rerun(self, **parameters: Any) -> "Study":
+        """The study again with other parameters of the market, and the policies that it already has."""
+        if self._again is None:
+            raise ValueError("this study was loaded from a pickle, which does not hold its policies")
+        return self._again(**parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_again": None}
+
+    def _add_evidence(
+        self, bootstrap: SharpeBootstrap, resampled: pd.DataFrame, excess: pd.DataFrame
+    ) -> None:
+        """Add the columns that allow for the whole study, and the regression on the baseline."""
+        table = self.to_frame()
+        others = table.index.drop(self.baseline)
+        gaps = resampled[others].to_numpy() - resampled[[self.baseline]].to_numpy()
+        p_values = pd.Series(bootstrap.p_values(table["difference"][others].to_numpy(), gaps), others)
+        # One strategy shows no spread, so that of a Sharpe ratio with no edge stands in for it.
+        spread = table["sharpe"].std() if len(table) > 1 else math.sqrt(self.periods_per_year / len(excess))
+        luck, market = best_by_luck(self.trials, spread), excess[self._columns[self.baseline]].mean(axis=1)
+        for name, row in self._rows.items():
+            accounts = [excess[one].dropna() for one in self._columns[name]]
+            deflated = [probabilistic_sharpe_ratio(one, luck, self.periods_per_year) for one in accounts]
+            alpha, beta = np.mean([_regression(one, market) for one in accounts], axis=0)
+            row["p_value"], row["deflated_sharpe"] = (
+                float(p_values.get(name, math.nan)),
+                float(np.mean(deflated)),
+            )
+            row["alpha"], row["beta"] = float(alpha * self.periods_per_year), float(beta)
 
     def _row(self, name: str, bootstrap: SharpeBootstrap, resampled: pd.DataFrame) -> dict[str, float]:
         def of_seeds(strategy: str, field: str) -> np.ndarray:
             return np.array([getattr(self.backtests[one].summary, field) for one in self._columns[strategy]])
 
-        def resampled_mean(strategy: str) -> np.ndarray:
-            """NaN if an account was wiped out, as its ratio is then of other rows than the rest."""
-            is_cut_short = any(self.backtests[one].wiped_out for one in self._columns[strategy])
-            return resampled[self._columns[strategy]].to_numpy().mean(1) * (math.nan if is_cut_short else 1)
-
         ratios = of_seeds(name, "sharpe_ratio")
         sharpe, gap = ratios.mean(), ratios.mean() - of_seeds(self.baseline, "sharpe_ratio").mean()
-        margin = bootstrap.margin(resampled_mean(name), self.confidence)
-        gap_margin = bootstrap.margin(resampled_mean(name) - resampled_mean(self.baseline), self.confidence)
+        margin = bootstrap.margin(resampled[name].to_numpy(), self.confidence)
+        gap_margin = bootstrap.margin(
+            (resampled[name] - resampled[self.baseline]).to_numpy(), self.confidence
+        )
         gap_margin = 0.0 if name == self.baseline else gap_margin
         row = {
             "sharpe": sharpe,
@@ -127,7 +192,7 @@ class Study:
             name: {column: value if math.isfinite(value) else None for column, value in row.items()}
             for name, row in self._rows.items()
         }
-        names = ("market", "baseline", "confidence", "risk_free", "periods_per_year")
+        names = ("market", "baseline", "confidence", "trials", "risk_free", "periods_per_year")
         settings = {name: getattr(self, name) for name in names}
         return settings | {
             "start": first,
@@ -137,9 +202,11 @@ class Study:
         }
 
     def plot(self) -> Any:
-        """A matplotlib figure of equity, the Sharpe ratios and their differences."""
+        """A matplotlib figure of equity, drawdown, turnover, the Sharpe ratios and their differences."""
         curves = {name: self.equity[columns] for name, columns in self._columns.items()}
-        return plots.study(curves, self.to_frame(), self.baseline, self.retrained)
+        traded = pd.DataFrame({name: one.frame["turnover"] for name, one in self.backtests.items()})
+        turnover = {name: traded[columns] for name, columns in self._columns.items()}
+        return plots.study(curves, self.to_frame(), self.baseline, self.retrained, turnover)
 
     def __getitem__(self, strategy: str) -> pd.Series:
         """One strategy's row of `to_frame()`."""
@@ -152,6 +219,9 @@ class Study:
             pairs = zip(frame[column], frame[f"{column}_high"], strict=True)
             table[heading] = [f"{centre:+.2f} ± {high - centre:.2f}" for centre, high in pairs]
         table.loc[self.baseline, versus] = ""
+        for column, heading, form in _EVIDENCE:
+            if frame[column].notna().any():
+                table[heading] = [format(x, form) if math.isfinite(x) else "" for x in frame[column]]
         if frame["seeds"].max() > 1:
             spreads = frame[["seed_min", "seed_max", "seeds"]].itertuples(index=False)
             table["over seeds"] = [f"{low:+.2f} to {high:+.2f}" if n > 1 else "" for low, high, n in spreads]
@@ -164,6 +234,8 @@ class Study:
             table.rename(index=printable).to_string(),
             f"± is the {100 * self.confidence:g}% interval, from resampling blocks of {self._block} periods.",
         ]
+        if self.trials > 1:
+            lines.append(f"p allows for the whole study, and the deflated ratio for {self.trials:,} trials.")
         if self.risk_free:
             lines.append(f"Sharpe ratios are of returns above {self.risk_free:.2%} a year on average.")
         for name, one in self.backtests.items():

@@ -1,22 +1,24 @@
 """Training on the past again and again, while one account trades through all that follows."""
 
+import itertools
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sekai import baselines as built_in
 from sekai.evaluation._backtest import StudySetup, progress_bar
 from sekai.evaluation._inside import frozen, observation_normalisers
+from sekai.evaluation._kept import Kept, Train, TrainingLog
 from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies, require_policy
-from sekai.evaluation._study import Study, account_names, checked_confidence
+from sekai.evaluation._study import Study, account_names, checked_confidence, checked_trials
 from sekai.evaluation._whole_history import as_history
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._splits import with_history
 from sekai.utils import _checks as check
 
 MAX_SEEDS = 10_000
-Train = Callable[[MarketData, int], Any]
+_OF_TRAINING = ("train_size", "test_size", "seeds", "expanding")
 
 
 class Folds(NamedTuple):
@@ -59,6 +61,7 @@ def walk_forward(
     risk_free: float | None = None,
     baseline: str | None = None,
     confidence: float = 0.95,
+    trials: int | None = None,
     **env_kwargs: Any,
 ) -> Study:
     """Train on `train_size` rows, trade the next `test_size`, move on, and compare with the baselines.
@@ -87,21 +90,32 @@ def walk_forward(
     baseline = check.choice(
         "baseline", next(iter(fixed or trainers)) if baseline is None else baseline, names
     )
-    confidence = checked_confidence(confidence)
+    confidence, trials = checked_confidence(confidence), checked_trials(trials, len(names))
     setting.check_names(names)
     account_names(dict.fromkeys(trainers, seeds) | {name: [None] for name in fixed})
+
+    log, kept = TrainingLog(), {name: Kept(policy) for name, policy in fixed.items()}
+    options = {**setting.options, "progress": progress, "baseline": baseline, "confidence": confidence}
+    options |= dict(zip(_OF_TRAINING, (train_size, test_size, seeds, expanding), strict=True), trials=trials)
+
+    def again(**parameters: Any) -> Study:
+        if changed := [name for name in _OF_TRAINING if name in parameters]:
+            raise ValueError(f"another {changed[0]} needs new training, so call walk_forward again")
+        copies = {name: one.policy() for name, one in kept.items()}
+        return walk_forward(log.repeating(), folds.data, **{**options, "baselines": copies, **parameters})
 
     results: dict[str, dict[Any, Any]] = {name: {} for name in names}
     with progress_bar(history.steps * (len(trainers) * len(seeds) + len(fixed)), progress) as bar:
         for name, policy in fixed.items():  # first, so that a fault in one shows before any training
             bar.set_description(name)
             results[name][None] = setting.played(name, policy, bar.update)
-        for name, trainer in trainers.items():
+        for name, trainer in log.recording(trainers).items():
             for seed in seeds:
                 account = HistoryPass(setting.history(name), setting.wrappers, seed)
                 _walk(account, name, trainer, seed, folds, bar)
                 results[name][seed] = setting.result(account)
-    return Study(results, baseline, confidence, folds.data.timestamps[folds.decision_rows()])
+    retrained = folds.data.timestamps[folds.decision_rows()]
+    return Study(results, baseline, confidence, retrained, trials, _again=again)
 
 
 def _walk(account: HistoryPass, name: str, train: Train, seed: int, folds: Folds, bar: Any) -> None:
@@ -138,6 +152,9 @@ def _checked_seeds(seeds: Any) -> list[int]:
     if isinstance(seeds, numbers.Number) or not isinstance(seeds, Iterable):
         return list(range(check.count("seeds", seeds, at_most=MAX_SEEDS)))
     check.length("seeds", seeds, MAX_SEEDS)
+    seeds = list(itertools.islice(seeds, MAX_SEEDS + 1))  # an iterator has no length, and may have no end
+    if len(seeds) > MAX_SEEDS:
+        raise ValueError(f"seeds goes on beyond the limit of {MAX_SEEDS:,}")
     listed = [check.seed(seed) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"seeds must be a number of seeds, or distinct seeds, got {listed!r:.80}")

@@ -1,6 +1,12 @@
 from sekai.finance import features as features
 from sekai.finance import metrics as metrics
 from sekai.finance import universe as universe
+from sekai.finance._account._constraints import GroupCap as GroupCap
+from sekai.finance._account._constraints import MaxTurnover as MaxTurnover
+from sekai.finance._account._constraints import MaxWeight as MaxWeight
+from sekai.finance._account._constraints import MinTrade as MinTrade
+from sekai.finance._account._constraints import TensorConstraint as TensorConstraint
+from sekai.finance._account._constraints import WholeShares as WholeShares
 from sekai.finance._account._costs import CompositeCost as CompositeCost
 from sekai.finance._account._costs import CostModel as CostModel
 from sekai.finance._account._costs import FixedCost as FixedCost
@@ -9,6 +15,7 @@ from sekai.finance._account._costs import ProportionalCost as ProportionalCost
 from sekai.finance._account._costs import SpreadCost as SpreadCost
 from sekai.finance._account._costs import SquareRootImpact as SquareRootImpact
 from sekai.finance._account._costs import TensorCost as TensorCost
+from sekai.finance._account._rewards import ActiveReturn as ActiveReturn
 from sekai.finance._account._rewards import CompositeReward as CompositeReward
 from sekai.finance._account._rewards import DifferentialSharpe as DifferentialSharpe
 from sekai.finance._account._rewards import DrawdownPenalty as DrawdownPenalty

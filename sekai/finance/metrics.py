@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from sekai.finance._data._tables import align_columns, refuse_values
 from sekai.finance._labels import labels_of
@@ -19,6 +20,7 @@ from sekai.finance._performance._arithmetic import (
     Metric,
     as_finite,
     as_returns,
+    best_by_luck,
     came_from_float32,
     checked_periods,
     deviation,
@@ -39,12 +41,14 @@ __all__ = [
     "annualized_volatility",
     "calmar_ratio",
     "conditional_value_at_risk",
+    "deflated_sharpe_ratio",
     "drawdown_series",
     "equity_curve",
     "hit_rate",
     "max_drawdown",
     "performance_summary",
     "pnl_summary",
+    "probabilistic_sharpe_ratio",
     "returns_from_equity",
     "sharpe_ratio",
     "sortino_ratio",
@@ -77,6 +81,39 @@ def sharpe_ratio(returns: ArrayLike, periods_per_year: float = 252, risk_free: f
     returns, periods = as_returns(returns), checked_periods(periods_per_year)
     excess = returns.mean(axis=0) - _checks.real("risk_free", risk_free) / periods
     return ratio(excess * math.sqrt(periods), deviation(returns, 1), at_zero=0)
+
+
+def probabilistic_sharpe_ratio(
+    returns: ArrayLike, benchmark: float = 0.0, periods_per_year: float = 252
+) -> Metric:
+    """The chance that the true Sharpe ratio is above `benchmark`, an annual one.
+
+    It allows for the length, skewness and kurtosis of the returns (Bailey and López de Prado, 2012), and is
+    NaN if they are constant.
+    """
+    returns, periods = as_returns(returns), checked_periods(periods_per_year)
+    to_beat = _checks.real("benchmark", benchmark) / math.sqrt(periods)
+    spread, centred = deviation(returns, 1), returns - returns.mean(axis=0)
+    with np.errstate(all="ignore"):
+        sharpe, standardised = returns.mean(axis=0) / spread, centred / centred.std(axis=0)
+        skewness, kurtosis = (standardised**3).mean(axis=0), (standardised**4).mean(axis=0)
+        variance = (1 - skewness * sharpe + (kurtosis - 1) * sharpe**2 / 4) / (len(returns) - 1)
+        chance = ndtr((sharpe - to_beat) / np.sqrt(variance.clip(min=0)))
+    return per_column(np.where(spread > 0, chance, math.nan))
+
+
+def deflated_sharpe_ratio(
+    returns: ArrayLike, trial_sharpes: ArrayLike, periods_per_year: float = 252
+) -> Metric:
+    """The chance that the true Sharpe ratio is above the best that luck would give in so many trials.
+
+    `trial_sharpes` holds the annual Sharpe ratio of each (Bailey and López de Prado, 2014).
+    """
+    trials = as_finite("trial_sharpes", trial_sharpes)
+    if trials.ndim != 1:
+        raise ValueError(f"trial_sharpes must hold one number for each trial, got shape {trials.shape}")
+    luck = best_by_luck(len(trials), float(deviation(trials, 0)))
+    return probabilistic_sharpe_ratio(returns, luck, periods_per_year)
 
 
 def sortino_ratio(returns: ArrayLike, periods_per_year: float = 252, target: float = 0.0) -> Metric:

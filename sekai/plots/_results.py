@@ -143,29 +143,40 @@ def _weights(axes: "Axes", times: np.ndarray, weights: np.ndarray, names: list[s
 
 
 def study(
-    equity: Mapping[str, pd.DataFrame], table: pd.DataFrame, baseline: str, retrained: Any = ()
+    equity: Mapping[str, pd.DataFrame],
+    table: pd.DataFrame,
+    baseline: str,
+    retrained: Any = (),
+    turnover: Mapping[str, pd.DataFrame] | None = None,
 ) -> "Figure":
-    """Each account's equity, and each strategy's Sharpe ratio and its difference from `baseline`.
+    """Each account's equity, drawdown and turnover, and each strategy's Sharpe ratio and its difference.
 
-    `equity` has a DataFrame for each strategy, with a column for each seed, and `table` is a `Study`'s
-    `to_frame()`. The dates in `retrained` are marked below the curves.
+    `equity` and `turnover` have a DataFrame for each strategy, with a column for each seed, and `table` is a
+    `Study`'s `to_frame()`. The dates in `retrained` are marked below the curves.
     """
     require_columns(table, "sharpe", "sharpe_low", "sharpe_high")
-    height = min(0.9 + 0.38 * len(table), 20)
-    figure, axes = panels((10, 4.2 + height), 2, 2, height_ratios=[4.2, height])
-    curves, right, ratios, gaps = axes
-    right.remove()
-    curves.set_subplotspec(curves.get_gridspec()[0, :])
+    over_time = {"equity": equity, "drawdown": {name: x / x.cummax() - 1 for name, x in equity.items()}}
+    if turnover is not None:
+        over_time["total turnover"] = {name: traded.cumsum() for name, traded in turnover.items()}
+    heights = [*[4.2, 1.5, 1.5][: len(over_time)], min(0.9 + 0.38 * len(table), 20)]
+    figure, (*wide, ratios, gaps) = panels((10, sum(heights)), len(heights), 2, height_ratios=heights)
+    colors = list(itertools.islice(itertools.cycle(PALETTE), len(equity)))
 
-    colors, lines = list(itertools.islice(itertools.cycle(PALETTE), len(equity))), []
-    for seeds, color in zip(equity.values(), colors, strict=True):
-        times, alone = seeds.index.to_numpy(), seeds.shape[1] == 1
-        drawn = curves.plot(times, seeds.to_numpy(), color=color, linewidth=1.4 if alone else 0.9)
-        lines.append(drawn[0])
-    equity_scale(curves, *curves.dataLim.intervaly)
-    curves.plot(retrained, [0] * len(retrained), "|", color=INK, transform=curves.get_xaxis_transform())
-    time_axis(curves, times)
-    legend(curves, lines, list(equity), beside=True)
+    for place, (label, curves) in enumerate(over_time.items()):
+        axes, lines = wide[2 * place], []
+        wide[2 * place + 1].remove()
+        axes.set_subplotspec(axes.get_gridspec()[place, :])
+        for seeds, color in zip(curves.values(), colors, strict=True):
+            times, width = seeds.index.to_numpy(), 1.4 if seeds.shape[1] == 1 and not place else 0.9
+            lines.append(axes.plot(times, seeds.to_numpy(), color=color, linewidth=width)[0])
+        time_axis(axes, times)
+        if place:
+            axes.set_ylabel(label)
+            axes.yaxis.set_major_formatter(matplotlib("ticker").PercentFormatter(1))
+        else:
+            equity_scale(axes, *axes.dataLim.intervaly)
+            axes.plot(retrained, [0] * len(retrained), "|", color=INK, transform=axes.get_xaxis_transform())
+            legend(axes, lines, list(equity), beside=True)
 
     _draw_intervals(ratios, table[["sharpe", "sharpe_low", "sharpe_high"]].to_numpy(float), colors, ".2f")
     _draw_differences(gaps, table[["difference", "difference_low", "difference_high"]].to_numpy(float), ".2f")

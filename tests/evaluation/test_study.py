@@ -1,7 +1,9 @@
 """Several strategies on one history: `backtest` with a dict, `walk_forward`, and their table."""
 
+import itertools
 import json
 import math
+import sys
 import tracemalloc
 
 import numpy as np
@@ -222,7 +224,10 @@ class TestWalkForward:
 
         assert walk(train).backtests["policy"].weights["a"].iloc[:-1].tolist() == approx([0.5] * 70)
 
-    def test_progress_names_the_fold(self, capsys):
+    def test_progress_names_the_fold_on_a_terminal_only(self, capsys, monkeypatch):
+        walk(the_winner, progress=True)
+        assert capsys.readouterr().err == ""
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
         walk(the_winner, progress=True)
         assert "policy, seed 0, fold 4 of 4" in capsys.readouterr().err
 
@@ -238,6 +243,7 @@ class TestWalkForward:
             ({"baseline": "best"}, "baseline must be one of 'policy', 'equal_weight'"),
             ({"baselines": {"policy": holding(1, 0)}}, "names both"),
             ({"baselines": [baselines.twap]}, "twap is a baseline for"),
+            ({"seeds": itertools.count()}, "beyond the limit of 10,000"),
             ({"episode_length": 0}, "episode_length must be"),
         ],
     )

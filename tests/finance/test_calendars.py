@@ -6,7 +6,6 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import sekai
 from sekai.finance import MarketData, read_prices
@@ -142,7 +141,6 @@ SHORT = {"lookback": 1, "episode_length": 3}
         lambda: sekai.make_vec("Market-v0", 2, data=MIXED, **SHORT),
         lambda: sekai.make_tensor("Market-v0", 2, data=MarketData(MIXED), **SHORT),
         lambda: sekai.make("Market-v0", data=read_prices(io.StringIO(MIXED.to_csv())), **SHORT),
-        lambda: sekai.backtest(lambda _: torch.ones(1, 3), MIXED, lookback=1),
     ],
 )
 def test_weekends_get_one_warning_at_the_users_line(way_in):

@@ -1,6 +1,7 @@
 """LOBSTER's files, and what all text files have in common."""
 
 import gzip
+import sys
 import zipfile
 
 import pandas as pd
@@ -255,6 +256,8 @@ def test_too_many_messages_are_refused_from_the_first_lines(tmp_path, monkeypatc
 def test_only_a_long_read_shows_progress(tmp_path, capsys, monkeypatch):
     read_book(lobster(tmp_path))
     monkeypatch.setattr(progress, "_SILENT_SECONDS", 0)
+    read_book(tmp_path)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     read_book(tmp_path, progress=False)
     assert capsys.readouterr().err == ""
     read_book(tmp_path)

@@ -148,7 +148,19 @@ def ledger_case(rng, prices, n_assets, growth, **parameters):
         "reward": reward,
         "transaction_cost": any_cost(rng, n_assets, prices),
     }
-    return Case({**prices.parameters, **shared, **parameters}, bound)
+    rules = any_rules(rng.spawn(1)[0], takes_constraints="positions" not in parameters)
+    return Case({**prices.parameters, **shared, **rules, **parameters}, bound)
+
+
+def any_rules(rng, takes_constraints):
+    """Stops, margin, and the constraints that never raise the exposure, which the bound rests on."""
+    rules = {name: log_uniform(rng, 1e-3, 0.5) for name in ("stop_loss", "take_profit", "maintenance_margin")}
+    if takes_constraints:
+        rules["constraints"] = [
+            finance.MaxWeight(rng.uniform(0.3, 3)),
+            finance.WholeShares(rng.uniform(1, 1e3)),
+        ]
+    return {name: rule for name, rule in rules.items() if rng.random() < 0.25}
 
 
 def draw_trading(rng):
@@ -182,4 +194,5 @@ def draw_market(rng):
         "margin_rate": pick(rng, None, cash_rate + rng.uniform(0, 0.5)),
         "borrow_rate": pick(rng, 0.0, rng.uniform(0, 0.5)),
     }
+    account |= ({} if allow_short else {"borrow_rate": 0.0}) | ({} if leverage > 1 else {"margin_rate": None})
     return ledger_case(rng, prices, n_assets, growth, **account)

@@ -23,17 +23,25 @@ ROWS, ASSETS, START, BLACKOUT = 20, 6, 4, 11
 WINDOW = {"lookback": 3, "episode_length": 12}
 OBSERVED = {"features": ["signal", "spread"], "exogenous": ["curve", "rate"]}
 FINANCED = {"cash_rate": 0.3, "margin_rate": 0.9, "borrow_rate": 0.5}
+UNLEVERED = {"max_leverage": 0.4, "margin_rate": None}
 RATES = np.linspace(0.001, 0.02, ASSETS)
 
 ACCOUNTS = {
     "own slots": {},
     "spare slots": {"max_assets": ASSETS + 2, "delisting_return": -0.3, "cash_rate": 0.2, "max_leverage": 2},
-    "one slot": {"max_assets": 1, "delisting_return": -1.0, "max_leverage": 0.5, "dt": 1 / 12, **FINANCED},
+    "one slot": {
+        "max_assets": 1,
+        "delisting_return": -1.0,
+        "max_leverage": 0.5,
+        "dt": 1 / 12,
+        "cash_rate": 0.3,
+    },
     "levered": {
         "max_assets": 3,
         "max_leverage": 2.5,
         "delisting_return": -10 * RATES,
-        **FINANCED,
+        "cash_rate": 0.3,
+        "margin_rate": 0.9,
         **OBSERVED,
     },
     "short": {
@@ -122,7 +130,8 @@ def panel(seed, volatility=0.05):
 
 
 def market_data(tables):
-    fields = {name: tables[name] for name in ("volume", "spread", "signal", "open", "fee", "funding")}
+    names = ("volume", "spread", "signal", "open", "high", "low", "fee", "funding")
+    fields = {name: tables[name] for name in names if name in tables}
     series = {name: tables[name] for name in ("rate", "curve", "bills", "loans")}
     return MarketData(tables["prices"], fields=fields, exogenous=series)
 
@@ -251,7 +260,7 @@ def test_gaps_is_checked(gaps, cause):
 @every_cost
 def test_costs_follow_the_reference(front, cost):
     model, plain = COSTS[cost]
-    account = ACCOUNTS["short"] | {"max_leverage": 0.4, "capital": 3e6}
+    account = ACCOUNTS["short"] | UNLEVERED | {"capital": 3e6}
     steps = compare(
         front, panel(1), some_actions(1, account), account, {"transaction_cost": model}, {"costs": plain}
     )
@@ -303,7 +312,7 @@ def test_the_books_balance_on_random_panels(seed, front, account, cost):
 @every_front
 @every_cost
 def test_nothing_depends_on_later_rows(front, cost):
-    account = ACCOUNTS["levered"] | {"max_leverage": 0.4, "transaction_cost": COSTS[cost][0]}
+    account = ACCOUNTS["levered"] | UNLEVERED | {"transaction_cost": COSTS[cost][0]}
     tables, future, seen = panel(5), panel(6), 4  # the revision starts where asset 1 has its first volume
     revised = {
         k: np.concatenate([tables[k][: START + seen + 1], future[k][START + seen + 1 :]]) for k in tables
@@ -320,7 +329,7 @@ def test_nothing_depends_on_later_rows(front, cost):
 @every_cost
 @pytest.mark.parametrize("account", ["levered", "short"])
 def test_gradients_are_finite_and_spare_the_empty_slots(cost, account):
-    kwargs = WINDOW | ACCOUNTS[account] | {"max_leverage": 0.4, "transaction_cost": COSTS[cost][0]}
+    kwargs = WINDOW | ACCOUNTS[account] | UNLEVERED | {"transaction_cost": COSTS[cost][0]}
     env = sekai.make_tensor("Market-v0", 2, data=market_data(panel(7)), differentiable=True, **kwargs)
     env.reset(seed=0, options={"start": START})
     actions = torch.from_numpy(some_actions(7, kwargs)).requires_grad_()

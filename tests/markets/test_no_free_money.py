@@ -106,8 +106,10 @@ def draw_signal_trading(rng):
         "cost": pick(rng, 0.0, log_uniform(rng, 0.05, 5)),
         "max_position": log_uniform(rng, 0.5, 30),
         "observe_signals": pick(rng, True, True, False),
-        "lookback": 2,
     }
+    parameters |= ({} if parameters["observe_signals"] else {"lookback": 2}) | (
+        {} if n_assets > 1 else {"corr": SignalTrading.corr}
+    )
     return Case(parameters, sekai.make("SignalTrading-v0", **parameters).optimal_value())
 
 

@@ -8,6 +8,7 @@ import math
 import statistics
 from typing import NamedTuple
 
+from tests.reference import rules
 from tests.reference.ledger import GROWTH_FLOOR, Step
 
 
@@ -144,11 +145,11 @@ def seat(owners, listed, n_assets, halted=()):
     return owners
 
 
-def target_weights(action, owners, allow_short, max_leverage):
+def target_weights(action, owners, allow_short, max_leverage, max_position):
     """{asset: weight} for the assets that have a slot."""
     asked = {asset: float(action[slot]) for slot, asset in enumerate(owners) if asset is not None}
     if allow_short:
-        asked = {asset: min(max(weight, -1.0), 1.0) for asset, weight in asked.items()}
+        asked = {asset: min(max(weight, -max_position), max_position) for asset, weight in asked.items()}
         gross = sum(abs(weight) for weight in asked.values())
         scale = max_leverage / gross if gross > max_leverage else 1.0
     else:
@@ -214,6 +215,11 @@ def market_episode(
     rebalance_every=1,
     funding=None,
     gaps="delist",
+    constraints=(),
+    stop_loss=None,
+    take_profit=None,
+    maintenance_margin=None,
+    max_position=1.0,
 ):
     """`fields` and `series` map names to lists; `features` and `exogenous` name those that are observed."""
     n_assets = len(prices[0])
@@ -242,7 +248,27 @@ def market_episode(
         latest = {a: values[-1] for a, values in so_far.items() if values}
         return latest.get(asset, statistics.median(latest.values()))
 
-    def report(t, owners, held, equity, turnover, cost, financing):
+    has_stops, entries = stop_loss is not None or take_profit is not None, {}
+
+    def costs_of(t, sizes, money):
+        return sum(model(row_at(t), asset, size, money) for asset, size in sizes.items() for model in costs)
+
+    def within_the_bar(t, target, held, at_fill):
+        """Each position's exit, if any, and its worst moment, with the last close as 1. It notes entries."""
+        exits, worst = {}, {}
+        for asset, weight in target.items():
+            last = mark(t, asset)
+            if weight * held.get(asset, 0.0) <= 0:
+                entries[asset] = at_fill[asset] * last
+            if weight and known(prices[t + 1][asset]):
+                bar = [fields[name][t + 1][asset] for name in ("open", "high", "low")]
+                bar = rules.whole_bar(last, *bar, prices[t + 1][asset], fill == "next_open")
+                price, lowest = rules.through_a_bar(weight, entries[asset], *bar, stop_loss, take_profit)
+                worst[asset] = lowest / last
+                exits |= {} if price is None else {asset: price / last}
+        return exits, worst
+
+    def report(t, owners, held, equity, turnover, cost, financing, exits=()):
         tradable = [None if asset in halted_at(t) else asset for asset in owners]
         mask = [int(asset is not None) for asset in tradable]
         weights = [held.get(asset, 0.0) for asset in owners]
@@ -271,6 +297,10 @@ def market_episode(
             "owners": [-1 if asset is None else asset for asset in owners],
             "action_mask": mask if allow_short else [*mask, 1],
         }
+        if has_stops:
+            gains = {a: math.copysign(1, w) * (mark(t, a) / entries[a] - 1) for a, w in held.items() if w}
+            observation["entry_returns"] = [gains.get(asset, 0.0) for asset in owners]
+            info["stopped"] = [asset in exits for asset in owners]
         if isinstance(cash_rate, str):
             info["cash_rate"] = rate_at(cash_rate, max(t - 1, start))
         return observation, info
@@ -284,7 +314,9 @@ def market_episode(
         frozen = {asset: held.get(asset, 0.0) for asset in halted_at(t) if asset in owners}
         room = max_leverage if allow_short else max(max_leverage - sum(frozen.values()), 0.0)
         tradable = [None if asset in frozen else asset for asset in owners]
-        target = beside(frozen, target_weights(action, tradable, allow_short, room), max_leverage)
+        target = beside(
+            frozen, target_weights(action, tradable, allow_short, room, max_position), max_leverage
+        )
         has_orders = any(abs(weight - held.get(asset, 0.0)) > 1e-7 for asset, weight in target.items())
         survivors = row_at(t + 1).listed() + halted_at(t + 1)
         # What each asset is worth at the next row, and where the trade is made, with its last close as 1.
@@ -307,15 +339,20 @@ def market_episode(
                     asset: held[asset] for asset in held if asset in frozen or asset in halted_at(t + 1)
                 }
                 target = beside(frozen, target, max_leverage)
-        if (t - start) % rebalance_every or (fill == "next_open" and not has_orders):
+        if fill == "next_open" and not has_orders:
+            target = held
+        if constraints and overnight > 0:
+            fills = {asset: mark(t, asset) * at_fill[asset] for asset in target if asset not in frozen}
+            target = rules.constrained(
+                constraints, target, held, fills, capital * equity * overnight, max_leverage
+            )
+        if (t - start) % rebalance_every:
             target = held
 
         sizes = {asset: abs(weight - held.get(asset, 0.0)) for asset, weight in target.items()}
         sizes = {asset: size for asset, size in sizes.items() if asset not in frozen}
         turnover = float(sum(sizes.values()))
-        cost = 0.0
-        for asset, size in sizes.items():
-            cost += sum(model(row_at(t), asset, size, capital * equity * overnight) for model in costs)
+        cost = float(costs_of(t, sizes, capital * equity * overnight))
 
         cash = 1 - sum(target.values())
         fees = sum(max(-weight, 0.0) * rate_at(borrow_rate, t, asset) for asset, weight in target.items())
@@ -323,20 +360,33 @@ def market_episode(
         for asset in target if funding else ():
             if asset in survivors and known(fields[funding][t + 1][asset]):
                 financing -= target[asset] * fields[funding][t + 1][asset]
-        returns = {asset: at_close[asset] / at_fill[asset] - 1 for asset in target}
+        watched = has_stops or maintenance_margin is not None
+        exits, worst = within_the_bar(t, target, held, at_fill) if watched else ({}, {})
+        returns = {asset: exits.get(asset, at_close[asset]) / at_fill[asset] - 1 for asset in target}
         earned = 1 + sum(target[asset] * returns[asset] for asset in target) + financing
 
         wiped_out = 1 - cost <= 0 or earned <= 0 or overnight <= 0
+        if maintenance_margin is not None:
+            values = [weight * worst.get(a, at_close[a]) / at_fill[a] for a, weight in target.items()]
+            wiped_out |= cash + sum(values) <= maintenance_margin * sum(map(abs, values))
+            wiped_out |= fill == "next_open" and maintenance_margin * sum(map(abs, held.values())) >= 1
+        growth = overnight * (1 - cost) * earned
+        held = {a: target[a] * (1 + returns[a]) / earned for a in target if a in survivors and earned > 0}
+        if sales := {asset: abs(held.pop(asset)) for asset in exits if asset in held}:
+            paid = costs_of(t, sales, capital * equity * growth)
+            growth, cost, turnover = (
+                growth * (1 - paid),
+                1 - (1 - cost) * (1 - paid),
+                turnover + sum(sales.values()),
+            )
         if wiped_out:
             growth, equity, held = GROWTH_FLOOR, 0.0, {}
         else:
-            growth = overnight * (1 - cost) * earned
             equity *= growth
-            held = {a: target[a] * (1 + returns[a]) / earned for a in target if a in survivors}
         outcomes.append(Outcome(growth, equity, turnover))
 
         owners = seat(owners, row_at(t + 1).listed(), n_assets, halted_at(t + 1))
-        observation, info = report(t + 1, owners, held, equity, turnover, cost, financing)
+        observation, info = report(t + 1, owners, held, equity, turnover, cost, financing, exits)
         truncated = len(outcomes) == episode_length and not wiped_out
         steps.append(Step(observation, reward(outcomes), wiped_out, truncated, info))
         if wiped_out:

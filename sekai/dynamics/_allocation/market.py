@@ -19,7 +19,7 @@ from sekai.finance._account._ledger import (
     Account,
     Growth,
     Rates,
-    scaled_to_fit,
+    shrinking,
     weights_from_exposures,
     weights_from_scores,
 )
@@ -60,18 +60,30 @@ class Market(Allocation):
     privileged_state: bool = False
     funding: str | None = None
     gaps: str = "delist"
+    constraints: Any = ()
+    max_position: float = 1.0
+    universe: str = "ordered"
 
     feed: ClassVar[Any]
     assets: ClassVar[tuple[str, ...]]
     seating: ClassVar[OwnSlots]
     _delisting: ClassVar[Tensor]  # [A]
     _from_data: ClassVar[frozenset[str]]  # those of the rates and `funding` that are tables of the feed
+    _same_for_all = {**Allocation._same_for_all, "max_position": "it bounds the action space"}
     takes_gaps = True
     masks_actions = True
-    read_only = (*Allocation.read_only, "max_assets", "allow_short", "privileged_state", "gaps")
+    read_only = (
+        *Allocation.read_only,
+        "max_assets",
+        "allow_short",
+        "privileged_state",
+        "gaps",
+        "max_position",
+        "universe",
+    )
     exposed = ("assets", "n_assets")
     pure = True
-    varying = (*Allocation.varying, "max_leverage", *_RATES)
+    varying = (*Allocation.varying, "max_leverage", "max_position", *_RATES)
     _unused_in_graphs = (*Allocation._unused_in_graphs, "assets", "funding")
 
     def __post_init__(self) -> None:
@@ -83,6 +95,8 @@ class Market(Allocation):
             borrow_rate=_checked_rate("borrow_rate", self.borrow_rate, at_least=0),
             privileged_state=check.flag("privileged_state", self.privileged_state),
             gaps=check.choice("gaps", self.gaps, ("delist", "halt")),
+            max_position=check.real("max_position", self.max_position, above=0, at_most=1e6),
+            universe=check.choice("universe", self.universe, ("ordered", "random")),
         )
         if not isinstance(self.funding, str | None):
             raise ValueError(f"funding must be the name of a field of the data, got {self.funding!r:.80}")
@@ -108,15 +122,18 @@ class Market(Allocation):
         delisting = in_order("delisting_return", given, names)
         delisting = check.reals("delisting_return", delisting, at_least=-1, at_most=1e6)
         check.per_asset("delisting_return", delisting, n)
+        bound = self.max_position
         self.assign(
             assets=assets,
             max_assets=slots,
-            seating=SharedSlots(n, slots) if slots < n else OwnSlots(n, slots),
+            seating=SharedSlots(n, slots) if slots < n or self.universe == "random" else OwnSlots(n, slots),
             delisting_return=delisting if delisting.ndim else float(delisting),
             _delisting=constant(np.broadcast_to(delisting, n)),
             observation_space=self._observation_space(slots),
-            action_space=Box(-1.0, 1.0, (slots,)) if self.allow_short else Box(0.0, 1.0, (slots + 1,)),
+            action_space=Box(-bound, bound, (slots,)) if self.allow_short else Box(0.0, 1.0, (slots + 1,)),
         )
+        if self.universe == "random":
+            self.assign(start_draws=self.start_draws._replace(normals=self.start_draws.normals + n))
         long, short = self.max_leverage, self.max_leverage * self.allow_short
         worst = np.abs(delisting).max() if short else -delisting.min()
         drag = self._largest_drag(long, short)
@@ -159,6 +176,7 @@ class Market(Allocation):
         reasons = super()._without_effect()
         if not self.allow_short:
             reasons["borrow_rate"] = "it is paid on short positions, and allow_short is False"
+            reasons["max_position"] = "it bounds signed weights, and allow_short is False; use MaxWeight"
         # Funding is paid from cash, which stays overdrawn until the next trade.
         if highest(self.max_leverage) <= 1 and not (self.funding is not None and self._skips_steps):
             reasons["margin_rate"] = "it is paid on borrowed cash, and max_leverage is at most 1"
@@ -178,13 +196,25 @@ class Market(Allocation):
             "portfolio": Box(-inf, inf, (slots + 1,)),
             "account": Box(-inf, inf, (2,)),
         }
+        if self._has_stops:
+            parts["entry_returns"] = Box(-inf, inf, (slots,))
         if self.exogenous:
             parts["market"] = series_space(self.feed)
         return Dict(parts)
 
     def start(self, noise: Noise, opening: Any) -> Holdings:
+        order = None
+        if self.universe == "random":  # the last draws, so that the prices are those of any other universe
+            own = self.feed.start_draws.normals
+            queue = noise.normals[:, own:].argsort(1)
+            order, noise = (
+                torch.stack([queue, queue.argsort(1)], 1),
+                noise._replace(normals=noise.normals[:, :own]),
+            )
         state = super().start(noise, opening)
-        return state._replace(slots=self.seating.update(None, self.feed.listed(state.feed)))
+        return state._replace(
+            slots=self.seating.update(None, self.feed.listed(state.feed), order), order=order
+        )
 
     def step(self, state: Holdings, action: Tensor, noise: Noise) -> tuple[Holdings, Outcome]:
         target = self._asset_targets(state, action)
@@ -192,17 +222,20 @@ class Market(Allocation):
         in_market = self._in_market(feed)
         after, outcome = self.hold(state, target, feed, torch.where(in_market, returns, self._delisting))
         account = after.account._replace(weights=torch.where(in_market, after.account.weights, 0.0))
+        if not self.feed.has_gaps:
+            return after, outcome
         seated = self.feed.listed(feed)
         if self._has_halts and state.slots is not None:  # a halted asset keeps its slot, but gets no new one
             has_slot = self.seating.by_asset(state.slots, (state.slots >= 0).long()) > 0
             seated = seated | (in_market & has_slot)
-        return after._replace(account=account, slots=self.seating.update(state.slots, seated)), outcome
+        slots = self.seating.update(state.slots, seated, state.order)
+        return after._replace(account=account, slots=slots), outcome
 
     def _asset_targets(self, state: Holdings, action: Tensor) -> Tensor:
         slots = self.seating.n_slots
         wanted = torch.where(self.tradable(state), action[:, :slots], 0.0)
         if self.allow_short:
-            weights = weights_from_exposures(wanted, in_rows(self.max_leverage))
+            weights = weights_from_exposures(wanted, in_rows(self.max_leverage), self.max_position)
         else:
             weights = weights_from_scores(torch.cat([wanted, action[:, slots:]], 1))
             if self._has_halts or not is_number(self.max_leverage, 1):
@@ -228,15 +261,13 @@ class Market(Allocation):
         """[N, A] bool, in a market that has halts."""
         return self.feed.current(feed, "halted")
 
-    def _in_market(self, feed: Any) -> Tensor:
-        """[N, A] bool: the assets that can be held, because they are listed or only halted."""
-        listed = self.feed.listed(feed)
-        return listed | self._halted(feed) if self._has_halts else listed
+    def _tradable_assets(self, state: Holdings) -> Tensor:
+        return self.seating.by_asset(state.slots, self.tradable(state).long()) > 0
 
     def _with_frozen(self, target: Tensor, held: Tensor, frozen: Tensor) -> Tensor:
         """[N, A] `held` where `frozen`, and as much of the rest of `target` as `max_leverage` then allows."""
-        kept = torch.where(frozen, held, 0.0)
-        return kept + scaled_to_fit(torch.where(frozen, 0.0, target), self._room_beside(kept))
+        kept, free = torch.where(frozen, held, 0.0), torch.where(frozen, 0.0, target)
+        return kept + free * shrinking(free.abs().sum(-1, keepdim=True), self._room_beside(kept))
 
     def _room_beside(self, kept: Tensor) -> Tensor:
         return (in_rows(self.max_leverage) - kept.abs().sum(-1, keepdim=True)).clamp(min=0)
@@ -293,6 +324,8 @@ class Market(Allocation):
                 [account.shown_equity().clamp(min=GROWTH_FLOOR).log(), account.weights.abs().sum(-1)], 1
             ),
         }
+        if self._has_stops:
+            observation["entry_returns"] = self.seating.by_slot(state.slots, self.entry_returns(state))
         if self.exogenous:
             observation["market"] = self.feed.series(state.feed)
         return observation
@@ -308,6 +341,8 @@ class Market(Allocation):
         }
         if "cash_rate" in self._from_data or "cash_rate" in self._varied_names:
             info["cash_rate"] = self._last_cash_rate(state)
+        if details.stopped is not None:
+            info["stopped"] = self.seating.by_slot(state.slots, details.stopped.long()) > 0
         if self.privileged_state:
             info["state"] = self.feed.latent(state.feed)
         return info

@@ -31,6 +31,7 @@ class Portfolio(Allocation):
     mu: Any = 0.06
     sigma: Any = None
     corr: Any = None
+    constraints: Any = ()
 
     read_only = (*Allocation.read_only, "n_assets", "allow_short")
     _default_model_takes = ("mu", "sigma", "corr")
@@ -58,8 +59,9 @@ class Portfolio(Allocation):
 
         weights = Box(-math.inf, math.inf, (n + 1,)) if self.allow_short else Box(0.0, 1.0, (n + 1,))
         returns = Box(-math.inf, math.inf, (self.lookback, n))
+        stops = {"entry_returns": Box(-math.inf, math.inf, (n,))} if self._has_stops else {}
         self.assign(
-            observation_space=Dict(returns=returns, weights=weights, **side_spaces(self.feed)),
+            observation_space=Dict(returns=returns, weights=weights, **stops, **side_spaces(self.feed)),
             action_space=Box(-1.0, 1.0, (n,)) if self.allow_short else Box(0.0, 1.0, (n + 1,)),
         )
 
@@ -105,6 +107,7 @@ class Portfolio(Allocation):
         return {
             "returns": self.feed.window(state.feed),
             "weights": self.with_cash(state.account.weights),
+            **({"entry_returns": self.entry_returns(state)} if self._has_stops else {}),
             **side_windows(self.feed, state.feed),
         }
 
@@ -115,4 +118,5 @@ class Portfolio(Allocation):
             "portfolio_value": state.account.shown_equity(),
             "weights": self.with_cash(state.account.weights),
             "asset_returns": details.returns,
+            **({} if details.stopped is None else {"stopped": details.stopped}),
         }

@@ -14,8 +14,11 @@ from sekai._tensors.portable import is_built_in
 from sekai.dynamics._base import Dynamics, Opener
 from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
 from sekai.dynamics._windows import EpisodeWindows, first_decisions
+from sekai.finance._account._constraints import TensorConstraint, matched_constraints
 from sekai.finance._account._cost_inputs import field_tables
 from sekai.finance._account._costs import CostModel, as_cost_model
+from sekai.finance._account._exits import bar_tables
+from sekai.finance._account._rate_tables import benchmark_table
 from sekai.finance._account._rewards import LogReturn, RewardFunction, checked_reward
 from sekai.finance._account._terms import CostTerms, RewardTerms
 from sekai.finance._data._market_data import MarketData, as_market_data
@@ -37,6 +40,7 @@ from sekai.utils import _checks as check
 from sekai.utils._planned import check_planned_batch
 
 MAX_LOOKBACK = 10**6
+_EXITS = ("stop_loss", "take_profit", "maintenance_margin")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,6 +61,9 @@ class AllocationSetup(Dynamics):
     defined_flags: bool = False
     rebalance_every: int = 1
     fill: str = "close"
+    stop_loss: float | None = None
+    take_profit: float | None = None
+    maintenance_margin: float | None = None
 
     feed: ClassVar[Feed]
     cost_model: ClassVar[CostModel]
@@ -65,6 +72,10 @@ class AllocationSetup(Dynamics):
     _rewards: ClassVar[RewardTerms]
     _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
     _skips_steps: ClassVar[bool]  # whether the action is ignored on some steps
+    _has_stops: ClassVar[bool]
+    _has_bars: ClassVar[bool] = False  # whether the feed has the tables "open", "high" and "low"
+    _constraints: ClassVar[tuple[TensorConstraint, ...]] = ()
+    _benchmark_assets: ClassVar[dict[str, int]]  # the place of each asset that a reward is measured against
     _has_halts: ClassVar[bool] = False  # whether a position can be frozen
     _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
     _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
@@ -79,10 +90,10 @@ class AllocationSetup(Dynamics):
     _same_for_all = {"dt": "it is the calendar, which all share"}
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
     opener_parameters = ("sampler",)
-    varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt", "rebalance_every")
+    varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt", "rebalance_every", *_EXITS)
     _unused_in_graphs: ClassVar[tuple[str, ...]] = (
         *Dynamics._unused_in_graphs,
-        *("prices", "model", "transaction_cost", "cost_model", "reward", "read_only"),
+        *("prices", "model", "transaction_cost", "cost_model", "reward", "constraints", "read_only"),
     )
 
     def default_model(self, dt: float) -> MarketModel:
@@ -126,7 +137,8 @@ class AllocationSetup(Dynamics):
         periods = None if self.data is None else self.data.periods_per_year
         usual = 1 / (periods or 252) if self.model is None else self.model.dt
         dt = check.real("dt", usual if self.dt is None else self.dt, above=0)
-        costs = CostTerms(self.cost_model)
+        costs, rewards = CostTerms(self.cost_model), RewardTerms(self.reward)
+        self._assign_constraints(n_assets)
         if "volatility" in costs.requires and self.lookback < 2:
             raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
 
@@ -137,6 +149,8 @@ class AllocationSetup(Dynamics):
         decisions = slice(0) if self.data is None else self._decisions(self.data)
         tables = field_tables(self.data, costs.requires, decisions)
         ledger_tables = self._ledger_tables(self.data, decisions)
+        ledger_tables |= self._benchmark_tables(rewards, n_assets, decisions)
+        self.assign(_has_bars="low" in ledger_tables)
         if self.data is None:
             feed = model_feed(
                 default if self.model is None else self.model,
@@ -156,7 +170,7 @@ class AllocationSetup(Dynamics):
         self.assign(feed=feed, dt=dt, horizon=self.episode_length)
         self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
         self.assign(_integer_uniforms=feed.integer_uniforms and is_built_in(type(self)))
-        self._assign_terms(costs, RewardTerms(self.reward))
+        self._assign_terms(costs, rewards)
 
     def _assign_shared_parameters(self) -> None:
         """Validate those that need no knowledge of the assets."""
@@ -172,13 +186,56 @@ class AllocationSetup(Dynamics):
             rebalance_every=check.count("rebalance_every", self.rebalance_every, at_most=check.MAX_STEPS),
             fill=check.choice("fill", self.fill, ("close", "next_open")),
         )
-        self.assign(_skips_steps=self.rebalance_every > 1)
+        for name in ("stop_loss", "take_profit"):
+            if getattr(self, name) is not None:
+                self.assign(**{name: check.real(name, getattr(self, name), above=0)})
+        if self.maintenance_margin is not None:
+            margin = check.real("maintenance_margin", self.maintenance_margin, at_least=0, at_most=0.999)
+            self.assign(maintenance_margin=margin)
+        has_stops = self.stop_loss is not None or self.take_profit is not None
+        self.assign(_skips_steps=self.rebalance_every > 1, _has_stops=has_stops)
         if self.features and self.data is None:
             raise ValueError("features are fields of the data, and a simulated market has none")
 
     def _ledger_tables(self, data: MarketData | None, decisions: slice) -> dict[str, np.ndarray]:
         """What the account reads from the history beside the closes. A simulated market refuses it."""
-        return open_tables(data, decisions) if self.fill == "next_open" else {}
+        tables = open_tables(data, decisions) if self.fill == "next_open" else {}
+        if data is not None and self._watches_bars:
+            tables |= bar_tables(data, self.fill == "next_open")
+        return tables
+
+    @property
+    def _watches_bars(self) -> bool:
+        """Whether a position can end within a bar."""
+        return self._has_stops or self.maintenance_margin is not None
+
+    def _assign_constraints(self, n_assets: int) -> None:
+        if hasattr(self, "constraints"):  # Trading-v0 has its grid of positions instead
+            matched = matched_constraints(self.constraints, self._asset_names(n_assets))
+            self.assign(constraints=matched, _constraints=matched)
+
+    def _benchmark_tables(
+        self, rewards: RewardTerms, n_assets: int, decisions: slice
+    ) -> dict[str, np.ndarray]:
+        """The series that `rewards` are measured against. Assets among those go into `_benchmark_assets`."""
+        assets, places, tables = list(self._asset_names(n_assets)), {}, {}
+        series = [] if self.data is None else list(self.data.exogenous)
+        for name in (name for name in rewards.benchmarks if name is not None):
+            if name in assets and name in series:
+                raise ValueError(
+                    f"the benchmark {name!r} is both an asset and an exogenous series; rename one"
+                )
+            if name in assets:
+                places[name] = assets.index(name)
+            elif name in series:
+                tables[f"benchmark {name}"] = benchmark_table(name, self.data, decisions)
+            else:
+                raise ValueError(
+                    f"the benchmark {name!r} is neither one of the assets, {assets!r:.200}, nor an exogenous "
+                    f"series of the data, {series!r:.200}"
+                )
+        self.assign(_benchmark_assets=places)
+        return tables
 
     def _column_names(self) -> dict[str, list[str]]:
         if not self.features and not self.exogenous:
@@ -207,8 +264,8 @@ class AllocationSetup(Dynamics):
             )
         if self.data is None:
             reasons |= ignored_sampler(self.sampler)
-        if "equity" not in self._costs.requires:
-            reasons["capital"] = "equity starts at 1, and only a cost that needs it in currency reads capital"
+        if "equity" not in self._costs.requires and not any(one._reads_equity for one in self._constraints):
+            reasons["capital"] = "equity starts at 1, and no cost or constraint here needs it in currency"
         if not self.features and not self.exogenous:
             reasons["defined_flags"] = "it flags features and exogenous series, and none is observed"
         return reasons
@@ -224,9 +281,9 @@ class AllocationSetup(Dynamics):
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
         self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))
-        self.assign(
-            faults=(*costs.faults, *rewards.faults), on_host=type(self).on_host or bool(self._host_parts)
-        )
+        of_constraints = ["a constraint returned a weight that is not finite"] if self._constraints else []
+        self.assign(faults=(*of_constraints, *costs.faults, *rewards.faults))
+        self.assign(on_host=type(self).on_host or bool(self._host_parts))
 
     def assign_exposure(
         self, long: float, short: float, worst: float = 0.0, drag: float = 0.0, overdraws: bool = False
@@ -238,7 +295,9 @@ class AllocationSetup(Dynamics):
         """
         lowest, best = self.feed.return_range
         self.assign(_unlevered=long <= 1 and not short and not overdraws, ends_early=True)
-        if self._skips_steps or self._has_halts or self.fill == "next_open":
+        if self._watches_bars:
+            return
+        if self._skips_steps or self._has_halts or self._constraints or self.fill == "next_open":
             # Weights that are left to drift can reach all of equity, or any multiple of it on borrowed money.
             if not self._unlevered:
                 return
@@ -260,6 +319,8 @@ class AllocationSetup(Dynamics):
 
     def replace(self, name: str, value: Any) -> Self:
         changed, name = super().replace(name, value), self.aliases.get(name, name)
+        if changed._has_stops != self._has_stops:
+            raise ValueError("turning stops on or off would change the observation; make a new env instead")
         # A cost or a reward that is not replaced is carried over, with any memory that it has on the host.
         costs = changed._costs if name == "transaction_cost" else self._costs
         changed._assign_terms(costs, changed._rewards if name == "reward" else self._rewards)

@@ -23,7 +23,7 @@ class Trading(Allocation):
     """Each step picks a target position, a fraction of equity, by its index in `positions`.
 
     The observation is flat: a lookback of returns, one of each column of the features and of the exogenous
-    series, and last the position.
+    series, with stops the position's return since its entry, and last the position.
     """
 
     prices: Any = None
@@ -61,7 +61,7 @@ class Trading(Allocation):
 
         low, high = 0.0 if grid.min() >= 0 else -math.inf, 1.0 if grid.max() <= 1 else math.inf
         side_data = sum(math.prod(space.shape) for space in side_spaces(self.feed).values())
-        unbounded = np.full(self.lookback + side_data, np.inf)
+        unbounded = np.full(self.lookback + side_data + self._has_stops, np.inf)
         self.assign(
             observation_space=Box(np.append(-unbounded, low), np.append(unbounded, high)),
             action_space=Discrete(len(grid)),
@@ -83,9 +83,9 @@ class Trading(Allocation):
             window.movedim(1, -1).flatten(1).to(returns.dtype)
             for window in side_windows(self.feed, state.feed).values()
         ]
-        return torch.cat(
-            [returns, *side_data, state.account.weights.clamp(*self._bounds).to(returns.dtype)], 1
-        )
+        stops = [self.entry_returns(state)] if self._has_stops else []
+        position = state.account.weights.clamp(*self._bounds)
+        return torch.cat([returns, *side_data, *(part.to(returns.dtype) for part in (*stops, position))], 1)
 
     def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
         details = self.no_rebalance(state) if details is None else details
@@ -94,4 +94,5 @@ class Trading(Allocation):
             "position": state.account.weights[:, 0],
             "price": self.feed.prices(state.feed)[:, 0],
             "asset_return": details.returns[:, 0],
+            **({} if details.stopped is None else {"stopped": details.stopped[:, 0]}),
         }

@@ -31,10 +31,11 @@ def field_tables(
         if name == "volume":
             values = pd.DataFrame(np.where(values > 0, values, np.nan)).ffill().to_numpy() * data.prices
         table = filled_with_median(torch.from_numpy(np.where(data.mask, values, np.nan))).contiguous().numpy()
-        # Nothing is traded on these rows, so any finite value will do.
+        # No order is placed on these rows. Only a stop after a halt is priced on one, by the last values.
         idle = np.ones(len(data), dtype=bool)
         idle[decisions] = ~data.mask[decisions].any(1)
-        table[idle[:, None] & np.isnan(table)] = 1.0
+        table = np.where(idle[:, None], pd.DataFrame(table).ffill().fillna(1.0).to_numpy(), table)
+        table = np.ascontiguousarray(table)
         if name == "volume" and np.isnan(table).any():
             row = np.isnan(table).any(1).argmax()
             raise ValueError(f"transaction_cost needs a volume, but no listed asset has had one by row {row}")
@@ -48,14 +49,19 @@ def cost_inputs(
     """The inputs in `requires`, at the decision row."""
     inputs = {name: feed.current(state, name) for name in _FIELDS if name in requires}
     if "equity" in requires:
-        # A wiped-out env that waits for its reset is priced too.
-        in_currency = capital * torch.where(equity > 0, equity, 1.0)
-        # The product can leave the range of the dtype, and a cost that divides by it would be NaN.
-        limits = torch.finfo(equity.dtype)
-        inputs["equity"] = in_currency.clamp(limits.tiny, limits.max)
+        inputs["equity"] = in_currency(equity, capital)
     if "volatility" in requires:
         inputs["volatility"] = _volatility(feed, state)
     return inputs
+
+
+def in_currency(equity: Tensor, capital: float) -> Tensor:
+    """[N] `capital` times `equity`, as a number that a formula can divide by.
+
+    A wiped-out env that waits for its reset is computed too, and the product can leave the dtype's range.
+    """
+    limits = torch.finfo(equity.dtype)
+    return (capital * torch.where(equity > 0, equity, 1.0)).clamp(limits.tiny, limits.max)
 
 
 def _volatility(feed: Feed, state: Tree) -> Tensor:

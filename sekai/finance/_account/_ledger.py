@@ -88,6 +88,16 @@ def settle(
     return Account(drifted, torch.where(ruined, 0.0, grown)), growth
 
 
+def pay(account: Account, cost: Tensor) -> tuple[Account, Growth]:
+    """Take `cost` [N], a fraction of equity, from all positions alike. A cost of 1 wipes the account out."""
+    ruined = cost >= 1
+    cost = torch.where(ruined, 0.0, cost)
+    equity = torch.where(ruined, 0.0, account.equity * (1 - cost.to(account.equity.dtype)))
+    log = torch.where(ruined, math.log(GROWTH_FLOOR), torch.log1p(-cost))
+    growth = Growth(log, torch.where(ruined, GROWTH_FLOOR - 1, -cost), ruined)
+    return Account(torch.where(ruined[:, None], 0.0, account.weights), equity), growth
+
+
 def compounded(first: Growth, second: Growth) -> Growth:
     """The growth over two periods in a row."""
     ruined = first.ruined | second.ruined
@@ -108,14 +118,18 @@ def weights_from_scores(scores: Tensor) -> Tensor:
     return scores[..., :-1] / scores.sum(-1, keepdim=True).clamp(min=0.5)
 
 
-def weights_from_exposures(exposures: Tensor, max_leverage: float = 1.0) -> Tensor:
-    """Signed weights [..., A], each within 1, scaled down to a gross exposure of `max_leverage`."""
-    exposures = exposures.clamp(-1, 1)
+def weights_from_exposures(exposures: Tensor, max_leverage: float = 1.0, max_position: float = 1.0) -> Tensor:
+    """Signed weights [..., A], each within `max_position`, and together within a gross `max_leverage`."""
+    exposures = exposures.clamp(-max_position, max_position)
     return exposures / (exposures.abs().sum(-1, keepdim=True) / max_leverage).clamp(min=1)
 
 
-def scaled_to_fit(weights: Tensor, room: Tensor) -> Tensor:
-    """`weights` [N, A], scaled down where their gross exposure is above `room` [N, 1], which may be 0."""
-    gross = weights.abs().sum(-1, keepdim=True)
-    is_over = gross > room
-    return weights * torch.where(is_over, room / torch.where(is_over, gross, 1.0), 1.0)
+def shrinking(size: Tensor, limit: Tensor | float) -> Tensor:
+    """The factor, at most 1, that brings `size` within `limit`, which may be 0."""
+    is_over = size > limit
+    return torch.where(is_over, limit / torch.where(is_over, size, 1.0), 1.0)
+
+
+def is_unchanged(target: Tensor, held: Tensor) -> Tensor:
+    """Bool, for each weight. One that comes back as an action has been rounded a few times in float32."""
+    return (target - held).abs() <= 4 * torch.finfo(torch.float32).eps * held.abs().clamp(min=1)

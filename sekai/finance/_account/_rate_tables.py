@@ -100,3 +100,15 @@ def _check_unit(what: str, known: np.ndarray, is_field: bool) -> None:
         raise ValueError(f"{what} is typically {usual:g}, or {usual:.0%} a year; {_AS_FRACTIONS}")
     if not is_field:  # the fee for a single share that is hard to borrow does pass 100%
         warn(f"{what} reaches {sizes.max():g}, or {sizes.max():.0%} a year; {_AS_FRACTIONS}")
+
+
+def benchmark_table(name: str, data: MarketData, decisions: slice) -> np.ndarray:
+    """[T] the simple return into each row, from the exogenous series `name`."""
+    what = f"the benchmark {name!r}"
+    values = _series(what, name, data, takes_fields=False)
+    is_needed = (np.arange(len(data)) > decisions.start)[:, None]
+    rule = f"{what} must hold a simple return of at least -1 on each row after the first decision"
+    refuse_cells(rule, values, is_needed & ~(values >= -1), [name], data.timestamps)
+    if np.nanmedian(np.abs(values)) > 1:
+        raise ValueError(f"{what} must hold simple returns such as 0.01, but looks like a price or an index")
+    return np.ascontiguousarray(np.nan_to_num(values[:, 0]))

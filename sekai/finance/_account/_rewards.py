@@ -1,5 +1,6 @@
 """What a step is worth to the agent."""
 
+import math
 import numbers
 from collections.abc import Iterable
 from typing import Any, NamedTuple, SupportsFloat
@@ -27,6 +28,9 @@ class StepOutcome(NamedTuple):
     turnover: Any
     cost: Any  # a fraction of equity
     pnl: Any = None  # the change in equity
+    weights: Any = None  # [..., A] that were traded to
+    asset_returns: Any = None  # [..., A] simple, from close to close; 0 for an asset that was not listed
+    benchmark_return: Any = None  # simple; only an `ActiveReturn` is given it
 
     @classmethod
     def from_growth(
@@ -119,8 +123,14 @@ class TensorReward(RewardFunction, DeclaresPurity, Portable):
         if outcome.pnl is None:
             growth = (1 + as_floats("simple_return", outcome.simple_return)).clamp(min=GROWTH_FLOOR)
             outcome = outcome._replace(pnl=as_floats("equity", outcome.equity) * (1 - 1 / growth))
-        fields = torch.broadcast_tensors(*map(as_floats, outcome._fields, outcome))
-        batch = StepOutcome(*(field.to(fields[0]).reshape(-1) for field in fields))
+        given = {name: as_floats(name, x) for name, x in outcome._asdict().items() if x is not None}
+        by_asset = {name: given.pop(name) for name in ("weights", "asset_returns") if name in given}
+        fields = torch.broadcast_tensors(*given.values())
+        flat = {name: field.reshape(-1) for name, field in zip(given, fields, strict=True)}
+        flat |= {
+            name: x.expand(*fields[0].shape, -1).reshape(-1, x.shape[-1]) for name, x in by_asset.items()
+        }
+        batch = StepOutcome(**{name: field.to(fields[0]) for name, field in flat.items()})
         moved = self.to(batch.equity.device, batch.equity.dtype)
         self._zeros = torch.zeros_like(batch.equity)
         memory, reward = moved.step(moved.start(self._zeros) if self._memory is None else self._memory, batch)
@@ -160,6 +170,31 @@ class ProfitAndLoss(TensorReward):
 
     def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
         return None, outcome.pnl
+
+
+class ActiveReturn(TensorReward):
+    """The log return, less that of a benchmark.
+
+    `benchmark` names an asset, or an exogenous series of simple returns. By default it is equal weights in
+    the assets that could be traded at the decision, free of costs.
+    """
+
+    pure = True
+
+    def __init__(self, benchmark: str | None = None) -> None:
+        if not isinstance(benchmark, str | None):
+            raise ValueError(f"benchmark must be the name of an asset or a series, got {benchmark!r:.80}")
+        self.benchmark = benchmark
+
+    def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
+        simple = outcome.benchmark_return
+        if simple is None:
+            if self.benchmark is not None or outcome.asset_returns is None:
+                raise ValueError("outside an env, ActiveReturn needs the outcome's benchmark_return")
+            simple = outcome.asset_returns.mean(-1)
+        is_lost = simple <= -1
+        log = torch.where(is_lost, math.log(GROWTH_FLOOR), torch.where(is_lost, 0.0, simple).log1p())
+        return None, outcome.log_return - log
 
 
 class MeanVariance(TensorReward):

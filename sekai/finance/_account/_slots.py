@@ -13,8 +13,11 @@ class OwnSlots(Portable):
     def __init__(self, n_assets: int, n_slots: int) -> None:
         self.n_assets, self.n_slots = n_assets, n_slots
 
-    def update(self, owners: Tensor | None, listed: Tensor) -> Tensor | None:
-        """The state on a row where `listed` [N, A] holds; `owners` is None at a start."""
+    def update(self, owners: Tensor | None, listed: Tensor, order: Tensor | None) -> Tensor | None:
+        """The state on a row where `listed` [N, A] holds; `owners` is None at a start.
+
+        `order` [N, 2, A] holds the assets in the order in which they get slots, and each one's place in that.
+        """
         return None
 
     def occupied(self, owners: Tensor, listed: Tensor) -> Tensor:
@@ -46,12 +49,15 @@ class OwnSlots(Portable):
 
 
 class SharedSlots(OwnSlots):
-    """Fewer slots than assets, given out by the rule of `SlotMap`. The state is `assets`."""
+    """Slots that are given out by the rule of `SlotMap`. The state is `assets`."""
 
-    def update(self, owners: Tensor | None, listed: Tensor) -> Tensor:
+    def update(self, owners: Tensor | None, listed: Tensor, order: Tensor | None) -> Tensor:
         if owners is None:
             owners = listed.new_full((listed.shape[0], self.n_slots), -1, dtype=torch.int64)
-        return assign_slots(owners, listed)
+        if order is None:
+            return assign_slots(owners, listed)
+        queue, places = order.unbind(1)
+        return _looked_up(queue, assign_slots(_looked_up(places, owners), listed.gather(1, queue)))
 
     def occupied(self, owners: Tensor, listed: Tensor) -> Tensor:
         return owners >= 0
@@ -67,3 +73,8 @@ class SharedSlots(OwnSlots):
 
     def by_asset(self, owners: Tensor, values: Tensor) -> Tensor:
         return values.new_zeros(values.shape[0], self.n_assets).scatter_add(1, self.columns(owners), values)
+
+
+def _looked_up(table: Tensor, entries: Tensor) -> Tensor:
+    """[N, S] each env's `table` [N, A] at `entries`, in which -1 stays -1."""
+    return torch.where(entries >= 0, table.gather(1, entries.clamp(min=0)), -1)

@@ -8,9 +8,15 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.portable import Portable, is_built_in, is_number
-from sekai._tensors.trees import Tree
+from sekai._tensors.trees import Tree, tree_map
 from sekai.finance._account._costs import CostModel, TensorCost, cost_terms
-from sekai.finance._account._rewards import RewardFunction, StepOutcome, TensorReward, reward_terms
+from sekai.finance._account._rewards import (
+    ActiveReturn,
+    RewardFunction,
+    StepOutcome,
+    TensorReward,
+    reward_terms,
+)
 from sekai.utils._host import HostPart
 
 
@@ -29,7 +35,7 @@ class _HostReward(TensorReward):
         self.host = HostPart(reward, resets=True, remembers=type(reward).reset is not RewardFunction.reset)
 
     def step(self, memory: None, outcome: StepOutcome) -> tuple[None, Tensor]:
-        reward = self.host.part(StepOutcome(*map(self.host.argument, outcome)))
+        reward = self.host.part(tree_map(self.host.argument, outcome))
         return None, self.host.result(reward, outcome.equity)
 
 
@@ -92,11 +98,16 @@ class RewardTerms(Terms):
         self.functions = [copy.deepcopy(reward)]  # in a list, which `to` leaves alone
         self.weights, parts = zip(*reward_terms(self.functions[0]), strict=True)
         super().__init__(parts, TensorReward, _HostReward, "a reward that is not finite")
+        self.benchmarks = tuple(term.benchmark for term in self.terms if isinstance(term, ActiveReturn))
 
-    def step(self, memory: Tree, outcome: StepOutcome) -> tuple[Tree, Tensor, list[Tensor]]:
+    def step(
+        self, memory: Tree, outcome: StepOutcome, benchmarks: dict[str | None, Tensor]
+    ) -> tuple[Tree, Tensor, list[Tensor]]:
+        """`benchmarks` holds the simple return [N] of each of `self.benchmarks`."""
         after, rewards, faults = [], [], []
         for term, weight, before, checked in zip(self.terms, self.weights, memory, self.checked, strict=True):
-            kept, reward = term.step(before, outcome)
+            benchmark = benchmarks[term.benchmark] if isinstance(term, ActiveReturn) else None
+            kept, reward = term.step(before, outcome._replace(benchmark_return=benchmark))
             if checked:
                 faults.append(~(_one_each(term, reward, outcome.equity).abs() < math.inf))
             after.append(kept)

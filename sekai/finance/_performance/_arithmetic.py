@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtri
 
 from sekai.finance._data._tables import as_numbers, refuse_values
 from sekai.utils import _checks
@@ -90,6 +91,14 @@ def deviation(values: np.ndarray, scale: float) -> np.ndarray:
     # Without the shift, the rounding of a long column's mean would count as spread.
     spread = (values - values[0]).std(axis=0, ddof=min(1, len(values) - 1))
     return np.where(spread > ROUNDING * np.maximum(scale, np.abs(values).max(axis=0)), spread, 0.0)
+
+
+def best_by_luck(trials: int, spread: float) -> float:
+    """About the expected largest of `trials` normal numbers with mean 0 and the deviation `spread`."""
+    if trials == 1:
+        return 0.0
+    first, second = -ndtri(1 / trials), -ndtri(1 / (trials * math.e))
+    return spread * float((1 - np.euler_gamma) * first + np.euler_gamma * second)
 
 
 def fall_from_peak(increments: np.ndarray) -> np.ndarray:

@@ -201,12 +201,12 @@ def _observable(values: np.ndarray, flags: bool) -> np.ndarray:
 
 
 def with_halts_bridged(data: MarketData) -> MarketData:
-    """`data` as a holder is marked: during a halt, the close and any open are the last close before it."""
+    """`data` as a holder is marked: during a halt, all prices of a bar are the last close before it."""
     halted = halted_rows(data.mask)
     last_close = pd.DataFrame(data.prices).ffill().to_numpy()
     bridged = {
         name: np.where(halted, last_close, data.field(name))
-        for name in (data._price_field, "open")
+        for name in (data._price_field, "open", "high", "low")
         if name in data.fields
     }
     return data._replace(fields=data._fields | bridged)

@@ -15,7 +15,9 @@ class Progress:
     """One bar at a time, which appears only once its stage has taken a while."""
 
     def __init__(self, is_shown: bool) -> None:
-        self._new = partial(tqdm, unit_scale=True, delay=_SILENT_SECONDS, leave=False, disable=not is_shown)
+        self._new = partial(
+            tqdm, unit_scale=True, delay=_SILENT_SECONDS, leave=False, disable=None if is_shown else True
+        )
         self._bar = tqdm(disable=True)
         self._messages: dict[str, float] = {}
 
