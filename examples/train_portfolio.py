@@ -18,7 +18,7 @@ from torchrl.objectives.value import GAE
 import sekai
 from sekai import baselines
 from sekai.compat import MaskedDirichlet
-from sekai.finance import MarketData, features, read_prices
+from sekai.finance import ActiveReturn, MarketData, MaxWeight, features, read_prices
 from sekai.tensor import ActionMaskObservation, NormalizeObservation, NormalizeReward
 
 WINDOW = 120  # rows that the features and the classic strategies look back on
@@ -33,10 +33,13 @@ MINIBATCHES = 2
 LEARNING_RATE = 3e-3
 GAMMA = 0.9
 WIDTH = 16
+TRAINING_SLOTS = 10  # each episode draws so many of the assets, which makes one history go further
+COSTS = (0.001, 0.0, 0.005)  # that of training, and two more to report at
 
 # The same market and the same wrappers serve for training, for the study and for today's decision.
+# Only the assets' entries are scaled: scaling each slot's weight by itself would tell the slots apart.
 MARKET: dict[str, Any] = {"lookback": 1, "features": ["trend", "month", "volatility"], "defined_flags": True}
-WRAPPERS = [partial(NormalizeObservation, clip=5.0), ActionMaskObservation]
+WRAPPERS = [partial(NormalizeObservation, clip=5.0, keys=["assets"]), ActionMaskObservation]
 OBSERVATION = [("assets", "values"), ("assets", "mask"), "portfolio"]
 
 
@@ -101,13 +104,22 @@ class Critic(nn.Module):
 def train(args: argparse.Namespace, data: MarketData, seed: int) -> tuple[Allocator, dict[str, Any]]:
     """Run PPO on random windows of `data`. The policy needs the statistics that it learned under."""
     torch.manual_seed(seed)
-    options = {
-        "episode_length": EPISODE_LENGTH,
-        "device": args.device,
-        "compile": args.compile,
-        "info": False,
-    }
-    market = sekai.make_tensor("Market-v0", NUM_ENVS, data=data, **options, **MARKET)
+    market = sekai.make_tensor(
+        "Market-v0",
+        NUM_ENVS,
+        data=data,
+        episode_length=EPISODE_LENGTH,
+        max_assets=min(TRAINING_SLOTS, data.n_assets),
+        universe="random",
+        gaps="halt",
+        reward=ActiveReturn(),  # the market's own moves would only be noise in the reward
+        transaction_cost=COSTS[0],
+        constraints=[MaxWeight(args.max_weight)],
+        device=args.device,
+        compile=args.compile,
+        info=False,
+        **MARKET,
+    )
     normalize, show_mask = WRAPPERS
     normalizer = normalize(market)
     env = sekai.compat.to_torchrl(show_mask(NormalizeReward(normalizer, gamma=GAMMA)))
@@ -163,14 +175,18 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     add("--seeds", type=int, default=2, help="how many times to repeat the study")
     add("--folds", type=int, default=3, help="how many times to train within it")
     add("--iterations", type=int, default=60, help="rollouts to train on, each time")
+    add("--max-weight", type=float, help="the cap on each weight; default: 0.25, or two equal shares")
     add("--no-compile", dest="compile", action="store_false", help="step in plain torch")
     add("--save", type=Path, default=Path("portfolio.pt"), help="where to put the policy and its statistics")
+    add("--export", type=Path, help="where to put the program that serves it; default: --save as .pt2")
     add("--plot", type=Path, help="where to save a picture of the study, such as study.png")
     args = parser.parse_args()
     if min(args.iterations, args.seeds, args.folds) < 1 or args.seed < 0:
         parser.error("--iterations, --seeds and --folds must be at least 1, and --seed at least 0")
-    if not all(path.parent.is_dir() for path in (args.save, args.plot) if path):
-        parser.error("--save and --plot must name files in folders that exist")
+    if args.max_weight is not None and not args.max_weight > 0:
+        parser.error("--max-weight must be above 0")
+    if not all(path.parent.is_dir() for path in (args.save, args.export, args.plot) if path):
+        parser.error("--save, --export and --plot must name files in folders that exist")
     return parser, args
 
 
@@ -194,6 +210,7 @@ def main() -> None:
     except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"error: cannot train on {args.prices}: {' '.join(str(error).split())}\n")
 
+    args.max_weight = args.max_weight or max(0.25, 2 / data.n_assets)
     train_size = int(TRAINING_SHARE * (len(data) - WINDOW))
     classic = {
         "equal weight": baselines.equal_weight,
@@ -212,9 +229,14 @@ def main() -> None:
         rebalance_every=dict.fromkeys(classic, MONTH),
         market="Market-v0",
         wrappers=WRAPPERS,
+        episode_length=EPISODE_LENGTH,
+        transaction_cost=COSTS[0],
+        constraints=[MaxWeight(args.max_weight)],
         **MARKET,
     )
-    print(study)
+    print(f"At a transaction cost of {COSTS[0]:.1%}\n{study}")
+    for cost in COSTS[1:]:
+        print(f"\nThe same policies at {cost:.1%}\n{study.rerun(transaction_cost=cost)}")
     if args.plot:
         study.plot().savefig(args.plot)
 
@@ -229,8 +251,19 @@ def main() -> None:
         env.load_statistics(statistics)
         return env
 
+    # The exported program takes the market's own observations, and needs only torch.
+    bare = sekai.make_tensor("Market-v0", 2, data=latest, episode_length=1, **MARKET)
+    served = sekai.export(policy.cpu(), WRAPPERS[1](normalized(bare)))
+    example = bare.reset(seed=0)["observation"].to_dict()
+    shapes = torch.export.ShapesCollection()
+    for entry in TensorDict(example).values(include_nested=True, leaves_only=True):
+        shapes[entry] = {0: torch.export.Dim.DYNAMIC}
+    program = args.export or args.save.with_suffix(".pt2")
+    torch.export.save(torch.export.export(served, (example,), dynamic_shapes=shapes), program)
+    print(f"exported it as {program}")
+
     options = {"market": "Market-v0", "wrappers": [normalized, WRAPPERS[1]], **MARKET}
-    weights = sekai.decide(policy, latest[-2:], **options)
+    weights = sekai.decide(policy, latest[-2:], constraints=[MaxWeight(args.max_weight)], **options)
     print(f"\nweights for {weights.name}, starting from cash")
     print(weights.to_string(float_format="{:.1%}".format, header=False))
 

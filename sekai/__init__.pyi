@@ -47,6 +47,7 @@ from sekai.evaluation import backtest as backtest
 from sekai.evaluation import decide as decide
 from sekai.evaluation import evaluate as evaluate
 from sekai.evaluation import walk_forward as walk_forward
+from sekai.evaluation._export import export as export
 from sekai.registry import all_specs as all_specs
 from sekai.registry import deregister as deregister
 from sekai.registry import make as make

@@ -76,11 +76,16 @@ def test_the_portfolio_study_trades_only_later_rows_and_saves_what_it_decides_wi
     lines = run("train_portfolio.py", *files, "--folds", 2, "--seeds", 1)
 
     days = prices.index.strftime("%Y-%m-%d")
-    assert lines[0] == f"From {days[271]} to {days[-1]}, 228 periods on Market-v0, in 2 folds"
+    assert [line.split()[-1] for line in lines if line.startswith(("At a", "The same"))] == [
+        "0.1%",
+        "0.0%",
+        "0.5%",
+    ]
+    assert lines[1] == f"From {days[271]} to {days[-1]}, 228 periods on Market-v0, in 2 folds"
     growth, weekdays_a_year = 1.001**228 * 0.999, 365.25 * 5 / 7  # buying in costs 0.1%
     yearly = next(line for line in lines if line.startswith("equal weight")).split()[-4]
     assert float(yearly.rstrip("%")) / 100 == pytest.approx(growth ** (weekdays_a_year / 228) - 1, abs=1e-3)
-    assert lines[2].startswith("learned") and "nan" not in lines[2] and (tmp_path / "p.png").exists()
+    assert lines[3].startswith("learned") and "nan" not in lines[3] and (tmp_path / "p.png").exists()
 
     example, saved = runpy.run_path(str(EXAMPLES / "train_portfolio.py")), torch.load(tmp_path / "p.pt")
     policy, data = example["Allocator"](), example["with_features"](sekai.finance.MarketData(prices))
@@ -94,6 +99,10 @@ def test_the_portfolio_study_trades_only_later_rows_and_saves_what_it_decides_wi
     wrappers = [normalized, sekai.tensor.ActionMaskObservation]
     weights = sekai.decide(policy, data[-2:], wrappers=wrappers, **example["MARKET"])
     assert [line.split() for line in lines[-3:]] == [[name, f"{weights[name]:.1%}"] for name in "ABC"]
+    market = sekai.make_tensor("Market-v0", 1, data=data[-3:], episode_length=1, **example["MARKET"])
+    served = torch.export.load(tmp_path / "p.pt2").module()(market.reset()["observation"].to_dict())
+    decided = sekai.decide(policy, data[-3:-1], wrappers=wrappers, **example["MARKET"])
+    assert served[0, :3].tolist() == pytest.approx(decided.tolist(), abs=1e-5)
 
 
 def test_order_flow_sets_its_terms_on_the_earlier_part_and_is_scored_on_the_later(run, tmp_path):

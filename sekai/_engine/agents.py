@@ -20,8 +20,8 @@ class ForEachAgent(Layer):
     def __init__(self, layer: Layer, agents: int) -> None:
         self.layer, self.agents = layer, agents
 
-    def action(self, action: Tensor) -> Tensor:
-        return self._apart(self.layer.action(_as_rows(action)))
+    def action_with(self, own: Tree, action: Tensor) -> Tensor:
+        return self._apart(self.layer.action_with(_as_rows(own), _as_rows(action)))
 
     def start(self, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
         own, shared, frame = self.layer.start(shared, self._in_rows(frame), self._repeated(counted))
@@ -41,7 +41,7 @@ class ForEachAgent(Layer):
         return Frame(*_as_rows((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
 
     def _by_env(self, frame: Frame) -> Frame:
-        flags = tree_map(lambda rows: self._apart(rows)[:, 0], (frame.terminated, frame.truncated))
+        flags = tree_map(lambda rows: self._apart(rows).any(1), (frame.terminated, frame.truncated))
         return Frame(*self._apart((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
 
     def _repeated(self, flags: Tensor) -> Tensor:

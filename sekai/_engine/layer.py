@@ -8,6 +8,9 @@ from sekai._engine.state import Frame
 from sekai._tensors.portable import Portable
 from sekai._tensors.trees import Tree
 
+# In an env with info=False, the entry of a frame's info that holds the market's for the layers that read it.
+MARKET_INFO = "_market"
+
 
 class Store:
     """Keeps a layer's shared state between steps, where its wrapper shows it to the user."""
@@ -29,6 +32,8 @@ class Layer(Portable):
     changes_mask = False
     reads_mask = False
     reads_reward = False
+    reads_info = False
+    ends_early = False  # whether it may end an episode on any step
     parameter_names: tuple[str, ...] = ()  # the entries of `info["parameters"]` that it reads
     _nests = False  # whether it moves the observation under the key "observation"
 
@@ -41,6 +46,10 @@ class Layer(Portable):
     def action(self, action: Tensor) -> Tensor:
         """The action for the layer below."""
         return action
+
+    def action_with(self, own: Tree, action: Tensor) -> Tensor:
+        """`action`, for a layer that needs its own state for that."""
+        return self.action(action)
 
     def start(self, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
         """(own, shared, frame) for new episodes. What it shows is left to `view`."""

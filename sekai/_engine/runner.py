@@ -38,6 +38,7 @@ class Common:
     state: EnvState
     version: int = 0  # goes up with every change that the backends do not know of
     wrappers_made: int = 0
+    running_hook: str | None = None  # the name of a user's hook that must not read `state`, while it runs
     observed_parameters: set[str] = field(default_factory=set)  # the varied ones that a wrapper shows
     sweep: parameter_settings.PlainMarkets | None = None  # the plain markets of a `PerEnv`, once asked for
 
@@ -209,6 +210,11 @@ class Runner:
     def state(self) -> EnvState:
         """The state of the market and of these wrappers."""
         state = self.common.state
+        if self.common.running_hook is not None:
+            raise RuntimeError(
+                f"{self.common.running_hook} reads its env's state, which is that from before the step; "
+                "a sekai.tensor.StepWrapper is given the step and its info, and can keep memory"
+            )
         if state.wrappers.keys() != self._keys.keys():  # it also holds others', or lacks some of these
             state = state._replace(wrappers={key: state.wrappers.get(key) for key in self._keys})
         shared = [layer.store and layer.store.value for layer in self.layers]
@@ -217,10 +223,11 @@ class Runner:
 
     def running_state(self) -> EnvState:
         """`state`, or ResetRequired if there is no episode yet."""
+        state = self.state
         if not self.started:
             detail = "" if self.is_single else ", without a mask"
             raise ResetRequired(f"No episode is running: call reset() first{detail}")
-        return self.state
+        return state
 
     @property
     def own_state(self) -> Any:

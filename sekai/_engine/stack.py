@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sekai._engine.actions import Actions
 from sekai._engine.agents import ForEachAgent
-from sekai._engine.layer import Layer
+from sekai._engine.layer import MARKET_INFO, Layer
 from sekai._engine.state import EnvState, Flags, Frame, Status, map_rows, with_info_keys
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import Portable
@@ -40,6 +40,7 @@ class Stack(Portable):
         shown_dtypes: Tree = None,
     ) -> None:
         self.variation, self.shows_parameters = variation, info or any(one.parameter_names for one in layers)
+        self.reads_info = any(layer.reads_info for layer in layers)
         if dynamics._agents is not None:
             layers = [ForEachAgent(layer, dynamics._agents) for layer in layers]
         self.dynamics, self.layers, self.dtype, self.info = dynamics, tuple(layers), dtype, info
@@ -65,7 +66,7 @@ class Stack(Portable):
     ) -> tuple[EnvState, Frame, Outcome]:
         """One step on the given noise. The outcome is the market's, before any wrapper."""
         dynamics = self.market_in(state)
-        market, outcome = dynamics._step_rows(state.market, self.market_action(action), noise, counted)
+        market, outcome = dynamics._step_rows(state.market, self.market_action(state, action), noise, counted)
         return *self.advanced_to(state, market, outcome, counted), outcome
 
     def advanced_to(
@@ -108,10 +109,10 @@ class Stack(Portable):
             frame = layer.view(own, shared, frame)
         return self.copied(frame)
 
-    def market_action(self, action: Tree) -> Tree:
+    def market_action(self, state: EnvState, action: Tree) -> Tree:
         """What the wrappers make of the agent's action."""
-        for layer in self.layers[::-1]:
-            action = layer.action(action)
+        for layer, own in reversed([*zip(self.layers, state.wrappers.values(), strict=True)]):
+            action = layer.action_with(own, action)
         return action
 
     def copied(self, frame: Frame) -> Frame:
@@ -119,14 +120,21 @@ class Stack(Portable):
         if self.shown_dtypes is not None:  # such an env asks the market for its mask
             shown = tree_map(lambda dtype, part: part.to(dtype), self.shown_dtypes, frame.observation)
             frame = frame._replace(observation=shown, mask=None)
+        if self.reads_info and not self.info:
+            frame = frame._replace(info={key: x for key, x in frame.info.items() if key != MARKET_INFO})
         return copied(frame)
 
     def _frame(self, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
         """What `market` shows, which is the market's state after `state`."""
         dynamics = self.market_in(state)
         info = dynamics.info(market, details) if self.info else None
-        if state.parameters is not None and self.shows_parameters:
-            info = {**(info or {}), "parameters": tree_map(self._shown_parameter, state.parameters.values)}
+        varied = {}
+        if state.parameters is not None and (self.shows_parameters or self.reads_info):
+            varied = {"parameters": tree_map(self._shown_parameter, state.parameters.values)}
+        if self.reads_info and not self.info:
+            info = {MARKET_INFO: dynamics.info(market, details) | varied}
+        if varied and self.shows_parameters:
+            info = {**(info or {}), **varied}
         return Frame(dynamics.observe(market), dynamics.mask(market), info, *result)
 
     def _shown_parameter(self, values: Tensor) -> Tensor:

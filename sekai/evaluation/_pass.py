@@ -1,6 +1,7 @@
 """One account that goes through a history row by row, and keeps a record."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,7 +11,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sekai._engine.state import EnvState
+from sekai._engine.layer import Layer
+from sekai._engine.state import EnvState, Frame
+from sekai._tensors.trees import Tree
 from sekai.baselines._baseline import Baseline, takes_actions_of
 from sekai.dynamics import Outcome
 from sekai.dynamics._allocation.base import Allocation
@@ -92,7 +95,7 @@ class HistoryPass:
     def weights(self, action: Tensor | None = None) -> Tensor | None:
         """[1, A] the weights that the agent's `action` would trade to, or without one those that are held."""
         market, state = self.runner.current()
-        asked = None if action is None else self.runner.backend.stack.market_action(action)
+        asked = None if action is None else self.runner.backend.stack.market_action(self.runner.state, action)
         return market.weights_by_asset(state, asked)
 
     def look_again(self, market: Any = None) -> None:
@@ -103,6 +106,9 @@ class HistoryPass:
         if self._before is None:
             state, frame = stack.begun_in(state, market, counted)
         else:
+            stack = copy.copy(stack)
+            pairs = zip(stack.layers, state.wrappers.values(), strict=True)
+            stack.layers = tuple(_Settled(layer, own) if layer.reads_info else layer for layer, own in pairs)
             nothing = Outcome(torch.zeros_like(counted, dtype=stack.dtype), ~counted, ~counted)
             state, frame = stack.advanced_to(
                 self._before._replace(shared=state.shared), market, nothing, counted
@@ -161,7 +167,7 @@ class HistoryPass:
         stack = self._backend.stack
 
         def weigh(state: EnvState, action: Tensor) -> Tensor | None:
-            return stack.market_in(state).weights_by_asset(state.market, stack.market_action(action))
+            return stack.market_in(state).weights_by_asset(state.market, stack.market_action(state, action))
 
         return self._backend.reading(weigh)
 
@@ -183,6 +189,16 @@ class HistoryPass:
         periods = self.history.windows._calendar.periods_per_year or 252
         dt = self.runner.market_info().get("dt")
         return periods if dt is None or math.isclose(dt.item() * periods, 1) else 1 / dt.item()
+
+
+class _Settled(Layer):
+    """A layer whose memory `own` already holds the last step's reward and info, which cannot be had again."""
+
+    def __init__(self, layer: Layer, own: Tree) -> None:
+        self._own, self.view = own, layer.view  # type: ignore[method-assign]
+
+    def step(self, own: Tree, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
+        return self._own, shared, frame
 
 
 def _wrapped(env: Any, wrappers: Wrappers, for_a_baseline: bool) -> Any:

@@ -12,7 +12,7 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
-from sekai._tensors.trees import tree_map
+from sekai._tensors.trees import Tree, tree_map
 from sekai.evaluation._inside import observation_normalisers
 from sekai.utils._acting import takes_env, without_exploring
 from sekai.utils._warnings import warn
@@ -108,7 +108,7 @@ class _Module:
         if isinstance(observation, TensorDictBase):
             observation = observation.to_dict()
         if is_numpy:
-            observation = _tensors(env.observation_space, observation, is_single)
+            observation = as_tensors(env.observation_space, observation, is_single)
         observation, rows = tree_map(self._placed, observation), [1 if is_single else env.num_envs]
         if acts_for_a_group(self.module):
             action = self._act_for_group(env, observation)
@@ -162,8 +162,9 @@ class _Module:
         return tensor.to(self.weights) if tensor.is_floating_point() else tensor.to(self.weights.device)
 
 
-def _tensors(space: gym.Space, observation: Any, is_single: bool) -> Any:
+def as_tensors(space: gym.Space, observation: Any, is_single: bool) -> Tree:
+    """A NumPy env's observation as a batch of tensors."""
     if isinstance(space, gym.Dict):
-        return {key: _tensors(part, observation[key], is_single) for key, part in space.items()}
+        return {key: as_tensors(part, observation[key], is_single) for key, part in space.items()}
     array = np.array(observation, dtype=bool if isinstance(space, gym.MultiBinary) else space.dtype)
     return torch.from_numpy(array[None] if is_single else array)

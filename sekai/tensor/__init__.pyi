@@ -11,6 +11,7 @@ import sekai.wrappers._time_limit
 import sekai.wrappers._transforms
 from sekai.tensor._env import TensorEnv as TensorEnv
 from sekai.tensor._market import DynamicsTensorEnv as DynamicsTensorEnv
+from sekai.tensor._step_wrapper import StepWrapper as StepWrapper
 from sekai.wrappers._from_numpy import from_numpy as from_numpy
 
 Wrapper = sekai.tensor._wrapper.TensorWrapper

@@ -97,7 +97,7 @@ class TensorEnv(AnyEnv):
         }
         if len(runner.actions.rows) > 1:
             entries["acting"] = runner.acting()
-        if frame.info is not None:
+        if frame.info or runner.settings.info:
             entries["info"] = frame.info
         return new_tensordict(entries, self._batch_size, runner.device)
 
@@ -151,7 +151,9 @@ class TensorEnv(AnyEnv):
         return torch.as_tensor(mask, device=self.device)
 
     def _shown(self, frame: Frame) -> TensorDict:
-        entries = {"observation": frame.observation} | ({} if frame.info is None else {"info": frame.info})
+        entries = {"observation": frame.observation} | (
+            {"info": frame.info} if frame.info or self._runner.settings.info else {}
+        )
         if self._runner.market._agents is not None:
             entries["acting"] = self._runner.acting()
         return new_tensordict(entries, self._batch_size, self.device)

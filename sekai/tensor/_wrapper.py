@@ -42,7 +42,7 @@ class TensorWrapper(WrapsEnv, TensorEnv):
         if overridden := [name for name in ("step", "reset", "action_mask") if name in vars(cls)]:
             raise TypeError(
                 f"{cls.__name__} overrides {overridden[0]}, which would not join the env's graph; subclass "
-                "ObservationWrapper, ActionWrapper, RewardWrapper or MaskWrapper of sekai.tensor instead"
+                "StepWrapper, or another of the base classes in sekai.tensor, instead"
             )
 
     def sync(self, group: "torch.distributed.ProcessGroup | None" = None) -> None:
@@ -78,7 +78,7 @@ class TensorWrapper(WrapsEnv, TensorEnv):
             self.observation_space = layer.space
 
 
-class _Hook(Layer):
+class Hook(Layer):
     """Calls a method of a user's wrapper."""
 
     def __init__(self, wrapper: Any) -> None:
@@ -92,26 +92,39 @@ class _Hook(Layer):
     def _is_built_in(self) -> bool:
         return False
 
+    def _call(self, hook: str, *arguments: Tree) -> Tree:
+        """The hook's result. Meanwhile the env's state cannot be read, as it would be stale."""
+        method, common = getattr(self._wrapper, hook), self._wrapper._runner.common
+        if torch.compiler.is_dynamo_compiling() or (hook == "action" and not self.pure):
+            return method(*arguments)
+        try:
+            common.running_hook = f"{self.name}.{hook}"
+            return method(*arguments)
+        finally:
+            common.running_hook = None
 
-class _ObservationHook(_Hook):
+
+class _ObservationHook(Hook):
     def view(self, own: None, shared: None, frame: Frame) -> Frame:
-        return frame._replace(observation=self._wrapper.observation(frame.observation))
+        return frame._replace(observation=self._call("observation", frame.observation))
 
 
-class _ActionHook(_Hook):
+class _ActionHook(Hook):
     def action(self, action: Tensor) -> Tensor:
-        return self._wrapper.action(action)
+        return self._call("action", action)
 
     def view(self, own: None, shared: None, frame: Frame) -> Frame:
         return frame._replace(mask=None) if self.changes_mask else frame
 
 
-class _RewardHook(_Hook):
+class _RewardHook(Hook):
+    reads_reward = True
+
     def step(self, own: None, shared: None, frame: Frame, counted: Tensor) -> tuple[None, None, Frame]:
-        return None, None, frame._replace(reward=self._wrapper.reward(frame.reward))
+        return None, None, frame._replace(reward=self._call("reward", frame.reward))
 
 
-class _MaskHook(_Hook):
+class _MaskHook(Hook):
     changes_mask = True
 
     def __init__(self, wrapper: Any) -> None:
@@ -120,7 +133,7 @@ class _MaskHook(_Hook):
 
     def view(self, own: None, shared: None, frame: Frame) -> Frame:
         inner = mask_of(frame, self._width)
-        allowed = self._wrapper.allowed(frame.observation)
+        allowed = self._call("allowed", frame.observation)
         if not isinstance(allowed, Tensor) or allowed.shape not in (inner.shape, inner.shape[1:]):
             raise ValueError(
                 f"{self.name}.allowed must return a tensor [N, {self._width}] or [{self._width}]"
@@ -140,7 +153,18 @@ class TensorObservationWrapper(DeclaresPurity, TensorWrapper, ABC):
         """A pure function of a tensor [N, ...], or of a dict of them, for any number of envs."""
 
 
-class TensorActionWrapper(DeclaresPurity, TensorWrapper, ABC):
+class MapsTensorActions(TensorWrapper):
+    """A wrapper that may take other actions, and drops the mask if that no longer fits them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "action_space":
+            inner = self.env.action_space
+            fits = isinstance(value, type(inner)) and action_mask_space(value) == action_mask_space(inner)
+            self._layer.changes_mask = not fits
+
+
+class TensorActionWrapper(DeclaresPurity, MapsTensorActions, ABC):
     """Passes every action through `action`. Set `action_space` if that changes it.
 
     The env's mask is dropped if the new space is of another kind or size.
@@ -149,13 +173,6 @@ class TensorActionWrapper(DeclaresPurity, TensorWrapper, ABC):
     def __init__(self, env: TensorEnv) -> None:
         super().__init__(env)
         self._add(_ActionHook(self))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name == "action_space":
-            inner = self.env.action_space
-            fits = isinstance(value, type(inner)) and action_mask_space(value) == action_mask_space(inner)
-            self._layer.changes_mask = not fits
 
     @abstractmethod
     def action(self, action: Tensor) -> Tensor:

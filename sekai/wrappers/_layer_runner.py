@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from sekai._engine.backends import as_tensors
-from sekai._engine.backends.kernels import _Function
+from sekai._engine.backends.kernels import KernelFunction
 from sekai._engine.kernel.call import Kernel
 from sekai._engine.kernel.memory import Declined
 from sekai._engine.layer import Layer
@@ -26,7 +26,7 @@ class LayerRunner:
         self.layers, self.started = (layer,), False
         self.own_state: Tree = None
         self._everyone = constant(np.ones(num_envs, bool))
-        self._kernels: dict[Callable[..., _Results], _Function] = {}
+        self._kernels: dict[Callable[..., _Results], KernelFunction] = {}
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_kernels": {}}
@@ -55,7 +55,7 @@ class LayerRunner:
         (layer,) = self.layers
         if function not in self._kernels:
             build = partial(Kernel, function, (layer,), envs=len(self._everyone), forms=[as_tensors] * 3)
-            self._kernels[function] = _Function(build)
+            self._kernels[function] = KernelFunction(build)
         shared = layer.store and layer.store.value
         try:
             kernel = self._kernels[function].kernel(None, shared, given)

@@ -1,6 +1,7 @@
 """Observations in deviations from their running mean."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from sekai._engine.state import Frame
 from sekai._tensors.trees import per_env
 from sekai.core._env import attribute_of
-from sekai.spaces import Box, MaskedBox
+from sekai.spaces import Box, Dict, MaskedBox
 from sekai.spaces._parts import Path, map_parts, part_at, parts_of, with_part
 from sekai.tensor._statistics import Statistics
 from sekai.utils import _checks as check
@@ -26,17 +27,32 @@ class ScaleObservation(Normalizer):
 
     varying = ("epsilon", "clip")
 
-    def __init__(self, space: gym.Space, epsilon: float, clip: float | None, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        space: gym.Space,
+        epsilon: float,
+        clip: float | None,
+        keys: Sequence[str] | None,
+        dtype: torch.dtype,
+    ) -> None:
         self.epsilon = check.real("epsilon", epsilon, above=0)
         self.clip = None if clip is None else check.real("clip", clip, above=0)
         parts: dict[Path, Any] = {
             path: part for path, part in parts_of(space, sets=True) if isinstance(part, gym.Box | MaskedBox)
         }
+        self._keys = None if keys is None else _checked_keys(keys, space, list(parts))
+        if self._keys is not None:
+            parts = {path: part for path, part in parts.items() if path[0] in self._keys}
         if not parts:
             raise ValueError(f"NormalizeObservation needs a Box or a MaskedBox to normalise, got {space}")
         self.shapes = {path: getattr(part, "element_shape", part.shape) for path, part in parts.items()}
         self.space = map_parts(self._widened, space, sets=True)
+        if self._keys is not None:
+            self.space = Dict({key: self.space[key] if key in self._keys else space[key] for key in space})  # type: ignore[attr-defined, index]
         self._paths, self._dtype = tuple(parts), dtype
+
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | ({} if self._keys is None else {"keys": sorted(self._keys)})
 
     def start(self, shared: Statistics, frame: Frame, counted: Tensor) -> tuple[None, Statistics, Frame]:
         counted, moments = counted & shared.learning, []
@@ -86,9 +102,13 @@ class HoldsObservationStatistics(HoldsStatistics):
     _statistics_name = "obs_rms"
     clip = Setting()
 
-    def __init__(self, env: Any, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
+    def __init__(
+        self, env: Any, epsilon: float = 1e-8, *, clip: float | None = None, keys: Sequence[str] | None = None
+    ) -> None:
         super().__init__(env)
-        self._use_with_statistics(ScaleObservation(env.observation_space, epsilon, clip, self._layer_dtype))
+        self._use_with_statistics(
+            ScaleObservation(env.observation_space, epsilon, clip, keys, self._layer_dtype)
+        )
 
     def _columns(self) -> dict[str, list[str]]:
         return attribute_of(self.unwrapped, "_column_names", {})
@@ -107,22 +127,40 @@ class NormalizeObservation(HoldsObservationStatistics, NumpyNormalizer, LayeredW
     """Updates running statistics with each observation, standardises it, and limits it to ±`clip`.
 
     Every Box has its own statistics, and other parts pass through. A MaskedBox has one set for its occupied
-    slots, and its padding is exactly zero. An integer Box becomes float32.
+    slots, and its padding is exactly zero. An integer Box becomes float32. With `keys`, only those entries
+    of a Dict are scaled.
     """
 
 
 class VecNormalizeObservation(HoldsObservationStatistics, NumpyNormalizer, LayeredVecWrapper):
     """`NormalizeObservation` with one set of statistics for all sub-envs. A final observation counts once."""
 
-    def __init__(self, venv: VecEnv, epsilon: float = 1e-8, *, clip: float | None = None) -> None:
-        super().__init__(venv, epsilon, clip=clip)
+    def __init__(
+        self,
+        venv: VecEnv,
+        epsilon: float = 1e-8,
+        *,
+        clip: float | None = None,
+        keys: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(venv, epsilon, clip=clip, keys=keys)
 
 
 class TensorNormalizeObservation(HoldsObservationStatistics, TensorNormalizer):
     """Standardises each Box by running statistics over all envs, and limits it to ±`clip`.
 
-    A MaskedBox has one set of statistics for its occupied slots, and its padding is exactly zero.
+    A MaskedBox has one set of statistics for its occupied slots, and its padding is exactly zero. With
+    `keys`, only those entries of a Dict are scaled.
     """
+
+
+def _checked_keys(keys: Sequence[str], space: gym.Space, scalable: list[Path]) -> tuple[str, ...]:
+    if not isinstance(space, gym.Dict) or isinstance(space, MaskedBox):
+        raise ValueError(f"keys picks entries of a Dict observation, but this one is {space}")
+    names, known = check.names("keys", keys), list(dict.fromkeys(path[0] for path in scalable))
+    if not names or not set(names) <= set(known):
+        raise ValueError(f"keys must name some of the entries that can be scaled, {known}, got {list(names)}")
+    return names
 
 
 def _floating(dtype: np.dtype) -> np.dtype:

@@ -112,10 +112,10 @@ def test_masked_entries_have_no_effect_and_no_gradient(make, mask, junk):
 
 
 @both
-def test_a_masked_action_is_impossible(make, mask):
+def test_a_masked_choice_is_impossible_and_a_masked_score_is_ignored(make, mask):
     masked = make(torch.ones(4, 6), mask)
     action = torch.full((6,), 1 / 6) if masked.has_rsample else torch.tensor([0, 0, 0])
-    assert masked.log_prob(action).isneginf().tolist() == [False, True, True, True]
+    assert masked.log_prob(action).isneginf().tolist() == [False] + [not masked.has_rsample] * 3
 
 
 @both
@@ -187,3 +187,24 @@ def test_serves_an_actor_and_the_ppo_loss(interaction, kind, name, kwargs, mask)
 def test_bad_arguments_are_named(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+def test_a_dirichlets_density_is_that_of_the_portfolio_which_the_market_makes():
+    concentration, mask = torch.tensor([2.0, 3, 4, 5]), torch.tensor([True, False, True, True])
+    scores = torch.tensor([[0.5, 0, 0.2, 0.3], [5, 0, 2, 3], [0.05, 9, 0.02, 0.03]])
+    expected = torch.distributions.Dirichlet(concentration[mask]).log_prob(scores[0, mask])
+    torch.testing.assert_close(MaskedDirichlet(concentration, mask).log_prob(scores), expected.expand(3))
+
+
+def test_divergences_are_those_of_the_allowed_entries():
+    torch.manual_seed(0)
+    mask, values = torch.tensor([True, False, True, True, True]), (1 + torch.rand(2, 5)).requires_grad_()
+    kl, plain = torch.distributions.kl_divergence, torch.distributions
+    dirichlet = kl(*(MaskedDirichlet(row, mask) for row in values))
+    torch.testing.assert_close(dirichlet, kl(*(plain.Dirichlet(row[mask]) for row in values)))
+    choices = kl(*(MaskedMultiCategorical(row, mask, [3, 2]) for row in values))
+    parts = [kl(*(plain.Categorical(logits=row[entries]) for row in values)) for entries in ([0, 2], [3, 4])]
+    torch.testing.assert_close(choices, sum(parts))
+    (gradient,) = torch.autograd.grad(dirichlet + choices, values)
+    assert gradient.isfinite().all() and (gradient != 0).tolist() == [mask.tolist()] * 2
+    assert kl(MaskedDirichlet(values[0], mask | True), MaskedDirichlet(values[0], mask)) == math.inf

@@ -27,6 +27,7 @@ class Accelerator(Backend):
         self.steps_in_place = bool(settings.compile) and is_pure(stack) and not settings.differentiable
         self._graphs = CudaGraphs() if self.steps_in_place else None
         join = self._graphs.join if self._graphs else lambda program: program
+        self._ends_early = stack.dynamics.ends_early or any(layer.ends_early for layer in runner.layers)
         horizons = [stack.dynamics.horizon, *(layer.horizon for layer in runner.layers)]
         self._horizon = min((horizon for horizon in horizons if horizon is not None), default=None)
         self._clock: int | None = None  # the steps since all envs began together
@@ -60,10 +61,10 @@ class Accelerator(Backend):
         self, state: EnvState, given: tuple[Tree, ...], restarts: bool = False
     ) -> tuple[EnvState, Frame, Status]:
         self._check(state, given[0])
-        dynamics, count = self.stack.dynamics, len(self.indices)
+        count = len(self.indices)
         clock = self._clock if state.market is self._clocked else common_step(state)
         clock = None if clock is None else clock + 1
-        on_the_clock = clock is not None and not dynamics.ends_early
+        on_the_clock = clock is not None and not self._ends_early
         finished = _SOME
         if on_the_clock:
             finished = count if self._horizon is not None and clock >= self._horizon else 0  # type: ignore[operator]

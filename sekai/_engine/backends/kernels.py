@@ -22,7 +22,7 @@ from sekai._tensors.portable import is_pure
 from sekai._tensors.trees import Tree, tree_map
 
 
-class _Function:
+class KernelFunction:
     """A function whose kernel is built at its first call."""
 
     def __init__(self, build: Callable[..., Kernel], in_torch: Any = None) -> None:
@@ -130,8 +130,8 @@ class Kernels(Backend):
     def _prepared(self, function: Program, *parts: Any) -> Program:
         return partial(self.in_torch, function, *parts)
 
-    def _function(self, function: Program, parts: Any, forms: Any, in_torch: Any = None) -> _Function:
-        return _Function(partial(Kernel, function, parts, envs=len(self.indices), forms=forms), in_torch)
+    def _function(self, function: Program, parts: Any, forms: Any, in_torch: Any = None) -> KernelFunction:
+        return KernelFunction(partial(Kernel, function, parts, envs=len(self.indices), forms=forms), in_torch)
 
     def _renewed(
         self, state: EnvState, start: Kernel, shared: Tree, given: Tree, rows: np.ndarray | None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Gamma, constraints
+from torch.distributions import Distribution, Gamma, constraints, register_kl
 from torch.nn.functional import pad
 
 from sekai.utils import _checks as check
@@ -112,11 +112,17 @@ class MaskedDirichlet(Distribution):
         return torch.where(self.mask, logs, torch.finfo(logs.dtype).min).softmax(-1) * self.mask
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """[...], and -inf if a masked slot has weight. An underflowed weight counts as the least float."""
+        """[...] of the portfolio that a market makes of the scores `value`, so their scale does not matter.
+
+        Masked and negative scores count as 0, and all zeros as the last slot, which is cash. A weight of 0
+        counts as the least float.
+        """
         _leading_shape(value, self.event_shape)
-        value = value.to(self.concentration.dtype)
-        log_density = ((self.concentration - 1) * _log(value)).sum(-1) - self._log_normalizer()
-        return torch.where(((value != 0) & ~self.mask).any(-1), -math.inf, log_density)
+        scores = torch.where(self.mask, value.to(self.concentration.dtype), 0.0).clamp(min=0)
+        total = scores.sum(-1, keepdim=True)
+        is_last = torch.arange(self.event_shape[0], device=total.device) == self.event_shape[0] - 1
+        weights = torch.where(total > 0, scores / torch.where(total > 0, total, 1.0), is_last)
+        return ((self.concentration - 1) * _log(weights)).sum(-1) - self._log_normalizer()
 
     def entropy(self) -> Tensor:
         expected_logs = self.concentration.digamma() - self._total.digamma()[..., None]
@@ -127,6 +133,24 @@ class MaskedDirichlet(Distribution):
         return self.concentration.lgamma().sum(-1) - self._total.lgamma()
 
 
+@register_kl(MaskedMultiCategorical, MaskedMultiCategorical)
+def _categorical_divergence(p: MaskedMultiCategorical, q: MaskedMultiCategorical) -> Tensor:
+    """Infinite where `p` allows a choice that `q` forbids."""
+    in_p, in_q = p._log_probs > -math.inf, q._log_probs > -math.inf
+    log_ratio = torch.where(in_p & in_q, p._log_probs, 0.0) - torch.where(in_p & in_q, q._log_probs, 0.0)
+    divergence = (p._log_probs.exp() * log_ratio).sum((-2, -1))
+    return torch.where((in_p & ~in_q).flatten(-2).any(-1), math.inf, divergence)
+
+
+@register_kl(MaskedDirichlet, MaskedDirichlet)
+def _dirichlet_divergence(p: MaskedDirichlet, q: MaskedDirichlet) -> Tensor:
+    """Infinite where the masks differ."""
+    expected_logs = p.concentration.digamma() - p._total.digamma()[..., None]
+    divergence = ((p.concentration - q.concentration) * expected_logs).sum(-1)
+    divergence = divergence + q._log_normalizer() - p._log_normalizer()
+    return torch.where((p.mask != q.mask).any(-1), math.inf, divergence)
+
+
 def _paired(name: str, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """`values` in float32 or better, and `mask` as bool, broadcast over their leading axes."""
     if not isinstance(values, Tensor) or not values.is_floating_point():
@@ -134,7 +158,7 @@ def _paired(name: str, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     if not isinstance(mask, Tensor) or mask.is_floating_point():
         raise ValueError(f"mask must be a bool tensor, got {mask!r:.80}")
     axes = zip(values.shape[::-1], mask.shape[::-1], strict=False)
-    clash = any(len({*sizes} - {1}) > 1 for sizes in axes)
+    clash = any(one != other and 1 not in (one, other) for one, other in axes)
     if clash or values.ndim == 0 or values.shape[-1] == 0 or values.shape[-1:] != mask.shape[-1:]:
         raise ValueError(
             f"{name} and mask must both be [..., k], got {list(values.shape)} and {list(mask.shape)}"
