@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 import sekai
 from sekai import baselines
-from sekai.baselines import _classic
+from sekai.baselines import _classic, _weightings
 
 OF_RISK = [baselines.inverse_volatility, baselines.min_variance, baselines.risk_parity]
 ALL = [*OF_RISK, baselines.top_momentum]
@@ -242,3 +242,30 @@ def test_the_strategies_of_the_command_line():
         np.testing.assert_allclose(
             weights(policy, prices), expected(strategy, simple(prices)[-20:]), atol=1e-5
         )
+
+
+def test_guessing_solves_a_batch_as_least_squares_does_one_env_at_a_time(monkeypatch):
+    rng = np.random.default_rng(0)
+    returns = rng.normal(0, 0.01, (50, 60, 12)) * rng.uniform(0.5, 2, 12) + rng.normal(0, 0.01, (50, 60, 1))
+    returns[::2, :, 3] = np.nan
+    with monkeypatch.context() as patch:
+        patch.setattr(_weightings, "nnls", None)  # it must not be needed
+        guessed = _weightings.min_variance(returns)
+    monkeypatch.setattr(_weightings, "_MOST_GUESSES", 0)
+    np.testing.assert_allclose(guessed, _weightings.min_variance(returns), atol=1e-12)
+    assert 0.2 < (guessed > 0).mean() < 0.8
+
+
+def test_envs_on_one_history_share_their_weights_but_not_across_slots():
+    prices = np.exp(np.random.default_rng(0).normal(0, [0.01, 0.02, 0.03, 0.04], (40, 4)).cumsum(0))
+    settings = {"data": prices, "max_assets": 2, "universe": "random", "lookback": 9, "episode_length": 20}
+    env, policy = sekai.make_tensor("Market-v0", 30, **settings), baselines.min_variance(window=9)
+    alone = [sekai.make_tensor("Market-v0", 1, env_offset=index, **settings) for index in (0, 7, 29)]
+    for one in (env, *alone):
+        one.reset(seed=0)
+    for _ in range(4):
+        action = policy(env, None)
+        for index, one in zip((0, 7, 29), alone, strict=True):
+            torch.testing.assert_close(policy(one, None)[0], action[index])
+            one.step(action[index, None])
+        env.step(action)

@@ -4,9 +4,12 @@ import importlib
 import os
 import pickle
 import pkgutil
+import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -119,3 +122,13 @@ with sekai.ProcVecEnv([lambda: sekai.make("mine/Short-v0")], context="spawn") as
     print(env.get_attr("lookback"))
 """
     assert python("-c", code).stdout == "[7]\n"
+
+
+def test_no_class_name_has_two_meanings():
+    sources = Path(sekai.__file__).parent.rglob("*.py")
+    names = [
+        name
+        for path in sources
+        for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.MULTILINE)
+    ]
+    assert [name for name, count in Counter(names).items() if count > 1] == []

@@ -24,27 +24,33 @@ def require_window(name: str, window: int | None, market: Any) -> None:
         )
 
 
-def recent_returns(market: Any, state: Holdings, window: int | None, envs: slice = slice(None)) -> Tensor:
-    """[envs, at most `window`, S] log returns by slot up to the current row; NaN where there is none.
+def recent_returns(
+    market: Any, state: Holdings, window: int | None, envs: Tensor | None = None, slots: Tensor | None = None
+) -> Tensor:
+    """[M, at most `window`, K] log returns up to the current row; NaN where there is none.
 
-    By default the window is `SHORT_WINDOW` in a history, and the lookback in a simulated market.
+    They are of the `slots` [M, K] of the `envs` [M], or of all, and mean nothing in an empty slot. By default
+    the window is `SHORT_WINDOW` in a history, and the lookback in a simulated market.
     """
-    feed, slots = market.feed, None if state.slots is None else state.slots[envs]
-    if isinstance(feed, HistoryFeed):
-        current, table = feed.row(state.feed, state.elapsed)[envs], feed._tables["log"]
-        lags = torch.arange(1 - min(window or SHORT_WINDOW, len(table)), 1, device=current.device)
-        # Row 0 has no returns, so it stands in for the rows before it.
-        rows = (current[:, None] + lags).clamp(min=0)
-        cells = rows if slots is None else (rows[:, :, None], slots.clamp(min=0)[:, None])
-        returns = table[cells]
-        if market._has_halts:  # the price stood still, and the row after the halt has the jump
-            returns = torch.where(feed._tables["halted"][cells], 0.0, returns)
-    else:
-        assets = None if slots is None else state.slots.clamp(min=0)
-        returns = feed.window(state.feed, assets)[envs, -(window or market.lookback) :]
-    if isinstance(market, Market):
-        return market.seating.widened(returns.transpose(1, 2)).transpose(1, 2)
-    return returns
+    feed, chosen = market.feed, slice(None) if envs is None else envs
+    assets = market.slot_assets(state)[chosen].clamp(min=0) if isinstance(market, Market) else None
+    if slots is not None:
+        assets = slots if assets is None else assets.gather(1, slots)
+    if not isinstance(feed, HistoryFeed):
+        returns = feed.window(state.feed)[chosen, -(window or market.lookback) :]
+        return (
+            returns if assets is None else returns.gather(2, assets[:, None].expand(-1, returns.shape[1], -1))
+        )
+    table = feed._tables["log"]
+    lags = torch.arange(1 - min(window or SHORT_WINDOW, len(table)), 1, device=table.device)
+    rows = (state.feed[chosen, None] + lags).clamp(
+        min=0
+    )  # row 0 has no returns, and stands in for earlier ones
+    cells = rows if assets is None else (rows[:, :, None], assets[:, None])
+    # During a halt the price stood still, and the row after it has the jump.
+    return (
+        torch.where(feed._tables["halted"][cells], 0.0, table[cells]) if market._has_halts else table[cells]
+    )
 
 
 def is_stale(returns: Tensor) -> Tensor:

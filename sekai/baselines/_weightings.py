@@ -18,6 +18,7 @@ _LEAST_VOLATILITY = 1e-9  # a row; anything less is rounding
 # any other by about this much.
 _RIDGE = 1e-8
 _MOST_NEWTON_STEPS = 200
+_MOST_GUESSES = 10
 
 
 class _Sample(NamedTuple):
@@ -65,19 +66,39 @@ def inverse_volatility(log_returns: np.ndarray) -> np.ndarray:
 def min_variance(log_returns: np.ndarray) -> np.ndarray:
     """The weights with the least sample variance.
 
-    With correlations C = L L' and b = 1 / volatility, they are in proportion to b y for the y >= 0 that
-    minimises y'Cy / 2 - b'y. That is the non-negative least squares problem L'y = inverse(L) b.
+    With correlations C and b = 1 / volatility, they are in proportion to b y for the y >= 0 that minimises
+    y'Cy / 2 - b'y.
     """
     sample = _sample(log_returns)
-    correlations, scores = sample.correlations(), np.zeros(sample.qualifies.shape)
-    for env in np.flatnonzero(sample.qualifies.any(1)):
-        chosen = sample.qualifies[env]
-        b = sample.inverse_volatility[env, chosen]
-        factor = np.linalg.cholesky(correlations[env][chosen][:, chosen])
-        target = solve_triangular(factor, b / b.max(), lower=True, check_finite=False)
-        y, _ = nnls(factor.T, target, maxiter=30 * len(b))
-        scores[env, chosen] = b * y
-    return scores
+    correlations, b = sample.correlations(), sample.inverse_volatility
+    b = b / b.max(1, keepdims=True).clip(min=np.finfo(float).tiny)
+    y, unsolved = _by_guessing(correlations, b)
+    for env in unsolved:
+        # With C = L L', it is the non-negative least squares problem L'y = inverse(L) b.
+        factor = np.linalg.cholesky(correlations[env])
+        target = solve_triangular(factor, b[env], lower=True, check_finite=False)
+        y[env], _ = nnls(factor.T, target, maxiter=30 * len(target))
+    return b * y
+
+
+def _by_guessing(correlations: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The y [N, S] of `min_variance` for a whole batch at once, and the envs for which it was not found.
+
+    It guesses which assets are held, solves for those, and turns each wrong guess round. That nearly always
+    ends in a few rounds, but can cycle where C is close to singular.
+    """
+    y, held, unsolved = np.zeros(b.shape), b > 0, np.arange(len(b))
+    identity = np.eye(b.shape[1])
+    for _ in range(_MOST_GUESSES):
+        matrices, guess, wanted = correlations[unsolved], held[unsolved], b[unsolved]
+        reduced = np.where(guess[:, :, None] & guess[:, None], matrices, identity)
+        found = np.linalg.solve(reduced, (wanted * guess)[..., None])
+        y[unsolved] = found[..., 0]
+        is_wrong = np.where(guess, found[..., 0] < 0, (matrices @ found)[..., 0] < wanted)
+        held[unsolved] ^= is_wrong
+        if not len(unsolved := unsolved[is_wrong.any(1)]):
+            break
+    return y, unsolved
 
 
 def risk_parity(log_returns: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies
 from sekai.evaluation._study import Study, checked_confidence, checked_trials
 from sekai.evaluation._whole_history import History, whole_history
-from sekai.finance._performance._arithmetic import checked_periods
+from sekai.finance._metric_arithmetic import checked_periods
 from sekai.utils import _checks as check
 
 

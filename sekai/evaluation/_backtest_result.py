@@ -10,7 +10,7 @@ import pandas as pd
 
 from sekai import plots
 from sekai.finance import PerformanceSummary
-from sekai.finance._performance._record import summary_above
+from sekai.finance._record_performance import summary_above
 from sekai.finance.metrics import sharpe_ratio
 from sekai.plots._results import WEIGHT_PREFIX
 from sekai.utils._files import replacing

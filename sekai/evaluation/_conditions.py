@@ -13,7 +13,7 @@ from sekai.dynamics import Dynamics
 from sekai.dynamics._windows import checked_windows
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.finance import EpisodeSampler, MarketData
-from sekai.finance._performance._record import cash_rate_of
+from sekai.finance._record_performance import cash_rate_of
 from sekai.wrappers._normalize_reward import HoldsReturnStatistics
 
 # Under these wrappers, an episode is still worth what the market says that it is.

@@ -22,8 +22,8 @@ from sekai.evaluation._inside import frozen, observation_normalisers
 from sekai.evaluation._policies import Policy, acting
 from sekai.evaluation._rounds import as_shown
 from sekai.evaluation._whole_history import History, asset_names
-from sekai.finance._performance._arithmetic import checked_periods
-from sekai.finance._performance._record import cash_rate_of
+from sekai.finance._metric_arithmetic import checked_periods
+from sekai.finance._record_performance import cash_rate_of
 from sekai.plots._results import WEIGHT_PREFIX
 from sekai.tensor._env import runner_of
 from sekai.utils import _checks as check

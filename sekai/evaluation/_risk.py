@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai.finance._performance._arithmetic import FLOAT32_ROUNDING, ROUNDING
+from sekai.finance._metric_arithmetic import FLOAT32_ROUNDING, ROUNDING
 
 
 class Tally:

@@ -10,7 +10,7 @@ import pandas as pd
 from sekai import plots
 from sekai.evaluation._backtest_result import Backtest
 from sekai.evaluation._intervals import SharpeBootstrap
-from sekai.finance._performance._arithmetic import best_by_luck, deviation
+from sekai.finance._metric_arithmetic import best_by_luck, deviation
 from sekai.finance.metrics import probabilistic_sharpe_ratio
 from sekai.utils import _checks as check
 from sekai.utils._text import printable

@@ -34,7 +34,6 @@ from sekai.finance._book.exact._matching import OrderBook as OrderBook
 from sekai.finance._book.exact._matching import Side as Side
 from sekai.finance._book.recorded.data import BookData as BookData
 from sekai.finance._data._market_data import MarketData as MarketData
-from sekai.finance._performance._record import RecordPerformance as RecordPerformance
 from sekai.finance._prices._samplers import EpisodeSampler as EpisodeSampler
 from sekai.finance._prices._samplers import FixedStart as FixedStart
 from sekai.finance._prices._samplers import RandomStart as RandomStart
@@ -55,6 +54,7 @@ from sekai.finance._prices.models._volatility import GARCH as GARCH
 from sekai.finance._prices.models._volatility import Heston as Heston
 from sekai.finance._reading.order_flow.read import read_book as read_book
 from sekai.finance._reading.prices._read import read_prices as read_prices
+from sekai.finance._record_performance import RecordPerformance as RecordPerformance
 from sekai.finance.metrics import PerformanceSummary as PerformanceSummary
 from sekai.finance.metrics import PnLSummary as PnLSummary
 from sekai.finance.metrics import performance_summary as performance_summary

@@ -14,7 +14,7 @@ from scipy.special import ndtr
 
 from sekai.finance._data._tables import align_columns, refuse_values
 from sekai.finance._labels import labels_of
-from sekai.finance._performance._arithmetic import (
+from sekai.finance._metric_arithmetic import (
     FLOAT32_ROUNDING,
     ROUNDING,
     Metric,

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import sekai
 from sekai.finance import GARCH, GBM, MarketData, MeanReverting, RegimeSwitching
-from sekai.finance._prices.fitting import _search
+from sekai.finance._prices.models.fitting import _search
 from tests.finance.fit_samples import (
     DATA,
     every_kind,

@@ -3,7 +3,7 @@ import pytest
 
 import sekai
 from sekai.finance import MarketData
-from sekai.finance._performance._record import RecordPerformance
+from sekai.finance._record_performance import RecordPerformance
 from sekai.finance.metrics import PnLSummary
 
 

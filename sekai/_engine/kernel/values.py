@@ -4,14 +4,11 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 
 from sekai._engine.kernel.ir import Index, Register
-
-if TYPE_CHECKING:
-    from sekai._engine.kernel.loops import Block
 
 Cell = tuple[Index, ...]  # an index for each axis; that of the env axis is always 0
 WIDE = 16  # from this many cells on, a vector's lanes are cells of one env, and not one cell of many envs
@@ -86,6 +83,12 @@ class Value:
         return dim % len(self.shape)
 
 
+class ReadsValues(Protocol):
+    """What a formula needs of the `Block` whose code is being written."""
+
+    def read(self, value: "Value", cell: Cell) -> Register: ...
+
+
 def filled(number: Any, shape: tuple[int, ...], dtype: torch.dtype) -> Value:
     """`number` in every cell."""
     return Value(shape, dtype, [], lambda block, cell: block.constant(number, dtype), cost=0)
@@ -101,7 +104,7 @@ def pointwise(
 ) -> Value:
     """`formula` of the operands' registers, cell by cell. The operands broadcast."""
 
-    def compute(block: "Block", cell: Cell) -> Register:
+    def compute(block: ReadsValues, cell: Cell) -> Register:
         return formula(*[block.read(x, broadcast_from(x, cell)) for x in operands])
 
     by_axis = itertools.zip_longest(*[x.shape[::-1] for x in operands], fillvalue=1)

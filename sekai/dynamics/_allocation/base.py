@@ -44,7 +44,7 @@ class Rebalance(NamedTuple):
     stopped: Tensor | None = None  # [N, A] bool, with stops
 
 
-class Trade(NamedTuple):
+class Charge(NamedTuple):
     """What one round of trading cost."""
 
     turnover: Tensor  # [N]
@@ -163,7 +163,7 @@ class Allocation(AllocationSetup):
 
     def _trade(
         self, state: Holdings, memory: Tree, account: Account, trades: Tensor, trading: Tensor | None
-    ) -> Trade:
+    ) -> Charge:
         """Price `trades` [N, A] of `account`, in the envs that are `trading` [N] or in all."""
         # The decision row's volume, spread and volatility: those of the next are not known at its open.
         inputs = cost_inputs(
@@ -172,7 +172,7 @@ class Allocation(AllocationSetup):
         memory, cost, faults = self._costs.step(memory, trades, inputs)
         if trading is not None:  # a user's cost may charge even for trades of zero
             cost = torch.where(trading, cost, 0.0)
-        return Trade(trades.abs().sum(-1), cost, memory, faults)
+        return Charge(trades.abs().sum(-1), cost, memory, faults)
 
     def _first_constraints(self, zeros: Tensor) -> Tree:
         return tuple(one.start(zeros) for one in self._constraints) or None
@@ -215,9 +215,9 @@ class Allocation(AllocationSetup):
         state: Holdings,
         target: Tensor,
         returns: Tensor,
-        trade: Trade,
+        trade: Charge,
         financing: Tensor | None,
-    ) -> tuple[Holdings, Growth, Trade, Tensor | None]:
+    ) -> tuple[Holdings, Growth, Charge, Tensor | None]:
         """Hold `target` from the fill to the close, under stops and margin, and pay for the exits.
 
         `state` is on the bar's row, with the account as it was just before `trade`.
@@ -337,10 +337,10 @@ def _compounded_returns(first: Tensor, second: Tensor) -> Tensor:
     return first + second + first * second
 
 
-def _together(first: Trade, second: Trade, has_second: Tensor) -> Trade:
+def _together(first: Charge, second: Charge, has_second: Tensor) -> Charge:
     """Two rounds of trading in one step. The second took place only in the envs `has_second` [N]."""
     cost = first.cost + second.cost * (1 - first.cost)
     faults = [one | other for one, other in zip(first.faults, second.faults, strict=True)]
-    return Trade(
+    return Charge(
         first.turnover + second.turnover, cost, select_rows(has_second, second.memory, first.memory), faults
     )

@@ -14,10 +14,10 @@ from sekai.core import Env, ResetResult, StepResult
 from sekai.dynamics import Dynamics, Opener
 from sekai.dynamics._order_book.competing_traders import CompetingTraders
 from sekai.dynamics._order_book.market import LimitOrderBook
+from sekai.dynamics._order_book.session import Session
 from sekai.envs.finance._fronts import MarketFront, TensorFront, VecFront
 from sekai.errors import ResetRequired
 from sekai.finance import OrderBook
-from sekai.finance._book.exact._session import Session
 from sekai.spaces._actions import checked_action
 from sekai.utils._planned import planned_place
 

@@ -66,7 +66,7 @@ class GBM(TensorModel):
         `data` is a MarketData, or prices that make one. `dt` is the years between its rows: by default what
         its dates give, or 1/252 without dates.
         """
-        from sekai.finance._prices.fitting._closed_forms import gbm_arguments  # slow to import
+        from sekai.finance._prices.models.fitting._closed_forms import gbm_arguments  # slow to import
 
         return cls(**gbm_arguments(data, dt))
 

@@ -55,7 +55,7 @@ class RegimeSwitching(Composite):
 
         `data` and `dt` are as in `GBM.fit`.
         """
-        from sekai.finance._prices.fitting._regimes import regime_arguments  # slow to import
+        from sekai.finance._prices.models.fitting._regimes import regime_arguments  # slow to import
 
         regimes, transition = regime_arguments(data, n_regimes, dt)
         return cls([GBM(**arguments) for arguments in regimes], transition)

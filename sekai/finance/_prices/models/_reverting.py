@@ -85,7 +85,7 @@ class MeanReverting(TensorModel):
 
         `data` and `dt` are as in `GBM.fit`.
         """
-        from sekai.finance._prices.fitting._closed_forms import reverting_arguments  # slow to import
+        from sekai.finance._prices.models.fitting._closed_forms import reverting_arguments  # slow to import
 
         return cls(**reverting_arguments(data, dt))
 

@@ -198,7 +198,7 @@ class GARCH(_MovingVariance):
 
         `data` and `dt` are as in `GBM.fit`.
         """
-        from sekai.finance._prices.fitting._garch import garch_arguments  # slow to import
+        from sekai.finance._prices.models.fitting._garch import garch_arguments  # slow to import
 
         return cls(**garch_arguments(data, dt))
 

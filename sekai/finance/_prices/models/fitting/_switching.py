@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sekai.finance._prices.fitting._closed_forms import correlation
-from sekai.finance._prices.fitting._normal import Explained, GappedReturns, WeightedSums
+from sekai.finance._prices.models.fitting._closed_forms import correlation
+from sekai.finance._prices.models.fitting._normal import Explained, GappedReturns, WeightedSums
 
 # The plain likelihood has no maximum, as a regime can shrink onto one row. So each regime also counts one
 # row with the moments of the whole sample, and each pair of regimes a fraction of a switch.

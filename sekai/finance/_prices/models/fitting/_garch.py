@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._prices.fitting._closed_forms import correlation
-from sekai.finance._prices.fitting._sample import Arguments, read_sample
-from sekai.finance._prices.fitting._search import Found, search
+from sekai.finance._prices.models.fitting._closed_forms import correlation
+from sekai.finance._prices.models.fitting._sample import Arguments, read_sample
+from sekai.finance._prices.models.fitting._search import Found, search
 
 _FEWEST_RETURNS = 50
 # Real prices often put alpha + beta at 1, where the long-run variance can be anything. A simulation starts

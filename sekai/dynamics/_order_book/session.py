@@ -2,18 +2,16 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from sekai.dynamics._order_book.market import LimitOrderBook
 from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import Traded, TraderAccount
 from sekai.finance._book.exact._matching import Fill, OrderBook
 from sekai.finance._book.observation import NO_QUOTE, own_state, sides_of_choices
 from sekai.finance._book.rules import ASK, BID, ON_ARRIVAL, Decision
-
-if TYPE_CHECKING:
-    from sekai.dynamics._order_book.market import LimitOrderBook
 
 _NOTHING = Traded()
 
@@ -31,7 +29,7 @@ class Session:
     """One episode, from the end of its warm-up. Trader `i` owns the orders of owner `i`."""
 
     def __init__(
-        self, market: "LimitOrderBook", book: OrderBook, rng: np.random.Generator, n_traders: int
+        self, market: LimitOrderBook, book: OrderBook, rng: np.random.Generator, n_traders: int
     ) -> None:
         self.market, self.book = market, book
         self.parameters: dict[str, float] = {}  # the values of those that differ between episodes or envs

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from sekai._tensors.portable import constant
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._prices.fitting._sample import (
+from sekai.finance._prices.models._correlation import decayed_time
+from sekai.finance._prices.models.fitting._sample import (
     HIGHEST_PRICE,
     LOWEST_PRICE,
     ROUNDING,
@@ -15,7 +16,6 @@ from sekai.finance._prices.fitting._sample import (
     ReturnSample,
     read_sample,
 )
-from sekai.finance._prices.models._correlation import decayed_time
 from sekai.utils._warnings import warn
 
 _FEWEST_FOR_GBM = 10

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sekai._parameters.values import Varied
 from sekai.core import Env, ResetResult, StepResult, Wrapper
 from sekai.errors import ResetRequired
-from sekai.finance._performance._arithmetic import came_from_float32, checked_periods, over_drawdown, steadied
+from sekai.finance._metric_arithmetic import came_from_float32, checked_periods, over_drawdown, steadied
 from sekai.finance.metrics import (
     PerformanceSummary,
     PnLSummary,

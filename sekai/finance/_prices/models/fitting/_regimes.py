@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._prices.fitting._closed_forms import correlation_of, gbm_with_moments
-from sekai.finance._prices.fitting._sample import ROUNDING, Arguments, ReturnSample, read_sample
-from sekai.finance._prices.fitting._search import Found, search
-from sekai.finance._prices.fitting._switching import RegimeLikelihood, Regimes, from_moments
+from sekai.finance._prices.models.fitting._closed_forms import correlation_of, gbm_with_moments
+from sekai.finance._prices.models.fitting._sample import ROUNDING, Arguments, ReturnSample, read_sample
+from sekai.finance._prices.models.fitting._search import Found, search
+from sekai.finance._prices.models.fitting._switching import RegimeLikelihood, Regimes, from_moments
 from sekai.utils import _checks as check
 
 _MAX_REGIMES = 10
