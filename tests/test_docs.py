@@ -33,7 +33,7 @@ THE_READERS_OWN = {"policy", "train"}
 OF_OTHER_LIBRARIES = {
     *("PPO.load", "action_masks", "backward", "cat", "contiguous", "eager", "figure.savefig", "math.sqrt"),
     *("render", "np.random.default_rng", "time.process_time", "torch.load", "torch.set_num_threads"),
-    *("torch.get_num_threads", "torchrl.modules.MaskedCategorical", "torchrl_env.compile"),
+    *("torch.get_num_threads", "torchrl.modules.MaskedCategorical", "torchrl_env.compile", "help"),
 }
 
 
