@@ -106,7 +106,7 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
 
 
 def _unchecked_tensordict(
-    entries: dict[str, Any], batch_size: torch.Size, device: torch.device
+    entries: dict[str, Any], batch_size: torch.Size, device: torch.device | None
 ) -> TensorDict:
     """It keeps the dict `entries` if no other is nested in that."""
     if torch.compiler.is_dynamo_compiling():
@@ -130,3 +130,12 @@ def _contents(make: Callable[..., TensorDict]) -> dict[str, Any]:
 new_tensordict = (
     _unchecked_tensordict if _contents(_unchecked_tensordict) == _contents(TensorDict) else TensorDict
 )
+
+
+def set_unchecked(tensordict: Any, key: str, value: Any) -> None:
+    """`tensordict.set`, for a value that has its batch size and device. The checks take as long as a step."""
+    is_plain = type(tensordict) is TensorDict and new_tensordict is not TensorDict
+    if is_plain and not tensordict.is_locked and tensordict._td_dim_names is None:
+        tensordict._tensordict[key] = value
+    else:
+        tensordict.set(key, value)

@@ -4,6 +4,8 @@ from sekai.compat._gymnasium import to_gymnasium as to_gymnasium
 from sekai.compat._gymnasium._from_gymnasium import from_gymnasium as from_gymnasium
 from sekai.compat._pettingzoo import to_pettingzoo as to_pettingzoo
 from sekai.compat._sb3 import to_sb3 as to_sb3
+from sekai.compat._torchrl._collector import Collector as Collector
 from sekai.compat._torchrl._distributions import MaskedDirichlet as MaskedDirichlet
 from sekai.compat._torchrl._distributions import MaskedMultiCategorical as MaskedMultiCategorical
 from sekai.compat._torchrl._env import to_torchrl as to_torchrl
+from sekai.compat._torchrl._policy import torchrl_policy as torchrl_policy

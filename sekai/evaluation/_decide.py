@@ -8,10 +8,10 @@ from torch import Tensor
 
 from sekai._tensors.portable import constant
 from sekai.baselines._baseline import Baseline
+from sekai.compat._common._policies import require_policy
 from sekai.dynamics._allocation.base import Allocation
 from sekai.dynamics._windows import TooFewRows
 from sekai.evaluation._pass import HistoryPass, Wrappers
-from sekai.evaluation._policies import require_policy
 from sekai.evaluation._whole_history import as_history, whole_history
 from sekai.finance._data._market_data import MarketData, with_last_row_repeated
 from sekai.finance._labels import labels_of, unlabelled

@@ -39,8 +39,9 @@ def evaluate(
     """Play every policy once on each of the same `episodes` paths, and compare their returns.
 
     Args:
-        env: an id, or an env of any kind. A tensor env runs on its device and is afterwards as it was; a
-            NumPy env needs a reset. Normalisers are frozen meanwhile, and returns are reported unscaled.
+        env: an id, an env of any kind, or a `to_torchrl` bridge. A tensor env runs on its device and is
+            afterwards as it was; a NumPy env needs a reset. Normalisers are frozen meanwhile, and returns
+            are reported unscaled.
         policies: a dict by name, a list, or one policy; the market's baselines by default. A policy is a
             function of `(observation)` or `(env, observation)`, a torch module, or a TorchRL actor. Where an
             env has several traders, these are their policies, which play at once and take turns in the seats.
@@ -58,6 +59,8 @@ def evaluate(
         risk_aversion = check.real("risk_aversion", risk_aversion, at_least=0)
     if isinstance(env, str):
         env = make_tensor(env, min(episodes, _LARGEST_BATCH), info=False)
+    # The bridge is known by its own attribute, as importing TorchRL is slow.
+    env = getattr(env, "__dict__", {}).get("tensor_env", env)
     if getattr(type(env), "_kind", None) not in ROUNDS:
         raise TypeError(f"evaluate takes an id or a single, vector or tensor env, got {type(env).__name__}")
     if n_agents := agents_of(env):

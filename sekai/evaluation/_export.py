@@ -14,9 +14,9 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._tensors.portable import constant
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
+from sekai.compat._common._policies import acts_for_a_group, as_tensors
 from sekai.dynamics._allocation.market import Market
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
-from sekai.evaluation._policies import acts_for_a_group, as_tensors
 from sekai.spaces._parts import part_at, parts_of
 from sekai.tensor._step_wrapper import StepWrapper
 from sekai.tensor._wrapper import mask_of

@@ -15,11 +15,12 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState, Frame
 from sekai._tensors.trees import Tree
 from sekai.baselines._baseline import Baseline, takes_actions_of
+from sekai.compat._common._policies import Policy
 from sekai.dynamics import Outcome
 from sekai.dynamics._allocation.base import Allocation
 from sekai.evaluation._backtest_result import LEDGER, Backtest
 from sekai.evaluation._inside import frozen, observation_normalisers
-from sekai.evaluation._policies import Policy, acting
+from sekai.evaluation._policies import acting
 from sekai.evaluation._rounds import as_shown
 from sekai.evaluation._whole_history import History, asset_names
 from sekai.finance._metric_arithmetic import checked_periods

@@ -12,7 +12,8 @@ from sekai._engine.actions import Actions
 from sekai._engine.agents import agent_names
 from sekai._tensors.trees import per_env
 from sekai.baselines import for_env
-from sekai.evaluation._policies import Policy, acting, acts_for_a_group, named_policies
+from sekai.compat._common._policies import Policy, acts_for_a_group
+from sekai.evaluation._policies import acting, named_policies
 from sekai.tensor._seat import Seat
 
 
@@ -68,14 +69,12 @@ def acting_together(policies: dict[str, Any], env: Any, first: int) -> Iterator[
         def act(_: Any, observation: Any) -> Tensor:
             of_groups = {key: one(env, observation) for key, one in for_groups.items()}
             chosen = [
-                alone[seat](seat, _own(observation, seat)) if seat in alone else seat.own(of_groups[id(one)])
+                alone[seat](seat, seat.own_observation(observation))
+                if seat in alone
+                else seat.own(of_groups[id(one)])
                 for seat, one in zip(seats, policies.values(), strict=True)
             ]
             by_policy = torch.stack([actions.read(action) for action in chosen], 1)
             return by_policy.take_along_dim(per_env(by_agent, by_policy), 1)
 
         yield act
-
-
-def _own(observation: Any, seat: Seat) -> Any:
-    return seat.own(observation) if isinstance(observation, Tensor) else observation.apply(seat.own)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sekai import baselines as built_in
+from sekai.compat._common._policies import require_policy
 from sekai.evaluation._backtest import StudySetup, progress_bar
 from sekai.evaluation._inside import frozen, observation_normalisers
 from sekai.evaluation._kept import Kept, Train, TrainingLog
 from sekai.evaluation._pass import HistoryPass, Wrappers
-from sekai.evaluation._policies import named_policies, require_policy
+from sekai.evaluation._policies import named_policies
 from sekai.evaluation._study import Study, account_names, checked_confidence, checked_trials
 from sekai.evaluation._whole_history import as_history
 from sekai.finance._data._market_data import MarketData

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from sekai.tensor._env import TensorEnv
@@ -26,6 +27,10 @@ class Seat:
     def own(self, values: Tensor) -> Tensor:
         """[N, ...] the agent's part of `values` [N, agents, ...]."""
         return values[torch.arange(len(self.agents), device=self.agents.device), self.agents]
+
+    def own_observation(self, observation: Tensor | TensorDictBase) -> Tensor | TensorDictBase:
+        """The same of a whole observation."""
+        return self.own(observation) if isinstance(observation, Tensor) else observation.apply(self.own)
 
     def action_mask(self) -> Tensor:
         """[N, k] bool."""

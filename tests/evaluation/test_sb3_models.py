@@ -9,7 +9,8 @@ import torch
 
 import sekai
 from sekai.compat import to_sb3
-from sekai.evaluation._policies import acting, require_policy
+from sekai.compat._common._policies import require_policy
+from sekai.evaluation._policies import acting
 from sekai.vector import make_seed_sequence
 
 sb3 = pytest.importorskip("stable_baselines3")

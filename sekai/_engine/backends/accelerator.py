@@ -11,6 +11,7 @@ from sekai._engine.backends.cuda_graph import CudaGraphs
 from sekai._engine.backends.eager import Backend, Program, Restarted
 from sekai._engine.stack import Stack, step_others
 from sekai._engine.state import EnvState, Frame, Status, common_step
+from sekai._tensors.internals import Unavailable
 from sekai._tensors.portable import is_pure
 from sekai._tensors.trees import Tree
 
@@ -43,11 +44,13 @@ class Accelerator(Backend):
         self._restart_where: Program = partial(self.in_torch, restart.restart_where, stack, opener)
         self._after_a_step: Program = self._restart_where
         self._step_and_restart: Program | None = None
+        self._uncaptured_step_and_restart: Program | None = None
         if opener.pure is True:
             where = self._prepared(restart.restart_where, stack, opener)
             # Joined twice, so that the second can read a step's results where they lie.
             self._restart_where, self._after_a_step = join(where), join(where)
-            self._step_and_restart = join(partial(_step_and_restart, step, where, self.everyone))
+            self._uncaptured_step_and_restart = partial(_step_and_restart, step, where, self.everyone)
+            self._step_and_restart = join(self._uncaptured_step_and_restart)
 
     def _check(self, state: EnvState, action: Tensor) -> None:
         if self._arrived[0]:
@@ -61,18 +64,16 @@ class Accelerator(Backend):
         self, state: EnvState, given: tuple[Tree, ...], restarts: bool = False
     ) -> tuple[EnvState, Frame, Status]:
         self._check(state, given[0])
-        count = len(self.indices)
-        clock = self._clock if state.market is self._clocked else common_step(state)
-        clock = None if clock is None else clock + 1
-        on_the_clock = clock is not None and not self._ends_early
-        finished = _SOME
-        if on_the_clock:
-            finished = count if self._horizon is not None and clock >= self._horizon else 0  # type: ignore[operator]
+        clock, finished = self._after_the_next_step(state)
         # Restarting every env is quicker than counting the finished ones, unless that simulates a lookback.
         counts = restarts and finished == _SOME and self._is_worth_a_read()
         if restarts and finished and not counts and self._step_and_restart:
             state, frame, first = self._step_and_restart(state, *self._own(given))
-            return self._noted(state, 0 if on_the_clock else None), frame, Status(True, 0, restarted=first)
+            return (
+                self._noted(state, None if finished == _SOME else 0),
+                frame,
+                Status(True, 0, restarted=first),
+            )
         state, frame, status = self._step_all(state, *self._own(given))
         finished = status.finished.tolist() if counts else finished
         return self._noted(state, clock), frame, Status(True, finished)
@@ -96,9 +97,47 @@ class Accelerator(Backend):
         return self._noted(state, 0 if mask is None else None), first, None
 
     def hand_out(self, frame: Frame, first: Frame | None) -> tuple[Frame, Frame | None]:
-        if self.settings.device.type != "meta":  # it arrives some time later
-            self._invalid.copy_(self._owner.state.invalid, non_blocking=True)
+        self.report_invalid()
         return self._graphs.copied((frame, first)) if self._graphs else (frame, first)
+
+    def report_invalid(self) -> None:
+        """Send the count of invalid actions to the host, where it arrives some time later."""
+        if self.settings.device.type != "meta":
+            self._invalid.copy_(self._owner.state.invalid, non_blocking=True)
+
+    def captured_around(self, body: Program) -> Program:
+        """`body(step, state, own) -> (state, own)` as one launch, and as a function of the last two.
+
+        `step(state, action)` gives the next state, its frame, and the frame after any restart or None.
+        Where the count of steps shows that no env finishes, the launch is of a graph without the restart.
+        """
+        if not is_pure(self.stack) or self._uncaptured_step_and_restart is None:
+            raise Unavailable("an env with a part that is not pure cannot be captured as a CUDA graph")
+
+        def only_step(state: EnvState, action: Tree) -> Tree:
+            return *self._step(state, self.everyone, action)[:2], None
+
+        graphs = CudaGraphs()
+        plain = graphs.join(lambda both: (body(only_step, *both),))
+        restarting = graphs.join(lambda both: (body(self._uncaptured_step_and_restart, *both),))
+
+        def run(state: EnvState, own: Tree) -> tuple[EnvState, Tree]:
+            self._check(state, own)
+            clock, finished = self._after_the_next_step(state)
+            ((state, own),) = (restarting if finished else plain)((state, own))
+            if finished:
+                clock = None if finished == _SOME else 0
+            return self._noted(state, clock), own
+
+        return run
+
+    def _after_the_next_step(self, state: EnvState) -> tuple[int | None, int]:
+        """(the clock, how many envs will have finished or `_SOME`)."""
+        clock = self._clock if state.market is self._clocked else common_step(state)
+        if clock is None or self._ends_early:
+            return None if clock is None else clock + 1, _SOME
+        is_last = self._horizon is not None and clock + 1 >= self._horizon
+        return clock + 1, len(self.indices) if is_last else 0
 
     def _is_worth_a_read(self) -> bool:
         return any(self.stack.dynamics.start_draws) and self.settings.device.type != "meta"

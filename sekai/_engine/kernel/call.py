@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable
 from functools import partial
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from sekai._engine.kernel import memory, native
 from sekai._engine.kernel.lowering import Cut, mapped
-from sekai._engine.kernel.memory import Declined, Results, StateMemory, table_of
+from sekai._engine.kernel.memory import Declined, Results, Spares, StateMemory, table_of
 from sekai._engine.kernel.plans import plan_for
 from sekai._engine.kernel.stages import Leaf, NativeRun
 from sekai._engine.kernel.trace import Envs, found
@@ -44,7 +43,7 @@ class Kernel:
     """
 
     _results: Results
-    _spare: Results
+    _spares: Spares
 
     def __init__(self, function: Any, parts: Any, example: Any, envs: int, forms: Any) -> None:
         self.plan, parameters = plan_for(function, parts, example, envs)
@@ -78,10 +77,8 @@ class Kernel:
             self._given = None
             self._held, self._given = self._take_given(given), given
         results = self._results
-        if results.lent and sum(map(getrefcount, results.lent)) != results.references_when_free:
-            # A loop holds one step's results while it takes the next, so two sets take turns.
-            results, self._spare = self._spare.renewed(), results
-            self._results = results
+        if results.lent and not results.is_free():
+            results = self._results = self._spares.exchanged(results)
         if self._run(self._fixed, state, results.table):
             raise Declined
         return results.arrays
@@ -146,7 +143,7 @@ class Kernel:
         expression = source.tree(tree_map(spelled, converters, plan.results), str)
         self.results = source.function("arrays, shared", expression)
         self._results = Results(arrays, lent)
-        self._spare = self._results.renewed()  # `arrays` refers to each, so they are all new
+        self._spares = Spares(self._results)
 
     def _taker(self, described: Tree) -> Callable[[Tree], Any]:
         """A function that notes the addresses of a tree's tensors, and returns what must stay alive."""

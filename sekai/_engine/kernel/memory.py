@@ -1,5 +1,6 @@
 """The memory that a kernel writes: its results, which are the caller's, and the state between two steps."""
 
+import collections
 import ctypes
 import math
 import operator
@@ -15,6 +16,7 @@ from sekai._tensors.trees import Tree, leaves, with_leaves
 
 _LARGE = 2**22  # bytes; from here on NumPy asks the system for huge pages, and torch does not
 _SLIDES = 128  # steps after which windows have slid to the end of their memory. It must be even
+_MOST_WAITING, _WAITING_BYTES = 256, 2**26  # of the results that are kept until their holder lets go
 
 
 class Declined(Exception):
@@ -45,20 +47,54 @@ class Results:
 
     def __init__(self, memory: list[tuple[np.ndarray, int]], lent: list[int]) -> None:
         self.arrays, self.table = [array for array, _ in memory], table_of([address for _, address in memory])
-        self.lent, self._places = [self.arrays[place] for place in lent], lent
-        self.references_when_free = _OWN_REFERENCES * len(lent)
+        self._places = sorted(lent, key=lambda place: -self.arrays[place].nbytes)
+        self.lent = [self.arrays[place] for place in self._places]
+        self._references_when_free = _OWN_REFERENCES * len(lent)
 
-    def renewed(self) -> "Results":
-        """These arrays, with a new one in the place of each that is still in use."""
-        counts = [*map(getrefcount, self.lent)]
-        if sum(counts) == self.references_when_free:
+    def is_free(self) -> bool:
+        """Whether nothing refers to any of the lent arrays."""
+        return sum(map(getrefcount, self.lent)) == self._references_when_free
+
+    def is_mostly_free(self) -> bool:
+        """Whether nothing refers to the largest of them."""
+        return sum(map(getrefcount, self.lent[:1])) <= _OWN_REFERENCES + 1  # the slice has one more
+
+    def renewed(self, wholly: bool = False) -> "Results":
+        """These arrays, with a new one in the place of each that is still in use, or of every lent one."""
+        if not wholly and self.is_free():
             return self
+        counts = [*map(getrefcount, self.lent)]
         memory = list(zip(self.arrays, self.table, strict=True))
         for place, count in zip(self._places, counts, strict=True):
-            if count != _OWN_REFERENCES:
+            if wholly or count != _OWN_REFERENCES:
                 old = torch.from_numpy(self.arrays[place])
                 memory[place] = allocate(old.shape, old.dtype)
         return Results(memory, self._places)
+
+
+class Spares:
+    """Other `Results` like `first`, for when those at hand are still in use.
+
+    A loop holds one step's results while it takes the next, so two sets take turns. Some hold those of a
+    whole rollout and then let go of them all, so sets that stay in use wait in a queue.
+    """
+
+    def __init__(self, first: Results) -> None:
+        size = sum(array.nbytes for array in first.lent)
+        self._other = first.renewed(wholly=True)
+        self._waiting = collections.deque[Results](maxlen=min(_MOST_WAITING, _WAITING_BYTES // (size + 1)))
+
+    def exchanged(self, used: Results) -> Results:
+        """Free results in return for `used`."""
+        other, self._other = self._other, used
+        if other.is_free():
+            return other
+        if other.is_mostly_free():
+            return other.renewed()
+        oldest_is_free = self._waiting and self._waiting[0].is_mostly_free()
+        free = self._waiting.popleft().renewed() if oldest_is_free else other.renewed(wholly=True)
+        self._waiting.append(other)
+        return free
 
 
 _OWN_REFERENCES = sum(map(getrefcount, [object()])) + 1  # as counted from a list, and one from a second list

@@ -20,12 +20,12 @@ _ADVICE = "use the market, the parameters and the wrappers that it was trained w
 class ModelPolicy:
     """A `policy(env, observation)` that shows `model` what `to_sb3` would, and takes its likeliest action.
 
-    `model` is an algorithm or its `policy`. One instance plays one episode in each env of a batch, since
-    it carries a recurrent model's state from call to call.
+    `model` is an algorithm or its `policy`. It carries a recurrent model's state from call to call. Only
+    in a tensor env does that start afresh with a new episode.
     """
 
     def __init__(self, model: Any, env: Any) -> None:
-        self._model, self._state = model, None
+        self._model, self.recurrent_state = model, None
         self._observations = Observations(env.observation_space, flatten_keys=True)
         name = type(model).__name__
         _check_observations(name, model.observation_space, self._observations.space)
@@ -34,9 +34,11 @@ class ModelPolicy:
         self._normalizer = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
 
     def __call__(self, env: Any, observation: Any) -> Any:
-        masks = {"action_masks": _masks(env)} if self._takes_masks else {}
-        action, self._state = self._model.predict(
-            self._shown(env, observation), state=self._state, deterministic=True, **masks
+        options = {"action_masks": _masks(env)} if self._takes_masks else {}
+        if self.recurrent_state is not None and env._kind == "tensor":
+            options["episode_start"] = (env.elapsed_steps == 0).cpu().numpy()
+        action, self.recurrent_state = self._model.predict(
+            self._shown(env, observation), state=self.recurrent_state, deterministic=True, **options
         )
         action = _from_start(env.action_space, action)
         if env._kind == "tensor":

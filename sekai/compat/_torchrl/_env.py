@@ -1,5 +1,6 @@
 """A tensor env as a batched TorchRL `EnvBase`."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,13 +8,15 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym
 from tensordict import TensorDict, TensorDictBase
+from tensordict.utils import is_non_tensor
+from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, TransformedEnv
 
 from sekai._engine.agents import agent_names
 from sekai._engine.state import Frame, rows_that_carry_on
 from sekai._engine.streams import Seed, interrupted, reseeded
-from sekai._tensors.internals import new_tensordict
+from sekai._tensors.internals import new_tensordict, set_unchecked
 from sekai._tensors.trees import Tree, per_env
 from sekai.compat._common._parameters import PassesParameters
 from sekai.tensor import TensorEnv
@@ -23,6 +26,8 @@ from sekai.tensor._wrapper import mask_of
 _FLAGS = ("done", "terminated", "truncated")
 _RESERVED = (*_FLAGS, "action", "reward", "next", "info")
 _DISPLACED_MASK = "observed_action_mask"
+
+EnvStep = Callable[..., tuple[Frame, Frame | None]]  # stands in for `Runner.step`
 
 
 def to_torchrl(env: TensorEnv) -> EnvBase:
@@ -46,6 +51,13 @@ def to_torchrl(env: TensorEnv) -> EnvBase:
     return TorchRLEnv(env)
 
 
+def bridge_in(env: Any) -> "TorchRLEnv | None":
+    """`env` if it is a bridge, or the bridge that it transforms. None for anything else."""
+    while isinstance(env, TransformedEnv):
+        env = env.base_env
+    return env if isinstance(env, TorchRLEnv) else None
+
+
 class TorchRLEnv(PassesParameters, EnvBase):
     """What `to_torchrl` returns."""
 
@@ -63,6 +75,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
             frame = runner_of(env).example()[1]
         self._width, self._leading_shape = runner_of(env).actions.width, runner_of(env).actions.rows
         self._group = ("agents",) if len(self._leading_shape) > 1 else ()  # the key above an agent's entries
+        self._agents_size = torch.Size(self._leading_shape)
 
         spaces = _at_root(env.observation_space)
         observed = _at_root(frame.observation).get("action_mask")
@@ -95,6 +108,12 @@ class TorchRLEnv(PassesParameters, EnvBase):
     def group_map(self) -> dict[str, list[str]]:
         """The names of the agents in each group, as TorchRL's multi-agent envs have them."""
         return {group: agent_names(self._leading_shape[1]) for group in self._group}
+
+    def observation_keys_by_name(self) -> dict[str, tuple[str, ...]]:
+        """Where each entry of the tensor env's Dict observation is, or else its "observation"."""
+        moved = {"action_mask": _DISPLACED_MASK} if self._moves_mask else {}
+        names = _at_root(self.tensor_env.observation_space)
+        return {name: (*self._group, moved.get(name, name)) for name in names}
 
     def to(self, device: Any) -> "TorchRLEnv":
         """A market stays on the device that it was made on."""
@@ -154,81 +173,138 @@ class TorchRLEnv(PassesParameters, EnvBase):
         env = self.tensor_env
         chosen = None if tensordict is None else tensordict.get("_reset", None)
         shown = env.reset(seed, options, None if chosen is None else chosen.reshape(-1)).to_dict()
-        return self._beginning(Frame(shown["observation"], env._runner.mask(), shown.get("info")))
+        frame = Frame(shown["observation"], env._runner.mask(), shown.get("info"))
+        return self._carried({}, self._shown(frame) | self._flags(frame), None, self.batch_size)
+
+    def _reset_check_done(self, tensordict: TensorDictBase | None, tensordict_reset: TensorDictBase) -> None:
+        if tensordict is not None:  # no env is done after a full reset, and a check would read the device
+            super()._reset_check_done(tensordict, tensordict_reset)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
-        return self._outcome(self._advance(tensordict, restarts=False)[0])
+        frame, _ = self._advance(dict(tensordict.items()), restarts=False)
+        return self._outcome(self._shown(frame, frame.done) | self._flags(frame), frame)
 
-    def _step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
-        """TorchRL's own version gives the same data, but reads the flags back from the device."""
+    def _step_and_maybe_reset(
+        self, tensordict: TensorDictBase, step: EnvStep | None = None
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        """TorchRL's own version gives the same data, but is slower and reads the flags from the device."""
         if tensordict.device != self.device:
             tensordict = tensordict.to(self.device)
-        self._assert_tensordict_shape(tensordict)
-        frame, fresh = self._advance(tensordict, restarts=True)
-        outcome, preset = self._outcome(frame), tensordict.get("next", None)
+        if tensordict.batch_size != self.batch_size:
+            self._assert_tensordict_shape(tensordict)
+        before = dict(tensordict.items())
+        frame, fresh = self._advance(before, True, step)
+        shown = self._shown(frame, frame.done) | self._flags(frame)
+        outcome, preset = self._outcome(shown, frame), before.pop("next", None)
         if preset is not None:
             outcome.update(preset.exclude(*outcome.keys(True, True)))
-        following = self._step_mdp(tensordict.set("next", outcome))
-        if self._post_step_mdp_hooks is not None:
-            tensordict, following = self._post_step_mdp_hooks(tensordict, following)
+        set_unchecked(tensordict, "next", outcome)
+        if preset is not None:  # those of its entries that the user has added to the specs are carried
+            before = dict(self._step_mdp(tensordict).items())
+        return tensordict, self._following(before, shown, frame, fresh)
 
+    def step_in_dicts(
+        self, tensordict: TensorDictBase, step: EnvStep | None = None
+    ) -> tuple[dict[str, Any], TensorDict, Tensor | None]:
+        """`step_and_maybe_reset` in less time, for a `tensordict` without "next" whose flags are all False.
+
+        Returns the step as nested dicts, where reward and flags lack their last axis, the policy's next
+        input, and which envs [N] restarted, or None if it is certain that none did.
+        """
+        before = dict(tensordict.items())
+        frame, fresh = self._advance(before, True, step)
+        shown = self._shown(frame, frame.done)
+        outcome = {"done": frame.done, "terminated": frame.terminated, "truncated": frame.truncated, **shown}
+        if self._group:
+            outcome["agents"] = shown["agents"] | {"reward": frame.reward}
+        else:
+            outcome["reward"] = frame.reward
+        entries = before | {"next": outcome}
+        return entries, self._following(before, shown, frame, fresh), fresh and frame.done
+
+    def _following(
+        self, before: dict[str, Any], shown: dict[str, Any], frame: Frame, fresh: Frame | None
+    ) -> TensorDict:
+        """The policy's next input. It has what `frame` has `shown`, unless a restart shows `fresh`."""
+        before.pop("_reset", None)
+        if not self._group:
+            before.pop("reward", None)
         if fresh is None:
-            return tensordict, following
-        beginning = self._beginning(fresh)
-        carried = following.exclude(*beginning.keys(bool(self._group), bool(self._group)))
-        if not carried.is_empty():
-            kept = rows_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
-            beginning.update(carried.apply(partial(self._zeroed_but_for, kept)))
-        return tensordict, beginning
+            return self._carried(before, shown, None, self.batch_size)
+        kept = rows_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
+        return self._carried(before, self._shown(fresh) | self._flags(fresh), kept, self.batch_size)
 
-    def _zeroed_but_for(self, kept: torch.Tensor, entry: torch.Tensor) -> torch.Tensor:
+    def _carried(
+        self, before: dict[str, Any], shown: dict[str, Any], kept: Tensor | None, batch_size: torch.Size
+    ) -> TensorDict:
+        """The entries `shown`, and the others of `before`, which become zero outside the envs `kept` [N]."""
+        entries = before | shown
+        for key, entry in entries.items():
+            if type(entry) is Tensor:
+                if kept is not None and key not in shown:
+                    entries[key] = self._zeroed_but_for(kept, entry)
+            elif key in shown:
+                inner, is_group = dict(before[key].items()) if key in before else {}, (key,) == self._group
+                if is_group:
+                    inner.pop("reward", None)
+                entries[key] = self._carried(
+                    inner, entry, kept, self._agents_size if is_group else batch_size
+                )
+            elif kept is not None and not is_non_tensor(entry):
+                entries[key] = entry.apply(partial(self._zeroed_but_for, kept))
+            elif type(entry) is TensorDict:  # the policy may set entries in it. This is quicker than `copy`
+                entries[key] = self._carried(dict(entry.items()), {}, None, entry.batch_size)
+            else:
+                entries[key] = entry.copy()
+        return new_tensordict(entries, batch_size, self.device)
+
+    def _zeroed_but_for(self, kept: Tensor, entry: Tensor) -> Tensor:
         """The zero is kept on the device, since sending one there would stall it."""
         if entry.dtype not in self._zeros:
             with torch.inference_mode(False):
                 self._zeros[entry.dtype] = entry.new_zeros(())
         return torch.where(per_env(kept, entry), entry, self._zeros[entry.dtype])
 
-    def _advance(self, tensordict: TensorDictBase, restarts: bool) -> tuple[Frame, Frame | None]:
-        action, moving = tensordict[*self._group, "action"], tensordict.get("_step", None)
+    def _advance(
+        self, entries: dict[str, Any], restarts: bool, step: EnvStep | None = None
+    ) -> tuple[Frame, Frame | None]:
+        action = (entries["agents"] if self._group else entries)["action"]
         if self._first_action is not None:
             action = action + self._first_action
-        runner, paused = (
-            runner_of(self.tensor_env),
-            None if moving is None else ~moving.reshape(self.batch_size),
-        )
-        return runner.step((runner.actions.read(action),), paused, restarts)
+        paused = ~entries["_step"].reshape(self.batch_size) if "_step" in entries else None
+        runner = runner_of(self.tensor_env)
+        return (step or runner.step)((runner.actions.read(action),), paused, restarts)
 
-    def _outcome(self, frame: Frame) -> TensorDict:
-        entries = self._entries(frame) | {"reward": frame.reward[..., None]}
-        if self._group:  # a finished env may have restarted since
-            entries["acting"] = self._acting() & ~frame.done[:, None, None]
-        flags = {name: getattr(frame, name)[:, None] for name in _FLAGS}
-        return new_tensordict(self._grouped(entries) | flags, self.batch_size, self.device)
+    def _shown(self, frame: Frame, ended: Tensor | None = None) -> dict[str, Any]:
+        """The entries of the observation spec, as nested dicts. No agent acts in the envs `ended` [N]."""
+        entries = self._entries(frame)
+        if not self._group:
+            return entries
+        acting = self.tensor_env._runner.acting()[..., None]  # an env that ended may have restarted since
+        return {"agents": entries | {"acting": acting if ended is None else acting & ~ended[:, None, None]}}
 
-    def _beginning(self, frame: Frame) -> TensorDict:
+    def _flags(self, frame: Frame) -> dict[str, Tensor]:
         if frame.done is None:
             shape = (*self.batch_size, 1)
-            flags = {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
-        else:
-            flags = {name: getattr(frame, name)[:, None] for name in _FLAGS}
-        entries = self._entries(frame)
-        if self._group:
-            entries["acting"] = self._acting()
-        return new_tensordict(self._grouped(entries) | flags, self.batch_size, self.device)
+            return {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
+        return {name: getattr(frame, name).unsqueeze(1) for name in _FLAGS}
 
-    def _acting(self) -> torch.Tensor:
-        return self.tensor_env._runner.acting()[..., None]
+    def _outcome(self, shown: dict[str, Any], frame: Frame) -> TensorDict:
+        reward = {"reward": frame.reward.unsqueeze(-1)}
+        entries = shown | self._grouped(shown["agents"] | reward if self._group else reward)
+        return new_tensordict(entries, self.batch_size, self.device)
 
     def _grouped(self, entries: dict[str, Any]) -> dict[str, Any]:
         if not self._group:
             return entries
-        return {"agents": new_tensordict(entries, torch.Size(self._leading_shape), self.device)}
+        return {"agents": new_tensordict(entries, self._agents_size, self.device)}
 
     def _grouped_spec(self, spec: Composite) -> Composite:
         return Composite(agents=spec, shape=self.batch_size) if self._group else spec
 
     def _entries(self, frame: Frame) -> dict[str, Any]:
-        entries = _at_root(frame.observation)
+        observation = frame.observation
+        entries = observation.copy() if type(observation) is dict else {"observation": observation}
         if self._moves_mask:
             entries[_DISPLACED_MASK] = entries["action_mask"]
         if self._moves_mask or frame.mask is not None:
@@ -245,7 +321,7 @@ def _allow_no_snapshot(env: TorchRLEnv, state: dict[str, Any], prefix: str, *_: 
 
 def _at_root(observation: Any) -> dict[str, Any]:
     """An observation, or its space, by root key."""
-    is_nested = isinstance(observation, dict | gym.Dict)
+    is_nested = isinstance(observation, (dict, gym.Dict))
     return dict(observation.items()) if is_nested else {"observation": observation}
 
 
