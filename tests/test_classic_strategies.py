@@ -107,7 +107,7 @@ def test_a_constant_price_gets_no_weight(strategy):
     np.testing.assert_allclose(
         weights(strategy(30), stale), [*weights(strategy(30), prices), 0, 0], atol=1e-9
     )
-    np.testing.assert_allclose(weights(strategy(30), stale[:, 3:]), [0.5, 0.5])
+    np.testing.assert_allclose(weights(strategy(30), stale[:, 3:]), [0, 1])
 
 
 @each(ALL)

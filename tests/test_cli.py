@@ -206,3 +206,9 @@ def test_list_marks_what_make_vec_would_run_natively(run, monkeypatch):
     sekai.register("Broken", "no_such_module:Env")
     native = {line.split()[0]: "[native vec]" in line for line in run("list")[1].splitlines()}
     assert native == {"Named": True, "Wrapped": False, "Broken": False}
+
+
+def test_prices_for_market_v0_are_held_through_their_gaps(run, tmp_path):
+    (tmp_path / "p.csv").write_text("a,b\n" + "1.5,2.5\n" * 300)
+    status, shown, _ = run(f"info Market-v0 --prices {tmp_path / 'p.csv'}")
+    assert status == 0 and parameters_in(shown)["gaps"] == ["'delist'", "'halt'"]

@@ -9,7 +9,14 @@ from torch import Tensor
 
 from sekai._tensors.portable import filled_column
 from sekai.baselines._baseline import Adjustable, Baseline, Requirement, baseline
-from sekai.baselines._returns import LEAST_COVERAGE, is_stale, recent_returns, require_window, usable
+from sekai.baselines._returns import (
+    LEAST_COVERAGE,
+    or_equal,
+    recent_returns,
+    require_window,
+    usable,
+    without_stale,
+)
 from sekai.dynamics._allocation.base import Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.dynamics._allocation.portfolio import Portfolio
@@ -48,7 +55,7 @@ def invest(market: Any, state: Holdings, scores: Tensor, tradable: Tensor) -> Te
 
     Where all scores are zero, it is spread equally over what is `tradable` [N, S].
     """
-    scores = torch.where((scores > 0).any(-1, keepdim=True), scores, tradable.to(scores.dtype))
+    scores = or_equal(scores, tradable)
     total = scores.sum(-1, keepdim=True)
     borrowed = (filled_column(scores, getattr(market, "max_leverage", 1.0)) - 1).clamp(min=0)
     free = (market.room(state) - borrowed).clamp(min=0)
@@ -144,18 +151,22 @@ def equal_weight(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
 @weighing()
 def short_inverse_volatility(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
     """Weigh each asset by one over the deviation of its log returns in the short window."""
-    returns = usable(recent_returns(market, state, None), tradable)
+    is_live = without_stale(market, state, tradable)
+    returns = usable(recent_returns(market, state, None), is_live)
     defined, returns = (~returns.isnan()).to(returns.dtype), returns.nan_to_num()
     count = defined.sum(1)
     mean = returns.sum(1) / count.clamp(min=1)
     volatility = (((returns - mean[:, None]) * defined).square().sum(1) / count.clamp(min=1)).sqrt()
     count = torch.where(volatility > _LEAST_VOLATILITY, count, 0.0)
     qualifies = (count >= 2) & (count >= LEAST_COVERAGE * count.amax(-1, keepdim=True))
-    return invest(market, state, qualifies / volatility.clamp(min=_LEAST_VOLATILITY), tradable)
+    return invest(
+        market, state, or_equal(qualifies / volatility.clamp(min=_LEAST_VOLATILITY), is_live), tradable
+    )
 
 
-def _tilted(market: Any, state: Holdings, trend: Tensor, eligible: Tensor, tradable: Tensor) -> Tensor:
-    """The action for weights in proportion to exp(3 `trend`) among the `eligible` assets; each [N, S]."""
+def _tilted(market: Any, state: Holdings, trend: Tensor, tradable: Tensor) -> Tensor:
+    """The action for weights in proportion to exp(3 `trend`) [N, S], with none for a stale price."""
+    eligible = without_stale(market, state, tradable)
     trend = torch.where(eligible, trend, torch.finfo(trend.dtype).min)
     scores = (_TILT * (trend - trend.amax(-1, keepdim=True))).exp() * eligible
     return invest(market, state, scores, tradable)
@@ -165,9 +176,7 @@ def _tilt_to_returns(name: str, window: int | None) -> Baseline:
     window = None if window is None else checked_window(window, at_least=1)
 
     def rule(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
-        returns = recent_returns(market, state, window)
-        is_live = tradable & ~is_stale(returns)[:, -1]
-        return _tilted(market, state, returns.nan_to_num().sum(1), is_live, tradable)
+        return _tilted(market, state, recent_returns(market, state, window).nan_to_num().sum(1), tradable)
 
     rule.__name__ = name if window is None else f"{name}_{window}"
     return weighing(partial(require_window, name, window))(rule)
@@ -198,7 +207,7 @@ def feature_tilt(feature: str) -> Baseline:
         values = market.feed.current(state.feed, "features")[:, :, market.features.index(feature)]
         if isinstance(market, Market):
             values = market.seating.by_slot(state.slots, values)
-        return _tilted(market, state, values, tradable, tradable)
+        return _tilted(market, state, values, tradable)
 
     tilt.__name__ = f"tilt_to_{feature}"
     return weighing(needs_feature)(tilt)

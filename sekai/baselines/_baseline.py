@@ -10,10 +10,14 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._engine.runner import Runner
+from sekai._engine.state import EnvState
 from sekai.core import MultiAgentEnv
 from sekai.dynamics import Dynamics
+from sekai.dynamics._allocation.base import Allocation
 from sekai.envs.finance._order_book import SessionFront
 from sekai.tensor import DynamicsTensorEnv, TensorEnv
+from sekai.tensor._env import runner_of
 from sekai.tensor._seat import Seat
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector import SyncVecEnv, VecEnv
@@ -44,7 +48,7 @@ def market_of(env: Any) -> Dynamics:
 class Baseline:
     """A `policy(env, observation)` that reads the market's state, and returns the env's kind of action.
 
-    A `traceable` rule is all torch operations, so a backtest makes a kernel of it as it does of the step.
+    A `traceable` rule is all torch operations, so `backtest` and `evaluate` make a kernel of it.
     """
 
     _deterministic = True
@@ -68,6 +72,24 @@ class Baseline:
     def _wanted(self, market: Any, state: Any, allowed: Tensor | None) -> Tensor:
         """The rule's actions. A subclass may plan around `allowed`, the wrappers' flat mask [N, k]."""
         return self._rule(market, state)
+
+    def _for_many_steps(self, env: Any) -> Callable[[Any, Any], Tensor] | None:
+        """This policy for the tensor `env` alone, as a kernel. None if it cannot be one.
+
+        In torch, a rule takes many times as long as the step.
+        """
+        self._check(env)
+        runner = None if isinstance(env, Seat) else runner_of(env)
+        if runner is None or runner.common.variation or not isinstance(runner.market, Allocation):
+            return None  # its rule may solve something first
+        if any(layer.changes_mask for layer in runner.layers) or (rule := self._kernel(runner)) is None:
+            return None
+        return lambda env, observation: rule(runner.common.state)
+
+    def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor] | None:
+        if not self._traceable:
+            return None
+        return runner.backend.reading(lambda state: self._wanted(runner.market, state.market, None))
 
     def _act(self, env: Any, observation: Any, allowed: Tensor | None = None) -> Any:
         """`allowed` [1, k] is the mask of any batch around `env`, which includes that of `env` itself."""
@@ -116,7 +138,7 @@ class Adjustable(Baseline):
 
     def __init__(self, make: Callable[..., Baseline], default: Baseline | None = None) -> None:
         default = default or make()
-        super().__init__(default._rule, default._markets, default._requires, default._traceable)
+        super().__init__(default._rule, default._markets, default._requires)
         self.__name__, self.__doc__, self._make, self._default = make.__name__, make.__doc__, make, default
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -128,6 +150,9 @@ class Adjustable(Baseline):
 
     def _wanted(self, market: Any, state: Any, allowed: Tensor | None) -> Tensor:
         return self._default._wanted(market, state, allowed)
+
+    def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor] | None:
+        return self._default._kernel(runner)
 
 
 def baseline(*markets: type, requires: Requirement | None = None) -> Callable[[Rule], Baseline]:

@@ -1,6 +1,6 @@
 """The classic strategies for Portfolio-v0 and Market-v0, each over a window of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from sekai._engine.runner import Runner
+from sekai._engine.state import EnvState
 from sekai.baselines import _weightings
 from sekai.baselines._allocation import (
     Weighing,
@@ -19,7 +21,7 @@ from sekai.baselines._allocation import (
     short_inverse_volatility,
 )
 from sekai.baselines._baseline import Adjustable, Baseline
-from sekai.baselines._returns import recent_returns, require_window, usable
+from sekai.baselines._returns import or_equal, recent_returns, require_window, usable, without_stale
 from sekai.dynamics._allocation.base import Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.dynamics._allocation.portfolio import Portfolio
@@ -29,10 +31,12 @@ from sekai.utils import _checks as check
 DEFAULT_WINDOW = 250
 _NUMBERS_AT_ONCE = 2**20  # a large batch is weighed in pieces, whose windows and matrices are this large
 _MOST_REMEMBERED = 2**22  # scores, for one strategy on one history
-# By a history's table of returns, by strategy, and then by the row and the assets that can be traded.
+_MOST_ROWS_AHEAD = 128
+# By a history's table of returns, by strategy, and then by `Key`.
 _SCORES = WeakTensorKeyDictionary()
 
 Weighting = Callable[[np.ndarray], np.ndarray]  # see `_weightings`
+Key = tuple[int, bytes]  # a row, and the assets that can be traded on it
 
 
 class _WindowRule:
@@ -42,46 +46,87 @@ class _WindowRule:
         self.__name__, self.weighting, self.window = f"{name}_{window}", weighting, window
 
     def __call__(self, market: Any, state: Holdings, tradable: Tensor) -> Tensor:
-        if isinstance(market.feed, HistoryFeed) and len(tradable) > 1:
-            scores = self._remembered_scores(market, state, tradable)
-        else:
-            scores = self._scores(
-                market, state, tradable, torch.arange(len(tradable), device=tradable.device)
-            )
-        return invest(market, state, torch.from_numpy(scores).to(state.account.weights), tradable)
+        return invest(market, state, self.scores(market, state, tradable), tradable)
 
-    def _remembered_scores(self, market: Any, state: Holdings, tradable: Tensor) -> np.ndarray:
-        """`_scores` of all envs. Episodes on one history share rows, so each is weighed only once."""
-        known = _SCORES.setdefault(market.feed._tables["log"], WeakKeyDictionary()).setdefault(self, {})
+    def scores(self, market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+        """[N, S], in proportion to the weights."""
+        on_a_history = isinstance(market.feed, HistoryFeed)
+        scores = (self._remembered if on_a_history else self._computed)(market, state, tradable)
+        return torch.from_numpy(scores).to(state.account.weights)
+
+    def _remembered(self, market: Any, state: Holdings, tradable: Tensor) -> np.ndarray:
+        """`_computed`, with each row weighed only once, since episodes on one history share rows."""
+        table = market.feed._tables["log"]
+        known = _SCORES.setdefault(table, WeakKeyDictionary()).setdefault(self, {})
         if len(known) * tradable.shape[1] > _MOST_REMEMBERED:
             known.clear()
-        assets = tradable.long() if state.slots is None else torch.where(tradable, state.slots, -1)
-        keys = [one.tobytes() for one in torch.cat([state.feed[:, None], assets], 1).cpu().numpy()]
+        assets = tradable.cpu().numpy()
+        assets = assets if state.slots is None else np.where(assets, state.slots.cpu().numpy(), -1)
+        keys = list(zip(state.feed.tolist(), map(np.ndarray.tobytes, assets), strict=True))
         if new := {key: env for env, key in enumerate(keys) if key not in known}:
+            if len(keys) == 1:
+                new = dict.fromkeys(_with_next_rows(keys[0], known, len(table), _rows_at_once(tradable)), 0)
             envs = torch.tensor(list(new.values()), device=tradable.device)
-            known.update(zip(new, self._scores(market, state, tradable, envs), strict=True))
-        return np.stack([known[key] for key in keys])
+            rows = torch.tensor([row for row, _ in new], device=tradable.device)
+            slots = None if state.slots is None else state.slots[envs]
+            found = self._computed(market, state._replace(feed=rows, slots=slots), tradable[envs])
+            known.update(zip(new, found, strict=True))
+        return np.array([known[key] for key in keys])
 
-    def _scores(self, market: Any, state: Holdings, tradable: Tensor, envs: Tensor) -> np.ndarray:
-        """float64 [M, S] for the `envs` [M], in proportion to their weights."""
-        tradable = tradable[envs]
+    def _computed(self, market: Any, state: Holdings, tradable: Tensor) -> np.ndarray:
+        """float64 [N, S]. Of `state`, it reads only the feed and the slots."""
         # Each env's tradable slots come first, so that empty ones add nothing to the matrices.
         width = max(int(tradable.sum(1).max()), 1)
         slots = tradable.long().argsort(dim=1, descending=True, stable=True)[:, :width]
+        envs = torch.arange(len(tradable), device=tradable.device)
         at_once, scores = max(_NUMBERS_AT_ONCE // (width * max(width, self.window)), 1), []
-        for some, own, is_live in zip(
-            *(x.split(at_once) for x in (envs, slots, tradable.gather(1, slots))), strict=True
-        ):
+        for some, own in zip(envs.split(at_once), slots.split(at_once), strict=True):
+            is_live = without_stale(market, state, tradable[some].gather(1, own), some, own)
             returns = usable(recent_returns(market, state, self.window, some, own), is_live)
-            scores.append(self.weighting(returns.detach().cpu().double().numpy()))
+            weights = self.weighting(returns.detach().cpu().double().numpy())
+            scores.append(or_equal(torch.from_numpy(weights), is_live.cpu()).numpy())
         by_slot = np.zeros(tradable.shape)
         np.put_along_axis(by_slot, slots.cpu().numpy(), np.vstack(scores), 1)
         return by_slot
 
 
+def _with_next_rows(key: Key, known: Container[Key], n_rows: int, most: int) -> list[Key]:
+    """`key` and the next rows' for the same assets: as many as have just been asked for, up to `most`.
+
+    A lone env walks through the rows, and many of them are weighed in little more time than one. The scores
+    of a row do not depend on the others that are weighed with it.
+    """
+    (row, assets), count = key, 1
+    while count < most and (row - count, assets) in known:
+        count += 1
+    return [(later, assets) for later in range(row, min(row + count, n_rows))]
+
+
+def _rows_at_once(tradable: Tensor) -> int:
+    """With hundreds of assets, a row takes so long that nothing is gained by weighing several."""
+    return max(min(_MOST_ROWS_AHEAD, _NUMBERS_AT_ONCE // 16 // tradable.shape[1] ** 2), 1)
+
+
+class _Windowed(Weighing):
+    """Its scores come from NumPy, and only the rest of its rule can be a kernel."""
+
+    _rule: _WindowRule
+
+    def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor]:
+        market: Any = runner.market
+
+        def spent(state: EnvState, scores: Tensor) -> Tensor:
+            return invest(market, state.market, scores, market.tradable(state.market))
+
+        spend = runner.backend.reading(spent)
+        return lambda state: spend(
+            state, self._rule.scores(market, state.market, market.tradable(state.market))
+        )
+
+
 def _windowed(name: str, weighting: Weighting, window: int) -> Baseline:
     rule = _WindowRule(name, weighting, window)
-    return Weighing(rule, (Portfolio, Market), partial(require_window, rule.__name__, window))
+    return _Windowed(rule, (Portfolio, Market), partial(require_window, rule.__name__, window))
 
 
 @partial(Adjustable, default=short_inverse_volatility)

@@ -53,7 +53,12 @@ def recent_returns(
     )
 
 
-def is_stale(returns: Tensor) -> Tensor:
+def without_stale(market: Any, state: Holdings, tradable: Tensor, *chosen: Tensor) -> Tensor:
+    """[M, K] bool: the `tradable` slots whose price is not stale now. `chosen` is as in `recent_returns`."""
+    return tradable & ~_is_stale(recent_returns(market, state, _STALE_RUN, *chosen))[:, -1]
+
+
+def _is_stale(returns: Tensor) -> Tensor:
     """[N, W, S] bool: the `returns` that belong to a long run of an unchanged price."""
     is_still, starts = returns == 0, returns.shape[1] - _STALE_RUN + 1
     if starts < 1:
@@ -69,11 +74,11 @@ def is_stale(returns: Tensor) -> Tensor:
     return stale
 
 
-def usable(returns: Tensor, tradable: Tensor) -> Tensor:
-    """`returns` [N, W, S], with NaN for stale ones, and throughout for an asset that should get no weight.
+def usable(returns: Tensor, is_live: Tensor) -> Tensor:
+    """`returns` [N, W, S], with NaN for stale ones, and for all of a slot that is not `is_live` [N, S]."""
+    return torch.where(is_live[:, None] & ~_is_stale(returns), returns, math.nan)
 
-    That is one which is not `tradable` [N, S], or whose price is stale now.
-    """
-    stale = is_stale(returns)
-    is_live = tradable & ~stale[:, -1]
-    return torch.where(is_live[:, None] & ~stale, returns, math.nan)
+
+def or_equal(scores: Tensor, among: Tensor) -> Tensor:
+    """`scores` [N, S], or where all of an env's are zero, 1 for each slot that is `among` [N, S]."""
+    return torch.where((scores > 0).any(-1, keepdim=True), scores, among.to(scores.dtype))

@@ -119,15 +119,17 @@ def _equal_contributions(correlations: np.ndarray) -> np.ndarray:
     y = np.ones_like(correlations[:, :, :1])
     for _ in range(6):
         y = np.sqrt(y / np.maximum(correlations @ y, y))
-    z = 1 / y
+    z, is_moving = 1 / y, np.ones_like(y[:, :1], bool)
     for _ in range(_MOST_NEWTON_STEPS):
         dy = np.linalg.solve(correlations + identity * (z / y), 1 / y - correlations @ y)
         dz = (1 - z * (y + dy)) / y
         change = np.concatenate([dy / y, dz / z], 1)
         # No entry loses more than nine tenths of its value in one step.
-        length = 0.9 / np.maximum(-change.min(1, keepdims=True), 0.9)
+        length = is_moving * 0.9 / np.maximum(-change.min(1, keepdims=True), 0.9)
         y, z = y + length * dy, z + length * dz
-        if np.abs(change).max() < 1e-5:  # the error that is left is about the square of this
+        # Each matrix stops for itself, with an error of about the square of this.
+        is_moving &= np.abs(change).max(1, keepdims=True) >= 1e-5
+        if not is_moving.any():
             return y[:, :, 0]
     raise ArithmeticError(f"risk_parity found no weights in {_MOST_NEWTON_STEPS} steps")
 

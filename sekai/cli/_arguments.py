@@ -87,6 +87,8 @@ def env_settings(args: argparse.Namespace) -> dict[str, Any]:
 def env_maker(args: argparse.Namespace, factory: Callable[..., Any]) -> Callable[..., Any]:
     """`make`, `make_vec` or `make_tensor` for the env that `add_env_arguments` describes."""
     settings, flag = env_settings(args), _data_flag(args)
+    if flag == "prices" and args.id == "Market-v0":
+        settings.setdefault("gaps", "halt")  # as in a backtest
 
     def make(**options: Any) -> Any:
         if taken := sorted(settings.keys() & options.keys()):
@@ -138,15 +140,17 @@ def _read(flag: str, source: Any, options: dict[str, Any], settings: dict[str, A
 
 
 def _read_bars(source: str, options: dict[str, Any]) -> Any:
-    """The prices with their opens, highs and lows, or with a warning if they have only closes."""
-    fields = sorted({*check.names("fields", options.get("fields")), "open", "high", "low"})
-    with_bars: dict[str, Any] = options | {"fields": fields}
-    try:
-        return sekai.finance.read_prices(source, **with_bars)
-    except ValueError as error:
-        data = sekai.finance.read_prices(source, **options)
-        warn(f"stops and margin see only the closes, as the bars could not be read: {error}")
-        return data
+    """The prices with what they have of opens, highs and lows; with a warning if they have only closes."""
+    asked, errors = check.names("fields", options.get("fields")), []
+    for parts in (("open", "high", "low"), ("high", "low"), ("open",)):
+        with_bars: dict[str, Any] = options | {"fields": sorted({*asked, *parts})}
+        try:
+            return sekai.finance.read_prices(source, **with_bars)
+        except ValueError as error:
+            errors.append(error)
+    data = sekai.finance.read_prices(source, **options)
+    warn(f"stops and margin see only the closes, as the bars could not be read: {errors[0]}")
+    return data
 
 
 def _needed_fields(settings: dict[str, Any]) -> list[str]:

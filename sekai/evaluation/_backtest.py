@@ -15,6 +15,7 @@ from sekai.evaluation._study import Study, checked_confidence, checked_trials
 from sekai.evaluation._whole_history import History, whole_history
 from sekai.finance._metric_arithmetic import checked_periods
 from sekai.utils import _checks as check
+from sekai.utils._text import printable
 
 
 class StudySetup:
@@ -135,6 +136,6 @@ def backtest(
 
     with progress_bar(setting.history().steps * len(policies), progress) as bar:
         for name, one in policies.items():
-            bar.set_description(name)
+            bar.set_description(printable(name))
             results[name] = {None: setting.played(name, one, bar.update)}
     return Study(results, baseline, confidence, trials=trials, _again=again)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from sekai._tensors.portable import constant
@@ -13,6 +14,7 @@ from sekai.dynamics._allocation.base import Allocation
 from sekai.dynamics._windows import TooFewRows
 from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._whole_history import as_history, whole_history
+from sekai.finance._account._constraints import TensorConstraint
 from sekai.finance._data._market_data import MarketData, with_last_row_repeated
 from sekai.finance._labels import labels_of, unlabelled
 from sekai.utils import _checks as check
@@ -38,7 +40,7 @@ def decide(
 
     Args:
         holdings: the weights held now: a Series or dict by asset, in which a missing asset is not held, or
-            one for each asset in order. By default nothing is held.
+            one for each asset in order. By default nothing is held. `capital` is the present equity.
     """
     require_policy("policy", policy)
     data = as_history(data)
@@ -69,7 +71,13 @@ def decide(
             )
         state = account.runner.running_state().market
         account.look_again(state._replace(account=state.account._replace(weights=_allowed(held, account))))
-        weights: Any = account.weights(account.decision(act))
+        action = account.decision(act)
+        # `capital` is the equity of today, whatever the policy would have made of it over the earlier rows.
+        state = account.runner.running_state().market
+        account.look_again(
+            state._replace(account=state.account._replace(equity=torch.ones_like(state.account.equity)))
+        )
+        weights: Any = account.weights(action)
     if rows_to_wait := -account.rows % rules.rebalance_every:
         warn(
             f"with rebalance_every={rules.rebalance_every}, counted from {data.timestamps[history.first]}, "
@@ -90,7 +98,8 @@ def _with_a_next_row(data: MarketData, held: np.ndarray) -> MarketData:
 def _reads_only_this_row(policy: Any, market: Any) -> bool:
     """Whether earlier decisions cannot matter: no memory, no calendar of trades, no queue for slots."""
     has_own_slots = getattr(market, "max_assets", market.feed.n_assets) >= market.feed.n_assets
-    return isinstance(policy, Baseline) and has_own_slots and market.rebalance_every == 1
+    has_memory = any(type(one).start is not TensorConstraint.start for one in market._constraints)
+    return isinstance(policy, Baseline) and has_own_slots and market.rebalance_every == 1 and not has_memory
 
 
 def _checked_holdings(holdings: Any, data: MarketData) -> np.ndarray:

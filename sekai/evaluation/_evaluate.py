@@ -13,12 +13,13 @@ from sekai.evaluation._conditions import Conditions, conditions_of, shared_optim
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
 from sekai.evaluation._paths import effective_sample_of, first_rows, start_of
-from sekai.evaluation._policies import acting, named_policies
+from sekai.evaluation._policies import acting, as_kernel, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
 from sekai.evaluation._seating import acting_together, agents_of, seated, seats_of
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
+from sekai.utils._text import printable
 from sekai.utils._warnings import warn
 
 _LARGEST_BATCH = 16_384
@@ -94,15 +95,16 @@ def evaluate(
     totals, desks = {}, {name: Desk() for name in games if has_a_desk(env)}
     with bar:
         for name, policy in games.items():
-            bar.set_description(name)
-            tallies = []
+            bar.set_description(printable(name))
+            tallies, kernel = [], None if n_agents else as_kernel(policy, env)
             # Restored after each policy, so that none meets what the one before left in a part's memory.
             with rounds.restored_afterwards(), frozen(env):
                 for first in firsts:
                     asked = None if named_starts is None else named_starts[first : first + rounds.width]
                     playing = acting_together(policy, env, first) if n_agents else acting(policy, env)
                     with playing as act, _seeded(seed + first, env):
-                        tallies.append(rounds.play(act, first, asked, bar.update, desks.get(name)).totals)
+                        tally = rounds.play(kernel or act, first, asked, bar.update, desks.get(name))
+                    tallies.append(tally.totals)
             totals[name] = played = {
                 key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
             }

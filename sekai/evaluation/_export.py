@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
 from sekai.compat._common._policies import acts_for_a_group, as_tensors
 from sekai.dynamics._allocation.market import Market
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
+from sekai.evaluation._kept import Kept
 from sekai.spaces._parts import part_at, parts_of
 from sekai.tensor._step_wrapper import StepWrapper
 from sekai.tensor._wrapper import mask_of
@@ -24,6 +26,8 @@ from sekai.utils._acting import takes_env
 from sekai.utils.masking import action_mask_space
 from sekai.wrappers._appended import ShowParameters, TimeAware
 from sekai.wrappers._frame_stack import FrameStack
+
+_TRIAL_ENVS = 16
 
 
 def export(policy: Any, env: Any) -> nn.Module:
@@ -43,9 +47,10 @@ def export(policy: Any, env: Any) -> nn.Module:
     if any(in_sub_envs(env, _is_wrapped)):
         raise ValueError("export cannot reach the wrappers of sub-envs; give it one such env")
     layers = [_layer_of(wrapper) for wrapper in layers_of(env)[-2::-1]]
-    served = ServedPolicy(copy.deepcopy(policy), [one for one in layers if one is not None], env).eval()
+    own = copy.deepcopy(policy) if isinstance(policy, nn.Module) else Kept(policy).policy()
+    served = ServedPolicy(own, [one for one in layers if one is not None], env).eval()
     served.requires_grad_(False)
-    _require_no_memory(served, env.unwrapped)
+    _try_out(served, env.unwrapped)
     return served
 
 
@@ -169,21 +174,31 @@ def _layer_of(wrapper: Any) -> Layer | None:
     return layer
 
 
-def _require_no_memory(served: ServedPolicy, market_env: Any) -> None:
-    """A plain module or function does not declare its memory, but then acts otherwise a second time."""
-    space, trial = (
-        copy.deepcopy(market_env.observation_space),
-        copy.deepcopy(served, {id(served._layers): served._layers}),
-    )
+def _try_out(served: ServedPolicy, market_env: Any) -> None:
+    """Refuse a policy whose actions do not fit the market, or depend on what it was shown before."""
+    trial = copy.deepcopy(served, {id(served._layers): served._layers})
+    space, name = copy.deepcopy(market_env.observation_space), _name(served.policy)
     space.seed(0)
     agents = getattr(rules_of(market_env), "_agents", None)
-    batch = (2,) if agents is None else (2, agents)
+    batch = (_TRIAL_ENVS,) if agents is None else (_TRIAL_ENVS, agents)
     device = next(itertools.chain(served.parameters(), served.buffers()), torch.empty(0)).device
-    observation = tree_map(
-        lambda x: x.to(device).expand(*batch, *x.shape[1:]), as_tensors(space, space.sample(), True)
+    mask = torch.ones(
+        *batch, action_mask_space(market_env.action_space).shape[0], dtype=torch.bool, device=device
     )
-    width = action_mask_space(market_env.action_space).shape[0]
-    mask = torch.ones(*batch, width, dtype=torch.bool, device=device)
-    first, second = (trial(observation, mask).clone() for _ in range(2))
-    if not torch.allclose(first, second, equal_nan=True):
-        raise ValueError(f"{_name(served.policy)} keeps memory or draws at random, so it cannot be exported")
+
+    def sampled() -> Tree:
+        each = [as_tensors(space, space.sample(), True) for _ in range(math.prod(batch))]
+        return tree_map(lambda *parts: torch.cat(parts).unflatten(0, batch).to(device), *each)
+
+    one, other = sampled(), sampled()
+    actions = torch.stack([trial(observation, mask).clone() for observation in (one, other, other, one)])
+    wanted = market_env.action_space
+    if actions.shape[1:] != (*batch, *wanted.shape) or (
+        actions.is_floating_point() and wanted.dtype.kind != "f"
+    ):
+        raise ValueError(
+            f"{name} must give an action in {wanted} for each env, but for {[*batch]} of them it gave "
+            f"{actions.dtype} {[*actions.shape[1:]]}"
+        )
+    if not torch.allclose(actions, actions.flip(0), equal_nan=True):
+        raise ValueError(f"{name} keeps memory or draws at random, so it cannot be exported")

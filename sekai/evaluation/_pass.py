@@ -17,10 +17,9 @@ from sekai._tensors.trees import Tree
 from sekai.baselines._baseline import Baseline, takes_actions_of
 from sekai.compat._common._policies import Policy
 from sekai.dynamics import Outcome
-from sekai.dynamics._allocation.base import Allocation
 from sekai.evaluation._backtest_result import LEDGER, Backtest
 from sekai.evaluation._inside import frozen, observation_normalisers
-from sekai.evaluation._policies import acting
+from sekai.evaluation._policies import acting, as_kernel
 from sekai.evaluation._rounds import as_shown
 from sekai.evaluation._whole_history import History, asset_names
 from sekai.finance._metric_arithmetic import checked_periods
@@ -78,7 +77,7 @@ class HistoryPass:
             )
         # Any other policy may keep a memory, and so sees every row.
         every = getattr(self.runner.market, "rebalance_every", 1) if isinstance(policy, Baseline) else 1
-        act, action = self._traced(policy) or act, None
+        act, action = as_kernel(policy, self.env) or act, None
         for _ in range(rows):
             if self.is_over:
                 return
@@ -89,7 +88,11 @@ class HistoryPass:
 
     def decision(self, act: Policy) -> Tensor:
         """The checked action [1, ...] on the present row."""
-        action = self.runner.actions.read(self.env._action_in_order(act(self.env, self.observation), 1))
+        try:
+            action = self.runner.actions.read(self.env._action_in_order(act(self.env, self.observation), 1))
+        except Exception as error:  # the market may have been chosen for the data, unknown to the user
+            error.add_note(f"The policy was acting in {self.history.market}; market= chooses another.")
+            raise
         self.runner.actions.refuse_invalid(action)
         return action
 
@@ -171,19 +174,6 @@ class HistoryPass:
             return stack.market_in(state).weights_by_asset(state.market, stack.market_action(state, action))
 
         return self._backend.reading(weigh)
-
-    def _traced(self, policy: Any) -> Policy | None:
-        """A baseline as a kernel, if it can be one, as in torch it takes many times as long as a step."""
-        runner, market = self.runner, self.runner.market
-        if not (isinstance(policy, Baseline) and policy._traceable):
-            return None
-        policy._check(self.env)
-        if runner.common.variation or not isinstance(market, Allocation):
-            return None  # its rule may solve something first
-        if any(layer.changes_mask for layer in runner.layers):
-            return None
-        rule = runner.backend.reading(lambda state: policy._wanted(market, state.market, None))
-        return lambda env, observation: rule(runner.common.state)
 
     def _own_periods(self) -> float:
         """Rows in a year, by the market's clock."""

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sekai.baselines._baseline import Baseline
 from sekai.compat._common._policies import Policy, as_function, require_policy, sb3_network
 from sekai.evaluation._inside import observation_normalisers
 from sekai.utils._acting import without_exploring
@@ -39,6 +40,11 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
         if network is not None:
             _warn_of_a_missing_normaliser(policy, env)
         yield act
+
+
+def as_kernel(policy: Any, env: Any) -> Policy | None:
+    """A quicker form of a baseline for many steps of the tensor `env`, if it has one."""
+    return policy._for_many_steps(env) if isinstance(policy, Baseline) and env._kind == "tensor" else None
 
 
 def _warn_of_a_missing_normaliser(model: Any, env: Any) -> None:

@@ -235,7 +235,9 @@ class Study:
             f"± is the {100 * self.confidence:g}% interval, from resampling blocks of {self._block} periods.",
         ]
         if self.trials > 1:
-            lines.append(f"p allows for the whole study, and the deflated ratio for {self.trials:,} trials.")
+            lines.append(f"The deflated ratio allows for {self.trials:,} trials.")
+        if len(frame) > 1:
+            lines.append("p allows for the whole study.")
         if self.risk_free:
             lines.append(f"Sharpe ratios are of returns above {self.risk_free:.2%} a year on average.")
         for name, one in self.backtests.items():

@@ -17,6 +17,7 @@ from sekai.evaluation._whole_history import as_history
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._splits import with_history
 from sekai.utils import _checks as check
+from sekai.utils._text import printable
 
 MAX_SEEDS = 10_000
 _OF_TRAINING = ("train_size", "test_size", "seeds", "expanding")
@@ -108,7 +109,7 @@ def walk_forward(
     results: dict[str, dict[Any, Any]] = {name: {} for name in names}
     with progress_bar(history.steps * (len(trainers) * len(seeds) + len(fixed)), progress) as bar:
         for name, policy in fixed.items():  # first, so that a fault in one shows before any training
-            bar.set_description(name)
+            bar.set_description(printable(name))
             results[name][None] = setting.played(name, policy, bar.update)
         for name, trainer in log.recording(trainers).items():
             for seed in seeds:
@@ -123,7 +124,7 @@ def _walk(account: HistoryPass, name: str, train: Train, seed: int, folds: Folds
     for number, part in enumerate(folds.training_parts(), 1):
         if account.is_over:
             return
-        bar.set_description(f"{name}, seed {seed}, fold {number} of {len(folds.decision_rows())}")
+        bar.set_description(f"{printable(name)}, seed {seed}, fold {number} of {len(folds.decision_rows())}")
         trained = train(part, seed)
         policy, statistics = trained if isinstance(trained, tuple) and len(trained) == 2 else (trained, None)
         require_policy(f"{name}, as train returned it", policy)

@@ -77,11 +77,15 @@ class _StepHook(Hook):
         self._check_transition(given, step, own, memory)
         added = {key: value for key, value in step.info.items() if value is not info.get(key)}
         self._checked("transition", added, counted)
+        # The env inside cannot go on once it has ended, so a wrapper can only change how it ended.
+        is_cleared = ~(step.terminated | step.truncated)
+        terminated = step.terminated | (frame.terminated & is_cleared)
+        truncated = step.truncated | (frame.truncated & is_cleared)
         frame = frame._replace(
             info=frame.info | added,
             reward=step.reward.to(frame.reward.dtype),
-            terminated=step.terminated,
-            truncated=step.truncated & ~step.terminated,
+            terminated=terminated,
+            truncated=truncated & ~terminated,
         )
         return self._checked("transition", memory, counted), None, frame
 

@@ -137,3 +137,31 @@ def test_percent_is_refused_where_the_market_can_borrow_too():
 def test_a_normaliser_without_statistics_is_pointed_out():
     with pytest.warns(UserWarning, match="has no statistics"):
         decide(reads_everything(4), history(), wrappers=[sekai.tensor.NormalizeObservation, *FLAT])
+
+
+@pytest.mark.parametrize("policy", [baselines.equal_weight, lambda observation: [[1.0, 1.0, 0.0]]])
+def test_capital_is_the_equity_on_the_last_row(policy):
+    table = np.linspace([10, 20], [30, 70], 60)
+    weights = sekai.decide(policy, table, constraints=[finance.WholeShares()], capital=1000)
+    assert (weights * 1000 / table[-1]).tolist() == pytest.approx([16, 7])
+
+
+def test_a_constraint_has_the_memory_that_it_would_have_in_a_backtest():
+    class PhasedIn(finance.TensorConstraint):
+        def start(self, zeros):
+            return zeros
+
+        def step(self, memory, target, held, inputs):
+            return memory + 0.01, target * memory
+
+    table = np.linspace([10, 20], [30, 70], 60)
+    later = sekai.backtest(baselines.equal_weight, table, constraints=[PhasedIn()]).weights.loc[50]
+    decided = sekai.decide(baselines.equal_weight, table[:51], constraints=[PhasedIn()])
+    assert later.sum() > 0.1 and decided.tolist() == pytest.approx(later.tolist())
+
+
+def test_an_error_in_a_policy_names_the_market_that_was_chosen():
+    table = np.linspace([10, 20], [30, 70], 60)
+    table[-1, 0] = np.nan
+    with pytest.raises(KeyError, match="acting in Market-v0"):
+        sekai.backtest(lambda observation: observation["returns"], table)

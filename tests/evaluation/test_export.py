@@ -199,3 +199,30 @@ def test_a_normaliser_with_keys_leaves_the_rest_and_fits_other_slots(kind):
         normalise(bare, keys=["asset"])
     with pytest.raises(ValueError, match="entries of a Dict"):
         normalise(make("Trading-v0"), keys=["assets"])
+
+
+def test_a_function_that_remembers_only_the_last_observation_is_refused():
+    last = []
+
+    def change(observation):
+        difference = observation - (last.pop() if last else observation)
+        last.append(observation)
+        return difference[:, :2].abs()
+
+    with pytest.raises(ValueError, match="change keeps memory"):
+        sekai.export(change, sekai.make_tensor("MarketMaking-v0", 2))
+
+
+def test_what_a_function_holds_is_copied():
+    depth = torch.ones(2)
+    served = sekai.export(lambda x: depth.expand(len(x), 2), sekai.make_tensor("MarketMaking-v0", 2))
+    depth += 1
+    assert served(torch.zeros(3, 2)).eq(1).all()
+
+
+@pytest.mark.parametrize(
+    ("env_id", "policy"), [("MarketMaking-v0", lambda x: x[:, :1]), ("Trading-v0", lambda x: x[:, 0])]
+)
+def test_actions_that_the_market_would_refuse_are_refused(env_id, policy):
+    with pytest.raises(ValueError, match="must give an action in"):
+        sekai.export(policy, sekai.make_tensor(env_id, 2))

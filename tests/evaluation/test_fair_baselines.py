@@ -124,3 +124,41 @@ def test_baselines_invest_what_a_halt_leaves_free():
         weights = sekai.backtest(baselines.equal_weight, table, max_leverage=leverage).weights.iloc[10:15]
         np.testing.assert_allclose(weights.sum(axis=1), 1)
         np.testing.assert_allclose(weights["y"], weights["z"])
+
+
+@pytest.mark.parametrize("policy", ESTIMATING[1:5], ids=name)
+@pytest.mark.parametrize("market", ["Portfolio-v0", "Market-v0"])
+def test_rows_that_are_weighed_ahead_get_the_weights_that_they_get_alone(policy, market):
+    table = np.exp(np.random.default_rng(0).normal(0, 0.02, (150, 4)).cumsum(0))
+    if market == "Market-v0":
+        table[:70, 1] = table[110:, 2] = np.nan
+    whole = sekai.backtest(policy, table, market=market).weights
+    for row in (45, 75, 100, 130):
+        alone = sekai.decide(policy, table[: row + 1], market=market)
+        np.testing.assert_allclose(whole.loc[row], alone, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [baselines.return_tilt(2), baselines.min_variance(3), baselines.top_momentum(1, top=3)],
+    ids=name,
+)
+def test_a_stale_price_gets_no_weight_under_a_short_window(policy):
+    table = np.exp(np.random.default_rng(0).normal(0, 0.02, (60, 3)).cumsum(0))
+    table[40:, 0] = table[40, 0]
+    weights = sekai.decide(policy, table)
+    assert weights.iloc[0] == 0 and weights.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("policy", [baselines.inverse_volatility, baselines.min_variance(20)], ids=name)
+def test_with_nothing_to_estimate_from_equity_goes_to_the_prices_that_are_not_stale(policy):
+    table = np.stack([np.ones(60), 1.01 ** np.arange(60), 1.02 ** np.arange(60)], 1)
+    assert sekai.decide(policy, table).tolist() == pytest.approx([0, 0.5, 0.5])
+
+
+@pytest.mark.parametrize("policy", [baselines.inverse_volatility, baselines.risk_parity(10)], ids=name)
+def test_evaluate_plays_a_baseline_as_a_direct_call_does(policy):
+    env = sekai.make_tensor("Market-v0", 5, episode_length=9, dtype=torch.float64)
+    both = {"kernel": policy, "direct": lambda env, observation: policy(env, observation)}
+    results = sekai.evaluate(env, both, 5).to_frame()["mean"]
+    assert results["kernel"] == pytest.approx(results["direct"], abs=1e-10)

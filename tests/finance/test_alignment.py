@@ -109,3 +109,29 @@ def test_what_falls_due_in_a_gap_is_paid_when_the_price_returns():
     prices = [np.nan, 5, np.nan, np.nan, 5, np.nan]
     data = MarketData(prices, fields={"funding": [0.5, 0.01, 0.02, 0.04, np.nan, 0.5]})
     assert_allclose(funding_table("funding", data)[:, 0], [0, 0.01, 0, 0, 0.06, 0])
+
+
+@pytest.mark.parametrize("way", ["from_long", "read_prices"])
+def test_assets_that_stamp_a_bar_a_moment_apart_share_it(way):
+    hours = pd.date_range("2024-01-01", periods=6, freq="h")
+    late = hours + pd.to_timedelta([3, 0, 12, -2, 40, 5], "ms")
+    frame = pd.DataFrame({"date": hours.append(late), "symbol": ["a"] * 6 + ["b"] * 6, "close": range(1, 13)})
+    if way == "from_long":
+        data = sekai.finance.MarketData.from_long(frame, time="date", asset="symbol", price="close")
+    else:
+        data = sekai.finance.read_prices(frame)
+    np.testing.assert_array_equal(data.prices, np.arange(1, 13).reshape(2, 6).T)
+
+
+def test_ticks_within_a_second_stay_rows_of_their_own():
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 200, 60_000, 60_300], "ms")
+    assert len(sekai.finance.read_prices(pd.DataFrame({"date": times, "close": [1.0, 2, 3, 4]}))) == 4
+
+
+@pytest.mark.parametrize(
+    ("step", "rows", "missing", "a_year"), [("D", 60, 9, 365.25), ("MS", 40, 2, 12), ("h", 1000, 100, 8766)]
+)
+def test_a_short_hole_does_not_shorten_the_year_of_a_market_that_never_closes(step, rows, missing, a_year):
+    times = pd.date_range("2020-01-01", periods=rows, freq=step).delete(slice(20, 20 + missing))
+    data = sekai.finance.MarketData(np.ones(len(times)), timestamps=times)
+    assert data.periods_per_year == pytest.approx(a_year, rel=2e-3)

@@ -273,3 +273,25 @@ def test_bad_input_names_its_cause(settings, cause):
 def test_stops_cannot_be_turned_on_in_a_running_env():
     with pytest.raises(ValueError, match="would change the observation"):
         portfolio().stop_loss = 0.1
+
+
+def test_a_float32_action_for_whole_shares_gets_them_in_a_float64_env():
+    settings = {"data": np.full((9, 1), 100.0), "lookback": 1, "episode_length": 2, "transaction_cost": 0}
+    env = sekai.make(
+        "Portfolio-v0", allow_short=True, constraints=[finance.WholeShares()], capital=1000, **settings
+    )
+    env.reset(seed=0)
+    assert env.step(np.float32([0.7])).info["turnover"] == pytest.approx(0.7)
+
+
+def test_purchases_that_are_scaled_to_the_gross_limit_are_still_whole_shares():
+    rules = [finance.MinTrade([0.5, 0.01]), finance.WholeShares()]
+    table = np.full((40, 2), 70.0)
+    weights = sekai.decide(lambda _: [[0.2, 0.8, 0]], table, [0.56, 0], constraints=rules, capital=1000)
+    assert (weights * 1000 / 70).tolist() == pytest.approx([8, 6])
+
+
+def test_a_stop_loss_in_percent_is_refused_where_it_could_never_act():
+    with pytest.raises(ValueError, match="stop_loss would have no effect: it is a fraction"):
+        sekai.make("Portfolio-v0", stop_loss=5)
+    sekai.make("Portfolio-v0", stop_loss=5, allow_short=True)

@@ -30,13 +30,17 @@ def min_trade(size):
     return lambda target, held, *_: {a: w if abs(w - held[a]) >= size else held[a] for a, w in target.items()}
 
 
+def whole(lots):
+    """Towards zero, unless it is within float32's rounding of the next number."""
+    return math.copysign(math.floor(abs(lots) + min(abs(lots) * 2**-21, 0.01)), lots)
+
+
 def whole_shares(lot):
     def rule(target, held, prices, money):
-        rounded = {
-            a: math.trunc(target[a] * money / prices[a] / lot) * lot * prices[a] / money for a in prices
-        }
+        rounded = {a: whole(target[a] * money / prices[a] / lot) * lot * prices[a] / money for a in prices}
         return held | {a: weight for a, weight in rounded.items() if abs(target[a] - held[a]) > 5e-7}
 
+    rule.rounds = True
     return rule
 
 
@@ -50,7 +54,11 @@ def constrained(rules, target, held, prices, money, limit):
         a: math.copysign(min(abs(w), abs(held[a])), w) if w * held[a] > 0 else 0.0 for a, w in target.items()
     }
     room, bought = max(limit - sum(map(abs, kept.values())), 0), sum(abs(target[a] - kept[a]) for a in target)
-    return {a: kept[a] + (target[a] - kept[a]) * (room / bought if bought > room else 1) for a in target}
+    target = {a: kept[a] + (target[a] - kept[a]) * (room / bought if bought > room else 1) for a in target}
+    if bought > room and rules and hasattr(rules[-1], "rounds"):
+        rounded = rules[-1](target, held, prices, money)
+        return {a: rounded[a] if a in prices else weight for a, weight in target.items()}
+    return target
 
 
 def whole_bar(before, open, high, low, close, fills_at_the_open):

@@ -168,3 +168,15 @@ def test_a_hook_cannot_read_the_state_from_before_the_step(base, hook, pure):
         env.reset(seed=0), env.step(torch.ones(2, 3))
     bare.reset(seed=0)
     assert bare.step(baselines.equal_weight(bare, None))["reward"].any()
+
+
+def test_clearing_the_flags_does_not_keep_an_ended_env_going():
+    class Endless(tensor.StepWrapper):
+        def transition(self, memory, step):
+            never = torch.zeros_like(step.truncated)
+            return memory, step._replace(terminated=never, truncated=never)
+
+    env = Endless(sekai.make_tensor("Trading-v0", 2, episode_length=2))
+    env.reset(seed=0)
+    ends = [bool(env.step(env.sample_action())["truncated"].all()) for _ in range(4)]
+    assert ends == [False, True, False, True]

@@ -13,7 +13,7 @@ from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree, select_rows
 from sekai.dynamics._allocation.setup import AllocationSetup
 from sekai.dynamics._base import Outcome
-from sekai.finance._account._constraints import within_gross_limit
+from sekai.finance._account._constraints import WholeShares, within_gross_limit
 from sekai.finance._account._cost_inputs import cost_inputs, in_currency
 from sekai.finance._account._exits import Bar, exits, is_liquidated
 from sekai.finance._account._ledger import Account, Growth, compounded, is_unchanged, pay, settle
@@ -207,7 +207,10 @@ class Allocation(AllocationSetup):
         weights = torch.where(is_finite, weights, held).to(held.dtype)
         weights = weights if getattr(self, "allow_short", True) else weights.clamp(min=0)
         limit = in_rows(getattr(self, "max_leverage", 1.0))
-        return tuple(memories), within_gross_limit(weights, held, limit), [~is_finite.all(-1)]
+        weights = within_gross_limit(weights, held, limit)
+        if isinstance(last := self._constraints[-1], WholeShares):  # purchases may have been scaled down
+            weights = torch.where(movable, last.step(None, weights, held, inputs)[1].to(held.dtype), weights)
+        return tuple(memories), weights, [~is_finite.all(-1)]
 
     def _through_the_bar(
         self,

@@ -266,6 +266,9 @@ class AllocationSetup(Dynamics):
             reasons |= ignored_sampler(self.sampler)
         if "equity" not in self._costs.requires and not any(one._reads_equity for one in self._constraints):
             reasons["capital"] = "equity starts at 1, and no cost or constraint here needs it in currency"
+        can_short = getattr(self, "allow_short", False) or min(getattr(self, "positions", [0])) < 0
+        if isinstance(self.stop_loss, float) and self.stop_loss >= 1 and not can_short:
+            reasons["stop_loss"] = "it is a fraction, such as 0.05, and no long position loses that much"
         if not self.features and not self.exogenous:
             reasons["defined_flags"] = "it flags features and exogenous series, and none is observed"
         return reasons

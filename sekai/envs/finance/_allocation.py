@@ -35,7 +35,7 @@ class _PortfolioHelpers(TakesNamedActions, MarketFront):
 
     def _layout(self, rows: int) -> ActionLayout:
         market, count = self.dynamics, self.dynamics.feed.n_assets
-        slots = np.tile(np.arange(count), (rows, 1))
+        slots = np.full((rows, count), np.arange(count))
         return ActionLayout(
             tuple(market._asset_names(count)), slots, np.ones((rows, 1)), not market.allow_short
         )

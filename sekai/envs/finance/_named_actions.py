@@ -47,11 +47,13 @@ def _table(action: Any, rows: int) -> tuple[list[str] | None, np.ndarray]:
     """(the labels, or None for a default index; float64 [rows, labels])."""
     keys = action.columns if isinstance(action, pd.DataFrame) else action.keys()
     try:
-        if isinstance(action, dict):
+        if isinstance(action, dict) and all(isinstance(one, int | float) for one in action.values()):
+            table = np.full((rows, len(keys)), list(action.values()), np.float64)
+        elif isinstance(action, dict):
             columns = [one.cpu() if isinstance(one, Tensor) else one for one in action.values()]
             table = np.array([np.broadcast_to(np.asarray(one, np.float64), rows) for one in columns]).T
         else:
-            table = np.broadcast_to(action.to_numpy(np.float64), (rows, len(keys)))
+            table = np.full((rows, len(keys)), action.to_numpy(np.float64))
     except (TypeError, ValueError):
         raise ValueError(
             f"an action by name must hold a number for each name, or one for each of {rows} envs, "
@@ -59,7 +61,7 @@ def _table(action: Any, rows: int) -> tuple[list[str] | None, np.ndarray]:
         ) from None
     if isinstance(keys, pd.RangeIndex) and keys.equals(pd.RangeIndex(len(keys))):
         return None, table
-    labels = [str(key) for key in keys]
+    labels = list(map(str, keys.tolist() if isinstance(keys, pd.Index) else keys))
     if len(set(labels)) < len(labels):
         raise ValueError(f"the action names {max(labels, key=labels.count)!r} twice")
     return labels, table.reshape(rows, len(labels))
@@ -82,13 +84,13 @@ def _entries(action: Any, layout: ActionLayout, rows: int) -> np.ndarray:
     if columns:
         raise ValueError(f"the action names {next(iter(columns))!r}, which is not one of the assets")
 
-    padded = np.pad(table, ((0, 0), (0, 1)))  # column -1 is for an asset that has no value
-    weights = np.take_along_axis(padded, np.where(occupied, of_assets[layout.slots], -1), 1)
+    padded = np.concatenate([table, np.zeros((rows, 1))], 1)  # column -1 is for an asset that has no value
+    weights = padded[np.arange(rows)[:, None], np.where(occupied, of_assets[layout.slots], -1)]
     if not np.isfinite(weights).all():
         return np.pad(weights, ((0, 0), (0, layout.has_cash)))  # which the env refuses
     if not layout.has_cash:
         return weights * _shrinking(np.abs(weights).sum(1, keepdims=True), layout.room)
-    return _scores(weights.clip(min=0), padded[:, [-1 if cash is None else cash]], layout.room)
+    return _scores(np.maximum(weights, 0), padded[:, [-1 if cash is None else cash]], layout.room)
 
 
 def _scores(weights: np.ndarray, cash: np.ndarray, room: np.ndarray) -> np.ndarray:
@@ -97,12 +99,12 @@ def _scores(weights: np.ndarray, cash: np.ndarray, room: np.ndarray) -> np.ndarr
     The named `cash` [N, 1] counts only where it takes the total beyond the account's limit.
     """
     total = weights.sum(1, keepdims=True)
-    weights = weights * _shrinking(total + cash.clip(min=0), room.clip(min=1))
+    weights = weights * _shrinking(total + np.maximum(cash, 0), np.maximum(room, 1))
     weights = weights * _shrinking(weights.sum(1, keepdims=True), room)
     scores = weights / np.where(room > 0, room, 1)
-    return np.column_stack([scores, (1 - scores.sum(1)).clip(min=0)])
+    return np.concatenate([scores, np.maximum(1 - scores.sum(1, keepdims=True), 0)], 1)
 
 
 def _shrinking(total: np.ndarray, limit: np.ndarray) -> np.ndarray:
     """The factor, at most 1, that brings `total` within `limit`."""
-    return np.where(total <= limit, 1.0, limit / np.where(total <= limit, 1.0, total))
+    return np.divide(limit, total, out=np.ones_like(total), where=total > limit)

@@ -116,7 +116,9 @@ class WholeShares(_WithAValueForEachAsset):
 
     def step(self, memory: None, target: Tensor, held: Tensor, inputs: Inputs) -> tuple[None, Tensor]:
         weight_of_a_lot = self._values * inputs["prices"] / inputs["equity"][:, None]
-        lots = (target / weight_of_a_lot * (1 + 4 * torch.finfo(target.dtype).eps)).trunc()
+        lots = target / weight_of_a_lot
+        # An action in float32 that asks for a whole number of lots may come a trace short of it.
+        lots = (lots + (lots * 4 * torch.finfo(torch.float32).eps).clamp(-0.01, 0.01)).trunc()
         # Costs shrink all positions a little, so rounding one that stays would sell a lot on every step.
         return None, torch.where(is_unchanged(target, held), held, lots * weight_of_a_lot)
 

@@ -9,6 +9,7 @@ from sekai.finance._data._timestamps import shown
 from sekai.utils._warnings import warn
 
 _TOLERANCE = pd.Timedelta(seconds=1)  # exchanges stamp a payment a few milliseconds off its hour
+_SHORTEST_BAR = np.timedelta64(4, "s")  # at less, a second off cannot be told from another bar
 _PAYMENTS = re.compile(r"(?i)((last_)?funding[ _]?(rate|fee)?|div(idend)?|coupon|payment|distribution)s?")
 
 
@@ -53,6 +54,30 @@ def on_bars(
         f"Each bar shows the last of them, which leaves out {hidden.sum():,}; resample it to choose otherwise"
     )
     return groups.last().reindex(range(len(bars))).to_numpy(), sums
+
+
+def bar_stamps(times: np.ndarray, prices: np.ndarray) -> np.ndarray | None:
+    """`(T,)` the `times`, with one stamp for a bar that the assets of `(T, N)` prices stamp a moment apart.
+
+    None if there is no such bar, as in ticks, where an asset has several prices within a second.
+    """
+    priced = np.flatnonzero(~np.isnan(prices).all(axis=1))
+    if times.dtype.kind != "M" or np.datetime_data(times.dtype)[0] in ("Y", "M"):
+        return None
+    steps = np.diff(times[priced])
+    is_late = steps <= _TOLERANCE.to_numpy()
+    if not is_late.any() or is_late.all() or steps[~is_late].min() < _SHORTEST_BAR:
+        return None
+    stamps, begins = times.copy(), np.append(True, ~is_late)
+    stamps[priced] = times[priced[begins]][begins.cumsum() - 1]
+    has_several = (pd.DataFrame(prices).groupby(stamps).count() > 1).any(axis=None)
+    return None if has_several or (times - stamps).max() > _TOLERANCE.to_numpy() else stamps
+
+
+def by_stamp(field: str, table: np.ndarray, stamps: np.ndarray) -> np.ndarray:
+    """The `(T, N)` table with one row for each of the distinct `stamps`, in order."""
+    groups = pd.DataFrame(table).groupby(stamps)
+    return np.array(groups.sum(min_count=1) if is_payment(field) else groups.last())
 
 
 def are_bars(times: np.ndarray, prices: np.ndarray, fields: dict[str, np.ndarray]) -> np.ndarray:

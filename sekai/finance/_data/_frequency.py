@@ -18,9 +18,17 @@ _A_SUNDAY = np.datetime64("1970-01-04")
 
 
 def holes(timestamps: np.ndarray) -> np.ndarray:
-    """`(T - 1,)`: the steps between increasing dates that are far longer than a holiday and a usual step."""
+    """`(T - 1,)`: the steps between increasing dates in which rows are missing.
+
+    Those are far longer than a holiday and a usual step. In a series with no nights and no weekends, which
+    would recur at least weekly, they are all the few steps that skip a row.
+    """
     steps = np.diff(timestamps.astype("M8[s]")).astype(np.int64)
-    return (steps > _LONGEST_CLOSURE) & (steps > _STEPS_IN_A_HOLE * np.quantile(steps, 0.5, method="lower"))
+    usual = np.quantile(steps, 0.5, method="lower")
+    skips = steps > 1.5 * usual
+    if skips.mean() < 0.1 and skips.sum() < steps[~skips].sum() / _WEEK / 2:
+        return skips
+    return (steps > _LONGEST_CLOSURE) & (steps > _STEPS_IN_A_HOLE * usual)
 
 
 def periods_per_year(timestamps: np.ndarray, is_hole: np.ndarray | None = None) -> float:

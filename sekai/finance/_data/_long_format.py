@@ -42,6 +42,9 @@ def widen(
     for name in names:
         table = tables[str(name)] = np.full((len(times), len(assets)), np.nan)
         table[rows, columns] = _tables.as_numbers("frame", _column(frame, name))
+    if (stamps := _alignment.bar_stamps(times, tables[str(names[0])])) is not None:
+        times = _timestamps.as_times(time, pd.Index(np.unique(stamps)))
+        tables = {name: _alignment.by_stamp(name, table, stamps) for name, table in tables.items()}
     prices = tables.pop(str(names[0]))
     is_bar = _alignment.are_bars(times, prices, tables)
     fields = {name: pd.DataFrame(table, times) for name, table in tables.items()}

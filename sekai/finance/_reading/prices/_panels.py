@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sekai.finance._data._alignment import bar_stamps, by_stamp
 from sekai.finance._data._gaps import some
 from sekai.finance._data._timestamps import shown
 from sekai.finance._reading.prices import (
@@ -165,6 +166,16 @@ def join(panels: list[Panel]) -> Panel:
             grid[block] = np.fmax(grid[block], values)
     is_bar = np.isin(times, np.concatenate([panel.times[panel.is_bar] for panel in panels]))
     return Panel("the source", "", times, is_bar, assets, prices, fields)
+
+
+def on_shared_bars(panel: Panel) -> Panel:
+    """With one row for each bar that the assets stamp a moment apart."""
+    if (stamps := bar_stamps(panel.times, panel.prices)) is None:
+        return panel
+    times = np.unique(stamps)
+    fields = {name: by_stamp(name, table, stamps) for name, table in panel.fields.items()}
+    prices, is_bar = by_stamp("price", panel.prices, stamps), np.isin(times, stamps[panel.is_bar])
+    return panel._replace(times=times, is_bar=is_bar, prices=prices, fields=fields)
 
 
 def trim(panel: Panel, notes: list[str]) -> Panel:

@@ -75,7 +75,7 @@ def read_prices(
     )
     if not (panels := list(_sources.panels(source, options))):
         raise ValueError("; ".join([f"found no table of dated prices in {source!s:.200}", *notes[:3]]))
-    panel = _panels.trim(_panels.join(panels), notes)
+    panel = _panels.trim(_panels.on_shared_bars(_panels.join(panels)), notes)
     for name in wanted:
         if name != "close":
             _require_field(panel, name, f"{panels[0].title} has the columns {panels[0].columns}", notes)
