@@ -10,9 +10,10 @@ import torch
 import sekai
 from benchmarks import cuda, scaling
 from benchmarks.__main__ import main
-from benchmarks.report import crossover, machine
+from benchmarks.report import crossover, machine, rates, table
 from benchmarks.timing import BASELINES, IN_JAX, ONE_BY_HAND, REPLAY, Player, actions
 from tests.conformance.helpers import assert_same
+from tests.pages import ROOT
 
 
 def returns(market, moves):
@@ -204,3 +205,18 @@ def test_a_batch_that_is_too_large_for_the_card_has_no_rate(monkeypatch):
     assert cuda.rate("OptimalExecution-v0", 2, "cpu", 0) > 0
     monkeypatch.setattr(Player, "_play", too_large)
     assert cuda.rate("OptimalExecution-v0", 2, "cpu", 0) is None
+
+
+def test_the_figures_of_the_readme_and_the_speed_page_are_those_that_were_measured():
+    results = json.loads((ROOT / "benchmarks/results.json").read_text())
+    assert table(results) in (ROOT / "docs/speed.md").read_text()
+    pattern = r"\| `(\S+)` \| ([\d.,]+)( million)? \| ([\d.]+)×"
+    claims = re.findall(pattern, (ROOT / "README.md").read_text())
+    assert {claim[0] for claim in claims} == results["markets"].keys()
+    for market, rate, millions, multiple in claims:
+        own, by_hand = (rates(results["markets"][market], front) for front in ("tensor", "numpy"))
+        largest = max(own)
+        assert float(rate.replace(",", "")) * (1e6 if millions else 1) == pytest.approx(
+            own[largest], rel=0.05
+        )
+        assert float(multiple) == pytest.approx(own[largest] / by_hand[largest], rel=0.04)
