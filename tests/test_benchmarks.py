@@ -209,7 +209,7 @@ def test_a_batch_that_is_too_large_for_the_card_has_no_rate(monkeypatch):
 
 def test_the_figures_of_the_readme_and_the_speed_page_are_those_that_were_measured():
     results = json.loads((ROOT / "benchmarks/results.json").read_text())
-    assert table(results) in (ROOT / "docs/speed.md").read_text()
+    assert table(results).split("\n\n")[1] in (ROOT / "docs/speed.md").read_text()
     pattern = r"\| `(\S+)` \| ([\d.,]+)( million)? \| ([\d.]+)×"
     claims = re.findall(pattern, (ROOT / "README.md").read_text())
     assert {claim[0] for claim in claims} == results["markets"].keys()

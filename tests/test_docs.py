@@ -94,7 +94,7 @@ def test_the_architecture_table_is_the_import_contract():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    first_cells = re.findall(r"^\| (`.*?`) \|", page.split("\n## ")[0], re.MULTILINE)
+    first_cells = re.findall(r"^\| (`.*?`) \|", page.split("\n## ")[1], re.MULTILINE)
     assert [re.findall(r"\w+", cell) for cell in first_cells] == [re.findall(r"\w+", one) for one in layers]
 
 

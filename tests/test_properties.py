@@ -168,6 +168,12 @@ def sources(n, gaps=False):
     return keywords({"model": listings(n) if gaps else models(n)}) | keywords({"data": histories(n, gaps)})
 
 
+def without_idle_rates(drawn):
+    """Market-v0 refuses a rate that it would never pay."""
+    is_paid = {"borrow_rate": drawn["allow_short"], "margin_rate": drawn["max_leverage"] > 1}
+    return {name: value for name, value in drawn.items() if is_paid.get(name, True)}
+
+
 LEVERAGE, RATE = sizes(1e-9, 1e6, 1.0, 2.0), signed(sizes(1e-3, 1e3, 0.0))
 LEDGERS = {
     "Trading-v0": ledgers(
@@ -183,7 +189,7 @@ LEDGERS = {
         margin_rate=RATE,
         borrow_rate=RATE.map(abs),
         delisting_return=st.sampled_from([-0.3, -1.0, 0.0, 1e3]),
-    ),
+    ).map(without_idle_rates),
 }
 
 

@@ -97,11 +97,14 @@ class Hook(Layer):
         method, common = getattr(self._wrapper, hook), self._wrapper._runner.common
         if torch.compiler.is_dynamo_compiling() or (hook == "action" and not self.pure):
             return method(*arguments)
-        try:
+        try:  # unlike `finally`, this clears the name wherever a Ctrl-C strikes
             common.running_hook = f"{self.name}.{hook}"
-            return method(*arguments)
-        finally:
+            result = method(*arguments)
             common.running_hook = None
+            return result
+        except BaseException:
+            common.running_hook = None
+            raise
 
 
 class _ObservationHook(Hook):

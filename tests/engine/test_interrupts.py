@@ -66,16 +66,25 @@ def test_an_interrupted_last_step_happens_wholly_or_not_at_all(name):
     env.step(actions[0])
     new, outcomes = copy.deepcopy(runner.state), set()
     assert differ(as_numbers(old), as_numbers(new))
-    for at in itertools.count():
+
+    def is_interrupted(at):
         runner.commit(copy.deepcopy(old))
-        env.step(actions[0])  # so that each try takes the same lines, whatever the last one left behind
+        env.step(actions[0])  # so that each try starts alike, whatever the last one left behind
         runner.commit(copy.deepcopy(old))
         if not interrupted(lambda: env.step(actions[0]), at):
-            break
+            return False
         assert torch.is_grad_enabled()
         is_new = differ(as_numbers(runner.state), as_numbers(old))
         assert_same(as_numbers(runner.state), as_numbers(new if is_new else old))
         outcomes.add(is_new)
+        return True
+
+    at = next(at for at in itertools.count() if not is_interrupted(at))
+    # A step that needs new memory takes more lines, so that count may have passed over the last ones.
+    outcomes.clear()
+    while False not in outcomes:
+        at -= 1
+        is_interrupted(at)
     assert outcomes == {False, True}
 
 

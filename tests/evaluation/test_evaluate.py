@@ -124,7 +124,9 @@ def test_every_market_has_baselines_to_compare(case):
     result = evaluate(case.tensor(), episodes=8)
     assert list(result.to_frame().index) == list(baselines.for_env(case.tensor()))
     # A desk's measures of fills are undefined for a policy that has none; test_desk.py checks them.
-    of_a_desk = result.to_frame().filter(regex="^(quotes_filled|passive_share|mid_move_)").columns
+    of_a_desk = (
+        result.to_frame().filter(regex="^(quotes_filled|passive_share|beyond_depth|mid_move_)").columns
+    )
     assert np.isfinite(result.to_frame().drop(columns=of_a_desk).to_numpy()).all()
 
 

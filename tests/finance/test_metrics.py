@@ -99,7 +99,7 @@ def test_pnl_summary():
 @pytest.mark.parametrize("bad", [[1, np.nan], [[1, 1], [1, np.inf]], [], 0.1, ["a", "b"]])
 def test_bad_series_is_refused(name, bad):
     with pytest.raises(ValueError, match="(returns|equity|pnl) must"):
-        getattr(m, name)(bad)
+        getattr(m, name)(bad, *([[0.1, 0.2]] if name == "deflated_sharpe_ratio" else []))
 
 
 @pytest.mark.parametrize(

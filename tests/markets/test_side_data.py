@@ -203,7 +203,7 @@ def test_what_cannot_be_observed_is_refused(id):
     for name, value in {"features": (), "exogenous": (), "defined_flags": True}.items():
         with pytest.raises(AttributeError, match="read-only"):
             setattr(env, name, value)
-    with pytest.warns(UserWarning, match="defined_flags is ignored"):
+    with pytest.raises(ValueError, match="defined_flags would have no effect"):
         sekai.make(id, defined_flags=True)
 
 
@@ -228,7 +228,7 @@ def test_statistics_name_the_columns(id):
     saved = env.statistics()
     assert saved["columns"] == OBSERVED
     normalized(**OBSERVED, defined_flags=True).load_statistics(saved)
-    with pytest.warns(UserWarning, match=r"features \['value', 'size'\].*\['size', 'value'\]"):
+    with pytest.raises(ValueError, match=r"features \['value', 'size'\].*\['size', 'value'\]"):
         normalized(**OBSERVED | {"features": ["size", "value"]}, defined_flags=True).load_statistics(saved)
 
 

@@ -25,20 +25,21 @@ SHORT = {"episode_length": 4, "lookback": 3}
 LEAVING = finance.ListingProcess(finance.GBM(n_assets=3), delisting_rate=80, listing_rate=80)
 BOOK = {"session_length": 4.0}
 COSTS = {"transaction_cost": (0.0, 0.01), "capital": (1e3, 1e5)}
+STOPS = {"stop_loss": (0.001, 0.5), "take_profit": (0.001, 0.5), "maintenance_margin": (0.1, 0.9)}
 FEES = {"maker_fee": (-0.001, 0.002), "taker_fee": (0.001, 0.003)}
 # By market: its other arguments, and two values for each parameter that may differ between envs.
 MARKETS = {
     "Trading-v0": (
         {**SHORT, "transaction_cost": finance.FixedCost(1.0)},
-        {**COSTS, "mu": (-1, 2), "sigma": (0.1, 0.5), "s0": (10, 50)},
+        {**COSTS, **STOPS, "mu": (-1, 2), "sigma": (0.1, 0.5), "s0": (10, 50)},
     ),
     "Portfolio-v0": (
         {**SHORT, "n_assets": 3, "transaction_cost": finance.FixedCost(1.0)},
-        {**COSTS, "mu": (-1, 2), "sigma": ([0.1, 0.2, 0.3], [0.5, 0.1, 0.2]), "corr": (-0.3, 0.8)},
+        {**COSTS, **STOPS, "mu": (-1, 2), "sigma": ([0.1, 0.2, 0.3], [0.5, 0.1, 0.2]), "corr": (-0.3, 0.8)},
     ),
     "Market-v0": (
         {**SHORT, "model": LEAVING, "max_leverage": 2, "transaction_cost": finance.FixedCost(1.0)},
-        {**COSTS, "max_leverage": (0.5, 3), "cash_rate": (0, 0.5), "margin_rate": (0.1, 0.9)}
+        {**COSTS, **STOPS, "max_leverage": (0.5, 3), "cash_rate": (0, 0.5), "margin_rate": (0.1, 0.9)}
         | {"borrow_rate": (0, 0.5), "delisting_return": (-0.5, 0.1)},
     ),
     "MarketMaking-v0": (

@@ -229,7 +229,7 @@ def test_statistics_move_between_fronts_through_a_file():
 
 
 def test_a_tensor_wrapper_cannot_hide_an_override_from_the_graph():
-    with pytest.raises(TypeError, match="MaskWrapper"):
+    with pytest.raises(TypeError, match="Mine overrides action_mask.*base classes"):
         type("Mine", (tensor.Wrapper,), {"action_mask": lambda self: None})
 
 
