@@ -26,7 +26,7 @@ class Second(NamedTuple):
 @functools.cache
 def seconds() -> list[Second]:
     """The default recording, cut at its decision times once for all episodes."""
-    events, depth, sessions, _ = BookData.simulate()._recording
+    events, depth, sessions, *_ = BookData.simulate()._recording
     times = np.arange(sessions[0, 0], sessions[0, 1] + 1, SECOND)
     columns = (events.kind, events.side, events.price.astype(np.int64), events.size, events.entered)
     rows = list(zip(*(column.tolist() for column in columns), strict=True))

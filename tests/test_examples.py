@@ -10,6 +10,7 @@ import torch
 
 import sekai
 from sekai.finance import BookData, read_book
+from tests.markets.order_flow import random_messages, records
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -116,8 +117,9 @@ def test_order_flow_sets_its_terms_on_the_earlier_part_and_is_scored_on_the_late
 
     example = runpy.run_path(str(EXAMPLES / "train_on_order_flow.py"))
     _, settings = example["parse_arguments"]()
-    terms = example["choose_terms"](example["measure"](earlier, settings), settings)
-    assert lines[2].endswith(f"inventory penalty {terms['inventory_penalty']:.3g}")
+    part, _ = example["split"]([read_book(tmp_path / "made_up.book")], settings)
+    terms = example["quoting_terms"](example["measure"](part, settings), settings)
+    assert lines[2].endswith(f"inventory_penalty {terms['inventory_penalty']}")
     market = sekai.make_tensor(
         "BookReplay-v0", 16, data=later, session_length=5, latency=0.1, maker_fee=1e-5, **terms
     )
@@ -131,15 +133,27 @@ def test_order_flow_sets_its_terms_on_the_earlier_part_and_is_scored_on_the_late
     assert np.isfinite(learned)
 
 
+def test_an_order_flow_agent_executes_in_two_instruments_and_has_its_costs_printed(run, tmp_path):
+    for seed, symbol in enumerate("AB"):
+        records(random_messages(seed), symbol).to_csv(tmp_path / f"{symbol}.csv")
+    books = ("--book", tmp_path / "A.csv", "--book", tmp_path / "B.csv")
+    lines = run("train_on_order_flow.py", "--task", "execution", "--books", 16, "--session-length", 5, *books)
+    assert [line.split()[4] for line in lines[:4]] == ["A:", "A:", "B:", "B:"]
+    for name in ("twap", "vwap in hindsight", "learned"):
+        returns, _, costs = (line.removeprefix(name).split() for line in lines if line.startswith(name))
+        assert float(costs[0]) == pytest.approx(-float(returns[0]), abs=0.011) and float(costs[0]) != 0
+
+
 def test_the_order_flow_dealer_favours_neither_side():
     example = runpy.run_path(str(EXAMPLES / "train_on_order_flow.py"))
-    dealer = example["Dealer"](example["Scales"](spread=2, variance=1, queue=10, trade=1), 5)
-    torch.nn.init.normal_(dealer.head.weight)
+    dealer = example["Dealer"](example["Scales"](spread=2, variance=1, queue=10, trade=1, volume=9), 5)
+    torch.nn.init.normal_(dealer.layers[-1].weight)
     book, agent = torch.tensor([[-1.0, 3, 1, 20], [-2, 7, 4, 9]]), torch.tensor([0.4, 1, 1, 0, 2, 0])
     mirrored = torch.tensor([[-1.0, 20, 1, 3], [-4, 9, 2, 7]]), torch.tensor([-0.4, 1, 0, 1, 0, 2])
-    bid, ask, market_order = dealer(book, agent).split([6, 6, 3])
+    flow = torch.tensor([0.5, -1, 0])
+    bid, ask, market_order = dealer(book, agent, flow).split([6, 6, 3])
     assert not torch.allclose(bid, ask)
-    torch.testing.assert_close(dealer(*mirrored), torch.cat([ask, bid, market_order.flip(0)]))
+    torch.testing.assert_close(dealer(*mirrored, -flow), torch.cat([ask, bid, market_order.flip(0)]))
 
 
 def test_a_missing_order_flow_file_gets_one_line(run, tmp_path, capsys):

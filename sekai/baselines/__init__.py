@@ -26,9 +26,11 @@ from sekai.baselines._microstructure import (
     join_both_quotes,
     no_quotes,
     optimal,
+    participation,
     passive_twap,
     sell_at_once,
     twap,
+    vwap,
 )
 from sekai.baselines._solvable import delta_hedge, markowitz, myopic, unhedged, whalley_wilmott
 from sekai.core import MultiAgentEnv as _MultiAgentEnv
@@ -55,6 +57,7 @@ __all__ = [
     "myopic",
     "no_quotes",
     "optimal",
+    "participation",
     "passive_twap",
     "random",
     "regime_oracle",
@@ -64,6 +67,7 @@ __all__ = [
     "top_momentum",
     "twap",
     "unhedged",
+    "vwap",
     "whalley_wilmott",
 ]
 

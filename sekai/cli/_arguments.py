@@ -34,7 +34,7 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
         "--book",
         action="append",
         metavar="FILE",
-        help="a file or folder of recorded order flow, for the env's data; may be repeated",
+        help="a file or folder of order flow, for the env's data; repeat for more days or instruments",
     )
     add_settings(parser, "--read", "reading", "an option of read_prices or read_book, such as dayfirst=True")
 
@@ -78,7 +78,7 @@ def env_settings(args: argparse.Namespace) -> dict[str, Any]:
     if (flag := _data_flag(args)) is not None:
         if settings.keys() & {"data", "prices"}:
             raise UsageError(f"--{flag} takes the place of --set data and --set prices; give only one")
-        settings["data"] = _read(flag, getattr(args, flag), dict(args.reading), settings)
+        settings["data"] = read_data(flag, getattr(args, flag), dict(args.reading), settings)
     elif args.reading:
         raise UsageError("--read needs --prices or --book")
     return settings
@@ -123,13 +123,15 @@ def _data_flag(args: argparse.Namespace) -> str | None:
     return given[0] if given else None
 
 
-def _read(flag: str, source: Any, options: dict[str, Any], settings: dict[str, Any]) -> Any:
+def read_data(flag: str, source: Any, options: dict[str, Any], settings: dict[str, Any]) -> Any:
+    """The prices or the order flow that the option `flag` names, for an env with these `settings`."""
     for name in ("names", "fields"):
         if isinstance(options.get(name), str):
             options[name] = options[name].split(",")
     try:
-        if flag == "book":
-            return sekai.finance.read_book(source[0] if len(source) == 1 else source, **options)
+        if flag != "prices":
+            books = sekai.finance.read_books(source, **options)
+            return books[0] if len(books) == 1 else books
         if needed := _needed_fields(settings):
             options["fields"] = sorted({*check.names("fields", options.get("fields")), *needed})
         if settings.keys() & {"stop_loss", "take_profit", "maintenance_margin"}:

@@ -2,10 +2,13 @@
 
 import argparse
 import sys
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import sekai
-from sekai.cli._arguments import UsageError, env_maker
+from sekai.cli._arguments import UsageError, env_maker, read_data
 from sekai.cli._comparing import (
     check_plot,
     chosen_baseline,
@@ -14,7 +17,9 @@ from sekai.cli._comparing import (
     short_name,
     with_own_policies,
 )
+from sekai.evaluation._desk import has_a_desk
 from sekai.evaluation._seating import agents_of, seated
+from sekai.utils._files import replacing
 
 _LARGEST_BATCH = 4096
 # A market that runs on the host loops in Python, and so takes far longer.
@@ -30,10 +35,12 @@ def evaluate(args: argparse.Namespace) -> int:
         with make(num_envs=1) as one:
             episodes = _LOOPING_EPISODES if one.unwrapped.dynamics.on_host else _EPISODES
     with make(num_envs=min(episodes, _LARGEST_BATCH), device=args.device, info=False) as env:
+        _check_fills(args.fills, env)
+        asked_for = _execution_baselines(args, env)
         if n_agents := agents_of(env):
             policies = built_in = _traders(own, env, n_agents)
         else:
-            built_in = sekai.baselines.for_env(env)
+            built_in = sekai.baselines.for_env(env) | asked_for
             policies = with_own_policies(built_in, own)
         result = sekai.evaluate(
             env,
@@ -45,7 +52,42 @@ def evaluate(args: argparse.Namespace) -> int:
             progress=sys.stderr.isatty(),
         )
     report(result, args)
+    if args.fills is not None:
+        _save_fills(result, args.fills)
     return 0
+
+
+def _execution_baselines(args: argparse.Namespace, env: Any) -> dict[str, Any]:
+    """Those of `--profile` and `--participation`."""
+    policies = {}
+    try:
+        if args.profile is not None:
+            profile = read_data("profile", args.profile, dict(args.reading), {})
+            policies["vwap"] = sekai.baselines.vwap(profile)
+        if args.participation is not None:
+            policies["participation"] = sekai.baselines.participation(args.participation)
+        for policy in policies.values():
+            policy._check(env)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    return policies
+
+
+def _check_fills(file: str | None, env: Any) -> None:
+    """Refuse fills that could not be saved, before the work and not after."""
+    if file is not None and not has_a_desk(env):
+        raise UsageError("--fills is for a market in a recorded book")
+    if file is not None and not Path(file).parent.is_dir():
+        raise UsageError(f"--fills: there is no folder {Path(file).parent}")
+
+
+def _save_fills(result: Any, file: str) -> None:
+    try:
+        fills = pd.concat({name: result.fills(name) for name in result.returns}, names=["policy"])
+        with replacing(file) as draft:
+            fills.droplevel(1).to_csv(draft)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--fills: {error}") from error
 
 
 def _traders(own: list[tuple[str, Any]], env: Any, n_agents: int) -> dict[str, Any]:

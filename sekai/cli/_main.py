@@ -98,6 +98,12 @@ def _parser() -> Parser:
     evaluate.add_argument("--seed", type=whole(0), default=0, metavar="S", help="of the paths (0)")
     evaluate.add_argument("--device", default="cpu", help="such as cuda")
     add_comparison_arguments(evaluate)
+    in_a_book = evaluate.add_argument_group("in a recorded book").add_argument
+    in_a_book("--profile", action="append", metavar="FILE", help="order flow for a vwap baseline; as --book")
+    in_a_book(
+        "--participation", type=float, metavar="RATE", help="add a baseline with this share of the volume"
+    )
+    in_a_book("--fills", metavar="FILE", help="save every policy's fills as CSV")
     evaluate.set_defaults(run="sekai.cli._evaluate:evaluate")
 
     backtest = commands.add_parser("backtest", help="compare the classic strategies on a price history")

@@ -1,6 +1,6 @@
 """Which rows of a history a market's episodes use, and giving each new episode its window."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,13 +51,12 @@ def first_decisions(data: MarketData, lookback: int, episode_length: int) -> ran
 class WindowOpener(Opener):
     """Gives each new episode the row of its first decision. This one runs samplers that have no memory."""
 
-    option_names = ("start",)
     pure = True
     varying = ("_first", "_rows", "_count", "_fixed", "_stride")
     _unused_in_graphs = ("episode_length", "_num_envs")
 
     def __init__(self, windows: "EpisodeWindows", device: torch.device) -> None:
-        self.windows, self.starts = windows, windows.starts
+        self.windows, self.starts, self.option_names = windows, windows.starts, windows._option_names
         self.sampler: Any = windows.sampler
         self.episode_length, self._first, self._count = (
             windows.episode_length,
@@ -68,9 +67,9 @@ class WindowOpener(Opener):
         self._rows = torch.tensor(self.starts, device=device) if has_gaps else None
         self._fixed = self.sampler.start if type(self.sampler) is FixedStart else None
 
-    def read_options(self, options: Mapping[str, Any]) -> int | None:
+    def read_options(self, options: Mapping[str, Any]) -> Sequence[int] | None:
         super().read_options(options)
-        return None if options.get("start") is None else self.windows._row_of(options["start"])
+        return self.windows._rows_asked_for(options)
 
     def open(self, restart: Restart) -> Tensor:
         return self._open(restart, None)[0]
@@ -79,9 +78,16 @@ class WindowOpener(Opener):
         if restart.options is None:
             offsets, memory = self._offsets(restart, restart.wanted, memory)
             return self._rows_at(offsets), memory
-        asked = [-1 if row is None else row for row in restart.options]
-        rows = torch.tensor(asked, device=restart.rows.device)
-        offsets, memory = self._offsets(restart, restart.wanted & (rows < 0), memory)
+        device, asked = restart.rows.device, [[-1] if rows is None else rows for rows in restart.options]
+        samples = torch.tensor([rows[0] < 0 or len(rows) > 1 for rows in asked], device=device)
+        offsets, memory = self._offsets(restart, restart.wanted & samples, memory)
+        picks = [0] * len(asked)
+        if any(len(rows) > 1 for rows in asked):
+            # An offset among all starts would favour the first of the rows that were asked for.
+            picks = (restart.integers(2**62) if type(self.sampler) is RandomStart else offsets).tolist()
+        rows = torch.tensor(
+            [int(rows[pick % len(rows)]) for rows, pick in zip(asked, picks, strict=True)], device=device
+        )
         return torch.where(rows >= 0, rows, self._rows_at(offsets)), memory
 
     def _rows_at(self, offsets: Tensor) -> Tensor:
@@ -168,6 +174,8 @@ class EpisodeWindows:
 
     starts: Any
     _times: np.ndarray | None = None  # of each row, where the option "start" takes only times
+    _first_rows: np.ndarray | None = None  # of each recording, where there is the option "recording"
+    _option_names: tuple[str, ...] = ("start",)
 
     def __init__(self, data: Any, episode_length: int, *, lookback: int = 0, sampler: Any = "random") -> None:
         self._calendar = _calendar_of(data)
@@ -185,8 +193,10 @@ class EpisodeWindows:
         if isinstance(self.sampler, FixedStart | SequentialStart) and is_built_in(type(self.sampler)):
             checked_offset(self.sampler, self.sampler.start, len(self.starts))
 
-    def _row_of(self, start: Any) -> int:
-        """The one of `starts` that the reset option "start" names."""
+    def _rows_asked_for(self, options: Mapping[str, Any]) -> Sequence[int] | None:
+        """The rows among which one env's reset options leave the choice; None if they ask for nothing."""
+        if (start := options.get("start")) is None:
+            return None
         row = start_row(self._calendar, start)
         if row not in self.starts:
             first, last = (self._calendar.timestamps[end] for end in (self.starts[0], self.starts[-1]))
@@ -195,7 +205,7 @@ class EpisodeWindows:
                 f"start {start} leaves no room for the lookback and the episode; "
                 f"it must lie in rows {self.starts[0]} to {self.starts[-1]}{dates}"
             )
-        return row
+        return [row]
 
     def _has_the_rows_of(self, other: "EpisodeWindows") -> bool:
         """Whether both offer the same windows, whichever of them their samplers pick."""

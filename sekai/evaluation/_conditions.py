@@ -35,6 +35,7 @@ class Sampling(NamedTuple):
     episode_length: int
     sampler: EpisodeSampler
     times: Any  # of each row, where the option "start" takes only times; else None
+    first_rows: Any  # of each recording, where there is the option "recording"; else None
 
 
 class Conditions(NamedTuple):
@@ -95,7 +96,9 @@ def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
         is_swept=any(isinstance(one, PerEnv) for one in varied_arguments(market).values()),
         sampling=None
         if windows is None
-        else Sampling(windows.starts, windows.episode_length, windows.sampler, windows._times),
+        else Sampling(
+            windows.starts, windows.episode_length, windows.sampler, windows._times, windows._first_rows
+        ),
         undeclared=undeclared_history(market, horizon),
     )
 

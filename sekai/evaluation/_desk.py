@@ -1,6 +1,7 @@
 """What a trading desk asks of a policy in a recorded book: how it was filled, and what came after."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from torch import Tensor
 
 from sekai._engine.front import Front
 from sekai._tensors.trees import tree_map
-from sekai.dynamics._replay.base import Moment, Replaying
+from sekai.dynamics._replay.base import CLOSING_ORDER, MARKET_ORDER, QUOTE, Replaying
+from sekai.dynamics._replay.execution_replay import ExecutionReplay
+from sekai.evaluation._costs import costs_by_path
 
 HORIZONS = (1, 10)  # steps
+MAX_FILLS = 5_000_000  # that are kept of one policy
 
 
 def has_a_desk(env: Any) -> bool:
@@ -21,36 +25,80 @@ def has_a_desk(env: Any) -> bool:
 
 
 class Desk:
-    """Adds up one policy's activity over all episodes, and keeps the first episode step by step."""
+    """Keeps one policy's fills and the totals of its activity, and its first episode step by step."""
 
     def __init__(self) -> None:
         self._totals: dict[str, Tensor] = {}
         self._steps: list[dict[str, Tensor]] = []
-        self._rounds = 0
+        self._fills: list[dict[str, np.ndarray]] = []  # of each step, in ticks and lots
+        self._rounds: list[np.ndarray] = []  # (3, paths) the first row, the last row and the recording
+        self._n_fills = self._first_path = 0
 
-    def begin(self, market: Replaying, state: Any) -> None:
-        """A round of episodes has been reset."""
-        self._rounds += 1
-        self._decisions = market._tables.decisions
+    @property
+    def has_all_fills(self) -> bool:
+        return self._n_fills <= MAX_FILLS
+
+    def begin(self, market: Replaying, state: Any, alive: Tensor) -> None:
+        """A round of episodes has been reset, of which the first ones, those `alive` [N], count."""
+        self._decisions, self._books = market._tables.decisions, market._books()
+        self._is_a_list = market._is_a_list
+        self._n_steps, self._latency = market.n_steps, market._tables.latency
+        self._is_execution, self._orders = isinstance(market, ExecutionReplay), np.array(market.orders())
         self._steps_left = torch.tensor(self._decisions.steps_left, device=state.row.device)
-        if self._rounds == 1:
-            self._keep(market, market.moment(state))
+        self._first_path = sum(paths.shape[1] for paths in self._rounds)
+        paths = torch.stack([state.row, state.row, market._tables.recording(state.row)])
+        self._rounds.append(paths[:, alive].cpu().numpy())
+        if not self._first_path:
+            self._keep_step(market, state)
 
     def add(self, market: Replaying, state: Any, alive: Tensor) -> None:
         """One step, which counts in the episodes that were `alive` [N] before it."""
-        moment = market.moment(state)
-        row, activity = moment.row, moment.activity
-        gains = {name: total for name, total in activity._asdict().items() if name != "traded"}
+        row, report = state.row, state.report
+        bought: Tensor = torch.stack(report.bought) * alive  # [orders, N]
+        lots, is_quote = bought.abs(), torch.from_numpy(self._orders == QUOTE).to(row.device)
+        gains = {name: getattr(report, name) for name in ("lots_beyond_depth", "quotes_placed", "quotes_hit")}
+        gains |= {"lots": lots.sum(0), "passive_lots": lots[is_quote].sum(0)}
         for steps in HORIZONS:
             # History goes on after an episode, so only a break in the recording leaves a fill out.
             is_known = self._steps_left[row] >= steps
             move = market._doubled_mid(torch.where(is_known, row + steps, row)) - market._doubled_mid(row - 1)
-            gains[f"move_{steps}"] = activity.traded.lots * move.double() / 2 * is_known
-            gains[f"lots_{steps}"] = activity.lots * is_known
+            gains[f"move_{steps}"] = bought.sum(0) * move / 2 * is_known
+            gains[f"lots_{steps}"] = gains["lots"] * is_known
         for name, gain in gains.items():
-            self._totals[name] = self._totals.get(name, 0) + torch.where(alive, gain, 0).double().sum()
-        if self._rounds == 1 and alive[0]:
-            self._keep(market, moment)
+            self._totals[name] = self._totals.get(name, 0) + (gain * alive).sum()
+
+        last_rows = self._rounds[-1][1]
+        last_rows += alive[: len(last_rows)].cpu().numpy()
+        self._keep_fills(market, state, bought, is_quote)
+        if not self._first_path and alive[0]:
+            self._keep_step(market, state)
+
+    def _keep_fills(self, market: Replaying, state: Any, bought: Tensor, is_quote: Tensor) -> None:
+        row, report, lots = state.row, state.report, bought.abs()
+        value = torch.stack(report.cash).abs()
+        as_maker, as_taker = market.fees(row, True, lots, value), market.fees(row, False, lots, value)
+        fees = torch.where(is_quote[:, None], as_maker, as_taker)
+        order, env = bought.nonzero().unbind(1)
+        self._n_fills += len(env)
+        if self.has_all_fills:
+            fills = {"path": self._first_path + env, "row": row[env], "order": order.to(torch.int8)}
+            fills |= {"bought": bought[order, env], "value": value[order, env], "fee": fees[order, env]}
+            fills["beyond_depth"] = report.lots_beyond_depth[env]
+            self._fills.append({name: values.cpu().numpy() for name, values in fills.items()})
+
+    def fills(self) -> pd.DataFrame:
+        """As `Evaluation.fills` describes them."""
+        return self._all_fills().drop(
+            columns=["beyond_depth"] if self._is_a_list else ["beyond_depth", "recording"]
+        )
+
+    def costs(self, markouts: Sequence[float]) -> pd.DataFrame:
+        """A row for each path."""
+        first, last, recording = np.concatenate(self._rounds, 1)
+        times = self._decisions.time.view("M8[ns]")
+        spans = {"start": times[first], "end": times[last], "close": times[first + self._n_steps]}
+        paths = pd.DataFrame({"recording": recording, **spans})
+        return costs_by_path(self._all_fills(), paths, self._books, markouts, self._is_execution)
 
     def measures(self) -> dict[str, float]:
         """Each is NaN where nothing was placed or traded."""
@@ -61,7 +109,7 @@ class Desk:
         return {name: totals[part] / (totals[whole] or math.nan) for name, (part, whole) in ratios.items()}
 
     def episode(self) -> pd.DataFrame:
-        """A row for each decision of the first episode; docs/replay.md lists the columns."""
+        """A row for each decision of the first episode, as `Evaluation.episode` describes it."""
         steps = tree_map(lambda *values: torch.stack(values).cpu().numpy(), *self._steps)
         times, depth = self._decisions.time[steps.pop("row")].view("M8[ns]"), steps.pop("depth")
         for level in range(depth.shape[1]):
@@ -72,14 +120,37 @@ class Desk:
         frame[prices] = frame[prices].replace(0, np.nan)
         return frame
 
-    def _keep(self, market: Replaying, moment: Moment) -> None:
-        moment = tree_map(lambda values: values[:1].clone(), moment)
-        activity, traded = moment.activity, moment.activity.traded
-        step = {"row": moment.row, "depth": market._depth(moment.row), "inventory": moment.inventory}
-        step |= {"bid_quote": moment.quotes[0], "ask_quote": moment.quotes[1]}
-        # Buys and sales are told apart by their sums and their differences.
-        for lots_name, price_name, sign in (("bought", "buy_price", 1), ("sold", "sell_price", -1)):
-            lots = (activity.lots + sign * traded.lots).double() / 2
-            value = (traded.made + traded.taken - sign * traded.cash).double() / 2
+    def _all_fills(self) -> pd.DataFrame:
+        """In currency and units, by path and time."""
+        if not self.has_all_fills:
+            raise ValueError(
+                f"a policy had {self._n_fills:,} fills, but only {MAX_FILLS:,} are kept; use fewer episodes"
+            )
+        kept = tree_map(lambda *steps: np.concatenate(steps), *self._fills)
+        recording, kind = np.concatenate(self._rounds, 1)[2, kept["path"]], self._orders[kept["order"]]
+        tick, lot = np.array([(book.tick_size, book.lot_size) for book in self._books])[recording].T
+        times, lots = self._decisions.time, abs(kept["bought"])
+        time = np.where(kind == MARKET_ORDER, times[kept["row"] - 1] + self._latency, times[kept["row"]])
+        columns = {
+            "path": kept["path"],
+            "time": time.view("M8[ns]"),
+            "side": np.sign(kept["bought"]).astype(np.int64),
+            "price": kept["value"] / lots * tick,
+            "size": lots * lot,
+            "passive": kind == QUOTE,
+            "fee": kept["fee"] * tick * lot,
+            "recording": recording,
+            "beyond_depth": kept["beyond_depth"] * (kind == CLOSING_ORDER) * lot,
+        }
+        return pd.DataFrame(columns).sort_values(["path", "time"], ignore_index=True)
+
+    def _keep_step(self, market: Replaying, state: Any) -> None:
+        (bid, ask), inventory = market.moment(state)
+        step = {"row": state.row, "inventory": inventory, "bid_quote": bid, "ask_quote": ask}
+        step = {name: values[0].clone() for name, values in step.items()}
+        step["depth"] = market._depth(state.row[:1])[0]
+        bought, cash = (torch.stack(orders)[:, 0] for orders in (state.report.bought, state.report.cash))
+        for lots_name, price_name, side in (("bought", "buy_price", 1), ("sold", "sell_price", -1)):
+            lots, value = (side * bought).clamp(min=0).sum(), (-side * cash).clamp(min=0).sum()
             step |= {lots_name: lots.long(), price_name: torch.where(lots > 0, value / lots, 0.0)}
-        self._steps.append({name: values[0] for name, values in step.items()})
+        self._steps.append(step)

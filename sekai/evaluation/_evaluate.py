@@ -12,7 +12,7 @@ from sekai.baselines import for_env
 from sekai.evaluation._conditions import Conditions, conditions_of, shared_optimum, shared_risk_aversion
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
-from sekai.evaluation._paths import effective_sample_of, first_rows, start_of
+from sekai.evaluation._paths import effective_sample_of, first_rows, options_of, windows_of
 from sekai.evaluation._policies import acting, as_kernel, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
@@ -82,7 +82,7 @@ def evaluate(
             "episode_windows() return sekai.dynamics.EpisodeWindows(...), or None if it is simulated.",
         )
     starts = first_rows(conditions, episodes, rounds.width, seed)
-    named_starts = None if starts is None else [start_of(conditions, *path) for path in enumerate(starts)]
+    options = None if starts is None else [options_of(conditions, *path) for path in enumerate(starts)]
     scales = np.resize([one.reward_scale for one in conditions], episodes)
 
     firsts, limits = range(0, episodes, rounds.width), [one.step_limit or 0 for one in conditions]
@@ -100,7 +100,7 @@ def evaluate(
             # Restored after each policy, so that none meets what the one before left in a part's memory.
             with rounds.restored_afterwards(), frozen(env):
                 for first in firsts:
-                    asked = None if named_starts is None else named_starts[first : first + rounds.width]
+                    asked = None if options is None else options[first : first + rounds.width]
                     playing = acting_together(policy, env, first) if n_agents else acting(policy, env)
                     with playing as act, _seeded(seed + first, env):
                         tally = rounds.play(kernel or act, first, asked, bar.update, desks.get(name))
@@ -119,11 +119,14 @@ def evaluate(
 
     starts = None if starts is None else starts[:episodes]
     sample = effective_sample_of(conditions, episodes, starts)
-    if named_starts and all(isinstance(start, np.datetime64) for start in named_starts):
-        starts = np.array(named_starts[:episodes])
+    windows = windows_of(conditions, starts) if desks and starts is not None else None
+    if options and all(one and "recording" in one for one in options):
+        starts = np.array([one["start"] for one in options[:episodes] if one])
     optimum = shared_optimum(conditions)
     aversion = shared_risk_aversion(conditions) if risk_aversion is None else risk_aversion
-    return Evaluation(totals, baseline, sample, confidence, optimum, starts, aversion, _desks=desks)
+    return Evaluation(
+        totals, baseline, sample, confidence, optimum, starts, aversion, _desks=desks, _windows=windows
+    )
 
 
 def _risk_free_rates(

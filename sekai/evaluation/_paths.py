@@ -37,28 +37,49 @@ def first_rows(conditions: list[Conditions], episodes: int, width: int, seed: in
     return rows
 
 
-def start_of(conditions: list[Conditions], path: int, row: int) -> Any:
-    """The value of the option "start" that names `row` to the env that plays `path`; None if simulated."""
+def options_of(conditions: list[Conditions], path: int, row: int) -> dict[str, Any] | None:
+    """The reset options that name `row` to the env that plays `path`; None if that is simulated."""
     sampling = conditions[path % len(conditions)].sampling
     if sampling is None:
         return None
-    return int(row) if sampling.times is None else sampling.times[row]
+    if sampling.times is None:
+        return {"start": int(row)}
+    return {
+        "start": sampling.times[row],
+        "recording": int(sampling.first_rows.searchsorted(row, "right")) - 1,
+    }
 
 
 def effective_sample_of(
     conditions: list[Conditions], episodes: int, starts: np.ndarray | None
 ) -> EffectiveSample:
-    """Histories of different sub-envs are taken to move together, as assets on the same dates do."""
-    if starts is None:
-        return independent_episodes(episodes)
+    """Of all the paths."""
+    return (
+        independent_episodes(episodes)
+        if starts is None
+        else overlapping_windows(*windows_of(conditions, starts))
+    )
+
+
+def windows_of(conditions: list[Conditions], starts: np.ndarray) -> tuple[np.ndarray, int]:
+    """The paths' first rows on one axis of time, and their length.
+
+    Histories of different sub-envs or instruments are taken to move together, as assets on the same dates do.
+    """
     length = max(
         min(one.sampling.episode_length, one.step_limit or one.sampling.episode_length)
         for one in conditions
         if one.sampling is not None
     )
+    if (
+        len(conditions) == 1
+        and conditions[0].sampling
+        and (times := conditions[0].sampling.times) is not None
+    ):
+        starts = np.unique(times).searchsorted(times[starts])  # the same for recordings of the same hours
     # A simulated path shares nothing, like a window of its own before the history begins.
-    apart = -length * np.arange(1, episodes + 1)
-    return overlapping_windows(np.where(starts == SIMULATED, apart, starts), length)
+    apart = -length * np.arange(1, len(starts) + 1)
+    return np.where(starts == SIMULATED, apart, starts), length
 
 
 def _offsets(sampling: Sampling, paths: np.ndarray, seed: int) -> np.ndarray:

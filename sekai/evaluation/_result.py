@@ -1,27 +1,25 @@
 """What `evaluate` returns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sekai import plots
+from sekai._tensors.trees import tree_map
 from sekai.evaluation._desk import HORIZONS, Desk
-from sekai.evaluation._intervals import EffectiveSample
+from sekai.evaluation._intervals import EffectiveSample, overlapping_windows
 from sekai.evaluation._risk import entropic_risk, risk_measures
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
 
 _TAIL = 0.05
 _HEADINGS = {"cvar": "worst 5%", "max_drawdown": "drawdown"}
-_DESK_HEADINGS = {
-    "quotes_filled": "quotes filled",
-    "passive_share": "passive volume",
-    "beyond_depth": "beyond depth",
-}
+_DESK_HEADINGS = {"quotes_filled": "quotes filled", "passive_share": "passive volume"}
 _DESK_HEADINGS |= {f"mid_move_{steps}": f"mid after {steps}" for steps in HORIZONS}
+_FRACTIONS = ("participation", "beyond_depth")
 
 
 class Evaluation:
@@ -60,6 +58,7 @@ class Evaluation:
         risk_aversion: float = 1.0,
         *,
         _desks: Mapping[str, Desk] | None = None,
+        _windows: tuple[np.ndarray, int] | None = None,
     ) -> None:
         self.returns = pd.DataFrame({name: one["return"] for name, one in totals.items()}).rename_axis("path")
         self.baseline, self.confidence, self.optimum, self.starts = baseline, confidence, optimum, starts
@@ -69,8 +68,8 @@ class Evaluation:
         self._rows = {
             name: self._row(one, totals[baseline]["return"], sample) for name, one in totals.items()
         }
-        self._episodes = {name: desk.episode() for name, desk in (_desks or {}).items()}
-        for name, desk in (_desks or {}).items():
+        self._desks, self._windows = _desks or {}, _windows
+        for name, desk in self._desks.items():
             self._rows[name] |= desk.measures()
         self.risk_aversion = risk_aversion if "wealth" in totals[baseline] else None
         if self.risk_aversion is not None:
@@ -106,22 +105,81 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """The same, and the settings, for JSON: a number that is not finite becomes None."""
         names = ("episodes", "independent_episodes", "confidence", "baseline", "optimum", "risk_free")
-        policies = {
-            name: {key: value if math.isfinite(value) else None for key, value in row.items()}
-            for name, row in self._rows.items()
-        }
         settings = {name: getattr(self, name) for name in (*names, "risk_aversion")}
-        return settings | {"policies": policies}
+        tables = {"policies": self._rows} | (
+            {"costs": self.costs().to_dict("index")} if self._has_costs() else {}
+        )
+        return settings | tree_map(lambda value: value if math.isfinite(value) else None, tables)
 
     def plot(self) -> Any:
         """A matplotlib figure of the means and the paired differences."""
         return plots.comparison(self.to_frame(), self.optimum)
 
+    def fills(self, policy: str | None = None) -> pd.DataFrame:
+        """In a recorded book, what each order of `policy` traded in each step; by default the baseline's.
+
+        The columns are `path`, `time` (the end of its step for a quote, its arrival for a market order),
+        `side` (+1 bought, -1 sold), the mean `price`, `size`, `passive` and `fee`, in currency and units,
+        and `recording` if the env has a list of them.
+        """
+        return self._desk(policy).fills()
+
+    def costs(self, markouts: Sequence[float] = (1, 30)) -> pd.DataFrame:
+        """In a recorded book, a row for each policy; docs/desk.md lists the columns.
+
+        Each is a mean over the paths that have a value, with its interval in `..._low` and `..._high`.
+
+        Args:
+            markouts: the seconds after a fill at which the mid is compared with its price.
+        """
+        waits = np.atleast_1d(check.reals("markouts", markouts, at_least=0, at_most=86_400))
+        rows: dict[str, dict[str, float]] = {name: {} for name in self._rows}
+        for name, row in rows.items():
+            for column, by_path in self._desk(name).costs(waits.tolist()).items():
+                mean, margin = by_path.mean(), self._margin(by_path.dropna())
+                row |= {f"{column}": mean, f"{column}_low": mean - margin, f"{column}_high": mean + margin}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
+
     def episode(self, policy: str | None = None) -> pd.DataFrame:
-        """In a recorded book, the first path as `policy` played it, by default the baseline."""
-        if not self._episodes:
-            raise ValueError("an episode is kept only in a recorded book, and not for a batch of single envs")
-        return self._episodes[check.choice("policy", policy or self.baseline, self._episodes)].copy()
+        """In a recorded book, each decision of the first path of `policy`, by default the baseline's.
+
+        The columns are in ticks and lots: `inventory`, and `bid_price_1`, `bid_size_1` and so on for each
+        level. The others describe the step before: the `bid_quote` and `ask_quote` that it set or kept, and
+        the lots `bought` and `sold`, with their mean `buy_price` and `sell_price`.
+        """
+        return self._desk(policy).episode()
+
+    def _desk(self, policy: str | None) -> Desk:
+        if not self._desks:
+            raise ValueError("fills are kept only in a recorded book, and not for a batch of single envs")
+        return self._desks[check.choice("policy", policy or self.baseline, self._desks)]
+
+    def _has_costs(self) -> bool:
+        return bool(self._desks) and all(desk.has_all_fills for desk in self._desks.values())
+
+    def _margin(self, by_path: pd.Series) -> float:
+        """Of the mean of some of the paths."""
+        if by_path.empty or self._windows is None:
+            return math.nan
+        starts, length = self._windows
+        return overlapping_windows(starts[by_path.index], length).margin(by_path.to_numpy(), self.confidence)
+
+    def _desk_tables(self) -> str:
+        activity = self.to_frame()[list(_DESK_HEADINGS)].rename(columns=_DESK_HEADINGS)
+        formats = ["{:.1%}".format] * 2 + ["{:+.2f}".format] * len(HORIZONS)
+        tables = [
+            activity.rename(index=printable).rename_axis(None).to_string(formatters=formats, na_rep="-")
+        ]
+        if self._has_costs():
+            costs, shown = self.costs().rename(index=printable).rename_axis(None), {}
+            for name in costs.columns[::3]:
+                form = "{:.1%} ± {:.1%}" if name in _FRACTIONS else "{:+.2f} ± {:.2f}"
+                pairs = zip(costs[name], costs[f"{name}_high"], strict=True)
+                shown[name.replace("_", " ")] = [
+                    "-" if math.isnan(x) else form.format(x, top - x) for x, top in pairs
+                ]
+            tables.append(pd.DataFrame(shown, costs.index).to_string())
+        return "\n" + "\n\n".join(tables) + "\n"
 
     def plot_episode(self, policy: str | None = None) -> Any:
         """A matplotlib figure of `episode(policy)`: the book, the policy's quotes and its fills."""
@@ -156,14 +214,11 @@ class Evaluation:
             table.rename(index=printable).to_string(),
             f"{self.episodes:,} episodes, the same for all; ± is the {percent} confidence interval.",
         ]
-        if self._episodes:
-            desk = (
-                frame[list(_DESK_HEADINGS)].rename(index=printable, columns=_DESK_HEADINGS).rename_axis(None)
-            )
-            formats = ["{:.1%}".format] * 3 + ["{:+.2f}".format] * len(HORIZONS)
-            lines.insert(1, f"\n{desk.to_string(formatters=formats, na_rep='-')}\n")
+        if self._desks:
+            lines.insert(1, self._desk_tables())
             lines.append(
-                "Moves of the mid are in ticks for each lot traded, and positive in the policy's favour."
+                "Moves of the mid are in ticks for each lot traded, and positive in the policy's favour.\n"
+                "Slippage is a cost and a markout a gain, both in basis points. Profit is in currency."
             )
         if self.optimum is not None:
             lines.append(f"Regret is the shortfall from the exact optimum, {self.optimum:.3f}.")

@@ -43,14 +43,19 @@ class Rounds:
         return contextlib.nullcontext()
 
     def play(
-        self, policy: Policy, first: int, starts: list[Any] | None, tick: Callable[[], Any], desk: Desk | None
+        self,
+        policy: Policy,
+        first: int,
+        options: list[Any] | None,
+        tick: Callable[[], Any],
+        desk: Desk | None,
     ) -> Tally:
-        """The episodes from number `first` on, each with its option "start" if `starts` are given."""
-        options = [None if start is None else {"start": start} for start in starts] if starts else None
+        """The episodes from number `first` on, each with its reset `options` if there are any."""
         observation, info, alive = self._reset(first, options)
         tally = Tally(info, alive)
         if desk is not None:
-            desk.begin(*self.env.unwrapped._current())
+            market, state = self.env.unwrapped._current()
+            desk.begin(market, state, alive)
         for _ in range(MAX_EPISODE_STEPS):
             observation, reward, done, info = self._step(policy(self.env, observation), alive)
             tally.add(reward, info, alive)

@@ -53,6 +53,7 @@ from sekai.finance._prices.models._reverting import MeanReverting as MeanReverti
 from sekai.finance._prices.models._volatility import GARCH as GARCH
 from sekai.finance._prices.models._volatility import Heston as Heston
 from sekai.finance._reading.order_flow.read import read_book as read_book
+from sekai.finance._reading.order_flow.read import read_books as read_books
 from sekai.finance._reading.prices._read import read_prices as read_prices
 from sekai.finance._record_performance import RecordPerformance as RecordPerformance
 from sekai.finance.metrics import PerformanceSummary as PerformanceSummary

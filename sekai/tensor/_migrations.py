@@ -14,6 +14,7 @@ from sekai.dynamics import Dynamics
 from sekai.dynamics._allocation.base import Allocation
 from sekai.dynamics._hedging.underlying import OnUnderlying
 from sekai.dynamics._order_book.market import BookState, LimitOrderBook
+from sekai.dynamics._replay.base import Replaying
 from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.batched import traders
 from sekai.finance._book.batched.matcher import Orders
@@ -98,12 +99,13 @@ def _unpacked_book(tensors: Mapping[str, Tensor], market: LimitOrderBook) -> Boo
 
 
 def _from_format_2(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, Any]:
-    """In a recorded book, format 3 keeps taken lots and cash in float64, and counts lots past the depth."""
+    """In a recorded book, format 3 keeps taken lots and cash in float64, and reports on each order."""
     tensors, parameters = dict(snapshot["tensors"]), dict(snapshot["parameters"])
-    if snapshot["env"]["market"] in ("BookReplay", "ExecutionReplay"):
-        widened = re.compile(_MARKET + r"(\w*taken|account/cash|activity/.*)")
+    if isinstance(market, Replaying):
+        widened = re.compile(_MARKET + r"(\w*taken|account/cash)")
         tensors |= {name: leaf.double() for name, leaf in tensors.items() if widened.fullmatch(name)}
-        tensors[f"{_MARKET}activity/lots_beyond_depth"] = torch.zeros_like(tensors[f"{_MARKET}activity/lots"])
+        report = market._no_report(torch.zeros_like(tensors[_MARKET + "row"]).double())
+        tensors |= dict(named_leaves(report, _MARKET + "report"))
     if snapshot["env"]["market"] == "BookReplay":  # the episode may go on to either kind of end
         parameters["close_out"] = market._fingerprints()["close_out"]
     if isinstance(market, OnUnderlying) and market._step_of_prices() is not None:

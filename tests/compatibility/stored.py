@@ -77,6 +77,18 @@ def recorded(id, **parameters):
     return make(id, data=finance.BookData.load(RECORDING), **terms, **parameters)
 
 
+def on_a_desk():
+    data = finance.BookData.load(RECORDING)
+    terms = {
+        "side": "both",
+        "initial_inventory": sekai.Uniform(50, 90),
+        "max_improvement": 2,
+        "quote_sizes": (1, 3),
+    }
+    features = [data.bars(1)[["volume"]], data.bars(2)[["volume"]]]
+    return make("ExecutionReplay-v0", data=[data, data], features=features, session_length=HORIZON, **terms)
+
+
 class Doubled(tensor.RewardWrapper):
     def reward(self, reward):
         return 2 * reward
@@ -104,6 +116,7 @@ ENVS = {
     "traders": lambda: order_book(n_agents=2, latency=0.2, tie_break="random"),
     "book_replay": lambda: recorded("BookReplay-v0", order_size=3),
     "execution_replay": lambda: recorded("ExecutionReplay-v0"),
+    "desk": on_a_desk,
     "hedging": lambda: make("Hedging-v0", n_steps=HORIZON, lookback=2),
     "hedging_history": lambda: make("Hedging-v0", n_steps=HORIZON, kind="put", data=prices(1)),
     "signals": lambda: make("SignalTrading-v0", n_steps=HORIZON),

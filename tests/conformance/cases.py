@@ -92,6 +92,9 @@ THIN_FLOW = finance.ZeroIntelligenceFlow(limit_rate=1, market_rate=1, cancel_rat
 SMALL_BOOK = {"warmup": 0.25, "max_inventory": 2, "levels": 2, "max_trades": 3}
 RECORDED = {"data": recording(random_messages(0)), "session_length": HORIZON, "levels": 2, "max_trades": 3}
 AT_TEN = {"start": "2024-03-05 10:00:10"}
+INSTRUMENTS = [RECORDED["data"], recording(random_messages(1), levels=3)]
+DESK = RECORDED | {"data": INSTRUMENTS, "features": [one.bars(2)[["vwap", "trades"]] for one in INSTRUMENTS]}
+DESK |= {"max_improvement": 2, "quote_sizes": (1, 3), "maker_fee_per_lot": -0.002, "taker_fee_per_lot": 0.003}
 BAD_REPLAY = {
     "data": ["day.csv"],
     "session_length": [0.0, 2.5, 1e6],
@@ -99,11 +102,13 @@ BAD_REPLAY = {
     "order_size": [0],
 }
 BAD_REPLAY |= {"recovery_time": [-1.0], "taker_fee": [np.nan], "sampler": ["best", 10**6]}
+BAD_REPLAY |= {"max_improvement": [-1], "quote_sizes": [2, (), (1, 0), (1.5,)], "maker_fee_per_lot": [np.nan]}
 OTHER_REPLAY = {
     "session_length": 3,
     "recovery_time": 2.0,
     "maker_fee": -1e-4,
     "taker_fee": 2e-4,
+    "taker_fee_per_lot": 0.001,
     "order_size": 2,
 }
 ONE_ON_HOST = finance.Randomized(some_gbm)
@@ -272,6 +277,7 @@ MARKETS = {
         {
             "costly": Variant(RECORDED | {"latency": 0.25, "max_inventory": 2}, pinned=AT_TEN),
             "at once": Variant(RECORDED, pinned=AT_TEN),
+            "desk": Variant(DESK | {"max_inventory": 4}, pinned=AT_TEN | {"recording": 1}),
         },
         change=("inventory_penalty", 0.5),
         bad=BAD_REPLAY | {"max_inventory": [0], "inventory_penalty": [-0.1], "close_out": ["no"]},
@@ -282,6 +288,7 @@ MARKETS = {
         {
             "selling": Variant(RECORDED | {"initial_inventory": 9}, ends_early=True, pinned=AT_TEN),
             "buying": Variant(RECORDED | {"side": "buy", "latency": 0.25}, pinned=AT_TEN),
+            "desk": Variant(DESK | {"side": "both"}),
         },
         change=("taker_fee", 0.01),
         bad=BAD_REPLAY | {"side": ["short"], "initial_inventory": [0, 2.5], "max_slices": [0]},

@@ -1,14 +1,20 @@
 """What `evaluate` reports in a recorded book."""
 
+import json
 import math
+import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
 import sekai
 from sekai import baselines
-from tests.markets.order_flow import at, random_messages, recording, scripted
+from sekai.cli import main
+from sekai.evaluation import _desk
+from tests.markets.order_flow import at, random_messages, recording, records, scripted
+from tests.reference import replay as reference
 
 MAKING = "BookReplay-v0"
 # A hidden sale of 3 lots reaches the bid at 99. Then the mid falls by one tick, and later by ten more.
@@ -129,3 +135,143 @@ def test_a_batch_of_single_envs_is_evaluated_without_the_desk():
     assert results[0].returns.to_numpy() == approx(results[1].returns.to_numpy())
     with pytest.raises(ValueError, match="batch of single envs"):
         results[0].episode()
+
+
+def by_the_clock(env, observation):
+    """The same actions in every path, which change every other step."""
+    nvec = env.action_space.nvec
+    table = np.random.default_rng(0).integers(nvec, size=(20, len(nvec)))
+    return table[np.asarray(env.elapsed_steps) // 2]
+
+
+def played_by_the_reference(env, start, is_making):
+    """(the agent after its episode, its first mid). Fees for each lot are those of the test, in ticks."""
+    fees = {"maker_fee": -1e-4, "taker_fee": 3e-4, "per_lot": (-0.2, 0.3)}
+    agent, nvec = (
+        reference.Agent(random_messages(0), int(start.view(np.int64)), 3, **fees),
+        env.action_space.nvec,
+    )
+    first_mid, table = agent.mid(), np.random.default_rng(0).integers(nvec, size=(20, len(nvec))).tolist()
+    for step in range(env.n_steps):
+        arguments = (agent, table[step // 2], env, step == env.n_steps - 1)
+        if is_making:
+            reference.making_step(*arguments)
+        elif not reference.execution_step(*arguments, 1, env.initial_inventory):
+            break
+    return agent, first_mid
+
+
+@pytest.mark.parametrize(
+    ("market", "make", "terms"),
+    [
+        (MAKING, lambda *id, **terms: sekai.make_tensor(*id, 2, **terms), {"close_out": False}),
+        (MAKING, sekai.make, {}),
+        ("ExecutionReplay-v0", lambda *id, **terms: sekai.make_vec(*id, 2, **terms), {"side": "buy"}),
+    ],
+    ids=["tensor", "single", "vec"],
+)
+def test_fills_and_costs_equal_the_reference(market, make, terms):
+    fees = {"maker_fee": -1e-4, "taker_fee": 3e-4, "maker_fee_per_lot": -0.002, "taker_fee_per_lot": 0.003}
+    terms = terms | ({} if market == MAKING else {"initial_inventory": 150, "max_slices": 1})
+    terms |= {
+        "session_length": 12,
+        "latency": 0.25,
+        "order_size": 2,
+        "max_improvement": 2,
+        "quote_sizes": (1, 3),
+    }
+    env = make(market, data=recording(random_messages(0), levels=3), **fees, **terms)
+    result = pickle.loads(pickle.dumps(sekai.evaluate(env, {"mine": by_the_clock}, 3, progress=False)))
+    fills, expected = result.fills(), []
+    assert list(fills) == ["path", "time", "side", "price", "size", "passive", "fee"]
+    assert fills["passive"].nunique() == 2
+
+    for path, start in enumerate(result.starts):
+        agent, first_mid = played_by_the_reference(env, start, market == MAKING)
+        own = fills[fills["path"] == path].assign(value=lambda rows: rows["price"] * rows["size"])
+        assert own["time"].is_monotonic_increasing and (own["side"] * own["size"]).sum() == approx(
+            agent.inventory
+        )
+        assert (-own["side"] * own["value"] - own["fee"]).sum() == approx(agent.cash / 100)
+        plain = pd.DataFrame(agent.fills, columns=["time", "side", "size", "price", "passive", "fee"])
+        plain = plain.assign(value=plain["price"] * plain["size"] / 100, fee=plain["fee"] / 100)
+        ours, theirs = (
+            rows.groupby([rows["time"].astype("int64"), "side", "passive"])[["size", "value", "fee"]].sum()
+            for rows in (own, plain)
+        )
+        pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
+
+        watcher = reference.Agent(random_messages(0), int(start.view(np.int64)), 3)
+        before, gains = len(watcher.trades), []
+        for time, side, size, price in own[["time", "side", "size", "price"]].itertuples(index=False):
+            later = reference.Agent(random_messages(0), time.value + 5 * 10**8, 3).mid() / 100
+            gains.append(1e4 * side * size * (later - price) / price)
+        watcher.run_to(watcher.now + 12 * 10**9)
+        prices, sizes, _ = np.array(watcher.trades[before:]).T
+        size, paid = plain["size"].sum(), -agent.cash / plain["size"].sum()
+        expected.append({"participation": size / sizes.sum(), "beyond_depth": agent.beyond_depth / size})
+        expected[-1]["markout_0.5"] = sum(gains) / size
+        if market == MAKING:
+            expected[-1]["profit"] = (agent.cash + agent.inventory * agent.mid()) / 100
+        else:
+            expected[-1]["arrival_slippage"] = 1e4 * (paid / first_mid - 1)
+            expected[-1]["vwap_slippage"] = 1e4 * (paid / np.average(prices, weights=sizes) - 1)
+    costs, means = result.costs(markouts=[0.5]).loc["mine"], pd.DataFrame(expected).mean()
+    assert len(costs) == 3 * len(means) and costs[means.index].tolist() == approx(means.tolist())
+    if market != MAKING:
+        assert costs["beyond_depth"] > 0 and costs["arrival_slippage_high"] == approx(
+            -result["mine"]["ci_low"]
+        )
+
+
+def test_paths_and_fills_without_a_value_are_left_out_of_a_mean():
+    result = evaluated(
+        MAKING, [], [0, 0, 2], close_out=False
+    )  # three purchases at 101, and no recorded trade
+    costs = result.costs(markouts=(9, 11)).loc["mine"]
+    assert costs["markout_9"] == approx(1e4 * (100 / 101 - 1)) and costs["profit"] == approx(-0.03)
+    assert costs[["participation", "markout_11"]].isna().all()
+    assert result.to_dict()["costs"]["mine"]["participation"] is None
+    assert evaluated(MAKING, [], [0, 0, 1]).fills().empty
+    with pytest.raises(ValueError, match="markouts"):
+        result.costs(markouts=(-1,))
+
+
+def test_past_the_limit_on_fills_the_rest_of_a_result_stands(monkeypatch):
+    monkeypatch.setattr(_desk, "MAX_FILLS", 2)
+    result = evaluated(MAKING, [], [0, 0, 2])
+    assert "passive volume" in str(result) and "costs" not in result.to_dict()
+    with pytest.raises(ValueError, match="4 fills, but only 2 are kept"):
+        result.fills()
+
+
+def test_instruments_keep_their_own_ticks_and_their_windows_of_the_same_hours_overlap():
+    messages = random_messages(0, 30)
+    books = [recording(messages), recording(messages, tick_size=0.005, lot_size=0.5)]
+    results = [
+        sekai.evaluate(
+            sekai.make_tensor("ExecutionReplay-v0", 200, data=data, session_length=10), baselines.twap, 200
+        )
+        for data in (books[0], books)
+    ]
+    fills = results[1].fills().groupby("recording")
+    assert (fills["size"].sum() / fills["path"].nunique()).tolist() == [100, 50]
+    assert fills["price"].mean().tolist() == approx([10, 10], rel=0.02)
+    assert results[1].independent_episodes == approx(results[0].independent_episodes, rel=0.1)
+
+
+def test_the_command_line_reports_costs_over_two_instruments(tmp_path, capsys):
+    paths = [str(tmp_path / f"{symbol}.csv") for symbol in "AB"]
+    for seed, path in enumerate(paths):
+        records(random_messages(seed), "AB"[seed]).to_csv(path)
+    command = ["evaluate", "ExecutionReplay-v0", "--episodes", "8", "--set", "session_length=5"]
+    command += ["--book", paths[0], "--book", paths[1], "--profile", paths[0], "--participation", "0.1"]
+    assert main([*command, "--json", "--fills", str(tmp_path / "fills.csv")]) == 0
+    shown, fills = json.loads(capsys.readouterr().out), pd.read_csv(tmp_path / "fills.csv")
+    for name in ("twap", "vwap", "participation"):
+        assert shown["costs"][name]["arrival_slippage"] == approx(-shown["policies"][name]["mean"], rel=1e-5)
+        assert fills["size"][fills["policy"] == name].sum() == 800
+    assert set(fills["recording"]) == {0, 1}
+    assert main(command) == 0 and "vwap slippage" in capsys.readouterr().out
+    for wrong in (["--fills", "fills.csv"], ["--participation", "0.1"]):
+        assert main(["evaluate", "MarketMaking-v0", *wrong]) == 2

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sekai._tensors.trees import leaves
 from sekai.finance import BookData, OrderBook, Side, ZeroIntelligenceFlow, read_book
 from sekai.finance._book.recorded import storage
 from sekai.finance._book.recorded.recording import ADD, FILL, REMOVE
@@ -144,7 +145,7 @@ def test_it_is_immutable_and_survives_copies(simulated):
     assert fingerprint(twin) == fingerprint(simulated) != fingerprint(simulated.between(end=29))
     for data in (simulated, twin, simulated.between(1, 2)):
         recording = data._recording
-        assert not any(one.flags.writeable for one in (*recording.events, *recording.depth, *recording[2:]))
+        assert not any(one.flags.writeable for one in leaves(recording))
     with pytest.raises(AttributeError, match="immutable"):
         simulated.tick_size = 2
     with pytest.raises(TypeError, match="read_book"):

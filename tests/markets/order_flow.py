@@ -17,8 +17,8 @@ def at(seconds):
     return pd.Timestamp(OPEN + round(seconds * SECOND))
 
 
-def recording(messages, **options):
-    """The messages as `read_book` reads them from Databento's layout."""
+def records(messages, symbol="MADE"):
+    """The messages in Databento's layout."""
     rows = [
         {
             "ts_recv": time,
@@ -27,12 +27,17 @@ def recording(messages, **options):
             "side": "NBA"[side],
             "price": f"{price / 100:.9f}",
         }
-        | {"size": size, "order_id": order_id, "flags": 0, "symbol": "MADE"}
+        | {"size": size, "order_id": order_id, "flags": 0, "symbol": symbol}
         for time, action, side, price, size, order_id in messages
     ]
+    return pd.DataFrame(rows)
+
+
+def recording(messages, **options):
+    """The messages as `read_book` reads them from a file."""
     with tempfile.TemporaryDirectory() as folder:
-        pd.DataFrame(rows).to_csv(Path(folder) / "made_up.csv", index=False)
-        return read_book(Path(folder) / "made_up.csv", tick_size=0.01, lot_size=1, **options)
+        records(messages).to_csv(Path(folder) / "made_up.csv", index=False)
+        return read_book(Path(folder) / "made_up.csv", **{"tick_size": 0.01, "lot_size": 1} | options)
 
 
 def scripted(*messages, until=10):

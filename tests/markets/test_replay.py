@@ -20,21 +20,35 @@ from tests.reference import replay as reference
 MAKING, EXECUTION = "BookReplay-v0", "ExecutionReplay-v0"
 BID, IDLE = [1, 0, 1], [0, 0, 1]
 COSTLY = {"latency": 0.25, "maker_fee": -1e-4, "taker_fee": 3e-4, "recovery_time": 2.0}
+DESK = {"instruments": 2, "max_quote_offset": 2, "max_improvement": 3, "quote_sizes": (2, 1, 5)}
+DESK |= {"maker_fee_per_lot": -0.002, "taker_fee_per_lot": 0.003}
 
 
 def beside_the_reference(market, seed, parameters):
-    """(a batch, its first result, a reference agent for each row), from several starts."""
-    messages, kept, starts = random_messages(seed), 4, range(1, 30, 4)
-    terms = {"session_length": 25, "levels": 3, "max_trades": 5} | parameters
-    data = recording(messages, levels=kept)
+    """(a batch, its first result, a reference agent for each row), from several starts.
+
+    With "instruments", every other row is in a second one, which has larger lots and fewer levels.
+    """
+    starts, terms = range(1, 30, 4), {"session_length": 25, "levels": 3, "max_trades": 5} | parameters
+    books = [(random_messages(seed), 4, 1), (random_messages(seed + 9), 3, 0.5)][
+        : terms.pop("instruments", 1)
+    ]
+    data = [recording(messages, levels=kept, lot_size=lot) for messages, kept, lot in books]
+    places = [row % len(books) for row in range(len(starts))]
     env = sekai.make_tensor(market, len(starts), data=data, dtype=torch.float64, autoreset=False, **terms)
-    td = env.reset(seed=0, options={"start": [at(start) for start in starts]})
-    fees = {"maker_fee": env.maker_fee, "taker_fee": env.taker_fee}
-    return env, td, [reference.Agent(messages, at(start).value, kept, **fees) for start in starts]
+    td = env.reset(seed=0, options={"start": [at(start) for start in starts], "recording": places})
+    assert td["info", "recording"].tolist() == places
+    agents = []
+    for start, (messages, kept, lot) in zip(starts, [books[place] for place in places], strict=True):
+        in_lots = [message._replace(size=round(message.size / lot)) for message in messages]
+        per_lot = [fee / (0.01 * lot) for fee in (env.maker_fee_per_lot, env.taker_fee_per_lot)]
+        fees = {"maker_fee": env.maker_fee, "taker_fee": env.taker_fee, "per_lot": per_lot}
+        agents.append(reference.Agent(in_lots, at(start).value, kept, **fees))
+    return env, td, agents
 
 
-def assert_sees_the_same(td, agent):
-    book, trades = agent.seen(3, 5)
+def assert_sees_the_same(td, agent, mirror=1):
+    book, trades = agent.seen(3, 5, mirror)
     seen = td["observation"]
     assert seen["book"].tolist() == book and seen["trades", "values"][: len(trades)].tolist() == trades
     assert seen["trades", "mask"].sum() == len(trades) and td["info", "fills"] == len(agent.traded)
@@ -57,8 +71,10 @@ def sticky_actions(env, seed):
         COSTLY | {"order_size": 7, "max_inventory": 20, "max_quote_offset": 3},
         COSTLY | {"order_size": 30, "max_inventory": 90, "decision_interval": 0.5, "max_quote_offset": 2},
         {"max_inventory": 5, "close_out": False},
+        DESK | {"order_size": 3, "max_inventory": 24},
+        DESK | COSTLY | {"order_size": 3, "max_inventory": 24},
     ],
-    ids=["one lot", "costly", "large", "marked at the mid"],
+    ids=["one lot", "costly", "large", "marked at the mid", "desk", "costly desk"],
 )
 def test_market_making_equals_the_reference(parameters, seed):
     env, td, agents = beside_the_reference(MAKING, seed, parameters)
@@ -89,22 +105,31 @@ def test_market_making_equals_the_reference(parameters, seed):
         COSTLY | {"initial_inventory": 2000, "order_size": 9, "max_slices": 3},
         {"side": "buy", "initial_inventory": 2000, "order_size": 9},
         {"initial_inventory": 30_000},
+        DESK
+        | COSTLY
+        | {"side": "both", "initial_inventory": sekai.Uniform(60, 400.5), "order_size": 2, "max_slices": 1},
     ],
-    ids=["small", "buying", "beyond the depth", "buying beyond it", "down to one tick"],
+    ids=["small", "buying", "beyond the depth", "buying beyond it", "down to one tick", "desk"],
 )
 def test_execution_equals_the_reference(parameters, seed):
     env, td, agents = beside_the_reference(EXECUTION, seed, parameters)
     first_mids, returns, running = [agent.mid() for agent in agents], 0, dict(enumerate(agents))
+    lots, is_drawn = td["info", "inventory"].tolist(), env.side == "both"
+    sides = td["info", "side"].tolist() if is_drawn else [1 if env.side == "buy" else -1] * len(agents)
+    assert set(sides) == {1, -1} and len(set(lots)) > 5 if is_drawn else set(lots) == {env.initial_inventory}
     for step, actions in enumerate(sticky_actions(env, seed), 1):
         td = env.step(actions)
         returns = returns + td["reward"]
         for row, agent in list(running.items()):
-            left = reference.execution_step(agent, actions[row].tolist(), env, step == env.n_steps)
-            assert_sees_the_same(td[row], agent)
+            left = reference.execution_step(
+                agent, actions[row].tolist(), env, step == env.n_steps, sides[row], lots[row]
+            )
+            mirror = -sides[row] if is_drawn else 1
+            assert_sees_the_same(td[row], agent, mirror)
             gain = agent.cash + agent.inventory * first_mids[row]
-            assert returns[row] == approx(1e4 * gain / (first_mids[row] * env.initial_inventory), abs=1e-8)
-            own = [left / env.initial_inventory, 1 - step / env.n_steps, len(agent.quotes)]
-            own += [agent.ahead(1) + agent.ahead(-1), agent.mid() - first_mids[row]]
+            assert returns[row] == approx(1e4 * gain / (first_mids[row] * lots[row]), abs=1e-8)
+            own = [left / lots[row], 1 - step / env.n_steps, len(agent.quotes)]
+            own += [agent.ahead(1) + agent.ahead(-1), mirror * (agent.mid() - first_mids[row])]
             assert td["observation", "agent"][row].tolist() == approx(own)
             assert (td["info", "inventory"][row], td["terminated"][row]) == (left, left == 0)
             assert td["info", "lots_beyond_depth"][row] == agent.beyond_depth

@@ -26,6 +26,7 @@ LEAVING = finance.ListingProcess(finance.GBM(n_assets=3), delisting_rate=80, lis
 BOOK = {"session_length": 4.0}
 COSTS = {"transaction_cost": (0.0, 0.01), "capital": (1e3, 1e5)}
 STOPS = {"stop_loss": (0.001, 0.5), "take_profit": (0.001, 0.5), "maintenance_margin": (0.1, 0.9)}
+PER_LOT = {"maker_fee_per_lot": (-0.01, 0.02), "taker_fee_per_lot": (0, 0.02)}
 FEES = {"maker_fee": (-0.001, 0.002), "taker_fee": (0.001, 0.003)}
 # By market: its other arguments, and two values for each parameter that may differ between envs.
 MARKETS = {
@@ -69,9 +70,12 @@ MARKETS = {
     ),
     "BookReplay-v0": (
         {**BOOK, "order_size": 9},
-        {**FEES, "inventory_penalty": (0, 1), "recovery_time": (0, 100)},
+        {**FEES, **PER_LOT, "inventory_penalty": (0, 1), "recovery_time": (0, 100)},
     ),
-    "ExecutionReplay-v0": ({**BOOK, "order_size": 3}, {**FEES, "recovery_time": (0, 100)}),
+    "ExecutionReplay-v0": (
+        {**BOOK, "order_size": 3},
+        {**FEES, **PER_LOT, "recovery_time": (0, 100), "initial_inventory": (40, 90)},
+    ),
 }
 SAME_FOR_ALL = {"dt", "max_offset", "max_position", "session_length", "decision_interval", "latency"}
 
@@ -172,7 +176,7 @@ def test_a_markets_parameter(market, parameter):
     others, values = MARKETS[market]
     others = others | {"allow_short": True} if parameter == "borrow_rate" else others
     others = others | {"max_leverage": 0.5} if parameter == "cash_rate" else others
-    others = others | {"session_length": 60.0} if parameter == "maker_fee" and "Replay" in market else others
+    others = others | {"session_length": 60.0} if "maker_fee" in parameter and "Replay" in market else others
     make = lambda n, value: batch(market, n, **others | {parameter: value})  # noqa: E731
     assert assert_each_env_runs_as_plain(make, parameter, values[parameter])
 

@@ -26,15 +26,28 @@ class Order:
     size: int
     entered: int
     ahead: int = 0  # only for the agent's
+    asked: int = 0  # only for the agent's: the size that was last asked for
     filled: int = 0  # lots that have traded, until a C or an M changes the size
+
+
+def imbalance(before, after):
+    """Lots that joined the best bid or left the best ask, less the opposite."""
+    (bid, bid_lots, ask, ask_lots), (new_bid, new_bid_lots, new_ask, new_ask_lots) = before, after
+    bought = new_bid_lots if new_bid > bid else new_bid_lots - bid_lots if new_bid == bid else -bid_lots
+    sold = new_ask_lots if new_ask < ask else new_ask_lots - ask_lots if new_ask == ask else -ask_lots
+    return bought - sold
 
 
 class Agent:
     """The book, the agent's quotes in it, and its account."""
 
-    def __init__(self, messages, start, kept_levels, *, maker_fee=0, taker_fee=0):
+    def __init__(self, messages, start, kept_levels, *, maker_fee=0, taker_fee=0, per_lot=(0, 0)):
+        """`per_lot` has the maker's and the taker's fee for each lot, in ticks."""
         self.messages, self.read, self.kept_levels = messages, 0, kept_levels
         self.fees = {True: maker_fee, False: taker_fee}
+        self.per_lot = {True: per_lot[0], False: per_lot[1]}
+        self.fills = []  # (time, side, lots, price, whether passive, fee)
+        self.flow = []  # (time, order-flow imbalance) of each message
         self.orders, self.quotes, self.trades, self.aggressor = {}, {}, [], None
         self.inventory, self.cash, self.taken, self.traded = 0, 0.0, {1: 0, -1: 0}, []
         self.lots_without_fills = 0  # of trades whose orders the next C or M records name
@@ -51,6 +64,10 @@ class Agent:
     def best(self, side):
         return self.depth(side)[0][0]
 
+    def touch(self):
+        """(bid, its lots, ask, its lots)."""
+        return *[*self.depth(1), (0, 0)][0], *[*self.depth(-1), (math.inf, 0)][0]
+
     def mid(self):
         return (self.best(1) + self.best(-1)) / 2
 
@@ -60,7 +77,9 @@ class Agent:
 
     def run_to(self, time):
         while self.read < len(self.messages) and self.messages[self.read].time <= time:
-            self.apply(self.messages[self.read])
+            message, before = self.messages[self.read], self.touch()
+            self.apply(message)
+            self.flow.append((message.time, imbalance(before, self.touch())))
             self.read += 1
         self.now = time
 
@@ -131,7 +150,10 @@ class Agent:
 
     def trade(self, side, lots, price, order, is_maker):
         self.inventory += side * lots
-        self.cash -= side * lots * price + self.fees[is_maker] * lots * price
+        fee = lots * (self.fees[is_maker] * price + self.per_lot[is_maker])
+        self.cash -= side * lots * price + fee
+        if lots:
+            self.fills.append((self.step_end if is_maker else self.now, side, lots, price, is_maker, fee))
         if lots and not any(one is order for one in self.traded):
             self.traded.append(order)
 
@@ -149,50 +171,70 @@ class Agent:
             self.trade(side, filled, price, order, is_maker=False)
             self.taken[-side] += filled
 
-    def stays(self, side, level, seen):
+    def stays(self, side, level, seen, price, size):
         quote = self.quotes.get(side)
-        if not (quote and level):
+        if not (quote and level) or size > quote.asked:
             return False
-        return quote.price == seen - side * (level - 1) or (level == 1 and side * quote.price >= side * seen)
+        return quote.price == price or (level == 1 and side * quote.price >= side * seen)
 
-    def set_quotes(self, levels, seen, size):
+    def set_quotes(self, levels, seen, size, most_behind):
+        """Levels after `most_behind` are inside the spread."""
+        better = {
+            side: level - most_behind if level > most_behind else 1 - level for side, level in levels.items()
+        }
+        asked, old = {side: seen[side] + side * better[side] for side in levels}, self.quotes
         self.quotes = {
-            side: self.quotes[side] for side in levels if self.stays(side, levels[side], seen[side])
+            side: old[side]
+            for side in levels
+            if self.stays(side, levels[side], seen[side], asked[side], size)
         }
         for side, level in levels.items():
             if level and side not in self.quotes:
                 limits = [self.best(-side), *[quote.price for quote in self.quotes.values()]]
-                price = side * min(side * seen[side] - (level - 1), *[side * limit - 1 for limit in limits])
-                self.quotes[side] = Order(side, price, size, self.now, dict(self.depth(side)).get(price, 0))
+                price = side * min(side * asked[side], *[side * limit - 1 for limit in limits])
+                is_there = side in old and old[side].price == price and size <= old[side].asked
+                new = Order(side, price, size, self.now, dict(self.depth(side)).get(price, 0))
+                self.quotes[side] = old[side] if better[side] > 0 and is_there else new
+        for quote in self.quotes.values():
+            quote.size, quote.asked = min(quote.size, size), size
 
     def recover(self, interval, recovery_time):
         share = math.exp(-interval / recovery_time) if recovery_time else 0
         self.taken = {side: lots * share for side, lots in self.taken.items()}
 
-    def seen(self, levels, max_trades):
-        """(the "book", the occupied rows of "trades")."""
+    def seen(self, levels, max_trades, mirror=1):
+        """(the "book", the occupied rows of "trades"). A `mirror` of -1 turns prices and sides over."""
         mid, book = self.mid(), [[0.0] * 4 for _ in range(levels)]
-        for column, side in ((0, 1), (2, -1)):
+        for column, side in ((0, mirror), (2, -mirror)):
             for row, (price, size) in zip(book, self.depth(side), strict=False):
-                row[column : column + 2] = price - mid, size
-        return book, [[price - mid, size, sign] for price, size, sign in self.trades[-max_trades:]]
+                row[column : column + 2] = mirror * (price - mid), size
+        return book, [
+            [mirror * (price - mid), size, mirror * sign] for price, size, sign in self.trades[-max_trades:]
+        ]
+
+
+def quote_size(action, terms):
+    return terms.order_size * (terms.quote_sizes[action[-1]] if terms.quote_sizes else 1)
 
 
 def making_step(agent, action, terms, is_last):
     """One step of BookReplay-v0, with the parameters that are attributes of `terms`. Returns the reward."""
 
-    def open_sides():
-        return {side for side in (1, -1) if side * agent.inventory + terms.order_size <= terms.max_inventory}
+    def open_sides(lots):
+        return {side for side in (1, -1) if side * agent.inventory + lots <= terms.max_inventory}
 
     start, wealth, agent.traded = agent.now, agent.cash + agent.inventory * agent.mid(), []
-    seen, sides = {side: agent.best(side) for side in (1, -1)}, open_sides()
+    agent.step_end = start + round(terms.decision_interval * SECOND)
+    seen, size = {side: agent.best(side) for side in (1, -1)}, quote_size(action, terms)
+    to_take, to_quote = open_sides(terms.order_size), open_sides(size)
     agent.run_to(start + round(terms.latency * SECOND))
-    sides &= open_sides()
-    if action[2] - 1 in sides:
+    to_quote &= open_sides(size)
+    if action[2] - 1 in to_take & open_sides(terms.order_size):
         agent.market_order(action[2] - 1, terms.order_size)
-    sides &= open_sides()
-    agent.set_quotes({1: action[0] * (1 in sides), -1: action[1] * (-1 in sides)}, seen, terms.order_size)
-    agent.run_to(start + round(terms.decision_interval * SECOND))
+    to_quote &= open_sides(size)
+    levels = {1: action[0] * (1 in to_quote), -1: action[1] * (-1 in to_quote)}
+    agent.set_quotes(levels, seen, size, terms.max_quote_offset)
+    agent.run_to(agent.step_end)
     agent.recover(terms.decision_interval, terms.recovery_time)
     penalty = terms.inventory_penalty * agent.inventory**2 * terms.decision_interval
     if is_last and terms.close_out:
@@ -200,20 +242,23 @@ def making_step(agent, action, terms, is_last):
     return agent.cash + agent.inventory * agent.mid() - wealth - penalty
 
 
-def execution_step(agent, action, terms, is_last):
-    """One step of ExecutionReplay-v0. Returns the lots that are left."""
+def execution_step(agent, action, terms, is_last, side, lots):
+    """One step of ExecutionReplay-v0, for an order of `lots` on `side`. Returns the lots that are left."""
 
     def left():
-        return round(terms.initial_inventory - abs(agent.inventory))
+        return round(lots - abs(agent.inventory))
 
-    side, start, agent.traded = 1 if terms.side == "buy" else -1, agent.now, []
+    start, agent.traded = agent.now, []
+    agent.step_end = start + round(terms.decision_interval * SECOND)
     seen = {side: agent.best(side)}
     agent.run_to(start + round(terms.latency * SECOND))
     agent.market_order(side, min(action[1] * terms.order_size, left()))
-    agent.set_quotes({side: action[0] if left() else 0}, seen, terms.order_size)
+    agent.set_quotes(
+        {side: action[0] if left() else 0}, seen, quote_size(action, terms), terms.max_quote_offset
+    )
     for quote in agent.quotes.values():
         quote.size = min(quote.size, left())
-    agent.run_to(start + round(terms.decision_interval * SECOND))
+    agent.run_to(agent.step_end)
     agent.recover(terms.decision_interval, terms.recovery_time)
     if is_last:
         agent.market_order(side, left(), goes_on=True)

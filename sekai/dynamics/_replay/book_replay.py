@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._tensors.portable import constant
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Outcome
 from sekai.dynamics._order_book.base import MakesMarkets
 from sekai.dynamics._replay.base import Moment, Replaying
-from sekai.finance._book import accounts, rules
+from sekai.finance._book import accounts, observation, rules
 from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.recorded import fills
-from sekai.finance._book.recorded.fills import Activity, Quote
-from sekai.finance._book.rules import ASK, BID, Decision
+from sekai.finance._book.recorded.fills import Activity, Quote, Report, Wanted
+from sekai.finance._book.rules import ASK, BID
 from sekai.utils import _checks as check
 
 
@@ -29,7 +29,7 @@ class Making(NamedTuple):
     ask: Quote
     bids_taken: Tensor  # lots of history's that the agent took, and that are not there to take again; float64
     asks_taken: Tensor
-    activity: Activity  # of the latest step; float64
+    report: Report  # of the latest step
     time_left: Tensor  # fraction of the session, in the env's dtype
 
 
@@ -39,6 +39,7 @@ class BookReplay(Replaying, MakesMarkets):
 
     close_out: bool = True
 
+    _quoted_sides = 2
     pure = True
     ends_early = False
     varying = (*Replaying.varying, "inventory_penalty", "order_size", "max_inventory")
@@ -47,55 +48,71 @@ class BookReplay(Replaying, MakesMarkets):
     def __post_init__(self) -> None:
         self.assign(close_out=check.flag("close_out", self.close_out))
         super().__post_init__()
+        if self._quote_lots is not None and (smallest := int(self._quote_lots.min())) > self.max_inventory:
+            raise ValueError(
+                f"the smallest of quote_sizes, {smallest} lots, exceeds max_inventory {self.max_inventory}"
+            )
+        self._assign_spaces(
+            dict(observation.observation_space(self.levels, self.max_trades)), market_orders=3
+        )
+        self.assign(
+            _sides=constant(observation.sides_of_choices(self.max_quote_offset + self.max_improvement))
+        )
 
     def start(self, noise: Noise, opening: Tensor) -> Making:
         zero, time_left = torch.zeros_like(opening), noise.normals.new_ones(opening.shape[0])
-        nothing, quote = zero.double(), fills.no_quote(zero)
-        account, activity = TraderAccount(zero, nothing, nothing), fills.no_activity(nothing)
-        return Making(zero, opening, account, quote, quote, nothing, nothing, activity, time_left)
+        nothing, quote = zero.double(), fills.no_quote(zero, self.quote_sizes is not None)
+        account, report = TraderAccount(zero, nothing, nothing), self._no_report(nothing)
+        return Making(zero, opening, account, quote, quote, nothing, nothing, report, time_left)
 
     def step(self, state: Making, action: Tensor, noise: Noise) -> tuple[Making, Outcome]:
         tables, row, bid, ask, before = self._tables, state.row, state.bid, state.ask, state.account
-        limit = (self.order_size, self.max_inventory)
-        bid_level, ask_level, market_order = action.unbind(1)
-        decision = Decision(bid_level, ask_level, market_order - 1, *self._touch(row))
-        decision = rules.within_limit(decision, before.inventory, *limit)
+        lots, side = self._lots_asked(action), action[:, 2] - 1
 
-        so_far = fills.no_activity(torch.zeros_like(row))
+        # A side can close on the way, but never reopens. So the most and the least that is held count.
+        most = least = held = before.inventory
+        early: tuple[Activity, ...] = ()
         if self._has_latency:
-            bid, ask, so_far = self._rest(bid, ask, row, 0)
-            decision = rules.within_limit(decision, before.inventory + so_far.traded.lots, *limit)
+            bid, ask, early = self._rest(bid, ask, row, 0)
+            held = held + fills.together(*early).traded.lots
+            most, least = torch.maximum(most, held), torch.minimum(least, held)
 
-        side = decision.market_side
+        has_room = rules.has_room(
+            torch.where(side == BID, most, least), side, self.order_size, self.max_inventory
+        )
+        side = torch.where(has_room, side, 0)
         taken = torch.where(side == BID, state.asks_taken, state.bids_taken)
         took = fills.market_order(tables, tables.on_arrival[row], side, side.abs() * self.order_size, taken)
-        so_far = fills.together(so_far, took)
-        decision = rules.within_limit(decision, before.inventory + so_far.traded.lots, *limit)
+        held = held + took.traded.lots
+        most, least = torch.maximum(most, held), torch.minimum(least, held)
 
-        staying_ask = torch.where(fills.stays(tables, ask, ASK, decision.ask_level, row), ask.price, 0)
-        bid, new_bid = fills.requote(tables, bid, BID, decision.bid_level, self.order_size, row, staying_ask)
-        ask, new_ask = fills.requote(tables, ask, ASK, decision.ask_level, self.order_size, row, bid.price)
+        wanted_bid = self._wanted_within_limit(BID, action[:, 0], lots, most, row)
+        wanted_ask = self._wanted_within_limit(ASK, action[:, 1], lots, least, row)
+        staying_ask = torch.where(fills.stays(ask, ASK, wanted_ask), ask.price, 0)
+        bid, new_bid = fills.requote(tables, bid, BID, wanted_bid, row, staying_ask)
+        ask, new_ask = fills.requote(tables, ask, ASK, wanted_ask, row, bid.price)
         bid, ask, rested = self._rest(bid, ask, row, tables.phases - 1)
 
         bids_taken = (state.bids_taken + torch.where(side == ASK, took.lots, 0)) * self._still_taken
         asks_taken = (state.asks_taken + torch.where(side == BID, took.lots, 0)) * self._still_taken
         elapsed, time_left = state.elapsed + 1, self._time_left(state)
-        over, activity = elapsed >= self.n_steps, fills.together(so_far, new_bid, new_ask, rested)
+        over, activity = elapsed >= self.n_steps, fills.together(*early, took, new_bid, new_ask, *rested)
 
-        account = accounts.settled(before, activity.traded, self.maker_fee, self.taker_fee)
+        account = self._settled(before, activity, row)
         mid, next_mid = self._doubled_mid(row), self._doubled_mid(row + 1)
         reward = accounts.reward(
             before, account, (mid, next_mid), self.inventory_penalty, self.decision_interval
         )
+        closing = fills.no_activity(torch.zeros_like(row))
         if self.close_out:
             closing = self._closing_order(
                 row + 1, torch.where(over, account.inventory, 0), bids_taken, asks_taken
             )
-            closed = accounts.settled(account, closing.traded, self.maker_fee, self.taker_fee)
+            closed = self._settled(account, closing, row)
             reward = reward + accounts.reward(account, closed, (next_mid, next_mid), penalty=0, dt=0)
             account, activity = closed, fills.together(activity, closing)
-        totals = tree_map(Tensor.double, activity)
-        after = Making(elapsed, row + 1, account, bid, ask, bids_taken, asks_taken, totals, time_left)
+        report = fills.report_of((*early, took, *rested, closing), activity)
+        after = Making(elapsed, row + 1, account, bid, ask, bids_taken, asks_taken, report, time_left)
         return after, Outcome(reward.to(time_left.dtype), over, torch.zeros_like(over), activity.traded.fills)
 
     def observe(self, state: Making) -> Any:
@@ -103,24 +120,47 @@ class BookReplay(Replaying, MakesMarkets):
         quotes = ((state.bid, BID), (state.ask, ASK))
         ahead = [fills.lots_ahead(tables, quote, side, tables.at_decision[row]) for quote, side in quotes]
         history = (self._depth(row), tables.latest_trades(row), self._doubled_mid(row))
-        return self._observation(*history, state.account.inventory, state.time_left, ahead)
+        seen = self._observation(*history, state.account.inventory, state.time_left, ahead)
+        return seen | self._features_at(row)
+
+    def mask(self, state: Making) -> Tensor:
+        """With sizes, a side is open if it has room for the smallest, and a size must fit every open side."""
+        if self._quote_lots is None:
+            return super().mask(state)
+        held, smallest = state.account.inventory[:, None], self._quote_lots.amin()
+        levels = rules.has_room(held, self._sides[:-3], smallest, self.max_inventory)
+        market_orders = rules.has_room(held, self._sides[-3:], self.order_size, self.max_inventory)
+        tighter, wider = self.max_inventory - held.abs(), self.max_inventory + held.abs()
+        sizes = self._quote_lots <= torch.where(tighter >= smallest, tighter, wider)
+        return torch.cat([levels, market_orders, sizes], 1)
 
     def info(self, state: Making, details: Tensor | None) -> dict[str, Any]:
         time, dt = self._times(state, details is not None)
         n_fills = torch.zeros_like(state.row) if details is None else details
-        return self._info(time, dt, state.account, self._touch(state.row), n_fills, state.time_left.dtype)
+        info = self._info(time, dt, state.account, self._touch(state.row), n_fills, state.time_left.dtype)
+        return info | self._which_recording(state.row)
 
     def inventory(self, state: Making) -> Tensor:
         return state.account.inventory
 
     def moment(self, state: Making) -> Moment:
-        return Moment(state.row, (state.bid.price, state.ask.price), state.account.inventory, state.activity)
+        return Moment((state.bid.price, state.ask.price), state.account.inventory)
+
+    def _wanted_within_limit(self, side: int, level: Tensor, lots: Any, held: Tensor, row: Tensor) -> Wanted:
+        has_room = rules.has_room(held, side, lots, self.max_inventory)
+        return self._wanted(side, torch.where(has_room, level, 0), lots, row)
+
+    def _settled(self, account: TraderAccount, activity: Activity, row: Tensor) -> TraderAccount:
+        traded, fees = activity.traded, self._fees_of(row, activity)
+        return TraderAccount(account.inventory + traded.lots, account.cash + traded.cash, account.fees + fees)
 
     def _closing_order(self, row: Tensor, held: Tensor, bids_taken: Tensor, asks_taken: Tensor) -> Activity:
         side, taken = torch.where(held > 0, ASK, BID), torch.where(held > 0, bids_taken, asks_taken)
         return fills.closing_order(self._tables, self._tables.at_decision[row], side, held.abs(), taken)
 
-    def _rest(self, bid: Quote, ask: Quote, row: Tensor, phase: int) -> tuple[Quote, Quote, Activity]:
+    def _rest(
+        self, bid: Quote, ask: Quote, row: Tensor, phase: int
+    ) -> tuple[Quote, Quote, tuple[Activity, ...]]:
         bid, bought = fills.rest(self._tables, bid, BID, row, phase)
         ask, sold = fills.rest(self._tables, ask, ASK, row, phase)
-        return bid, ask, fills.together(bought, sold)
+        return bid, ask, (bought, sold)

@@ -1,10 +1,21 @@
 """The arrays of a `Recording`, gathered one message at a time."""
 
+import itertools
+from array import array
 from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from sekai.finance._book.recorded.recording import Depth, Events
+from sekai.finance._book.recorded.recording import (
+    FILL,
+    HIDDEN,
+    MAX_PRICE,
+    Depth,
+    Events,
+    Flow,
+    Recording,
+    Trades,
+)
 from sekai.finance._book.rules import ASK, BID
 from sekai.utils import _checks as check
 
@@ -14,6 +25,7 @@ MAX_LEVELS = 1000
 EVENT_TYPES = np.dtype(
     [("time", "i8"), ("kind", "i1"), ("side", "i1"), ("price", "f8"), ("size", "i8"), ("entered", "i8")]
 )
+TRADE_TYPES = np.dtype([("time", "i8"), ("price", "f8"), ("size", "i8"), ("side", "i1"), ("hidden", "?")])
 # Python objects take several times the memory of arrays, so no more than this many are left waiting.
 _WAITING = 2**16
 
@@ -55,6 +67,8 @@ class DepthLog:
         self._waiting: list[int] = []
         self._packed: list[Depth] = []
         self._numbers = 0
+        self._touch = (0, 0, 0, 0)  # the best bid, its lots, the best ask and its lots
+        self._touches = array("q")  # a time and those four, for each message that changed them
 
     def change(self, time: int, side: int, price: int, lots: int) -> None:
         """Add `lots`, which may be negative but not 0, at a price in ticks. Times must not fall."""
@@ -73,6 +87,19 @@ class DepthLog:
         if level < self._levels:
             self._changed_at = time
 
+    def end_message(self, time: int) -> None:
+        """The changes so far are those of whole messages."""
+        bids, asks = self._shown[BID], self._shown[ASK]
+        if (touch := (bids[0], bids[1], asks[0], asks[1])) != self._touch:
+            self._touch = touch
+            self._touches.extend((time, *touch))
+
+    def lots_to(self, side: int, worst: int) -> dict[int, int]:
+        """The lots at each of `prices_to`."""
+        return dict(
+            zip(self.prices_to(side, worst), itertools.islice(self._shown[side], 1, None, 2), strict=False)
+        )
+
     def prices_to(self, side: int, worst: float) -> list[int]:
         """The occupied prices of a side, from the best to `worst`."""
         return self._shown[side][: 2 * bisect_right(self._keys[side], -side * worst) : 2]
@@ -88,6 +115,11 @@ class DepthLog:
         times, levels = zip(*self._packed, strict=True)
         self._packed = []
         return without_repeats(Depth(np.concatenate(times), np.concatenate(levels)))
+
+    def flow(self) -> Flow:
+        """Of the messages so far."""
+        touches = np.array(self._touches, np.int64).reshape(-1, 5)
+        return flow_of(touches[:, 0], touches[:, 1:])
 
     def _finish_row(self) -> None:
         if self._changed_at is None:
@@ -106,6 +138,28 @@ class DepthLog:
         levels = narrowed(by_side).transpose(0, 2, 1, 3).reshape(-1, self._levels, 4)
         self._packed.append(Depth(np.array(self._times, np.int64), levels))
         self._times, self._waiting = [], []
+
+
+def recording_of(events: EventLog, depth: DepthLog, sessions: np.ndarray) -> Recording:
+    """What the logs hold. It has no halts."""
+    noted = events.events()
+    return Recording(noted, depth.depth(), sessions, stretches(), trades_among(noted), depth.flow())
+
+
+def trades_among(events: Events) -> Trades:
+    """A trade for each fill, and for each hidden trade."""
+    chosen = (events.kind == FILL) | (events.kind == HIDDEN)
+    time, kind, side, price, size, _ = (column[chosen] for column in events)
+    return Trades(time, price, size, -side, kind == HIDDEN)
+
+
+def flow_of(time: np.ndarray, touches: np.ndarray) -> Flow:
+    """From the best bid, its lots, the best ask and its lots `(N, 4)` after each of N messages."""
+    bid, bid_lots, ask, ask_lots = touches.astype(np.int64).T
+    bid_move, ask_move = np.diff(bid), np.diff(np.where(ask > 0, ask, MAX_PRICE + 1))
+    lots = (bid_move >= 0) * bid_lots[1:] - (bid_move <= 0) * bid_lots[:-1]
+    lots -= (ask_move <= 0) * ask_lots[1:] - (ask_move >= 0) * ask_lots[:-1]
+    return Flow(time[1:][lots != 0], lots[lots != 0])
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance._book.recorded import clock, parts, simulation, storage
+from sekai.finance._book.recorded import bars, clock, parts, simulation, storage
 from sekai.finance._book.recorded.building import MAX_LEVELS
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
@@ -39,7 +39,7 @@ class BookData:
     @classmethod
     def _of(cls, recording: Recording, description: Description) -> "BookData":
         """Take over the arrays of `recording`, which become read-only."""
-        for array in _arrays(recording):
+        for array in (*_arrays(recording), *recording.trades, *recording.flow):
             array.flags.writeable = False
         data = object.__new__(cls)
         object.__setattr__(data, "_recording", recording)
@@ -116,6 +116,27 @@ class BookData:
             table[:, : self.levels] = history.levels[rows_so_far - 1, :levels].T
         return table[0], table[1], table[2], table[3]
 
+    def trades(self) -> pd.DataFrame:
+        """Every trade but the auctions, by time: `price` in currency, `size` in units, `side` and `hidden`.
+
+        `side` is +1 for a buyer's order, -1 for a seller's, and 0 if the source does not tell.
+        """
+        return bars.trades(self._recording, self.tick_size, self.lot_size)
+
+    def bars(self, interval: float) -> pd.DataFrame:
+        """A row at each multiple of `interval` seconds from midnight within a session, in currency and units.
+
+        With the best prices b and a, their sizes B and A, and a prime for after a message:
+
+        - as of the row's time, and NaN while a side is empty: `mid`, `spread`, `microprice`, which is
+          (a B + b A) / (B + A), and `imbalance`, which is (B - A) / (B + A);
+        - over (time - interval, time]: `volume`, `signed_volume`, `vwap` (NaN without a trade), the number of
+          `trades`, and `order_flow_imbalance`, the sum of [b' >= b] B' - [b' <= b] B - [a' <= a] A' +
+          [a' >= a] A over the messages.
+        """
+        interval = check.real("interval", interval, at_least=1e-6, at_most=86_400)
+        return bars.bars(self._recording, round(interval * clock.SECOND), self.tick_size, self.lot_size)
+
     def between(self, start: Any = None, end: Any = None) -> "BookData":
         """The book as it stood at `start`, and the messages after that up to and including `end`."""
         first = self.start.value if start is None else self._nanoseconds("start", start)
@@ -140,7 +161,7 @@ class BookData:
         return [self._part(first, last) for first, last in pairwise([None, *times, None])]
 
     def __repr__(self) -> str:
-        events, _, sessions, halts = self._recording
+        events, _, sessions, halts, *_ = self._recording
         facts = [f"{self.start.floor('s')} to {self.end.floor('s')}", f"{len(events.time):,} events"]
         if len(sessions) > 1:
             facts.append(f"{len(sessions)} sessions")

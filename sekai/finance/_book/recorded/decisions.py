@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sekai.finance._book.recorded.clock import DAY, SECOND, shown
-from sekai.finance._book.recorded.recording import FILL, HIDDEN, Depth, Recording
+from sekai.finance._book.recorded.recording import Depth, Recording
 from sekai.utils import _checks as check
 
 MAX_DECISIONS = 50_000_000
@@ -21,11 +21,16 @@ class Decisions(NamedTuple):
 
 def decisions_in(recording: Recording, interval: int) -> Decisions:
     """The multiples of `interval` nanoseconds from midnight at which the market is open and has a mid."""
-    first, last = _stretches(recording).T
+    return multiples(_stretches(recording), interval, "decision_interval")
+
+
+def multiples(spans: np.ndarray, interval: int, name: str) -> Decisions:
+    """Of `interval` nanoseconds from midnight, within `(K, 2)` spans. An error calls the interval `name`."""
+    first, last = spans.T
     midnight = first - first % DAY
     first = first + (midnight - first) % interval
     counts = np.maximum((last - first) // interval + 1, 0)
-    check.size("the recorded time / decision_interval", counts.sum(), MAX_DECISIONS, "decisions")
+    check.size(f"the recorded time / {name}", counts.sum(), MAX_DECISIONS, "rows")
     steps_left = np.repeat(counts.cumsum() - 1, counts) - np.arange(counts.sum())
     return Decisions(np.repeat(first + (counts - 1) * interval, counts) - steps_left * interval, steps_left)
 
@@ -51,12 +56,6 @@ def halt(recording: Recording, first: int, last: int) -> str | None:
     halts = recording.halts
     met = halts[(halts[:, 0] <= last) & (first <= halts[:, 1])]
     return f"a halt, from {shown(met[0, 0])} to {shown(met[0, 1])}" if len(met) else None
-
-
-def trade_times(recording: Recording) -> np.ndarray:
-    """(T,) of every trade, displayed or hidden."""
-    events = recording.events
-    return events.time[(events.kind == FILL) | (events.kind == HIDDEN)]
 
 
 def is_before_the_open(sessions: np.ndarray, trades: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ Every tensor is int64 [N], unless noted. `book` numbers a state of the recorded 
 is float64: the lots of a side that the agent took, and that have not come back yet.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -26,10 +27,20 @@ class Quote(NamedTuple):
     since: Tensor  # the row on whose arrival it came to rest
     ahead: Tensor  # lots
     last_filled: Tensor  # the row of the latest step in which it traded
+    size: Tensor | None  # the lots that were last asked for; None where there is only one size
+
+
+class Wanted(NamedTuple):
+    """The quote that an action asks for on one side."""
+
+    level: Tensor  # 0 for none
+    seen: Tensor  # history's best price of that side at the decision
+    price: Tensor
+    lots: Any
 
 
 class Activity(NamedTuple):
-    """What the agent's orders did in one step."""
+    """What some of the agent's orders did in one step."""
 
     traded: Traded  # its `fills` counts orders
     lots: Tensor  # bought and sold
@@ -39,9 +50,20 @@ class Activity(NamedTuple):
     quotes_hit: Tensor  # for the first time
 
 
-def no_quote(zero: Tensor) -> Quote:
+class Report(NamedTuple):
+    """What is kept of a step for `evaluate`. Each tensor is float64."""
+
+    # For each order, in the order of time, the lots that it bought and the cash that it brought before fees.
+    bought: tuple[Tensor, ...]
+    cash: tuple[Tensor, ...]
+    lots_beyond_depth: Tensor
+    quotes_placed: Tensor
+    quotes_hit: Tensor
+
+
+def no_quote(zero: Tensor, has_sizes: bool) -> Quote:
     """In each of N envs."""
-    return Quote(zero, zero, zero, zero, zero + _NEVER)
+    return Quote(zero, zero, zero, zero, zero + _NEVER, zero if has_sizes else None)
 
 
 def no_activity(zero: Tensor) -> Activity:
@@ -49,12 +71,19 @@ def no_activity(zero: Tensor) -> Activity:
     return Activity(Traded(zero, zero, zero, zero, zero), zero, zero, zero, zero, zero)
 
 
+def report_of(orders: Sequence[Activity], total: Activity) -> Report:
+    """`total` is all the activity of the step, which includes the placing of quotes."""
+    bought, cash = tuple(one.traded.lots for one in orders), tuple(one.traded.cash for one in orders)
+    report = Report(bought, cash, total.lots_beyond_depth, total.quotes_placed, total.quotes_hit)
+    return tree_map(Tensor.double, report)
+
+
 def together(*parts: Activity) -> Activity:
     """The sum of them."""
     return tree_map(lambda first, *others: sum(others, first), *parts)
 
 
-def rest(tables: Tables, quote: Quote, side: int, row: Tensor, phase: int) -> tuple[Quote, Activity]:
+def rest(tables: Tables, quote: Quote, side: Any, row: Tensor, phase: int) -> tuple[Quote, Activity]:
     """Let one phase of the step from `row` pass."""
     place = (row, phase, side, quote.price, quote.since)
     lots = torch.minimum(tables.lots_offered(*place), quote.left)
@@ -69,33 +98,37 @@ def rest(tables: Tables, quote: Quote, side: int, row: Tensor, phase: int) -> tu
         traded=traded, lots=lots, passive_lots=lots, quotes_hit=_count(trades & (quote.last_filled == _NEVER))
     )
     last_filled = torch.where(trades, row, quote.last_filled)
-    return Quote(quote.price, left, quote.since, ahead, last_filled), activity
+    return Quote(quote.price, left, quote.since, ahead, last_filled, quote.size), activity
 
 
 def requote(
-    tables: Tables, quote: Quote, side: int, level: Tensor, lots: Any, row: Tensor, other: Tensor
+    tables: Tables, quote: Quote, side: Any, wanted: Wanted, row: Tensor, other: Tensor
 ) -> tuple[Quote, Activity]:
-    """On arrival: keep `quote`, or replace it with `lots` at `level`, short of the agent's `other` price."""
-    book, kept = tables.on_arrival[row], stays(tables, quote, side, level, row)
+    """On arrival: keep `quote`, or replace it with the `wanted` one, short of the agent's `other` price."""
+    book = tables.on_arrival[row]
     opposite = tables.best(book, -side)
     opposite = torch.where((other > 0) & (side * other < side * opposite), other, opposite)
-    seen = tables.best(tables.at_decision[row], side)
-    price = rules.passive_price(side, rules.asked_price(side, level, seen, seen), opposite)
-    placed = ~kept & (level > 0) & (price > 0)
-    price, left = torch.where(placed, price, 0), torch.where(placed, lots, 0)
-    new = Quote(price, left, row, _shown(tables, book, side, price), torch.full_like(row, _NEVER))
+    price = rules.passive_price(side, wanted.price, opposite)
+    # An improvement that the opposite price cuts short may end up where the quote already is.
+    improves = side * wanted.price > side * wanted.seen
+    kept = stays(quote, side, wanted) | (improves & stays(quote, side, wanted._replace(price=price)))
+    placed = ~kept & (wanted.level > 0) & (price > 0)
+    price, left = torch.where(placed, price, 0), torch.where(placed, wanted.lots, 0)
+    new = Quote(price, left, row, _shown(tables, book, side, price), torch.full_like(row, _NEVER), None)
+    if quote.size is not None:
+        quote = quote._replace(left=torch.minimum(quote.left, wanted.lots), size=wanted.lots)
+        new = new._replace(size=left)
     after = tree_map(lambda old, fresh: torch.where(kept, old, fresh), quote, new)
     return after, no_activity(torch.zeros_like(row))._replace(quotes_placed=_count(placed))
 
 
-def stays(tables: Tables, quote: Quote, side: int, level: Tensor, row: Tensor) -> Tensor:
-    """[N] bool: whether `quote` keeps its place when `level` is asked for at the decision on `row`."""
-    seen = tables.best(tables.at_decision[row], side)
-    asked = rules.asked_price(side, level, seen, seen)
-    return (quote.left > 0) & rules.quote_stays(side, level, quote.price, asked, seen)
+def stays(quote: Quote, side: Any, wanted: Wanted) -> Tensor:
+    """[N] bool: whether `quote` is at the `wanted` price and need not grow, and so keeps its place."""
+    kept = (quote.left > 0) & rules.quote_stays(side, wanted.level, quote.price, wanted.price, wanted.seen)
+    return kept if quote.size is None else kept & (wanted.lots <= quote.size)
 
 
-def lots_ahead(tables: Tables, quote: Quote, side: int, book: Tensor) -> Tensor:
+def lots_ahead(tables: Tables, quote: Quote, side: Any, book: Tensor) -> Tensor:
     """Of `quote`, or `NO_QUOTE`. A file may omit removals, so it is held to the size that is shown."""
     ahead = torch.minimum(quote.ahead, _shown(tables, book, side, quote.price))
     return torch.where(quote.left > 0, ahead, NO_QUOTE)
@@ -145,7 +178,7 @@ def _of_market_order(side: Any, lots: Tensor, value: Tensor) -> Activity:
     return no_activity(zero)._replace(traded=traded, lots=lots)
 
 
-def _shown(tables: Tables, book: Tensor, side: int, price: Tensor) -> Tensor:
+def _shown(tables: Tables, book: Tensor, side: Any, price: Tensor) -> Tensor:
     prices, sizes = tables.side(book, side).unbind(2)
     return torch.where(prices == price[:, None], sizes, 0).sum(1)
 

@@ -4,12 +4,15 @@ from bisect import insort
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from sekai.finance._book.recorded.building import DepthLog, EventLog
+import numpy as np
+
+from sekai.finance._book.recorded.building import TRADE_TYPES, DepthLog, EventLog, recording_of
 from sekai.finance._book.recorded.clock import SECOND
-from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, REMOVE, UNKNOWN
+from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, REMOVE, UNKNOWN, Recording, Trades
 from sekai.finance._book.rules import ASK, BID
 
-UPDATE, SNAPSHOT, TRADE = range(3)  # what a message is
+# What a message is. REVEALED updates a level that was out of sight, so what it adds is of unknown age.
+UPDATE, SNAPSHOT, TRADE, REVEALED = range(4)
 _LONGEST_LAG = 10 * SECOND  # of a trade's arrival behind the update that shows it
 _ASSUMED_LAG = SECOND  # the same, where no second clock tells which came first
 _REMEMBERED_TRADES = 1000
@@ -49,6 +52,7 @@ class LevelQueues:
         self._falls: dict[tuple[int, int], deque[_Fall]] = defaultdict(deque)  # likewise; oldest first
         # (stamp, side, price, lots), newest first
         self._trades: deque[tuple[int, int, float, int]] = deque(maxlen=_REMEMBERED_TRADES)
+        self._reported: list[tuple[int, float, int, int, bool]] = []  # the fields of `Trades`
         self._time = self._stamp = 0
         self._is_first_snapshot = False  # whose orders are older than the recording
         # While the book is being sent anew: the levels from before that have not been listed again.
@@ -68,18 +72,28 @@ class LevelQueues:
             self._is_first_snapshot = not self._levels
             self._unconfirmed = set(self._levels)
         if kind == TRADE:
-            self._trade(side or self._side_with_best_price(price), price, lots)
+            self._trade(side, price, lots)
         elif price:
             self._unconfirmed.discard((side, int(price)))
             if lots := self._less_later_trades(side, price, lots):
                 self._remove_older_levels(-side, price)  # those that it crosses, whose deletion was lost
-            self._resize(side, int(price), lots, is_old=kind == SNAPSHOT and self._is_first_snapshot)
+            is_old = kind == REVEALED or (kind == SNAPSHOT and self._is_first_snapshot)
+            self._resize(side, int(price), lots, is_old)
+        self.depth.end_message(time)
+
+    def recording(self, sessions: np.ndarray) -> Recording:
+        """Call it after the last message."""
+        self.finish()
+        reported = np.array(self._reported, TRADE_TYPES)
+        trades = Trades(*(reported[field].copy() for field in Trades._fields))
+        return recording_of(self.events, self.depth, sessions)._replace(trades=trades)
 
     def finish(self) -> None:
-        """Empty the levels that a snapshot left out. Call it after the last message."""
+        """Empty the levels that a snapshot left out."""
         for side, price in sorted(self._unconfirmed):
             self._resize(side, price, 0)
         self._unconfirmed = set()
+        self.depth.end_message(self._time)
 
     def _less_later_trades(self, side: int, price: float, lots: int) -> int:
         """What is left of an update's `lots` after the trades that overtook it on its way."""
@@ -129,16 +143,19 @@ class LevelQueues:
                 return side
         return next((side for side in leading if price % 1 == 0 and self._recent_falls(side, int(price))), 0)
 
-    def _trade(self, side: int, price: float, lots: int) -> None:
+    def _trade(self, named_side: int, price: float, lots: int) -> None:
         if not lots:
             return
+        side = named_side or self._side_with_best_price(price)
+        is_hidden = not side or price % 1 != 0  # nothing is displayed between ticks
+        self._reported.append((self._time, price, lots, -named_side, is_hidden))
         if side:
             self._trades.appendleft((self._stamp, side, price, lots))
             self._remove_older_levels(side, side * (side * price // 1 + 1))  # from the next better tick on
-        if side and price % 1 == 0:
-            self._fill(side, int(price), lots)
-        else:  # nothing is displayed between ticks
+        if is_hidden:
             self.events.note(self._time, HIDDEN, 0, price, lots, self._time)
+        else:
+            self._fill(side, int(price), lots)
 
     def _fill(self, side: int, price: int, lots: int) -> None:
         """From the front of the queue."""

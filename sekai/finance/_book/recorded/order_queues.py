@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from sekai.finance._book.recorded.building import DepthLog, EventLog
+import numpy as np
+
+from sekai.finance._book.recorded.building import DepthLog, EventLog, recording_of
 from sekai.finance._book.recorded.clock import SECOND
-from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, MOVE, REMOVE, UNKNOWN
+from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, MOVE, REMOVE, UNKNOWN, Recording
 
 # What a record says. A trade and its fills change nothing: cancellations or modifications follow for that.
 ADDED, CANCELLED, MODIFIED, CLEARED, TRADED, FILLED, NOTHING = range(7)
@@ -86,17 +88,20 @@ class OrderQueues:
             self._trade(order_id, _ReportedTrade(time, -side, price, lots))
         elif action == FILLED:
             self._fill(order_id, side, price, lots)
+        self.depth.end_message(time)
 
-    def finish(self) -> None:
+    def recording(self, sessions: np.ndarray) -> Recording:
         """Call it after the last record."""
         self._finish_trade()
         self._finish_snapshot()
+        return recording_of(self.events, self.depth, sessions)
 
     def _finish_snapshot(self) -> None:
         """Remove the orders that were cleared, or that a snapshot left out."""
         for order_id in sorted(self._unconfirmed):
             self._remove(order_id)
         self._unconfirmed = set()
+        self.depth.end_message(self._time)
 
     def _confirm(self, order_id: int, side: int, price: int, lots: int) -> None:
         """A snapshot lists an order that was resting already, so this is no arrival."""

@@ -1,11 +1,14 @@
 """Cutting a recording into parts, and joining recordings into one."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from sekai.finance._book.recorded.building import without_repeats
-from sekai.finance._book.recorded.recording import Depth, Events, Recording
+from sekai.finance._book.recorded.recording import Depth, Events, Flow, Recording, Trades
+
+Series = TypeVar("Series", Events, Depth, Trades, Flow)
 
 
 def cut(recording: Recording, start: int, end: int) -> Recording | None:
@@ -19,19 +22,20 @@ def cut(recording: Recording, start: int, end: int) -> Recording | None:
     sessions = sessions[~is_touched]
     if not len(sessions):
         return None
-    events, depth = recording.events, recording.depth
-    opening, closing = int(sessions[0, 0]), int(sessions[-1, 1])
+    depth, opening, closing = recording.depth, int(sessions[0, 0]), int(sessions[-1, 1])
 
     # What happened at the very start belongs to the part before, unless a session opens there.
-    opens_a_session = opening in recording.sessions[:, 0]
-    first = np.searchsorted(events.time, opening, "left" if opens_a_session else "right")
-    stop = np.searchsorted(events.time, closing, "right")
-    events = Events(*(column[first:stop] for column in events))
+    after = opening - 1 if opening in recording.sessions[:, 0] else opening
+
+    def within(series: Series) -> Series:
+        first, stop = series.time.searchsorted([after, closing], "right")
+        return type(series)(*(column[first:stop] for column in series))
 
     rows_so_far, stop = np.searchsorted(depth.time, [opening, closing], "right")
     rows = slice(max(rows_so_far - 1, 0), stop)
     depth = Depth(np.maximum(depth.time[rows], opening), depth.levels[rows])
-    return Recording(events, depth, sessions, _clipped(recording.halts, opening, closing))
+    halts, trades = _clipped(recording.halts, opening, closing), within(recording.trades)
+    return Recording(within(recording.events), depth, sessions, halts, trades, within(recording.flow))
 
 
 def time_at_share(sessions: np.ndarray, share: float) -> int:
@@ -49,11 +53,17 @@ def joined(recordings: Sequence[Recording], levels: int) -> Recording:
     if len(recordings) == 1:
         return recordings[0]._replace(depth=depths[0])
     return Recording(
-        Events(*map(np.concatenate, zip(*(one.events for one in recordings), strict=True))),
-        Depth(*map(np.concatenate, zip(*depths, strict=True))),
+        _in_a_row([one.events for one in recordings]),
+        _in_a_row(depths),
         np.concatenate([one.sessions for one in recordings]),
         np.concatenate([one.halts for one in recordings]),
+        _in_a_row([one.trades for one in recordings]),
+        _in_a_row([one.flow for one in recordings]),
     )
+
+
+def _in_a_row(parts: list[Series]) -> Series:
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _shallower(depth: Depth, levels: int) -> Depth:

@@ -36,6 +36,23 @@ class Depth(NamedTuple):
     levels: np.ndarray  # (S, L, 4) bid price, bid size, ask price, ask size, best first, then zeros
 
 
+class Trades(NamedTuple):
+    """Each (T,), as the source reports them. Where queues are assumed, one of them may be several events."""
+
+    time: np.ndarray
+    price: np.ndarray  # float64
+    size: np.ndarray  # int64
+    side: np.ndarray  # int8: of the aggressor, or 0 if the source does not tell
+    hidden: np.ndarray  # bool
+
+
+class Flow(NamedTuple):
+    """Each (F,): the order-flow imbalance of the messages that have any. `Depth` shows only their sum."""
+
+    time: np.ndarray
+    lots: np.ndarray  # int64
+
+
 class Recording(NamedTuple):
     """One day or many of one instrument."""
 
@@ -44,3 +61,5 @@ class Recording(NamedTuple):
     # Each (K, 2): the first and the last nanosecond of stretches of time, which are apart and in order.
     sessions: np.ndarray  # that were recorded; between two lies a night
     halts: np.ndarray  # within those, in which trading was halted
+    trades: Trades
+    flow: Flow

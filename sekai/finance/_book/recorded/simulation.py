@@ -6,7 +6,7 @@ import numpy as np
 
 from sekai.finance._book.exact._flow import ZeroIntelligenceFlow
 from sekai.finance._book.exact._matching import Fill, OrderBook
-from sekai.finance._book.recorded.building import MAX_MESSAGES, DepthLog, EventLog, stretches
+from sekai.finance._book.recorded.building import MAX_MESSAGES, DepthLog, EventLog, recording_of, stretches
 from sekai.finance._book.recorded.clock import SECOND
 from sekai.finance._book.recorded.recording import ADD, FILL, MAX_PRICE, REMOVE, Recording
 from sekai.utils import _checks as check
@@ -33,7 +33,7 @@ def record(flow: Any, duration: float, seed: int, levels: int) -> Recording:
     book = _RecordedBook(levels, end)
     flow.initialise(book, rng, mid=FIRST_MID)
     flow.advance(book, rng, duration)
-    return Recording(book.event_log.events(), book.depth_log.depth(), stretches([MIDNIGHT, end]), stretches())
+    return recording_of(book.event_log, book.depth_log, stretches([MIDNIGHT, end]))
 
 
 class _RecordedBook(OrderBook):
@@ -65,6 +65,7 @@ class _RecordedBook(OrderBook):
         self._entered[order_id] = now = self._now()
         self.event_log.note(now, ADD, side, price, quantity, now)
         self.depth_log.change(now, side, price, quantity)
+        self.depth_log.end_message(now)
         return order_id
 
     def _remove(self, order_id: int) -> int:
@@ -93,6 +94,7 @@ class _RecordedBook(OrderBook):
         now = self._now()
         self.event_log.note(now, REMOVE, side, price, lots, self._entered[order_id])
         self.depth_log.change(now, side, price, -lots)
+        self.depth_log.end_message(now)
 
     def _now(self) -> int:
         now = MIDNIGHT + round(self.time * SECOND)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sekai.finance._book.recorded.building import EVENT_TYPES
-from sekai.finance._book.recorded.recording import MOVE, Depth, Events, Recording
+from sekai.finance._book.recorded.building import EVENT_TYPES, TRADE_TYPES, flow_of, trades_among
+from sekai.finance._book.recorded.recording import MOVE, Depth, Events, Flow, Recording, Trades
 from sekai.utils._files import replacing
 
-FORMAT = 2  # format 1 is the same without moves and negative removals
+FORMAT = 2  # format 1 is the same without moves, negative removals, trades and flow
 _FORMAT_ENTRY = "sekai_book_format"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _FIRST_NAME_OFFSET = 30  # of the first entry's name, in a zip
@@ -41,6 +41,8 @@ def write(path: Path, recording: Recording, description: Description) -> None:
         **description._asdict(),
         **{f"event_{name}": column for name, column in recording.events._asdict().items()},
         **{f"depth_{name}": column for name, column in recording.depth._asdict().items()},
+        **{f"trade_{name}": column for name, column in recording.trades._asdict().items()},
+        **{f"flow_{name}": column for name, column in recording.flow._asdict().items()},
         "sessions": recording.sessions,
         "halts": recording.halts,
     }
@@ -63,8 +65,8 @@ def read(path: Path) -> tuple[Recording, Description]:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as entries:
             version = int(entries[_FORMAT_ENTRY])
             if 1 <= version <= FORMAT:
-                return _recording(entries), _description(entries, path.name)
-    except (zipfile.BadZipFile, EOFError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+                return _recording(entries, version), _description(entries, path.name)
+    except (zipfile.BadZipFile, EOFError, LookupError, NotImplementedError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is cut off or damaged ({error}); save it again from its source") from error
     raise ValueError(
         f"{path} has format {version}, and this sekai reads formats 1 to {FORMAT}; upgrade sekai"
@@ -78,7 +80,7 @@ def _description(entries: Any, title: str) -> Description:
     return Description(tick_size, lot_size, str(entries["symbol"]), str(entries["zone"]), title)
 
 
-def _recording(entries: Any) -> Recording:
+def _recording(entries: Any, version: int) -> Recording:
     """The zip's checksums notice a changed byte, so these checks are for a file that other code rewrote."""
 
     def typed(name: str, dtype: Any) -> np.ndarray:
@@ -89,9 +91,14 @@ def _recording(entries: Any) -> Recording:
     levels = levels.astype(np.int32 if levels.itemsize == 4 else np.int64, casting="equiv", copy=False)
     depth = Depth(typed("depth_time", np.int64), levels)
     sessions, halts = typed("sessions", np.int64), typed("halts", np.int64)
+    if version == 1:  # all the messages of one instant then count as one
+        trades, flow = trades_among(events), flow_of(depth.time, levels[:, 0])
+    else:
+        trades = Trades(*(typed(f"trade_{name}", TRADE_TYPES[name]) for name in Trades._fields))
+        flow = Flow(*(typed(f"flow_{name}", np.int64) for name in Flow._fields))
 
     shapes_agree = (
-        all(column.shape == (len(events.time),) for column in events)
+        all(column.shape == (len(series.time),) for series in (events, trades, flow) for column in series)
         and levels.shape[:1] == depth.time.shape
         and levels.shape[2:] == (4,)
         and sessions.shape[1:] == halts.shape[1:] == (2,)
@@ -99,8 +106,9 @@ def _recording(entries: Any) -> Recording:
     )
     if not shapes_agree:
         raise ValueError("the shapes of its arrays do not agree")
-    if any((np.diff(times.ravel()) < 0).any() for times in (events.time, depth.time, sessions, halts)):
+    all_times = (events.time, depth.time, trades.time, flow.time, sessions, halts)
+    if any((np.diff(times.ravel()) < 0).any() for times in all_times):
         raise ValueError("its times run backwards")
     if ((events.kind < 0) | (events.kind > MOVE)).any():
         raise ValueError("it has an unknown kind of event")
-    return Recording(events, depth, sessions, halts)
+    return Recording(events, depth, sessions, halts, trades, flow)

@@ -1,28 +1,52 @@
-"""A recording as tables that all envs share, laid out so that a step is a few look-ups.
+"""Recordings as tables that all envs share, laid out so that a step is a few look-ups.
 
 A step from row r has one *phase*, or with latency two: up to the action's arrival, and from then to row
 r + 1. An order of the agent's is known by its price and by the row `since` on whose arrival it came to rest.
 """
 
 import weakref
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import Portable
+from sekai._tensors.portable import Portable, constant
+from sekai.finance._book.recorded.bars import without_auctions
 from sekai.finance._book.recorded.building import narrowed
-from sekai.finance._book.recorded.decisions import Decisions, decisions_in
+from sekai.finance._book.recorded.data import BookData
+from sekai.finance._book.recorded.decisions import MAX_DECISIONS, Decisions, decisions_in
 from sekai.finance._book.recorded.recording import ADD, FILL, HIDDEN, MOVE, REMOVE, Recording
 from sekai.finance._book.rules import ASK, BID
+from sekai.utils import _checks as check
 
 # A key is a signed price times this, plus or minus a row, so that one comparison covers both.
 _ROWS = 2**31
-_PARTS_OF_A_TICK = 10_000  # hidden trades lie between ticks, and a float table would be narrowed to float32
-_built: weakref.WeakKeyDictionary[Any, weakref.WeakValueDictionary[Any, "Tables"]] = (
-    weakref.WeakKeyDictionary()
-)
+_PARTS_OF_A_TICK = 10_000  # hidden trades lie between ticks
+_built: weakref.WeakValueDictionary[Any, "Tables"] = weakref.WeakValueDictionary()
+
+
+class _Unsorted(NamedTuple):
+    """Each (E,): what `SortedEvents` is made from."""
+
+    group: np.ndarray
+    key: np.ndarray
+    lots: np.ndarray
+
+
+class _Part(NamedTuple):
+    """The tables of one recording of R rows. Books, trades and rows are numbered on from the one before."""
+
+    depth: np.ndarray  # (2 S, L, 2) of the few states of the book that are ever seen
+    books: np.ndarray  # (2, R) the number of that state at each decision, and on arrival
+    trades: np.ndarray  # (T, 3)
+    trades_shown: (
+        np.ndarray
+    )  # (R, 2) the number of the first of the latest trades, and the one after the last
+    volume: np.ndarray  # (R,) the lots traded so far
+    fills: list[_Unsorted]
+    removals: _Unsorted
 
 
 class SortedEvents(Portable):
@@ -30,7 +54,8 @@ class SortedEvents(Portable):
 
     varying = ("bounds", "keys", "totals")
 
-    def __init__(self, group: np.ndarray, key: np.ndarray, lots: np.ndarray, n_groups: int) -> None:
+    def __init__(self, parts: Sequence[_Unsorted], n_groups: int) -> None:
+        group, key, lots = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort((key, group))
         group, key, totals = group[order], key[order], lots[order].cumsum()
         # Of equal keys the last stands for all.
@@ -53,68 +78,123 @@ class SortedEvents(Portable):
 
 
 class Tables(Portable):
-    """Rows are those of `decisions`, and one more that only an env whose episode is over can read."""
+    """Rows are the `decisions` of each recording in turn, and one more for an env whose episode is over."""
 
-    varying = ("depth", "at_decision", "on_arrival", "trades", "trades_so_far")
+    varying = (
+        *(
+            "depth",
+            "at_decision",
+            "on_arrival",
+            "trades",
+            "trades_shown",
+            "volume",
+            "recordings",
+            "tick_values",
+        ),
+    )
+    _unused_in_graphs = ("decisions", "own_decisions", "latency")
 
     def __init__(
-        self, recording: Recording, interval: int, latency: int, levels: int, max_trades: int
+        self, books: Sequence[BookData], interval: int, latency: int, levels: int, max_trades: int
     ) -> None:
-        self.decisions = decisions = decisions_in(recording, interval)
-        if not len(decisions.time):
-            raise ValueError("the recording has no decision time at which the market is open and has a mid")
-        self.phases, self.max_trades = 2 if latency else 1, max_trades
-        arrivals = np.where(decisions.steps_left > 0, decisions.time + latency, decisions.time)
+        self.latency, self.phases, self.max_trades = latency, 2 if latency else 1, max_trades
+        self.own_decisions = [decisions_in(book._recording, interval) for book in books]
+        counts = [len(decisions.time) for decisions in self.own_decisions]
+        if not all(counts):
+            title = books[counts.index(0)]._title
+            raise ValueError(f"{title} has no decision time at which the market is open and has a mid")
+        check.size("the recorded time / decision_interval", sum(counts), MAX_DECISIONS, "rows")
+        self.decisions = Decisions(*map(np.concatenate, zip(*self.own_decisions, strict=True)))
+        self.recordings = _by_row([np.arange(len(books)).repeat(counts)]) if len(books) > 1 else None
+        self.tick_values = constant(
+            [book.tick_size * book.lot_size for book in books]
+        )  # of a lot, in currency
 
-        # The book at a decision and on arrival, as numbers of the few states of it that are ever seen.
-        moments = np.pad(np.stack([decisions.time, arrivals]), ((0, 0), (0, 1)), "edge")
-        seen, numbers = np.unique(
-            recording.depth.time.searchsorted(moments, "right") - 1, return_inverse=True
-        )
-        self.at_decision, self.on_arrival = map(torch.tensor, numbers.reshape(moments.shape))
-        self.depth = torch.from_numpy(_by_side(recording.depth.levels[seen], levels))
-
-        times, trades = _trades(recording)
+        levels = max(levels, *(book.levels for book in books))
+        parts: list[_Part] = []
+        for book, decisions in zip(books, self.own_decisions, strict=True):
+            parts.append(_part(book._recording, decisions, latency, levels, max_trades, parts))
+        self.depth = torch.from_numpy(np.concatenate([part.depth for part in parts]))
+        self.at_decision = _by_row([part.books[0] for part in parts])
+        self.on_arrival = _by_row([part.books[1] for part in parts])
+        trades = np.concatenate([part.trades for part in parts])
         self.trades = torch.from_numpy(np.pad(trades, ((0, max_trades + 1), (0, 0))))
-        self.trades_so_far = torch.from_numpy(times.searchsorted(moments[0], "right"))
-        self.fills, self.removals = _sorted_events(recording, decisions, arrivals, self.phases)
+        self.trades_shown = _by_row([part.trades_shown for part in parts])
+        self.volume = _by_row([part.volume for part in parts])
+        n_groups = 2 * self.phases * sum(counts)
+        self.fills = SortedEvents([events for part in parts for events in part.fills], n_groups)
+        self.removals = SortedEvents([part.removals for part in parts], n_groups)
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Accounts are kept in float64 whatever the env's dtype, and so is the value of a tick."""
+        return super().to(device, torch.float64)
+
+    def recording(self, row: Tensor) -> Tensor:
+        """[N] the place of each row's recording."""
+        return torch.zeros_like(row) if self.recordings is None else self.recordings[row]
 
     def side(self, book: Tensor, side: Any) -> Tensor:
         """[N, levels, 2] of the books numbered `book` [N]: price and lots."""
         return self.depth[_with_side(book, side)].long()
 
-    def best(self, book: Tensor, side: int) -> Tensor:
+    def best(self, book: Tensor, side: Any) -> Tensor:
         """[N] the best price."""
         return self.depth[:, 0, 0][_with_side(book, side)].long()
 
     def latest_trades(self, row: Tensor) -> Tensor:
         """[N, max_trades, 3] float64: price, lots and the taker's side, oldest first, and then zeros."""
-        count = self.trades_so_far[row][:, None]
-        places = (count - self.max_trades).clamp(min=0) + torch.arange(self.max_trades, device=row.device)
-        found = torch.where((places < count)[:, :, None], self.trades[places], 0).double()
+        first, stop = self.trades_shown[row].unbind(1)
+        places = first[:, None] + torch.arange(self.max_trades, device=row.device)
+        found = torch.where((places < stop[:, None])[:, :, None], self.trades[places], 0).double()
         return torch.where(torch.arange(3, device=row.device) == 0, found / _PARTS_OF_A_TICK, found)
 
-    def lots_offered(self, row: Tensor, phase: int, side: int, price: Tensor, since: Tensor) -> Tensor:
+    def lots_offered(self, row: Tensor, phase: int, side: Any, price: Tensor, since: Tensor) -> Tensor:
         """[N] the lots of the events in one phase that would fill the agent's order."""
         return self.fills.lots_below(
             _with_side(row * self.phases + phase, side), side * price * _ROWS - since
         )
 
-    def lots_removed(self, row: Tensor, phase: int, side: int, price: Tensor, since: Tensor) -> Tensor:
+    def lots_removed(self, row: Tensor, phase: int, side: Any, price: Tensor, since: Tensor) -> Tensor:
         """[N] the lots that leave the queue ahead of the agent's order in one phase."""
         group, key = _with_side(row * self.phases + phase, side), side * price * _ROWS
         return self.removals.lots_below(group, key + since + 1) - self.removals.lots_below(group, key)
 
 
-def tables_of(data: Any, interval: int, latency: int, levels: int, max_trades: int) -> Tables:
-    """The tables of a `BookData`, for times in nanoseconds. Markets that ask for the same ones share them."""
-    known, settings = (
-        _built.setdefault(data, weakref.WeakValueDictionary()),
-        (interval, latency, levels, max_trades),
-    )
-    if (tables := known.get(settings)) is None:
-        tables = known[settings] = Tables(data._recording, *settings)
+def tables_of(books: Sequence[BookData], interval: int, latency: int, levels: int, max_trades: int) -> Tables:
+    """For times in nanoseconds. Markets that ask for the same tables share them."""
+    key = (*map(weakref.ref, books), interval, latency, levels, max_trades)
+    if (tables := _built.get(key)) is None:
+        tables = _built[key] = Tables(books, interval, latency, levels, max_trades)
     return tables
+
+
+def _part(
+    recording: Recording,
+    decisions: Decisions,
+    latency: int,
+    levels: int,
+    max_trades: int,
+    earlier: list[_Part],
+) -> _Part:
+    arrivals = np.where(decisions.steps_left > 0, decisions.time + latency, decisions.time)
+    moments = np.stack([decisions.time, arrivals])
+    seen, books = np.unique(recording.depth.time.searchsorted(moments, "right") - 1, return_inverse=True)
+    times, trades = _trades(recording)
+    stop, reported = times.searchsorted(decisions.time, "right"), without_auctions(recording)
+    first_row = sum(len(part.volume) for part in earlier)
+    return _Part(
+        _by_side(recording.depth.levels[seen], levels),
+        books.reshape(moments.shape) + sum(len(part.depth) for part in earlier) // 2,
+        trades,
+        np.stack([np.maximum(stop - max_trades, 0), stop], 1) + sum(len(part.trades) for part in earlier),
+        np.append(0, reported.size.cumsum())[reported.time.searchsorted(decisions.time, "right")],
+        *_events(recording, decisions, arrivals, 2 if latency else 1, first_row),
+    )
+
+
+def _by_row(parts: list[np.ndarray]) -> Tensor:
+    """The rows of each recording, and the last one again."""
+    return torch.from_numpy(np.concatenate([*parts, parts[-1][-1:]]))
 
 
 def _with_side(number: Any, side: Any) -> Any:
@@ -139,33 +219,30 @@ def _trades(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     return time, np.stack([column.astype(np.int64) for column in columns], 1)
 
 
-def _sorted_events(
-    recording: Recording, decisions: Decisions, arrivals: np.ndarray, phases: int
-) -> tuple[SortedEvents, SortedEvents]:
-    """The events that can fill the agent, and those that can move it up its queue."""
+def _events(
+    recording: Recording, decisions: Decisions, arrivals: np.ndarray, phases: int, first_row: int
+) -> tuple[list[_Unsorted], _Unsorted]:
+    """Those that can fill the agent, and those that can move it up its queue. Rows count from `first_row`."""
     edges = np.stack([decisions.time, arrivals], 1)[:, :phases].ravel()
     phase = edges.searchsorted(recording.events.time, "left") - 1
     in_a_step = (phase >= 0) & (decisions.steps_left[phase // phases] > 0)
     phase, (_, kind, side, price, size, entered) = phase[in_a_step], (x[in_a_step] for x in recording.events)
     # An order stands behind one of the agent's exactly if this is above the latter's `since`.
-    entry_row = arrivals.searchsorted(entered, "left")
+    entry_row = first_row + arrivals.searchsorted(entered, "left")
+    phase += first_row * phases
 
-    groups, keys, lots = [], [], []
+    fills = []
     for own in (BID, ASK):
         displayed, moved = (kind == FILL) & (side == own), (kind == MOVE) & (side == -own)
         chosen = displayed | moved | (kind == HIDDEN) | ((kind == ADD) & (side == -own))
         # A lower signed price is a worse one, and a hidden trade between ticks reaches the better tick only.
         signed = np.ceil(own * price[chosen]).astype(np.int64)
-        keys.append(signed * _ROWS - np.where(displayed, entry_row, _ROWS - 1)[chosen])
-        groups.append(_with_side(phase[chosen], own))
-        lots.append(size[chosen])
+        key = signed * _ROWS - np.where(displayed, entry_row, _ROWS - 1)[chosen]
+        fills.append(_Unsorted(_with_side(phase[chosen], own), key, size[chosen]))
         # An order that moves has had its chance with the quotes that its earlier price reached as well.
         both_reach = np.maximum(own * price[moved], own * price[np.flatnonzero(moved) - 1]).astype(np.int64)
-        keys.append(both_reach * _ROWS - (_ROWS - 1))
-        groups.append(_with_side(phase[moved], own))
-        lots.append(-size[moved])
-    n_groups, removed = 2 * len(edges), kind == REMOVE
-    fills = SortedEvents(np.concatenate(groups), np.concatenate(keys), np.concatenate(lots), n_groups)
+        fills.append(_Unsorted(_with_side(phase[moved], own), both_reach * _ROWS - (_ROWS - 1), -size[moved]))
+    removed = kind == REMOVE
     sides = side[removed].astype(np.int64)
     key = sides * price[removed].astype(np.int64) * _ROWS + entry_row[removed]
-    return fills, SortedEvents(_with_side(phase[removed], sides), key, size[removed], n_groups)
+    return fills, _Unsorted(_with_side(phase[removed], sides), key, size[removed])

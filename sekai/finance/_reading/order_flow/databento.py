@@ -1,4 +1,4 @@
-"""Databento's market-by-order records."""
+"""Databento's records: by order (MBO), or with the best levels after each (MBP)."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sekai.finance._book.recorded.building import stretches
 from sekai.finance._book.recorded.clock import SECOND
 from sekai.finance._book.recorded.level_queues import SNAPSHOT, TRADE, UPDATE, LevelQueues
 from sekai.finance._book.recorded.order_queues import (
@@ -24,7 +23,7 @@ from sekai.finance._book.recorded.order_queues import (
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._book.rules import ASK, BID
-from sekai.finance._reading.order_flow import layouts, streams
+from sekai.finance._reading.order_flow import best_levels, layouts, streams
 from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
 from sekai.finance._reading.order_flow.grid import Grid, infer_tick
 from sekai.finance._reading.order_flow.request import OneInstrument, Request
@@ -46,29 +45,82 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     """The files are one stream of records."""
     progress, instrument = request.progress, OneInstrument(request, "publisher_id")
     progress.begin("reading", sum(sheet.size for sheet in sheets), "B")
-    on_market = (map(_on_market, sheet.blocks(_COLUMNS, progress)) for sheet in sheets)
-    read_tables = [gathered(instrument.rows(blocks), _columns) for blocks in on_market]
+    layout, wanted = sheets[0].layout, {*_COLUMNS, *best_levels.columns_to_read(sheets, request)}
+    for sheet in sheets:
+        if sheet.layout != layout:
+            raise ValueError(
+                f"{sheets[0].title} holds {layout} and {sheet.title} {sheet.layout}; pass one schema"
+            )
+    on_market = (map(_on_market, sheet.blocks(wanted, progress)) for sheet in sheets)
+    read_tables = [gathered(instrument.rows(blocks), partial(_columns, layout)) for blocks in on_market]
     tables = streams.in_order(_tidied(table) for table in read_tables if table is not None)
     if not tables:
         raise instrument.refuse_no_rows()
     breaks = _mark_breaks(tables)
-    holds_levels = _holds_levels(tables)
+    sessions = _sessions(np.concatenate([table.arrays["time"] for table in tables]), breaks)
+    tick_size = request.tick_size or infer_tick(map(_resting_prices, tables), request.title)
+    grid = Grid(tick_size, request.lot_size or 1.0)
+    rebuild = _from_best_levels if layout == layouts.MBP else _from_orders
+    return rebuild(tables, grid, sessions, request), Description(
+        *grid, instrument.symbol, "UTC", request.title
+    )
+
+
+def _from_orders(tables: list[Columns], grid: Grid, sessions: np.ndarray, request: Request) -> Recording:
+    progress, holds_levels = request.progress, _holds_levels(tables)
     if not (holds_levels or request.accept_partial_book):
         for table in tables:
             _refuse_partial_book(table)
-    tick_size = request.tick_size or infer_tick(map(_resting_prices, tables), request.title)
-    grid = Grid(tick_size, request.lot_size or 1.0)
-
-    times = np.concatenate([table.arrays["time"] for table in tables])
-    progress.begin("rebuilding the book", len(times), " messages")
+    progress.begin("rebuilding the book", sum(len(table.origin.numbers) for table in tables), " messages")
     records = chain.from_iterable(streams.rows(_records(table, grid), progress) for table in tables)
     book = LevelQueues(request.levels, has_one_clock=False) if holds_levels else OrderQueues(request.levels)
     for message in _as_depth_updates(records) if holds_levels else records:
         book.apply(*message)
-    book.finish()
-    sessions = _sessions(times, breaks)
-    recording = Recording(book.events.events(), book.depth.depth(), sessions, stretches())
-    return recording, Description(*grid, instrument.symbol, "UTC", request.title)
+    return book.recording(sessions)
+
+
+def _from_best_levels(tables: list[Columns], grid: Grid, sessions: np.ndarray, request: Request) -> Recording:
+    """A record is a trade, a row of levels, or first the one and then the other."""
+    time, action, side, starts_anew = (
+        np.concatenate([table.arrays[name] for table in tables])
+        for name in ("time", "action", "side", "starts_anew")
+    )
+    if (action == TRADED).all():
+        raise ValueError(
+            f"{request.title} has only trades, as Databento's schema tbbo has; get mbp-1 or mbp-10"
+        )
+    rows = np.concatenate(
+        [best_levels.on_grid(one["prices"], one["sizes"], grid, origin) for one, origin in tables]
+    )
+    price, lots = map(np.concatenate, zip(*(_traded(table, grid) for table in tables), strict=True))
+    before = np.concatenate([np.zeros_like(rows[:1]), rows[:-1]])
+    # Some files name the resting side of a trade. At a best price, the book tells which side that is.
+    at_the_best = (price == before[:, 0, 0]) * BID + (price == before[:, 0, 2]) * ASK
+    hit_side = np.where((side != 0) & (at_the_best != 0), at_the_best, -side)
+    is_trade = (lots > 0) & ~starts_anew
+    # Databento's trades repeat the book before them, and the record that follows shows what they took.
+    shows_the_book = ~(is_trade & (side != 0) & (rows == before).all(axis=(1, 2)))
+    record, is_row = np.nonzero(np.stack([is_trade, shows_the_book], axis=1))
+    kind = np.where(is_row, UPDATE, TRADE)
+    messages = [
+        time[record],
+        record,
+        kind,
+        hit_side[record],
+        price[record],
+        lots[record],
+        starts_anew[record],
+    ]
+    return best_levels.rebuilt(messages, rows[shows_the_book], sessions, False, request)
+
+
+def _traded(table: Columns, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Each `(N,)`: the ticks and lots of the trades that have a price, and 0 for other records."""
+    columns, origin = table
+    is_trade = (columns["action"] == TRADED) & (np.nan_to_num(columns["price"]) != 0)
+    ticks = np.zeros(len(is_trade))
+    ticks[is_trade] = grid.trade_ticks(columns["price"][is_trade], origin.take(is_trade))
+    return ticks, grid.lots(np.where(is_trade, columns["size"], 0), origin)
 
 
 def _on_market(cells: Cells) -> Cells:
@@ -78,34 +130,40 @@ def _on_market(cells: Cells) -> Cells:
     return cells.take(~publisher.isin(_OFF_MARKET).to_numpy(bool))
 
 
-def _columns(cells: Cells) -> dict[str, np.ndarray]:
+def _columns(layout: str | None, cells: Cells) -> dict[str, np.ndarray]:
     if "rtype" in cells.frame:
-        _refuse_other_schemas(cells)
+        _refuse_other_schemas(cells, layouts.SCHEMAS_OF[layout])
     action, side = cells.coded("action", _ACTIONS), cells.coded("side", _SIDES)
     flags = cells.integers("flags") if "flags" in cells.frame else np.zeros(len(action), np.int64)
-    refuse = cells.origin.refuse
-    refuse(flags & _TOP_OF_BOOK > 0, flags, "flags is {}, which marks a feed of best prices, not of orders")
-    refuse(np.isin(action, (ADDED, MODIFIED)) & (side == 0), side, "an order has the side N, not B or A")
+    if layout == layouts.MBP:
+        own = dict(zip(("prices", "sizes"), best_levels.prices_and_sizes(cells), strict=True))
+    else:
+        refuse, own = cells.origin.refuse, {"order": cells.integers("order_id")}
+        refuse(
+            flags & _TOP_OF_BOOK > 0, flags, "flags is {}, which marks a feed of best prices; get its mbp-1"
+        )
+        refuse(np.isin(action, (ADDED, MODIFIED)) & (side == 0), side, "an order has the side N, not B or A")
     ids = cells.numbers("instrument_id", may_be_empty=True) if "instrument_id" in cells.frame else np.nan
-    return {
+    return own | {
         "instrument": np.broadcast_to(ids, len(action)),
         "time": cells.times("ts_recv", partial(_checked_nanoseconds, cells.origin)),
         "action": action,
         "side": side,
         "price": cells.numbers("price", may_be_empty=True),
         "size": cells.numbers("size"),
-        "order": cells.integers("order_id"),
         "flags": flags.astype(np.uint8),
     }
 
 
-def _refuse_other_schemas(cells: Cells) -> None:
+def _refuse_other_schemas(cells: Cells, expected: tuple[str, ...]) -> None:
     """The first record has been looked at, but tables of several schemas may have been joined."""
     indices, rtypes = cells.words("rtype")
     for index, rtype in enumerate(rtypes):
-        if rtype and (schema := layouts.schema_of(rtype)) != "mbo":
+        if rtype and (schema := layouts.schema_of(rtype)) not in expected:
             where = cells.origin.at(int((indices == index).argmax()))
-            raise ValueError(f"{where}: the record has Databento's schema {schema}, not mbo")
+            raise ValueError(
+                f"{where}: the record has Databento's schema {schema}, not {' or '.join(expected)}"
+            )
 
 
 def _checked_nanoseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
@@ -115,7 +173,8 @@ def _checked_nanoseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
 
 def _tidied(table: Columns) -> Columns:
     """With prices in currency, and without the steps back in time that the vendor has flagged itself."""
-    table.arrays["price"] = layouts.in_currency(table.arrays["price"])
+    for name in table.arrays.keys() & {"price", "prices"}:
+        table.arrays[name] = layouts.in_currency(table.arrays[name])
     time = table.arrays["time"]
     is_unreliable = table.arrays["flags"] & _BAD_TIME > 0
     time[is_unreliable] = np.maximum.accumulate(time)[is_unreliable]
@@ -123,7 +182,9 @@ def _tidied(table: Columns) -> Columns:
 
 
 def _resting_prices(table: Columns) -> np.ndarray:
-    """`(N,)`, with NaN for the records that rest no order."""
+    """`(N, ...)`, with NaN where no order rests."""
+    if "prices" in table.arrays:
+        return table.arrays["prices"]
     return np.where(np.isin(table.arrays["action"], (ADDED, MODIFIED)), table.arrays["price"], np.nan)
 
 
@@ -187,15 +248,15 @@ def _records(table: Columns, grid: Grid) -> list[np.ndarray]:
     columns, origin = table
     action, side, price = columns["action"], columns["side"], columns["price"]
     is_displayed = np.isin(action, _CHANGES) | ((action == FILLED) & (side != 0))
-    is_trade = (action == TRADED) & ~np.isnan(price) & (price != 0)  # one with no price is left out
     # Some venues list market orders before an auction, so this is no error. It may be a lost cell, though.
     lacks_a_price = is_displayed & (action != CANCELLED) & np.isnan(price)
     origin.warn(lacks_a_price, price, "an order with no price is left out")
     # A cancellation is found by its id, so some feeds leave its price at 0.
     has_price = is_displayed & ~((action == CANCELLED) & (price == 0))
     ticks = grid.ticks(np.where(has_price, price, np.nan), origin, action == FILLED).astype(np.float64)
-    ticks[is_trade] = grid.trade_ticks(price[is_trade], origin.take(is_trade))
-    lots = grid.lots(np.where(is_displayed | is_trade | (action == FILLED), columns["size"], 0), origin)
+    lots = grid.lots(np.where(is_displayed | (action == FILLED), columns["size"], 0), origin)
+    trade_ticks, trade_lots = _traded(table, grid)
+    ticks, lots = ticks + trade_ticks, lots + trade_lots
     is_snapshot = columns["flags"] & _SNAPSHOT > 0
     return [columns["time"], action, side, ticks, lots, columns["order"], is_snapshot, columns["starts_anew"]]
 

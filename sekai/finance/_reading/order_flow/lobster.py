@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sekai.finance._book.recorded import clock, parts
-from sekai.finance._book.recorded.building import narrowed, stretches, without_repeats
+from sekai.finance._book.recorded.building import flow_of, narrowed, stretches, trades_among, without_repeats
 from sekai.finance._book.recorded.recording import (
     ADD,
     FILL,
@@ -17,14 +17,15 @@ from sekai.finance._book.recorded.recording import (
     UNKNOWN,
     Depth,
     Events,
+    Flow,
     Recording,
 )
 from sekai.finance._book.recorded.storage import Description
-from sekai.finance._reading.order_flow import layouts, streams
+from sekai.finance._reading.order_flow import best_levels, layouts, streams
 from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
 from sekai.finance._reading.order_flow.grid import Grid, infer_tick
 from sekai.finance._reading.order_flow.request import Request, of_one_symbol
-from sekai.finance._reading.order_flow.sheets import FileSheet
+from sekai.finance._reading.order_flow.sheets import StoredSheet
 
 _SUBMISSION, _CANCELLATION, _DELETION, _EXECUTION, _HIDDEN_EXECUTION, _AUCTION, _HALT = range(1, 8)
 _RESUMES = 1  # the price of a halt message that ends the halt; -1 begins one, and 0 allows quotes only
@@ -37,8 +38,8 @@ _ROLE = re.compile(r"messages?|order_?books?", re.IGNORECASE)
 
 
 class _Pair(NamedTuple):
-    messages: FileSheet
-    book: FileSheet
+    messages: StoredSheet
+    book: StoredSheet
     midnight: int
 
 
@@ -48,12 +49,13 @@ class _Day(NamedTuple):
     messages: Columns
     depth: Depth  # after the last message at each time, with zeros for empty levels
     depth_origin: Origin
+    flow: Flow
     end: int
 
 
-def read(sheets: list[FileSheet], request: Request) -> tuple[Recording, Description]:
+def read(sheets: list[StoredSheet], request: Request) -> tuple[Recording, Description]:
     """Each pair of files is one session."""
-    chosen = of_one_symbol([_symbol(sheet) for sheet in sheets], request)
+    chosen = of_one_symbol([symbol_in_name(sheet) for sheet in sheets], request)
     sheets = [sheet for sheet, is_chosen in zip(sheets, chosen, strict=True) if is_chosen]
     pairs = _dated(_paired(sheets), request)
     request.progress.begin("reading", sum(pair.messages.size + pair.book.size for pair in pairs), "B")
@@ -72,16 +74,18 @@ def read(sheets: list[FileSheet], request: Request) -> tuple[Recording, Descript
         day = days.pop(0)
         end = min(day.end, _start(days[0]) - 1) if days else day.end
         session = stretches([_start(day), end])
+        events = _events(day.messages, grid)
+        flow = day.flow._replace(lots=np.rint(day.flow.lots / grid.lot_size).astype(np.int64))
         recordings.append(
-            Recording(_events(day.messages, grid), _depth(day, grid), session, _halts(day, end))
+            Recording(events, _depth(day, grid), session, _halts(day, end), trades_among(events), flow)
         )
         request.progress.advance(1)
-    symbol = max(map(_symbol, sheets))
+    symbol = max(map(symbol_in_name, sheets))
     description = Description(*grid, symbol, "America/New_York", request.title)
     return parts.joined(recordings, request.levels), description
 
 
-def _symbol(sheet: FileSheet) -> str:
+def symbol_in_name(sheet: StoredSheet) -> str:
     match = _VENDORS_NAME.match(sheet.name)
     return match["symbol"] if match else ""
 
@@ -90,9 +94,9 @@ def _start(day: _Day) -> int:
     return int(day.messages.arrays["time"][0])
 
 
-def _paired(sheets: list[FileSheet]) -> list[tuple[FileSheet, FileSheet]]:
+def _paired(sheets: list[StoredSheet]) -> list[tuple[StoredSheet, StoredSheet]]:
     """Messages and their book. Two files are a pair whatever their names, and more go by their names."""
-    groups: dict[str, list[FileSheet]] = {}
+    groups: dict[str, list[StoredSheet]] = {}
     for sheet in sheets:
         key = "" if len(sheets) == 2 else _ROLE.sub("", sheet.title).lower().partition(".csv")[0]
         groups.setdefault(key, []).append(sheet)
@@ -112,7 +116,7 @@ def _paired(sheets: list[FileSheet]) -> list[tuple[FileSheet, FileSheet]]:
     return pairs
 
 
-def _dated(pairs: list[tuple[FileSheet, FileSheet]], request: Request) -> list[_Pair]:
+def _dated(pairs: list[tuple[StoredSheet, StoredSheet]], request: Request) -> list[_Pair]:
     """The pairs with their dates. `date=` dates a pair whose names do not, and chooses among the others."""
     dated = []
     for messages, book in pairs:
@@ -130,7 +134,7 @@ def _dated(pairs: list[tuple[FileSheet, FileSheet]], request: Request) -> list[_
     return dated
 
 
-def _date_in_name(sheet: FileSheet) -> int | None:
+def _date_in_name(sheet: StoredSheet) -> int | None:
     match = _DATE.search(sheet.name) or _DATE.search(sheet.file.outer_name)
     return clock.nanoseconds(f"the date of {sheet.title}", match[0], 0, "") if match else None
 
@@ -152,7 +156,8 @@ def _read_day(pair: _Pair, request: Request) -> _Day:
     messages.origin.refuse_backward(time)
     is_last_at_its_time = np.append(time[1:] > time[:-1], True)
     depth = Depth(time[is_last_at_its_time], book.arrays["levels"][is_last_at_its_time])
-    return _Day(messages, depth, book.origin.take(is_last_at_its_time), _end(pair, int(time[-1])))
+    flow = flow_of(time, book.arrays["levels"][:, 0])
+    return _Day(messages, depth, book.origin.take(is_last_at_its_time), flow, _end(pair, int(time[-1])))
 
 
 def _end(pair: _Pair, last_message: int) -> int:
@@ -202,11 +207,7 @@ def _depth(day: _Day, grid: Grid) -> Depth:
     given = day.depth.levels
     ticks = narrowed(grid.ticks(_in_currency(given[:, :, ::2]), day.depth_origin))
     lots = narrowed(grid.lots(given[:, :, 1::2], day.depth_origin))
-    sides = np.stack([ticks, np.where(ticks > 0, lots, 0)], axis=-1)  # (rows, level, side, 2)
-    if ((ticks[:, :-1] == 0) & (ticks[:, 1:] > 0)).any():  # close the gaps of stubs that were left out
-        occupied_first = np.argsort(ticks == 0, axis=1, kind="stable")
-        sides = np.take_along_axis(sides, occupied_first[..., None], axis=1)
-    return without_repeats(Depth(day.depth.time, sides.reshape(given.shape)))
+    return without_repeats(Depth(day.depth.time, best_levels.without_gaps(ticks, lots)))
 
 
 def _events(messages: Columns, grid: Grid) -> Events:

@@ -1,6 +1,8 @@
 """`read_book`: find out what a source holds, and hand it to the reader of that kind."""
 
 import math
+import os
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import pairwise
 from typing import Any
@@ -17,7 +19,7 @@ from sekai.finance._reading import files
 from sekai.finance._reading.order_flow import databento, layouts, lobster, streams, updates
 from sekai.finance._reading.order_flow.progress import Progress
 from sekai.finance._reading.order_flow.request import Request, of_one_symbol
-from sekai.finance._reading.order_flow.sheets import FileSheet, FrameSheet, Sheet
+from sekai.finance._reading.order_flow.sheets import FrameSheet, Sheet, sheet_of
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn
 
@@ -25,6 +27,8 @@ _READERS: dict[str | None, Any] = {
     layouts.LOBSTER_MESSAGES: lobster.read,
     layouts.LOBSTER_BOOK: lobster.read,
     layouts.MBO: databento.read,
+    layouts.MBP: databento.read,
+    layouts.BEST_LEVELS: updates.read,
     layouts.UPDATES: updates.read,
     layouts.TRADES: updates.read,
 }
@@ -45,9 +49,9 @@ def read_book(
     """Read the recorded order flow of one instrument, over one day or many.
 
     Args:
-        source: LOBSTER's message and orderbook files, Databento's MBO as CSV or DBN, depth updates and trades
-            in Tardis's layouts, or what `BookData.save` wrote. A path, an open file, a folder, an archive,
-            a DataFrame, or a list of those in any order.
+        source: LOBSTER's message and orderbook files; Databento's mbo, mbp-10 or mbp-1; trades with depth
+            updates, book snapshots or quotes in Tardis's layouts; or what `BookData.save` wrote. A path or
+            an open file of CSV, Parquet or DBN, a folder, an archive, a DataFrame, or a list of those.
         tick_size: in currency; inferred from the prices by default.
         lot_size: in units; by default 1, or inferred from the sizes of depth updates and trades.
         levels: the occupied prices to keep on each side, as far as the source has them.
@@ -97,6 +101,38 @@ def read_book(
     return BookData._of(recording, description)
 
 
+def read_books(paths: Sequence[str | os.PathLike[str]], **options: Any) -> list[BookData]:
+    """Read `paths` into a `BookData` for each instrument, in the order given. `options` are `read_book`'s.
+
+    Each path is a file, folder or archive of one instrument. Those with the same symbol are read together.
+    """
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    symbols = [_symbol_of(path) for path in paths] if len(paths) > 1 and not options.get("symbol") else []
+    if len(set(symbols) - {""}) < 2:
+        return [read_book(paths[0] if len(paths) == 1 else paths, **options)]
+    if "" in symbols:
+        raise ValueError(f"{paths[symbols.index('')]} names no symbol, so it fits none of the instruments")
+    return [
+        read_book([path for path, own in zip(paths, symbols, strict=True) if own == symbol], **options)
+        for symbol in dict.fromkeys(symbols)
+    ]
+
+
+def _symbol_of(path: str | os.PathLike[str]) -> str:
+    """The first that its files name, or ""."""
+    silent = Progress(False)
+    for file in files.find(path):
+        if file.kind == files.SAVED_BOOK and file.path:
+            return storage.read(file.path)[1].symbol
+        sheet = sheet_of(file)
+        if _READERS.get(sheet.layout) is lobster.read and not isinstance(sheet, FrameSheet):
+            return lobster.symbol_in_name(sheet)
+        if sheet.layout and "symbol" in sheet.columns:
+            for block in sheet.blocks(["symbol"], silent):
+                return next(filter(None, block.words("symbol")[1]), "")
+    return ""
+
+
 def _midnight(date: Any) -> int:
     day = pd.to_datetime(date, format="ISO8601", errors="coerce") if is_date(date) else pd.NaT
     if day is pd.NaT or day != day.normalize():
@@ -121,7 +157,7 @@ def _sorted_out(source: Any, progress: Progress) -> tuple[list[files.File], list
     for item in files.find(source):
         if isinstance(item, files.File) and item.kind == files.SAVED_BOOK:
             saved.append(item)
-        elif (sheet := FileSheet(item) if isinstance(item, files.File) else FrameSheet(item)).layout:
+        elif (sheet := sheet_of(item)).layout:
             sheets.append(sheet)
             progress.expect(sheet.title, sheet.layout, sheet.messages)
         elif isinstance(item, pd.DataFrame) or item.was_named:

@@ -3,6 +3,8 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from sekai.finance._reading import files
 from sekai.finance._reading.order_flow import layouts
 from sekai.finance._reading.order_flow.cells import Cells, Origin
 from sekai.finance._reading.order_flow.progress import Progress
+from sekai.utils._extras import require
 from sekai.utils._warnings import warn
 
 _SAMPLE = 2**16  # characters that show a file's layout
@@ -29,11 +32,7 @@ class FrameSheet:
     def __init__(self, frame: pd.DataFrame) -> None:
         in_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(in_index) if in_index else frame
-        self.layout, self.columns = layouts.of_header(list(frame.columns))
-        first_cells = ["" if pd.isna(cell) is True else cell for cell in frame.head(1).to_numpy(object).flat]
-        self.fault = f"has the columns {', '.join(map(str, frame.columns)):.200}"  # if it has no layout
-        if other_kind := layouts.other_kind(self.columns, first_cells):
-            self.layout, self.fault = None, f"has {other_kind}"
+        self.layout, self.columns, self.fault = _recognised(frame)
         self.title = self.name = f"the DataFrame of {self.layout}" if self.layout else "the DataFrame"
         self.messages = float(len(frame))
         self._frame = frame
@@ -47,6 +46,41 @@ class FrameSheet:
             yield Cells(block.set_axis(list(places), axis=1), origin)
 
 
+class ParquetSheet:
+    """A Parquet file. Errors count its rows from 1."""
+
+    def __init__(self, file: files.File) -> None:
+        self.file, self.title, self.name, self.size = file, file.title, file.name, file.size
+        with self._opened() as table:
+            self.messages = float(table.metadata.num_rows)
+            first = next(table.iter_batches(1), table.schema_arrow.empty_table())
+            head = first.to_pandas(ignore_metadata=True)  # so that an index is a column like any other
+        self.layout, self.columns, self.fault = _recognised(head, file.name)
+        row = [str(cell) for cell in head.filter(regex="^(?!__index)").to_numpy(object).flat]
+        if not self.layout and (of_lobster := layouts.of_numbers(row))[0]:
+            self.layout, self.columns = of_lobster
+
+    def blocks(self, wanted: Collection[str], progress: Progress) -> Iterator[Cells]:
+        """Those of the `wanted` columns that it has."""
+        places, rows_before = _places(self.columns, wanted, self.title), 0
+        with self._opened() as table:
+            for batch in table.iter_batches(_FRAME_BLOCK):
+                frame = batch.select(list(places.values())).to_pandas(ignore_metadata=True)
+                origin = Origin(self.title, "row", rows_before + 1 + np.arange(len(frame)))
+                yield Cells(frame.set_axis(list(places), axis=1), origin)
+                rows_before += len(frame)
+                progress.advance(int(self.size * len(frame) / self.messages))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        arrow = require("pyarrow", "files")
+        try:
+            with self.file.seekable() as stream:
+                yield require("pyarrow.parquet", "files").ParquetFile(stream)
+        except (arrow.ArrowException, OSError) as error:
+            raise ValueError(f"{self.title} is cut off or damaged: {error}") from error
+
+
 class FileSheet:
     """Delimited text. Errors count its lines from 1, as an editor does, or the records of a DBN file."""
 
@@ -54,7 +88,8 @@ class FileSheet:
         self.file, self.title, self.name, self.size = file, file.title, file.name, file.size
         sample, used = next(file.text_blocks(_SAMPLE), ("", 1)) if file.is_text else ("", 1)
         lines = sample.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-        self.fault = "is empty" if file.is_text else f"is {file.kind}, not CSV or DBN"  # if it has no layout
+        kind = "JSON, as an exchange's own stream is" if file.kind == files.JSON else file.kind
+        self.fault = "is empty" if file.is_text else f"is {kind}, not CSV, Parquet or DBN"  # without a layout
         if first_row := next(filter(str.strip, lines), ""):
             self.fault = f"begins with {first_row!r:.200}"
         self.layout: str | None = None
@@ -171,7 +206,23 @@ class FileSheet:
         return Cells(frame, Origin(self.title, "row", numbers))
 
 
-Sheet = FileSheet | FrameSheet
+StoredSheet = FileSheet | ParquetSheet
+Sheet = StoredSheet | FrameSheet
+
+
+def sheet_of(item: files.File | pd.DataFrame) -> Sheet:
+    if isinstance(item, pd.DataFrame):
+        return FrameSheet(item)
+    return ParquetSheet(item) if item.kind == files.PARQUET else FileSheet(item)
+
+
+def _recognised(frame: pd.DataFrame, file_name: str = "") -> tuple[str | None, list[str], str]:
+    """(its layout, the names of its columns as the readers spell them, its fault if it has no layout)."""
+    layout, columns = layouts.of_header(list(frame.columns))
+    first_cells = ["" if pd.isna(cell) is True else cell for cell in frame.head(1).to_numpy(object).flat]
+    if other_kind := layouts.other_kind(columns, first_cells, file_name):
+        return None, columns, f"has {other_kind}"
+    return layout, columns, f"has the columns {', '.join(map(str, frame.columns)):.200}"
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -1,16 +1,15 @@
-"""Depth updates and trades in Tardis's layouts."""
+"""Trades with depth updates, book snapshots or quotes, in Tardis's layouts."""
 
 from functools import partial
 
 import numpy as np
 
 from sekai.finance._book.recorded import clock
-from sekai.finance._book.recorded.building import stretches
 from sekai.finance._book.recorded.level_queues import SNAPSHOT, TRADE, UPDATE, LevelQueues
 from sekai.finance._book.recorded.recording import Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._book.rules import ASK, BID
-from sekai.finance._reading.order_flow import layouts, streams
+from sekai.finance._reading.order_flow import best_levels, layouts, streams
 from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
 from sekai.finance._reading.order_flow.grid import Grid, infer_lot, infer_tick
 from sekai.finance._reading.order_flow.request import OneInstrument, Request
@@ -35,41 +34,55 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     # The exchange's stamps then tell which trades an update has overtaken.
     stamp_column = "timestamp" if all("timestamp" in one.columns for one in sheets) else time_column
     progress.begin("reading", sum(sheet.size for sheet in sheets), "B")
-    tables: dict[str | None, list[Columns | None]] = {layouts.UPDATES: [], layouts.TRADES: []}
+    wanted = {time_column, stamp_column, *_COLUMNS, *best_levels.columns_to_read(sheets, request)}
+    of_book: list[Columns | None] = []
+    of_trades: list[Columns | None] = []
     for sheet in sheets:
         if time_column not in sheet.columns:
             raise ValueError(f"{sheet.title} has no column timestamp, and the others have no local_timestamp")
-        blocks = instrument.rows(sheet.blocks((time_column, stamp_column, *_COLUMNS), progress))
-        tables[sheet.layout].append(gathered(blocks, partial(_columns, time_column, stamp_column)))
-    updates, trades = streams.in_order(tables[layouts.UPDATES]), streams.in_order(tables[layouts.TRADES])
+        blocks = instrument.rows(sheet.blocks(wanted, progress))
+        table = gathered(blocks, partial(_columns, sheet.layout, time_column, stamp_column))
+        (of_trades if sheet.layout == layouts.TRADES else of_book).append(table)
+    updates, trades = streams.in_order(of_book), streams.in_order(of_trades)
     if not updates:
         raise instrument.refuse_no_rows()
-    if len(trades) == len(tables[layouts.TRADES]):  # an empty table may be that of any day
+    if len(trades) == len(of_trades):  # an empty table may be that of any day
         _refuse_days_without_trades(updates, trades)
 
     grid = Grid(
         request.tick_size or infer_tick((table.arrays["price"] for table in updates), request.title),
         request.lot_size or infer_lot((table.arrays["amount"] for table in updates + trades), request.title),
     )
+    return _rebuilt(updates, trades, grid, request), Description(
+        *grid, instrument.symbol, "UTC", request.title
+    )
+
+
+def _rebuilt(updates: list[Columns], trades: list[Columns], grid: Grid, request: Request) -> Recording:
     messages = _merged(updates, trades, grid)
-    progress.begin("rebuilding the book", len(messages[0]), " messages")
-    has_one_clock = all(np.array_equal(one.arrays["time"], one.arrays["stamp"]) for one in updates + trades)
-    book = LevelQueues(request.levels, has_one_clock)
-    for message in streams.rows(messages, progress):
-        book.apply(*message)
-    book.finish()
     sessions = streams.sessions(messages[0])
-    recording = Recording(book.events.events(), book.depth.depth(), sessions, stretches())
-    return recording, Description(*grid, instrument.symbol, "UTC", request.title)
+    has_one_clock = all(np.array_equal(one.arrays["time"], one.arrays["stamp"]) for one in updates + trades)
+    if "kind" not in updates[0].arrays:
+        rows = [best_levels.on_grid(one["price"], one["amount"], grid, origin) for one, origin in updates]
+        return best_levels.rebuilt(messages, np.concatenate(rows), sessions, has_one_clock, request)
+    request.progress.begin("rebuilding the book", len(messages[0]), " messages")
+    book = LevelQueues(request.levels, has_one_clock)
+    for message in streams.rows(messages, request.progress):
+        book.apply(*message)
+    return book.recording(sessions)
 
 
 def _refuse_half_a_pair(sheets: list[Sheet]) -> None:
-    present = {sheet.layout for sheet in sheets}
-    if layouts.TRADES not in present:
-        raise ValueError(f"{sheets[0].title} holds depth updates; pass its trades too, as (updates, trades)")
-    if layouts.UPDATES not in present:
+    first, present = sheets[0], {sheet.layout for sheet in sheets}
+    if present >= {layouts.UPDATES, layouts.BEST_LEVELS}:
         raise ValueError(
-            f"{sheets[0].title} has no column is_snapshot, so it is taken for trades; pass depth updates "
+            f"{first.title} and the others hold depth updates and snapshots or quotes; pass one kind"
+        )
+    if layouts.TRADES not in present:
+        raise ValueError(f"{first.title} holds {first.layout}; pass its trades too, as (updates, trades)")
+    if present == {layouts.TRADES}:
+        raise ValueError(
+            f"{first.title} has no column is_snapshot, so it is taken for trades; pass depth updates "
             "too, as (updates, trades)"
         )
 
@@ -84,14 +97,20 @@ def _refuse_days_without_trades(updates: list[Columns], trades: list[Columns]) -
             raise ValueError(f"{table.origin.title} starts at {start}, but no trades are of that day")
 
 
-def _columns(time_column: str, stamp_column: str, cells: Cells) -> dict[str, np.ndarray]:
-    if "is_snapshot" in cells.frame:
+def _columns(layout: str | None, time_column: str, stamp_column: str, cells: Cells) -> dict[str, np.ndarray]:
+    """Rows of best levels have no kind and no side, and their prices and amounts are `(N, L, 2)`."""
+    columns = {
+        "time": cells.times(time_column, partial(_of_microseconds, cells.origin)),
+        "stamp": cells.times(stamp_column, lambda microseconds: microseconds * 1000),
+    }
+    if layout == layouts.BEST_LEVELS:
+        prices, amounts = best_levels.prices_and_sizes(cells)
+        return columns | {"price": prices, "amount": amounts}
+    if layout == layouts.UPDATES:
         kind, side = cells.coded("is_snapshot", _IS_SNAPSHOT), cells.coded("side", _BOOK_SIDES)
     else:
         kind, side = np.full(len(cells.frame), TRADE, np.int8), cells.coded("side", _HIT_SIDES)
-    return {
-        "time": cells.times(time_column, partial(_of_microseconds, cells.origin)),
-        "stamp": cells.times(stamp_column, lambda microseconds: microseconds * 1000),
+    return columns | {
         "kind": kind,
         "side": side,
         "price": cells.numbers("price"),
@@ -109,13 +128,10 @@ def _of_microseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
 def _merged(updates: list[Columns], trades: list[Columns], grid: Grid) -> list[np.ndarray]:
     """The arguments of `LevelQueues.apply`, each `(N,)`. A trade comes before the updates of its time."""
     of_updates, last_time = [], 0
-    for columns, origin in updates:
-        ticks, lots = grid.ticks(columns["price"], origin), grid.lots(columns["amount"], origin)
-        time, starts_anew = _with_whole_snapshots(columns["time"], columns["kind"], columns["side"] * ticks)
-        starts_anew[0] |= streams.is_another_day(last_time, int(time[0]))
-        of_updates.append(
-            [time, columns["stamp"], columns["kind"], columns["side"], ticks, lots, starts_anew]
-        )
+    for table in updates:
+        of_updates.append(_as_messages(table, grid))
+        time, *_, starts_anew = of_updates[-1]
+        starts_anew[0] |= not last_time or streams.is_another_day(last_time, int(time[0]))
         last_time = int(time[-1])
     of_trades, update_times = [], np.concatenate([piece[0] for piece in of_updates])
     for columns, origin in trades:
@@ -128,6 +144,16 @@ def _merged(updates: list[Columns], trades: list[Columns], grid: Grid) -> list[n
     messages = [np.concatenate(column) for column in zip(*of_trades, *of_updates, strict=True)]
     by_time = np.argsort(messages[0], kind="stable")
     return [column[by_time] for column in messages]
+
+
+def _as_messages(table: Columns, grid: Grid) -> list[np.ndarray]:
+    columns, origin = table
+    if "kind" not in columns:  # a message then only marks the place of a row
+        zeros = np.zeros(len(origin.numbers), np.int8)
+        return [columns["time"], columns["stamp"], zeros + UPDATE, zeros, zeros, zeros, zeros != 0]
+    ticks, lots = grid.ticks(columns["price"], origin), grid.lots(columns["amount"], origin)
+    time, starts_anew = _with_whole_snapshots(columns["time"], columns["kind"], columns["side"] * ticks)
+    return [time, columns["stamp"], columns["kind"], columns["side"], ticks, lots, starts_anew]
 
 
 def _with_whole_snapshots(
