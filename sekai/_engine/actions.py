@@ -18,11 +18,11 @@ class Actions(Portable):
     """The actions of one space, for a batch of envs, or for each of their `agents`."""
 
     idle: Tensor  # a harmless action, which stands in for an invalid one
-    _unused_in_graphs = ("rows", "shape", "_always_valid")
+    _unused_in_graphs = ("batch_shape", "shape", "_always_valid")
 
     def __init__(self, space: Any, num_envs: int, agents: int | None = None) -> None:
-        self.rows = (num_envs,) if agents is None else (num_envs, agents)
-        self.space, self.shape = space, (*self.rows, *space.shape)
+        self.batch_shape = (num_envs,) if agents is None else (num_envs, agents)
+        self.space, self.shape = space, (*self.batch_shape, *space.shape)
         self.continuous = isinstance(space, gym.Box)
         if self.continuous:
             low, high = space.low.astype(np.float64), space.high.astype(np.float64)
@@ -73,7 +73,7 @@ class Actions(Portable):
         """Bool, for each entry of `action`."""
         return action.abs() < math.inf if self.continuous else (action >= self.low) & (action <= self.high)
 
-    def valid_rows(self, action: Tensor) -> Tensor:
+    def valid_envs(self, action: Tensor) -> Tensor:
         """[N] bool."""
         return self.valid(action).flatten(1).all(1) if action.ndim > 1 else self.valid(action)
 
@@ -94,7 +94,7 @@ class Actions(Portable):
                 return
         culprits = (~self.valid(action)).nonzero()
         if len(culprits):
-            agent = f"agent {int(culprits[0, 1])} in " if len(self.rows) > 1 else ""
+            agent = f"agent {int(culprits[0, 1])} in " if len(self.batch_shape) > 1 else ""
             reason = f"the action of {agent}sub-env {int(culprits[0, 0])} {self.fault}"
             raise InvalidAction(action, self.space, reason)
 
@@ -109,9 +109,9 @@ class Actions(Portable):
         return "is not finite" if self.continuous else "is out of range"
 
     def sample(self, key: Tensor, mask: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """One uniform action for each key [N], among those that `mask` [*rows, width] allows."""
-        if len(self.rows) > 1:
-            key = derive(key[:, None], torch.arange(self.rows[1], device=key.device)).flatten()
+        """One uniform action for each key [N], among those that `mask` [*batch_shape, width] allows."""
+        if len(self.batch_shape) > 1:
+            key = derive(key[:, None], torch.arange(self.batch_shape[1], device=key.device)).flatten()
             mask = None if mask is None else mask.flatten(0, 1)
         noise = self._noise(key, None, dtype)
         if self.continuous:

@@ -15,41 +15,41 @@ def agent_names(count: int) -> list[str]:
 
 
 class ForEachAgent(Layer):
-    """Runs `layer` on N x A rows. Its own state is kept as [N, A, ...]. An episode ends for all agents."""
+    """Runs `layer` on N x A envs. Its own state is kept as [N, A, ...]. An episode ends for all agents."""
 
     def __init__(self, layer: Layer, agents: int) -> None:
         self.layer, self.agents = layer, agents
 
     def action_with(self, own: Tree, action: Tensor) -> Tensor:
-        return self._apart(self.layer.action_with(_as_rows(own), _as_rows(action)))
+        return self._apart(self.layer.action_with(_as_envs(own), _as_envs(action)))
 
     def start(self, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
-        own, shared, frame = self.layer.start(shared, self._in_rows(frame), self._repeated(counted))
+        own, shared, frame = self.layer.start(shared, self._agents_as_envs(frame), self._repeated(counted))
         return self._apart(own), shared, self._by_env(frame)
 
     def step(self, own: Tree, shared: Tree, frame: Frame, counted: Tensor) -> tuple[Tree, Tree, Frame]:
         own, shared, frame = self.layer.step(
-            _as_rows(own), shared, self._in_rows(frame), self._repeated(counted)
+            _as_envs(own), shared, self._agents_as_envs(frame), self._repeated(counted)
         )
         return self._apart(own), shared, self._by_env(frame)
 
     def view(self, own: Tree, shared: Tree, frame: Frame) -> Frame:
-        return self._by_env(self.layer.view(_as_rows(own), shared, self._in_rows(frame)))
+        return self._by_env(self.layer.view(_as_envs(own), shared, self._agents_as_envs(frame)))
 
-    def _in_rows(self, frame: Frame) -> Frame:
+    def _agents_as_envs(self, frame: Frame) -> Frame:
         flags = tree_map(self._repeated, (frame.terminated, frame.truncated))
-        return Frame(*_as_rows((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
+        return Frame(*_as_envs((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
 
     def _by_env(self, frame: Frame) -> Frame:
-        flags = tree_map(lambda rows: self._apart(rows).any(1), (frame.terminated, frame.truncated))
+        flags = tree_map(lambda envs: self._apart(envs).any(1), (frame.terminated, frame.truncated))
         return Frame(*self._apart((frame.observation, frame.mask, frame.info, frame.reward)), *flags)
 
     def _repeated(self, flags: Tensor) -> Tensor:
-        return _as_rows(flags[:, None].expand(-1, self.agents))
+        return _as_envs(flags[:, None].expand(-1, self.agents))
 
     def _apart(self, tree: Tree) -> Any:
         return tree_map(lambda leaf: leaf.unflatten(0, (-1, self.agents)), tree)
 
 
-def _as_rows(tree: Tree) -> Any:
+def _as_envs(tree: Tree) -> Any:
     return tree_map(lambda leaf: leaf.flatten(0, 1), tree)

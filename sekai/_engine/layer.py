@@ -22,8 +22,8 @@ class Store:
 class Layer(Portable):
     """The arithmetic of a wrapper, as pure functions.
 
-    `own` is a tree of tensors [N, ...] that a restart replaces row by row. `shared` is a tree that all
-    envs share and that outlives episodes. Only the rows in `counted` [N] may enter `shared`.
+    `own` is a tree of tensors [N, ...] that a restart replaces env by env. `shared` is a tree that all
+    envs share and that outlives episodes. Only the envs in `counted` [N] may enter `shared`.
     """
 
     store: Any = None  # a Store, if the layer has shared state

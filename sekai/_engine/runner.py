@@ -18,7 +18,7 @@ from sekai._engine.state import EnvState, Flags, Frame, Status, Waiting, without
 from sekai._engine.streams import Seed, reseeded, unseeded_streams
 from sekai._parameters import settings as parameter_settings
 from sekai._parameters.variation import Variation
-from sekai._tensors.trees import Tree, copied, select_rows, tree_map
+from sekai._tensors.trees import Tree, copied, tree_map, where_envs
 from sekai.dynamics import Dynamics, Opener
 from sekai.errors import ResetRequired
 from sekai.spaces._parts import map_space
@@ -134,7 +134,7 @@ class Runner:
         state, waiting = self.state, None
         if seed is not None:
             streams = reseeded(state.streams, seed, self.settings.env_offset + skip)
-            streams = streams if mask is None else select_rows(mask, streams, state.streams)
+            streams = streams if mask is None else where_envs(mask, streams, state.streams)
             state = state._replace(streams=streams, samples=torch.zeros_like(state.samples))
         if mask is None or (self.can_read_device and mask.all()):
             state, frame, write = self._restarted(state, None, None, options)
@@ -319,7 +319,7 @@ class Runner:
 
     def view(self) -> Frame:
         """What the current state shows."""
-        return self._with_waiting_rows(self.backend.view(self.running_state()._replace(waiting=None)))
+        return self._with_waiting_envs(self.backend.view(self.running_state()._replace(waiting=None)))
 
     def mask(self) -> Tensor | None:
         """The current action mask as a new tensor, or None if nothing is ever masked."""
@@ -382,7 +382,7 @@ class Runner:
         flags = self.waiting_flags()
         held = flags.done if paused is None else flags.done | paused
         state, frame, status = self.backend.step_others(state._replace(waiting=None), (*given, held, flags))
-        return state, self._with_waiting_rows(frame), status
+        return state, self._with_waiting_envs(frame), status
 
     def _restarted(
         self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options = None
@@ -401,12 +401,12 @@ class Runner:
             return Waiting(flags)
         return Waiting(flags, {len(self.layers): copied(tree_map(_as_tensor, frame.observation))})
 
-    def _with_waiting_rows(self, frame: Frame) -> Frame:
+    def _with_waiting_envs(self, frame: Frame) -> Frame:
         waiting = self.common.state.waiting
         last = waiting and waiting.observations.get(len(self.layers))
         if last is None:
             return frame
-        observation = select_rows(waiting.flags.done, last, tree_map(_as_tensor, frame.observation))
+        observation = where_envs(waiting.flags.done, last, tree_map(_as_tensor, frame.observation))
         return frame._replace(observation=self.backend.shown(Frame(observation, None, None)).observation)
 
 

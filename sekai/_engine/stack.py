@@ -9,16 +9,16 @@ from torch import Tensor
 from sekai._engine.actions import Actions
 from sekai._engine.agents import ForEachAgent
 from sekai._engine.layer import MARKET_INFO, Layer
-from sekai._engine.state import EnvState, Flags, Frame, Status, map_rows, with_info_keys
+from sekai._engine.state import EnvState, Flags, Frame, Status, map_envs, with_info_keys
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
-from sekai._tensors.trees import Tree, copied, leaves, per_env, select_rows, tree_map
+from sekai._tensors.trees import Tree, copied, leaves, per_env, tree_map, where_envs
 from sekai.dynamics import Dynamics, Outcome
 
 
 class Stack(Portable):
-    """`layers` run from the innermost wrapper outwards. Only the rows in `counted` [N] enter statistics.
+    """`layers` run from the innermost wrapper outwards. Only the envs in `counted` [N] enter statistics.
 
     Args:
         info: whether frames hold the market's info.
@@ -66,7 +66,7 @@ class Stack(Portable):
     ) -> tuple[EnvState, Frame, Outcome]:
         """One step on the given noise. The outcome is the market's, before any wrapper."""
         dynamics = self.market_in(state)
-        market, outcome = dynamics._step_rows(state.market, self.market_action(state, action), noise, counted)
+        market, outcome = dynamics._step_live(state.market, self.market_action(state, action), noise, counted)
         return *self.advanced_to(state, market, outcome, counted), outcome
 
     def advanced_to(
@@ -91,7 +91,7 @@ class Stack(Portable):
         elapsed, invalid, is_single = state.market.elapsed, None, noise is not None
         counted = torch.ones_like(elapsed, dtype=torch.bool) if counted is None else counted
         if self.actions is not None:
-            valid = self.actions.valid_rows(action)
+            valid = self.actions.valid_envs(action)
             action, invalid = torch.where(per_env(valid, action), action, self.actions.idle), _count(~valid)
             if self.reports_later:
                 state, invalid = state._replace(invalid=state.invalid + invalid), None
@@ -152,9 +152,9 @@ def step_others(
 ) -> tuple[EnvState, Frame, Status]:
     """Step the envs that are not `held` [N]. A held one shows its observation and `flags`, and earns 0."""
     after, frame, status = step(state, ~held, action)
-    after = map_rows(lambda new, old: select_rows(held, old, new), after, state)
+    after = map_envs(lambda new, old: where_envs(held, old, new), after, state)
     resting = Frame(*view(after)[:3], torch.zeros_like(frame.reward), *flags, frame.episodes)
-    frame = select_rows(held, with_info_keys(resting, frame), frame)
+    frame = where_envs(held, with_info_keys(resting, frame), frame)
     return after, frame, status._replace(finished=_count(frame.done))
 
 

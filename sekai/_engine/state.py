@@ -18,7 +18,7 @@ class Flags(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """The rows that have finished and wait for a restart."""
+    """The envs that have finished and wait for a restart."""
 
     flags: Flags
     # What they showed last, where statistics that go on changing would alter it. The key is the number of
@@ -32,7 +32,7 @@ class EnvState(NamedTuple):
     A backend reuses the memory of a state that it has stepped, so copy one that you want to keep.
     """
 
-    # Trees of tensors [N, ...], whose rows a restart replaces.
+    # Trees of tensors [N, ...], whose envs a restart replaces.
     market: Any = None  # None before the first reset
     wrappers: dict[int, Tree] = {}  # each wrapper's own state, under its key
     opener: Tree = None  # what outlives an episode, such as the place of a sequential sampler
@@ -42,7 +42,7 @@ class EnvState(NamedTuple):
     shared: tuple[Tree, ...] = ()  # for each wrapper, such as a normaliser's statistics
     samples: Any = None  # [1] int64: the random actions drawn since the last seeding
     invalid: Any = None  # [1] int64: the invalid actions that were replaced and are yet to be reported
-    # A `Waiting`, or None if no row can be waiting. A single env that has finished has a bool here: whether
+    # A `Waiting`, or None if no env can be waiting. A single env that has finished has a bool here: whether
     # the market ended its episode, and not just a time limit.
     waiting: Any = None
 
@@ -50,10 +50,10 @@ class EnvState(NamedTuple):
 PER_ENV = 5  # the leading fields of EnvState that have an env axis
 
 
-def map_rows(function: Callable[..., Any], state: EnvState, *others: EnvState) -> EnvState:
+def map_envs(function: Callable[..., Any], state: EnvState, *others: EnvState) -> EnvState:
     """`state` with `function` applied to its tensors [N, ...] and to those of `others`, as by `tree_map`."""
-    rows = tree_map(function, state[:PER_ENV], *[other[:PER_ENV] for other in others])
-    return EnvState(*rows, *state[PER_ENV:])
+    envs = tree_map(function, state[:PER_ENV], *[other[:PER_ENV] for other in others])
+    return EnvState(*envs, *state[PER_ENV:])
 
 
 def without_episodes(state: EnvState) -> EnvState:
@@ -89,11 +89,11 @@ class Frame(NamedTuple):
     truncated: Any = None
     done: Any = None
     episodes: tuple[Any, ...] = ()  # the running totals, from each wrapper that records them for NumPy
-    carries_on: Any = None  # [N] bool, from `restart_where` alone: see `rows_that_carry_on`
+    carries_on: Any = None  # [N] bool, from `restart_where` alone: see `envs_that_carry_on`
 
 
-def rows_that_carry_on(restarted: Tensor) -> Tensor:
-    """[N] bool: where TorchRL keeps a policy's entries. It zeroes a restarted row's, unless all restart."""
+def envs_that_carry_on(restarted: Tensor) -> Tensor:
+    """[N] bool: where TorchRL keeps a policy's entries. It zeroes a restarted env's, unless all restart."""
     return ~restarted | restarted.all()
 
 

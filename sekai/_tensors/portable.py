@@ -28,11 +28,11 @@ def filled(like: Tensor, value: Any) -> Tensor:
 
 
 def filled_column(like: Tensor, value: Any) -> Tensor:
-    """[N, 1] a varying `value`, in the dtype of `like` [N, A]. Unlike `in_rows`, it is always a tensor."""
+    """[N, 1] a varying `value`, in the dtype of `like` [N, A]. Unlike `as_column`, it is always a tensor."""
     return filled(like[:, 0], value)[:, None]
 
 
-def in_rows(value: Any) -> Any:
+def as_column(value: Any) -> Any:
     """A varying `value` that broadcasts against [N, A], also where it is a tensor [N] of each env's own."""
     return value[:, None] if isinstance(value, Tensor) and value.ndim == 1 else value
 

@@ -71,8 +71,8 @@ def slide(window: Tensor, row: Tensor) -> Tensor:
     return torch.cat([window[:, 1:], row[:, None]], 1)
 
 
-def select_rows(mask: Tensor, chosen: Tree, rest: Tree) -> Tree:
-    """New tensors in C order that take the rows in `mask` [N] from `chosen`."""
+def where_envs(mask: Tensor, chosen: Tree, rest: Tree) -> Tree:
+    """New tensors in C order that take the envs in `mask` [N] from `chosen`."""
 
     def select(old: Tensor, new: Tensor) -> Tensor:
         if new is old:
@@ -82,6 +82,6 @@ def select_rows(mask: Tensor, chosen: Tree, rest: Tree) -> Tree:
     return tree_map(select, rest, chosen)
 
 
-def put_rows(rows: Tensor, fresh: Tree, rest: Tree) -> Tree:
-    """Copies of `rest`, with `fresh` [M, ...] written at the indices `rows` [M]."""
-    return tree_map(lambda old, new: old.clone().index_copy_(0, rows, new), rest, fresh)
+def put_envs(envs: Tensor, fresh: Tree, rest: Tree) -> Tree:
+    """Copies of `rest`, with `fresh` [M, ...] written at the indices `envs` [M]."""
+    return tree_map(lambda old, new: old.clone().index_copy_(0, envs, new), rest, fresh)

@@ -108,8 +108,8 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         """Advance N envs. The action is finite and of the right shape, but may lie beyond its bounds."""
         raise NotImplementedError
 
-    def _step_rows(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
-        """`step`, of which only the rows in `live` [N] are kept. One with side effects skips the rest."""
+    def _step_live(self, state: Any, action: Tensor, noise: Noise, live: Tensor) -> tuple[Any, Outcome]:
+        """`step`, of which only the envs in `live` [N] are kept. One with side effects skips the rest."""
         return self.step(state, action, noise)
 
     def _is_over(self, outcome: Outcome) -> Tensor:

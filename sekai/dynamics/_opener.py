@@ -19,20 +19,20 @@ class Restart:
     """M envs that begin an episode."""
 
     rows: Tensor  # [M] their indices in the batch
-    wanted: Tensor  # [M] bool; on an accelerator every row is computed, and only these are kept
+    wanted: Tensor  # [M] bool; on an accelerator every env is computed, and only these are kept
     # What works out the episodes' keys [M], as few openers need them; or a single env's generator.
     source: Callable[[], Tensor] | np.random.Generator
-    options: list[Any] | None = None  # for each row, what `Opener.read_options` returned, or None
+    options: list[Any] | None = None  # for each env, what `Opener.read_options` returned, or None
 
     def integers(self, n: int) -> Tensor:
-        """One integer in [0, n) for each row."""
+        """One integer in [0, n) for each env."""
         if callable(self.source):
             return integers(self.source(), n)
         return torch.tensor([self.source.integers(n)], device="cpu")
 
     @cached_property
     def generators(self) -> list[np.random.Generator]:
-        """One NumPy generator for each row. It reads from the device, so it is for host-side parts."""
+        """One NumPy generator for each env. It reads from the device, so it is for host-side parts."""
         if callable(self.source):
             return [np.random.default_rng(key % 2**64) for key in self.source().tolist()]
         return [self.source]
@@ -46,7 +46,7 @@ class Opener(DeclaresPurity, Portable):
 
     pure = True
     option_names: tuple[str, ...] = ()
-    on_host = False  # whether `open` loops over rows in Python, and so must be told exactly which
+    on_host = False  # whether `open` loops over envs in Python, and so must be told exactly which
     _shown: Mapping[str, Any] = {}  # working copies of parameters, which the env shows in their place
 
     def read_options(self, options: Mapping[str, Any]) -> Any:
@@ -65,7 +65,7 @@ class Opener(DeclaresPurity, Portable):
         return None
 
     def _open(self, restart: Restart, memory: Tree) -> tuple[Tree, Tree]:
-        """`open`, and the next memory of the restarted rows."""
+        """`open`, and the next memory of the restarted envs."""
         return self.open(restart), memory
 
     def _for_rehearsal(self) -> "Opener":

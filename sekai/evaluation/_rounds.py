@@ -106,7 +106,7 @@ class TensorRounds(Rounds):
     def _reset(self, first: int, options: Any) -> tuple[Any, Any, Tensor]:
         frame = self.runner.reset(seed=self.seed, options=self.runner.read_options(options or []), skip=first)
         counts = torch.arange(first, first + self.width, device=self.env.device) < self.episodes
-        rows = self.runner.actions.rows  # with several agents, each is counted for itself
+        rows = self.runner.actions.batch_shape  # with several agents, each is counted for itself
         return (
             self.observation(frame),
             self._info(),

@@ -95,7 +95,7 @@ class TensorEnv(AnyEnv):
             "done": frame.done,
             "final_observation": frame.observation,
         }
-        if len(runner.actions.rows) > 1:
+        if len(runner.actions.batch_shape) > 1:
             entries["acting"] = runner.acting()
         if frame.info or runner.settings.info:
             entries["info"] = frame.info
@@ -110,7 +110,7 @@ class TensorEnv(AnyEnv):
         mask = runner_of(self).mask()
         if mask is None:
             actions = self._runner.actions
-            return torch.ones(*actions.rows, actions.width, dtype=torch.bool, device=self.device)
+            return torch.ones(*actions.batch_shape, actions.width, dtype=torch.bool, device=self.device)
         return mask
 
     def sample_action(self) -> Tensor:

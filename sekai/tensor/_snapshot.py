@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from sekai._engine.runner import Runner
-from sekai._engine.state import EnvState, Waiting, common_step, map_rows
+from sekai._engine.state import EnvState, Waiting, common_step, map_envs
 from sekai._tensors.trees import Tree, named_leaves, tree_map, with_leaves
 from sekai.tensor._migrations import migrated
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 
 FORMAT = 3
-_LAST_SHOWN = "waiting_observation"  # absent unless rows wait under a normaliser
+_LAST_SHOWN = "waiting_observation"  # absent unless envs wait under a normaliser
 _ENTRIES = ("format", "env", "parameters", "tensors", "clock", "samples", "host")
 
 
@@ -64,7 +64,7 @@ def restore(runner: Runner, snapshot: Any) -> None:
         return leaf.expand(runner.num_envs, *leaf.shape[1:])
 
     example, frame = runner.example()
-    like = map_rows(for_all_envs, example)
+    like = map_envs(for_all_envs, example)
     template = _stored(runner, like)
     if any(str(name).startswith(_LAST_SHOWN) for name in snapshot["tensors"]):
         template[_LAST_SHOWN] = tree_map(for_all_envs, frame.observation)

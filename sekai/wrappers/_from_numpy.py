@@ -11,7 +11,7 @@ from gymnasium import spaces as gym
 from torch import Tensor
 
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import Tree, put_rows, tree_map
+from sekai._tensors.trees import Tree, put_envs, tree_map
 from sekai.core import Env
 from sekai.core._assignments import PassesAssignments
 from sekai.core._env import attribute_of, owns
@@ -113,14 +113,14 @@ class Lifted(Dynamics):
     def info(self, state: Mirror, details: None) -> dict[str, Any]:
         return state.shown.info
 
-    def _step_rows(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
+    def _step_live(self, state: Mirror, action: Tensor, noise: Noise, live: Tensor) -> tuple[Mirror, Outcome]:
         indices, actions = live.nonzero()[:, 0], action.cpu().numpy().astype(self.action_space.dtype)
         results, seen, shown = np.zeros((3, len(live))), [], state.shown
         for i in indices.tolist():
             observation, *results[:, i], info = self.envs[i].step(actions[i])
             seen.append(self.read(self.envs[i], observation, info))
         if seen:
-            shown = put_rows(indices, tree_map(lambda new, old: new.to(old), _stacked(seen), shown), shown)
+            shown = put_envs(indices, tree_map(lambda new, old: new.to(old), _stacked(seen), shown), shown)
         reward, terminated, truncated = torch.from_numpy(results).to(noise.normals)
         return Mirror(state.elapsed + 1, shown), Outcome(reward, terminated > 0, truncated > 0)
 

@@ -14,7 +14,7 @@ from sekai._engine.layer import Layer
 from sekai._engine.limit import Limit
 from sekai._engine.state import Frame
 from sekai._tensors.portable import constant
-from sekai._tensors.trees import Tree, select_rows
+from sekai._tensors.trees import Tree, where_envs
 
 _Results = tuple[None, Tree, Tree, Frame]  # no state for the kernel to keep, then own, shared and the frame
 
@@ -35,7 +35,7 @@ class LayerRunner:
         """Begin episodes in the envs `chosen` [N], or in all. Only their part of the result is valid."""
         own, frame = self._call(_start, frame, self._everyone if chosen is None else chosen)
         self.own_state, self.started = (
-            own if chosen is None else select_rows(chosen, own, self.own_state),
+            own if chosen is None else where_envs(chosen, own, self.own_state),
             True,
         )
         return frame
@@ -74,5 +74,5 @@ def _start(layer: Layer, _: None, shared: Tree, frame: Frame, counted: Tensor) -
 
 def _step(layer: Layer, _: None, shared: Tree, frame: Frame, counted: Tensor, before: Tree) -> _Results:
     own, shared, frame = layer.step(before, shared, frame, counted)
-    own = select_rows(counted, own, before)
+    own = where_envs(counted, own, before)
     return None, own, shared, layer.view(own, shared, frame)

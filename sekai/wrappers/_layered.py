@@ -17,7 +17,7 @@ from sekai._engine.runner import Runner
 from sekai._engine.state import Frame
 from sekai._tensors.built_in import is_built_in
 from sekai._tensors.portable import constant
-from sekai._tensors.trees import Tree, put_rows, select_rows, tree_map
+from sekai._tensors.trees import Tree, put_envs, tree_map, where_envs
 from sekai.core import ResetResult, StepResult, VecResetResult, VecStepResult, Wrapper
 from sekai.errors import ResetRequired
 from sekai.single import DynamicsEnv
@@ -284,7 +284,7 @@ class LayeredVecWrapper(_OverNumpy, VecWrapper):
                 info = result.infos[i]
                 info["final_observation"] = self._observation(shown, info["final_observation"], i)
             chosen = constant(np.isin(np.arange(self.num_envs), restarted))
-            shown = select_rows(chosen, runner.start(current, chosen).observation, shown)
+            shown = where_envs(chosen, runner.start(current, chosen).observation, shown)
         rewards = frame.reward.numpy() if self._layer.reads_reward else result.rewards
         result = result._replace(observations=self._observation(shown, result.observations), rewards=rewards)
         return result, tree_map(Tensor.numpy, frame.episodes)
@@ -295,12 +295,12 @@ class LayeredVecWrapper(_OverNumpy, VecWrapper):
         if observation is not None:
             space = self.venv.observation_space
             finals = space_utils.concatenate(space, [infos[i]["final_observation"] for i in restarted])
-            observation = put_rows(index, _as_tensors(space, finals, len(restarted)), observation)
+            observation = put_envs(index, _as_tensors(space, finals, len(restarted)), observation)
         if mask is not None and not self._wrapper_masks() and (masks := self.unwrapped._final_masks):
             flat = np.stack([flatten_action_mask(self.action_space, masks[i]) != 0 for i in restarted])
-            mask = put_rows(index, torch.from_numpy(flat), mask)
+            mask = put_envs(index, torch.from_numpy(flat), mask)
         if info:
-            info = put_rows(index, self._as_info([infos[i]["parameters"] for i in restarted]), info)
+            info = put_envs(index, self._as_info([infos[i]["parameters"] for i in restarted]), info)
         return Frame(observation, mask, info)
 
     def _wrapper_masks(self) -> bool:

@@ -13,7 +13,7 @@ from sekai._engine.backends.compiled import compiled
 from sekai._engine.kernel.call import as_number, as_row
 from sekai._engine.stack import Stack, step_others
 from sekai._engine.state import EnvState, Frame, Status, with_info_keys, without_episodes
-from sekai._tensors.trees import Tree, put_rows, tree_map
+from sekai._tensors.trees import Tree, put_envs, tree_map
 
 Program = Callable[..., Any]
 Restarted = tuple[EnvState, Frame, Callable[[], None] | None]  # the last is for `Runner.commit`
@@ -83,11 +83,11 @@ class Backend:
                 restart.start, *parts, without_episodes(state), self.indices, self.everyone, options
             )
             return state, self.shown(first), None
-        rows = mask.nonzero()[:, 0]
-        options = options and [options[row] for row in rows.tolist()]
-        state, first = self.in_torch(restart.restart_rows, *parts, state, rows, options)
+        envs = mask.nonzero()[:, 0]
+        options = options and [options[env] for env in envs.tolist()]
+        state, first = self.in_torch(restart.restart_envs, *parts, state, envs, options)
         around = tree_map(partial(torch.as_tensor, device=mask.device), Frame(*around[:3]))
-        return state, self.shown(put_rows(rows, first, with_info_keys(around, first))), None
+        return state, self.shown(put_envs(envs, first, with_info_keys(around, first))), None
 
     def begin(self, state: EnvState, given: tuple[Tree, ...]) -> Restarted:
         """A single env's new episode."""

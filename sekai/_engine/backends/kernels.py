@@ -95,26 +95,26 @@ class Kernels(Backend):
         self._start = function(_start, (stack, self.opener), (None, as_tensors, as_arrays))
         self._begin = function(_begin, (stack,), (None, as_tensors, shown))
         self._opens_in_a_kernel = is_pure(self.opener) and not self.opener.on_host
-        self._all_rows, self._rows = self.indices.numpy(), self.indices.numpy().copy()
-        self._listed = dict.fromkeys(runner.state.wrappers), torch.from_numpy(self._rows)  # the envs to start
+        self._all_envs, self._envs = self.indices.numpy(), self.indices.numpy().copy()
+        self._listed = dict.fromkeys(runner.state.wrappers), torch.from_numpy(self._envs)  # the envs to start
 
     def restart(
         self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options
     ) -> Restarted:
         if options is not None or not self._opens_in_a_kernel:
             return super().restart(state, mask, around, options)
-        rows = None if mask is None else mask.numpy().nonzero()[0]
+        envs = None if mask is None else mask.numpy().nonzero()[0]
         tables = state.shared, state.opener, state.streams
         try:
             start = self._start.kernel(None, tables, self._listed)
-            count = start.envs if rows is None else len(rows)
-            self._rows[:count] = self._all_rows if rows is None else rows
-            self._rows[count : start.use_first(count)] = -1  # these only fill up a block
-            state, first, write = self._renewed(state, start, tables, self._listed, rows)
+            count = start.envs if envs is None else len(envs)
+            self._envs[:count] = self._all_envs if envs is None else envs
+            self._envs[count : start.use_first(count)] = -1  # these only fill up a block
+            state, first, write = self._renewed(state, start, tables, self._listed, envs)
         except Declined:
             return super().restart(state, mask, around, options)
-        old = first if rows is None else with_info_keys(around, first)
-        merge = partial(_merged, rows, self.settings.results is as_tensors)
+        old = first if envs is None else with_info_keys(around, first)
+        merge = partial(_merged, envs, self.settings.results is as_tensors)
         return state, Frame(*map(partial(tree_map, merge), old[:3], first)), write
 
     def begin(self, state: EnvState, given: tuple[Tree, ...]) -> Restarted:
@@ -134,31 +134,31 @@ class Kernels(Backend):
         return KernelFunction(partial(Kernel, function, parts, envs=len(self.indices), forms=forms), in_torch)
 
     def _renewed(
-        self, state: EnvState, start: Kernel, shared: Tree, given: Tree, rows: np.ndarray | None
+        self, state: EnvState, start: Kernel, shared: Tree, given: Tree, envs: np.ndarray | None
     ) -> Restarted:
-        """`state` with the episodes that `start` begins, in the envs `rows` or in all."""
+        """`state` with the episodes that `start` begins, in the envs `envs` or in all."""
         arrays, episodes = start.run(shared, given), state[:PER_ENV]
         _, shared, first = start.results(arrays, shared)
         for step in self._steps:
             if place := step.place_of(state):
-                write = partial(_put, place.arrays, arrays, rows)
+                write = partial(_put, place.arrays, arrays, envs)
                 return (state._replace(shared=shared) if any(shared) else state), first, write
         fresh = tree_map(lambda leaf: arrays[leaf.slot].copy(), start.plan.results[0])
-        episodes = tree_map(partial(_merged, rows, True), fresh if rows is None else episodes, fresh)
+        episodes = tree_map(partial(_merged, envs, True), fresh if envs is None else episodes, fresh)
         return EnvState(*episodes, *state[PER_ENV:])._replace(shared=shared), first, None
 
 
-def _put(targets: list[np.ndarray], fresh: list[np.ndarray], rows: np.ndarray | None) -> None:
-    where, count = (..., None) if rows is None else (rows, len(rows))
+def _put(targets: list[np.ndarray], fresh: list[np.ndarray], envs: np.ndarray | None) -> None:
+    where, count = (..., None) if envs is None else (envs, len(envs))
     for target, new in zip(targets, fresh, strict=False):  # the state's leaves come first among the results
         target[where] = new[:count]
 
 
-def _merged(rows: np.ndarray | None, as_tensor: bool, old: Any, new: np.ndarray) -> Any:
-    """A copy of the tensor or array `old` with the first entries of `new` in `rows`. For None, just `new`."""
-    if rows is not None:
-        new, entries = (old.numpy() if type(old) is Tensor else old).copy(), new[: len(rows)]
-        new[rows] = entries
+def _merged(envs: np.ndarray | None, as_tensor: bool, old: Any, new: np.ndarray) -> Any:
+    """A copy of the tensor or array `old` with the first entries of `new` in `envs`. For None, just `new`."""
+    if envs is not None:
+        new, entries = (old.numpy() if type(old) is Tensor else old).copy(), new[: len(envs)]
+        new[envs] = entries
     return torch.from_numpy(new) if as_tensor else new
 
 
@@ -182,10 +182,10 @@ def _step_others(stack: Stack, *arguments: Tree) -> Tree:
     return step_others(stack.step, stack.view, *arguments)
 
 
-def _start(stack: Stack, opener: Any, _: None, tables: Tree, wrappers: Tree, rows: Tensor) -> Tree:
-    memory, streams = tree_map(lambda leaf: leaf[rows], tables[1:])
+def _start(stack: Stack, opener: Any, _: None, tables: Tree, wrappers: Tree, envs: Tensor) -> Tree:
+    memory, streams = tree_map(lambda leaf: leaf[envs], tables[1:])
     before = EnvState(None, wrappers, memory, streams, None, tables[0])
-    state, first = restart.start(stack, opener, before, rows, rows >= 0)
+    state, first = restart.start(stack, opener, before, envs, envs >= 0)
     return None, state[:PER_ENV], state.shared, first
 
 

@@ -14,7 +14,7 @@ from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategoric
 from torchrl.envs import EnvBase, TransformedEnv
 
 from sekai._engine.agents import agent_names
-from sekai._engine.state import Frame, rows_that_carry_on
+from sekai._engine.state import Frame, envs_that_carry_on
 from sekai._engine.streams import Seed, interrupted, reseeded
 from sekai._tensors.internals import new_tensordict, set_unchecked
 from sekai._tensors.trees import Tree, per_env
@@ -73,7 +73,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
         n, device = env.num_envs, env.device
         with torch.no_grad():
             frame = runner_of(env).example()[1]
-        self._width, self._leading_shape = runner_of(env).actions.width, runner_of(env).actions.rows
+        self._width, self._leading_shape = runner_of(env).actions.width, runner_of(env).actions.batch_shape
         self._group = ("agents",) if len(self._leading_shape) > 1 else ()  # the key above an agent's entries
         self._agents_size = torch.Size(self._leading_shape)
 
@@ -231,7 +231,7 @@ class TorchRLEnv(PassesParameters, EnvBase):
             before.pop("reward", None)
         if fresh is None:
             return self._carried(before, shown, None, self.batch_size)
-        kept = rows_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
+        kept = envs_that_carry_on(frame.done) if fresh.carries_on is None else fresh.carries_on
         return self._carried(before, self._shown(fresh) | self._flags(fresh), kept, self.batch_size)
 
     def _carried(

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import filled, in_rows
+from sekai._tensors.portable import as_column, filled
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import Tree, select_rows
+from sekai._tensors.trees import Tree, where_envs
 from sekai.dynamics._allocation.setup import AllocationSetup
 from sekai.dynamics._base import Outcome
 from sekai.finance._account._constraints import WholeShares, within_gross_limit
@@ -135,7 +135,7 @@ class Allocation(AllocationSetup):
             memory, target, faults = self._constrained(
                 state, target, account, None if overnight is None else feed
             )
-            memory = memory if trading is None else select_rows(trading, memory, state.constraints)
+            memory = memory if trading is None else where_envs(trading, memory, state.constraints)
             after = after._replace(constraints=memory)
         if trading is not None:
             target = torch.where(trading[:, None], target, account.weights)
@@ -206,7 +206,7 @@ class Allocation(AllocationSetup):
         is_finite = weights.abs() < math.inf
         weights = torch.where(is_finite, weights, held).to(held.dtype)
         weights = weights if getattr(self, "allow_short", True) else weights.clamp(min=0)
-        limit = in_rows(getattr(self, "max_leverage", 1.0))
+        limit = as_column(getattr(self, "max_leverage", 1.0))
         weights = within_gross_limit(weights, held, limit)
         if isinstance(last := self._constraints[-1], WholeShares):  # purchases may have been scaled down
             weights = torch.where(movable, last.step(None, weights, held, inputs)[1].to(held.dtype), weights)
@@ -234,7 +234,7 @@ class Allocation(AllocationSetup):
         if self._has_bars:
             bar = bar._replace(**{name: self.feed.current(feed, name) for name in ("open", "high", "low")})
         listed = self.feed.listed(feed)  # without a price, there is no exit
-        levels = in_rows(self.stop_loss), in_rows(self.take_profit)
+        levels = as_column(self.stop_loss), as_column(self.take_profit)
         stopped, until_exit, worst = exits(torch.where(listed, target, 0.0), since_entry, bar, *levels)
         account, growth = settle(state.account.equity, target, until_exit, trade.cost, financing)
 
@@ -345,5 +345,5 @@ def _together(first: Charge, second: Charge, has_second: Tensor) -> Charge:
     cost = first.cost + second.cost * (1 - first.cost)
     faults = [one | other for one, other in zip(first.faults, second.faults, strict=True)]
     return Charge(
-        first.turnover + second.turnover, cost, select_rows(has_second, second.memory, first.memory), faults
+        first.turnover + second.turnover, cost, where_envs(has_second, second.memory, first.memory), faults
     )

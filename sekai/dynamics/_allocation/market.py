@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.values import highest
-from sekai._tensors.portable import constant, filled, filled_column, in_rows, is_number
+from sekai._tensors.portable import as_column, constant, filled, filled_column, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
 from sekai.dynamics._allocation.setup import MAX_WINDOW, series_space
@@ -235,7 +235,7 @@ class Market(Allocation):
         slots = self.seating.n_slots
         wanted = torch.where(self.tradable(state), action[:, :slots], 0.0)
         if self.allow_short:
-            weights = weights_from_exposures(wanted, in_rows(self.max_leverage), self.max_position)
+            weights = weights_from_exposures(wanted, as_column(self.max_leverage), self.max_position)
         else:
             weights = weights_from_scores(torch.cat([wanted, action[:, slots:]], 1))
             if self._has_halts or not is_number(self.max_leverage, 1):
@@ -270,7 +270,7 @@ class Market(Allocation):
         return kept + free * shrinking(free.abs().sum(-1, keepdim=True), self._room_beside(kept))
 
     def _room_beside(self, kept: Tensor) -> Tensor:
-        return (in_rows(self.max_leverage) - kept.abs().sum(-1, keepdim=True)).clamp(min=0)
+        return (as_column(self.max_leverage) - kept.abs().sum(-1, keepdim=True)).clamp(min=0)
 
     def room(self, state: Holdings) -> Tensor:
         weights = state.account.weights

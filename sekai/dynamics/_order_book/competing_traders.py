@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sekai._parameters.values import lowest
-from sekai._tensors.portable import in_rows
+from sekai._tensors.portable import as_column
 from sekai._tensors.random import BITS, derive, integer_pairs
 from sekai.dynamics._order_book.market import BookState, Clock, LimitOrderBook
 from sekai.finance._book.batched.state import Sent
@@ -103,7 +103,7 @@ class CompetingTraders(LimitOrderBook):
         traders = torch.arange(self.n_agents, device=key.device)
         draws = integer_pairs(derive(key, 0), traders[:, None])  # a key apart from that of the flow's tape
         for_wait, for_turn = (draw.T.double() * 2.0**-BITS for draw in draws)
-        wait = 1 + in_rows(self.jitter) * (2 * for_wait - 1)
+        wait = 1 + as_column(self.jitter) * (2 * for_wait - 1)
         next_decision = torch.where(before.acting, before.next_decision + wait, before.next_decision)
         turn = torch.where(before.acting, for_turn if self.tie_break == "random" else 0.0, before.turn)
 

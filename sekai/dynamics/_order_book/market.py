@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import filled, in_rows
+from sekai._tensors.portable import as_column, filled
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Opener, Outcome
@@ -135,17 +135,17 @@ class LimitOrderBook(MakesMarkets):
     def step(self, state: BookState, action: Tensor, noise: Noise) -> tuple[BookState, Outcome]:
         before, now, acting = state.account, state.clock.time, state.clock.acting
         decision = torch.where(acting[:, :, None], self._decision(state, action), state.decision)
-        arrival = torch.where(acting, now[:, None] + in_rows(self.latency), state.arrival)
+        arrival = torch.where(acting, now[:, None] + as_column(self.latency), state.arrival)
         clock = self._next_clock(state, noise.key)
         sent, stretch = self._in_order(decision, arrival, clock), self._stretch(now, clock.time, noise.key)
         books, traded, view = loop.run(state.books, sent, before.inventory, stretch, self._limits)
 
         account, dt = (
-            accounts.settled(before, traded, *map(in_rows, (self.maker_fee, self.taker_fee))),
+            accounts.settled(before, traded, *map(as_column, (self.maker_fee, self.taker_fee))),
             clock.time - now,
         )
         mids = state.books.touch.sum(1, keepdim=True), books.touch.sum(1, keepdim=True)
-        reward = accounts.reward(before, account, mids, in_rows(self.inventory_penalty), dt[:, None])
+        reward = accounts.reward(before, account, mids, as_column(self.inventory_penalty), dt[:, None])
         arrival = torch.where(arrival < clock.time[:, None], math.inf, arrival)
         time_left = (1 - clock.time / self.session_length).to(state.time_left.dtype)
         after = BookState(state.elapsed + 1, books, view, account, decision, arrival, clock, time_left)

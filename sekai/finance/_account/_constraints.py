@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sekai._parameters.building import TakesVaried, takes_varied
 from sekai._parameters.values import lowest
-from sekai._tensors.portable import DeclaresPurity, Portable, constant, in_rows
+from sekai._tensors.portable import DeclaresPurity, Portable, as_column, constant
 from sekai._tensors.trees import Tree
 from sekai.finance._account._ledger import is_unchanged, shrinking
 from sekai.finance._labels import in_order, labels_of, unlabelled
@@ -135,7 +135,7 @@ class MaxTurnover(TensorConstraint):
 
     def step(self, memory: None, target: Tensor, held: Tensor, inputs: Inputs) -> tuple[None, Tensor]:
         trades = target - held
-        return None, held + trades * shrinking(trades.abs().sum(-1, keepdim=True), in_rows(self.limit))
+        return None, held + trades * shrinking(trades.abs().sum(-1, keepdim=True), as_column(self.limit))
 
 
 class GroupCap(TensorConstraint):

@@ -13,7 +13,7 @@ from torch import Tensor
 from sekai._parameters.building import TakesVaried, takes_varied
 from sekai._parameters.values import Varied, lowest
 from sekai._tensors.conversion import as_floats, in_kind
-from sekai._tensors.portable import DeclaresPurity, Portable, constant, in_rows
+from sekai._tensors.portable import DeclaresPurity, Portable, as_column, constant
 from sekai._tensors.trees import Tree
 from sekai.finance._labels import in_order, labels_of, unlabelled
 from sekai.finance._part import Part
@@ -237,7 +237,7 @@ class SquareRootImpact(TensorCost):
         share = torch.where(size > 0, size, 1.0) * inputs["equity"][:, None] / inputs["volume"]
         share = share.clamp(max=torch.finfo(share.dtype).max)  # a volatility of 0 times infinity is NaN
         volatility = _or(inputs["volatility"], self.fallback_volatility)
-        rate = in_rows(self.coefficient) * volatility * share.sqrt()
+        rate = as_column(self.coefficient) * volatility * share.sqrt()
         return None, (size * rate.clamp(max=1)).sum(-1)
 
     def _check(self, n_assets: int, unknown: frozenset[str]) -> None:
@@ -258,7 +258,7 @@ class FixedCost(TensorCost):
         self.threshold = check.real("threshold", threshold, at_least=0)
 
     def step(self, memory: None, trades: Tensor, inputs: dict[str, Tensor]) -> tuple[None, Tensor]:
-        orders = torch.where(trades.abs() > in_rows(self.threshold), torch.ones_like(trades), 0.0).sum(-1)
+        orders = torch.where(trades.abs() > as_column(self.threshold), torch.ones_like(trades), 0.0).sum(-1)
         return None, self.amount * orders / inputs["equity"]
 
 
@@ -318,4 +318,4 @@ def _optional(name: str, value: float | None) -> float | None:
 
 
 def _or(values: Tensor, fallback: float | None) -> Tensor:
-    return torch.where(values.isnan(), 0.0 if fallback is None else in_rows(fallback), values)
+    return torch.where(values.isnan(), 0.0 if fallback is None else as_column(fallback), values)

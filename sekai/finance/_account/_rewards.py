@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sekai._tensors.conversion import as_floats, in_kind
 from sekai._tensors.portable import DeclaresPurity, Portable
-from sekai._tensors.trees import Tree, select_rows, tree_map
+from sekai._tensors.trees import Tree, tree_map, where_envs
 from sekai.finance._account._ledger import GROWTH_FLOOR
 from sekai.finance._part import Part
 from sekai.utils import _checks as check
@@ -142,7 +142,7 @@ class TensorReward(RewardFunction, DeclaresPurity, Portable):
             self._memory = None
         else:
             envs = torch.as_tensor(mask, dtype=torch.bool, device=self._zeros.device).reshape(-1)
-            self._memory = select_rows(envs, self.start(self._zeros), self._memory)
+            self._memory = where_envs(envs, self.start(self._zeros), self._memory)
 
 
 class LogReturn(TensorReward):
