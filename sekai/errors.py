@@ -22,7 +22,7 @@ _abridged.maxlevel = 2
 _abridged.maxother = 100
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     """One short line, however large the value."""
     return " ".join(_abridged.repr(value).split())[:200]
 

@@ -70,7 +70,7 @@ class Front:
         )
         return array.item() if array.ndim == 0 else array
 
-    def _argument(self, name: str, values: Any) -> Tensor:
+    def _argument(self, name: str, values: object) -> Tensor:
         """A helper's argument as a floating tensor."""
         return as_floats(name, values).double()
 
@@ -103,7 +103,7 @@ class Front:
             return self._action_mask
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name not in self.__dict__ and self._shows(name):
             self._adopt(self.dynamics.replace(name, value), self.dynamics.aliases.get(name, name))
             return

@@ -52,7 +52,7 @@ class Stack(Portable):
         """The first state and frame of new episodes, on the given noise and on `state.parameters`."""
         return self.begun_in(state, self.market_in(state).start(noise, opening), counted)
 
-    def begun_in(self, state: EnvState, market: Any, counted: Tensor) -> tuple[EnvState, Frame]:
+    def begun_in(self, state: EnvState, market: Dynamics, counted: Tensor) -> tuple[EnvState, Frame]:
         """The wrappers' part of `begin`, for the market's first state `market`."""
         frame, wrappers, shared = self._frame(state, market, None), {}, []
         for layer, key, before in zip(self.layers, state.wrappers, state.shared, strict=True):
@@ -70,7 +70,7 @@ class Stack(Portable):
         return *self.advanced_to(state, market, outcome, counted), outcome
 
     def advanced_to(
-        self, state: EnvState, market: Any, outcome: Outcome, counted: Tensor
+        self, state: EnvState, market: Dynamics, outcome: Outcome, counted: Tensor
     ) -> tuple[EnvState, Frame]:
         """The wrappers' part of `advance`, for the market's next state `market`."""
         frame, wrappers, shared = self._frame(state, market, outcome.details, *outcome[:3]), {}, []
@@ -124,7 +124,7 @@ class Stack(Portable):
             frame = frame._replace(info={key: x for key, x in frame.info.items() if key != MARKET_INFO})
         return copied(frame)
 
-    def _frame(self, state: EnvState, market: Any, details: Any, *result: Any) -> Frame:
+    def _frame(self, state: EnvState, market: Dynamics, details: Any, *result: Any) -> Frame:
         """What `market` shows, which is the market's state after `state`."""
         dynamics = self.market_in(state)
         info = dynamics.info(market, details) if self.info else None

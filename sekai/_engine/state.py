@@ -32,7 +32,7 @@ class EnvState(NamedTuple):
     A backend reuses the memory of a state that it has stepped, so copy one that you want to keep.
     """
 
-    # Trees of tensors [N, ...], whose envs a restart replaces.
+    # Trees of tensors [N, ...], which a restart replaces env by env.
     market: Any = None  # None before the first reset
     wrappers: dict[int, Tree] = {}  # each wrapper's own state, under its key
     opener: Tree = None  # what outlives an episode, such as the place of a sequential sampler
@@ -52,8 +52,8 @@ PER_ENV = 5  # the leading fields of EnvState that have an env axis
 
 def map_envs(function: Callable[..., Any], state: EnvState, *others: EnvState) -> EnvState:
     """`state` with `function` applied to its tensors [N, ...] and to those of `others`, as by `tree_map`."""
-    envs = tree_map(function, state[:PER_ENV], *[other[:PER_ENV] for other in others])
-    return EnvState(*envs, *state[PER_ENV:])
+    mapped = tree_map(function, state[:PER_ENV], *[other[:PER_ENV] for other in others])
+    return EnvState(*mapped, *state[PER_ENV:])
 
 
 def without_episodes(state: EnvState) -> EnvState:

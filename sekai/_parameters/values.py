@@ -20,7 +20,7 @@ class Varied(check.NotOneValue):
     low: np.ndarray
     high: np.ndarray
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{name} is read-only; make a new {type(self).__name__} to change it")
 
     def __truediv__(self, divisor: float) -> "Varied":
@@ -86,17 +86,17 @@ class PerEnv(Varied):
         return f"PerEnv({brief(self.values)})"
 
 
-def lowest(value: Any) -> Any:
+def lowest(value: object) -> Any:
     """The least that a parameter is in any env."""
     return as_given(value.low) if isinstance(value, Varied) else value
 
 
-def highest(value: Any) -> Any:
+def highest(value: object) -> Any:
     """The most that a parameter is in any env."""
     return as_given(value.high) if isinstance(value, Varied) else value
 
 
-def checked(validate: Callable[..., Any], name: str, value: Any, **limits: Any) -> Any:
+def checked(validate: Callable[..., Any], name: str, value: object, **limits: Any) -> Any:
     """`validate(name, value, **limits)`. A varied `value` stays as it is, if both its bounds pass."""
     if not isinstance(value, Varied):
         return validate(name, value, **limits)
@@ -110,14 +110,14 @@ def as_given(values: np.ndarray) -> Any:
     return values if values.ndim else float(values)
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """The `repr` of a parameter, with only the shape of a long array."""
     if isinstance(value, np.ndarray):
         return repr(value.tolist()) if value.size <= 12 else f"<array {value.shape}>"
     return repr(value)
 
 
-def _numbers(name: str, values: Any, max_ndim: int) -> np.ndarray:
+def _numbers(name: str, values: object, max_ndim: int) -> np.ndarray:
     if hasattr(values, "keys") and not isinstance(values.keys(), pd.RangeIndex):
         raise ValueError(f"{name} cannot be matched to assets by name; give an array in the assets' order")
     check.length(name, values, check.MAX_ENVS)
@@ -144,7 +144,7 @@ def with_values(part: Any, values: Mapping[Varied, Any]) -> Any:
     return tuple(arguments.values()) if isinstance(part, tuple) else type(part)(**arguments)
 
 
-def _paths(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Varied]]:
+def _paths(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Varied]]:
     if isinstance(value, Varied):
         yield path, value
         return
@@ -152,7 +152,7 @@ def _paths(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
         yield from _paths(argument, (*path, name))
 
 
-def _arguments(value: Any) -> dict[str, Any]:
+def _arguments(value: object) -> dict[str, Any]:
     """What a market, one of its parts or a tuple of parts was made from. Anything else has nothing."""
     if type(value) is tuple:
         return {str(place): item for place, item in enumerate(value)}

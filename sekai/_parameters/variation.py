@@ -153,7 +153,7 @@ class Variation(Portable):
         return market if parameters is None else _filled(market, self.places, parameters.attributes)
 
 
-def _held_in(value: Any, path: Path, part: Any = None) -> Iterator[tuple[Path, Varied, Any]]:
+def _held_in(value: object, path: Path, part: Any = None) -> Iterator[tuple[Path, Varied, Any]]:
     """Each `Varied` that the pure functions of `value` can reach: its path, itself, and the part it is in."""
     if isinstance(value, Varied):
         yield path, value, part
@@ -196,7 +196,7 @@ def _key(path: Path) -> str:
     return ".".join([str(step) for step in path])
 
 
-def _filled(value: Any, places: Any, attributes: Mapping[str, Tensor]) -> Any:
+def _filled(value: object, places: Any, attributes: Mapping[str, Tensor]) -> Any:
     if isinstance(places, str):
         return attributes[places]
     if isinstance(value, tuple):

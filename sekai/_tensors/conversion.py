@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-def as_floats(name: str, values: Any) -> Tensor:
+def as_floats(name: str, values: object) -> Tensor:
     """An argument of a part that is called directly: a floating tensor as it is, anything else in float64."""
     if isinstance(values, Tensor):
         return values if values.is_floating_point() else values.double()

@@ -20,7 +20,7 @@ def tensors_in(parts: Any, device: torch.device | str = "cpu") -> list[Tensor]:
     """
     tensors = []
 
-    def note(value: Any, varies: bool) -> None:
+    def note(value: object, varies: bool) -> None:
         if varies and type(value) is int and abs(value) >= 2**63:
             raise Unavailable(f"a built step cannot hold the whole number {value:.3g}")
         if isinstance(value, Tensor):
@@ -39,7 +39,7 @@ def with_tensors(parts: Any, tensors: Iterable[Tensor]) -> Any:
     """
     rest = iter(tensors)
 
-    def replaced(value: Any, varies: bool) -> Any:
+    def replaced(value: object, varies: bool) -> Any:
         return next(rest) if isinstance(value, Tensor) or (varies and type(value) in _NUMBERS) else value
 
     return map_attributes(replaced, _outline(parts) if _are_built_in(parts) else parts)
@@ -48,7 +48,7 @@ def with_tensors(parts: Any, tensors: Iterable[Tensor]) -> Any:
 def _outline(parts: Any) -> Any:
     """A copy of `parts` with only tensors, varying numbers, sizes and choices; all else is hidden."""
 
-    def kept(value: Any, varies: bool) -> Any:
+    def kept(value: object, varies: bool) -> Any:
         if isinstance(value, Tensor) or value is None:
             return value
         shapes_the_graph = isinstance(value, (*_CHOICES, frozenset)) and not varies
@@ -66,7 +66,7 @@ def structure(parts: Any) -> str | None:
     if not _are_built_in(parts):
         return None
 
-    def described(value: Any, varies: bool) -> str:
+    def described(value: object, varies: bool) -> str:
         if isinstance(value, Tensor):
             return f"{value.dtype}{list(value.shape[1:] if varies else value.shape)}"
         if varies:

@@ -132,7 +132,7 @@ new_tensordict = (
 )
 
 
-def set_unchecked(tensordict: Any, key: str, value: Any) -> None:
+def set_unchecked(tensordict: Any, key: str, value: object) -> None:
     """`tensordict.set`, for a value that has its batch size and device. The checks take as long as a step."""
     is_plain = type(tensordict) is TensorDict and new_tensordict is not TensorDict
     if is_plain and not tensordict.is_locked and tensordict._td_dim_names is None:

@@ -12,12 +12,12 @@ from torch import Tensor
 from sekai._tensors.built_in import is_built_in
 
 
-def constant(values: Any) -> Tensor:
+def constant(values: object) -> Tensor:
     """A CPU copy of `values` at full precision, which `Portable.to` later moves and narrows."""
     return torch.from_numpy(np.array(values, order="C"))
 
 
-def is_number(value: Any, number: float) -> bool:
+def is_number(value: object, number: float) -> bool:
     """Whether a varying `value` is known to equal `number`, so that arithmetic with it can be skipped."""
     return not isinstance(value, Tensor) and value == number
 
@@ -27,12 +27,12 @@ def filled(like: Tensor, value: Any) -> Tensor:
     return torch.zeros_like(like) + value if isinstance(value, Tensor) else torch.full_like(like, value)
 
 
-def filled_column(like: Tensor, value: Any) -> Tensor:
+def filled_column(like: Tensor, value: object) -> Tensor:
     """[N, 1] a varying `value`, in the dtype of `like` [N, A]. Unlike `as_column`, it is always a tensor."""
     return filled(like[:, 0], value)[:, None]
 
 
-def as_column(value: Any) -> Any:
+def as_column(value: object) -> Any:
     """A varying `value` that broadcasts against [N, A], also where it is a tensor [N] of each env's own."""
     return value[:, None] if isinstance(value, Tensor) and value.ndim == 1 else value
 
@@ -85,7 +85,7 @@ class DeclaresPurity:
             raise TypeError(f"{cls.__name__}.pure must be True or False, got {declared!r:.80}")
 
 
-def parts_in(value: Any) -> Iterator[Portable]:
+def parts_in(value: object) -> Iterator[Portable]:
     """Every portable part that `value` is or holds."""
     if isinstance(value, Portable):
         yield value
@@ -95,12 +95,12 @@ def parts_in(value: Any) -> Iterator[Portable]:
             yield from parts_in(item)
 
 
-def is_pure(value: Any) -> bool:
+def is_pure(value: object) -> bool:
     """Whether every part in `value` has declared itself pure."""
     return all(part.pure is True for part in parts_in(value))
 
 
-def map_attributes(function: Callable[[Any, bool], Any], value: Any, varies: bool = False) -> Any:
+def map_attributes(function: Callable[[Any, bool], Any], value: object, varies: bool = False) -> Any:
     """A copy of the parts in `value` with `function(item, whether it is varying)` for all that they hold.
 
     An impure part is left as it is. A user's numbers never count as varying: a tensor in the place of one
@@ -122,7 +122,7 @@ def map_attributes(function: Callable[[Any, bool], Any], value: Any, varies: boo
     return function(value, varies)
 
 
-def _moved(value: Any, device: torch.device, dtype: torch.dtype) -> Any:
+def _moved(value: object, device: torch.device, dtype: torch.dtype) -> Any:
     if isinstance(value, Tensor):
         return value.to(device, dtype if value.is_floating_point() else value.dtype)
     if isinstance(value, Portable):

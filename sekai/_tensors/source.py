@@ -22,7 +22,7 @@ class PythonSource:
         self.names, self.lines = names, list[str]()
         self._known: dict[int, str] = {}
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         """The name for `value`."""
         name = self._known.setdefault(id(value), f"c{len(self.names)}")
         self.names[name] = value

@@ -17,7 +17,7 @@ from sekai.baselines._returns import (
     usable,
     without_stale,
 )
-from sekai.dynamics._allocation.base import Holdings
+from sekai.dynamics._allocation.base import Allocation, Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.dynamics._allocation.portfolio import Portfolio
 from sekai.dynamics._allocation.setup import MAX_LOOKBACK
@@ -50,7 +50,7 @@ def checked_window(window: int, at_least: int = 2) -> int:
     return check.count("window", window, at_least=at_least, at_most=MAX_LOOKBACK)
 
 
-def invest(market: Any, state: Holdings, scores: Tensor, tradable: Tensor) -> Tensor:
+def invest(market: Allocation, state: Holdings, scores: Tensor, tradable: Tensor) -> Tensor:
     """The action that spends all free equity in proportion to `scores` [N, S], and never borrows.
 
     Where all scores are zero, it is spread equally over what is `tradable` [N, S].
@@ -84,17 +84,17 @@ def _needs(side: int) -> Requirement:
     return lambda market: isinstance(market, Trading) and _position(market, side)
 
 
-def _needs_regime(market: Any) -> None:
+def _needs_regime(market: Allocation) -> None:
     if market.model is None or "regime" not in market.model.state_spec():
         raise ValueError('regime_oracle needs a simulated market whose model has the state "regime"')
 
 
-def _equal(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+def _equal(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     return invest(market, state, tradable.to(state.account.weights.dtype), tradable)
 
 
 @partial(Weighing, markets=(Trading, Portfolio, Market), requires=_needs(1), traceable=True)
-def buy_and_hold(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+def buy_and_hold(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     """Stay long one asset; with several, buy equal weights once and keep those shares."""
     if isinstance(market, Trading):
         return torch.full_like(state.elapsed, _position(market, 1))
@@ -104,7 +104,7 @@ def buy_and_hold(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
 
 
 @baseline(Trading, SignalTrading, requires=_needs(0))
-def flat(market: Any, state: Any) -> Tensor:
+def flat(market: Allocation, state: Any) -> Tensor:
     """Hold no position."""
     if isinstance(market, SignalTrading):
         return torch.zeros_like(state.positions)
@@ -137,19 +137,19 @@ def momentum(window: int | None = None) -> Baseline:
 
 
 @weighing()
-def all_cash(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+def all_cash(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     """Hold no asset."""
     return _action(market, state, torch.zeros_like(market.held(state)))
 
 
 @weighing()
-def equal_weight(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+def equal_weight(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     """Equal weights in the assets that can be traded, and no cash."""
     return _equal(market, state, tradable)
 
 
 @weighing()
-def short_inverse_volatility(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+def short_inverse_volatility(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     """Weigh each asset by one over the deviation of its log returns in the short window."""
     is_live = without_stale(market, state, tradable)
     returns = usable(recent_returns(market, state, None), is_live)
@@ -164,7 +164,7 @@ def short_inverse_volatility(market: Any, state: Holdings, tradable: Tensor) -> 
     )
 
 
-def _tilted(market: Any, state: Holdings, trend: Tensor, tradable: Tensor) -> Tensor:
+def _tilted(market: Allocation, state: Holdings, trend: Tensor, tradable: Tensor) -> Tensor:
     """The action for weights in proportion to exp(3 `trend`) [N, S], with none for a stale price."""
     eligible = without_stale(market, state, tradable)
     trend = torch.where(eligible, trend, torch.finfo(trend.dtype).min)
@@ -175,7 +175,7 @@ def _tilted(market: Any, state: Holdings, trend: Tensor, tradable: Tensor) -> Te
 def _tilt_to_returns(name: str, window: int | None) -> Baseline:
     window = None if window is None else checked_window(window, at_least=1)
 
-    def rule(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    def rule(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
         return _tilted(market, state, recent_returns(market, state, window).nan_to_num().sum(1), tradable)
 
     rule.__name__ = name if window is None else f"{name}_{window}"
@@ -199,11 +199,11 @@ def feature_tilt(feature: str) -> Baseline:
     if not isinstance(feature, str):
         raise ValueError(f"feature must be the name of one of the market's features, got {feature!r:.80}")
 
-    def needs_feature(market: Any) -> None:
+    def needs_feature(market: Allocation) -> None:
         if feature not in (shown := list(getattr(market, "features", ()))):
             raise ValueError(f"feature_tilt needs the feature {feature!r}, but the market has {shown}")
 
-    def tilt(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    def tilt(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
         values = market.feed.current(state.feed, "features")[:, :, market.features.index(feature)]
         if isinstance(market, Market):
             values = market.seating.by_slot(state.slots, values)
@@ -214,7 +214,7 @@ def feature_tilt(feature: str) -> Baseline:
 
 
 @weighing(_needs_regime)
-def regime_oracle(market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+def regime_oracle(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     """See the model's hidden regime: equal weights in regime 0, the calm one, and cash in any other."""
     calm = market.feed.latent(state.feed)["regime"].reshape(-1, 1) == 0
     return _equal(market, state, tradable & calm)

@@ -69,7 +69,7 @@ class Baseline:
     def __call__(self, env: Any, observation: Any) -> Any:
         return self._act(env, observation)
 
-    def _wanted(self, market: Any, state: Any, allowed: Tensor | None) -> Tensor:
+    def _wanted(self, market: Dynamics, state: Any, allowed: Tensor | None) -> Tensor:
         """The rule's actions. A subclass may plan around `allowed`, the wrappers' flat mask [N, k]."""
         return self._rule(market, state)
 
@@ -148,7 +148,7 @@ class Adjustable(Baseline):
             return super().__call__(*args, **kwargs)
         return self._make(*args, **kwargs)
 
-    def _wanted(self, market: Any, state: Any, allowed: Tensor | None) -> Tensor:
+    def _wanted(self, market: Dynamics, state: Any, allowed: Tensor | None) -> Tensor:
         return self._default._wanted(market, state, allowed)
 
     def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor] | None:

@@ -22,7 +22,7 @@ from sekai.baselines._allocation import (
 )
 from sekai.baselines._baseline import Adjustable, Baseline
 from sekai.baselines._returns import or_equal, recent_returns, require_window, usable, without_stale
-from sekai.dynamics._allocation.base import Holdings
+from sekai.dynamics._allocation.base import Allocation, Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.dynamics._allocation.portfolio import Portfolio
 from sekai.finance._prices._table_feeds import HistoryFeed
@@ -45,10 +45,10 @@ class _WindowRule:
     def __init__(self, name: str, weighting: Weighting, window: int) -> None:
         self.__name__, self.weighting, self.window = f"{name}_{window}", weighting, window
 
-    def __call__(self, market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    def __call__(self, market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
         return invest(market, state, self.scores(market, state, tradable), tradable)
 
-    def scores(self, market: Any, state: Holdings, tradable: Tensor) -> Tensor:
+    def scores(self, market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
         """[N, S], in proportion to the weights."""
         on_a_history = isinstance(market.feed, HistoryFeed)
         scores = (self._remembered if on_a_history else self._computed)(market, state, tradable)
@@ -73,7 +73,7 @@ class _WindowRule:
             known.update(zip(new, found, strict=True))
         return np.array([known[key] for key in keys])
 
-    def _computed(self, market: Any, state: Holdings, tradable: Tensor) -> np.ndarray:
+    def _computed(self, market: Allocation, state: Holdings, tradable: Tensor) -> np.ndarray:
         """float64 [N, S]. Of `state`, it reads only the feed and the slots."""
         # Each env's tradable slots come first, so that empty ones add nothing to the matrices.
         width = max(int(tradable.sum(1).max()), 1)

@@ -1,12 +1,11 @@
 """The past returns that baselines estimate from."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from sekai.dynamics._allocation.base import Holdings
+from sekai.dynamics._allocation.base import Allocation, Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.finance._prices._table_feeds import HistoryFeed
 
@@ -15,7 +14,7 @@ LEAST_COVERAGE = 0.9  # of the returns that the asset with the fullest record ha
 _STALE_RUN = 5  # a price that stands still for so many rows is far more often stale than safe
 
 
-def require_window(name: str, window: int | None, market: Any) -> None:
+def require_window(name: str, window: int | None, market: Allocation) -> None:
     """Refuse a `window` that reaches further back than a simulated market remembers."""
     if window is not None and not isinstance(market.feed, HistoryFeed) and window > market.lookback:
         raise ValueError(
@@ -25,7 +24,11 @@ def require_window(name: str, window: int | None, market: Any) -> None:
 
 
 def recent_returns(
-    market: Any, state: Holdings, window: int | None, envs: Tensor | None = None, slots: Tensor | None = None
+    market: Allocation,
+    state: Holdings,
+    window: int | None,
+    envs: Tensor | None = None,
+    slots: Tensor | None = None,
 ) -> Tensor:
     """[M, at most `window`, K] log returns up to the current row; NaN where there is none.
 
@@ -53,7 +56,7 @@ def recent_returns(
     )
 
 
-def without_stale(market: Any, state: Holdings, tradable: Tensor, *chosen: Tensor) -> Tensor:
+def without_stale(market: Allocation, state: Holdings, tradable: Tensor, *chosen: Tensor) -> Tensor:
     """[M, K] bool: the `tradable` slots whose price is not stale now. `chosen` is as in `recent_returns`."""
     return tradable & ~_is_stale(recent_returns(market, state, _STALE_RUN, *chosen))[:, -1]
 

@@ -95,13 +95,13 @@ class Probe(ABC):
     def report_overwritten(self, name: str) -> None:
         self.report.warning(f"a returned {name} was changed by a later call", "return a copy")
 
-    def check_observation(self, name: str, space: gym.Space, value: Any) -> None:
+    def check_observation(self, name: str, space: gym.Space, value: object) -> None:
         if self.options.observations:
             for path, part, item in _misfits(name, space, value):
                 self.report.warning(f"{path} is not in its space", f"{item!r:.120} is outside {part}")
         self.check_finite(name, value)
 
-    def check_finite(self, name: str, value: Any) -> None:
+    def check_finite(self, name: str, value: object) -> None:
         if self.options.anomalies:
             floats = [array for array in _arrays(value) if array.dtype.kind == "f"]
             if any(np.isnan(array).any() for array in floats):
@@ -110,7 +110,7 @@ class Probe(ABC):
                 self.report.warning(f"{name} holds an infinite value")
 
 
-def digest(value: Any) -> bytes:
+def digest(value: object) -> bytes:
     """Stands for the contents of nested arrays or tensors, so that no copy of a large batch is kept."""
     hashed = hashlib.sha256()
     for array in _arrays(value):
@@ -119,7 +119,7 @@ def digest(value: Any) -> bytes:
     return hashed.digest()
 
 
-def _arrays(value: Any) -> Iterator[np.ndarray]:
+def _arrays(value: object) -> Iterator[np.ndarray]:
     if isinstance(value, Mapping | tuple | list):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _arrays(part)
@@ -127,7 +127,7 @@ def _arrays(value: Any) -> Iterator[np.ndarray]:
         yield value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
 
 
-def _misfits(path: str, space: gym.Space, value: Any) -> Iterator[tuple[str, gym.Space, Any]]:
+def _misfits(path: str, space: gym.Space, value: object) -> Iterator[tuple[str, gym.Space, Any]]:
     """The innermost named parts of `value` that are outside their spaces."""
     if value in space:
         return

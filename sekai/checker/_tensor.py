@@ -128,7 +128,7 @@ class TensorProbe(Probe):
         return action
 
 
-def _as_numpy(space: Any, tensor: Tensor) -> np.ndarray:
+def _as_numpy(space: gym.Space, tensor: Tensor) -> np.ndarray:
     array = tensor.numpy(force=True)
     return array.astype(space.dtype) if array.dtype == bool else array
 

@@ -117,7 +117,7 @@ def _window(asked: int | None, rows: int) -> int:
     return window
 
 
-def _set(settings: dict[str, Any], name: str, value: Any, option: str) -> None:
+def _set(settings: dict[str, Any], name: str, value: object, option: str) -> None:
     if settings.setdefault(name, value) != value:
         raise UsageError(f"{option} takes the place of --set {name}; give only one")
 

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any
 
 from sekai.core import EnvSpec
 from sekai.registry._entries import all_specs, obstacle_to_native
@@ -33,7 +32,7 @@ def _is_native(spec: EnvSpec) -> bool:
         return False
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """A class or function as "module:Name", and anything else as it prints."""
     return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else str(value)
 

@@ -50,10 +50,10 @@ class PassesAssignments:
     def _get_inner(self, name: str) -> Any:
         raise NotImplementedError
 
-    def _set_inner(self, name: str, value: Any) -> None:
+    def _set_inner(self, name: str, value: object) -> None:
         raise NotImplementedError
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if is_new_name(self, name):
             if self._inner_has(name):
                 self._set_inner(name, value)

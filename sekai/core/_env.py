@@ -43,7 +43,7 @@ class AnyEnv:
         """The attribute of the outermost layer that has it."""
         return getattr(self, name)
 
-    def set_attr(self, name: str, value: Any) -> None:
+    def set_attr(self, name: str, value: object) -> None:
         """Set the attribute on the outermost layer that has it.
 
         A name that none has goes to this layer, unless that is a market or a built-in wrapper of one.

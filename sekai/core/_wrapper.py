@@ -44,7 +44,7 @@ class WrapsEnv(PassesAssignments):
     def get_attr(self, name: str) -> Any:
         return getattr(self, name) if owns(self, name) else self.env.get_attr(name)
 
-    def set_attr(self, name: str, value: Any) -> None:
+    def set_attr(self, name: str, value: object) -> None:
         if (name in self._passed_on or not owns(self, name)) and self.env.has_attr(name):
             self.env.set_attr(name, value)
         else:
@@ -60,7 +60,7 @@ class WrapsEnv(PassesAssignments):
     def _get_inner(self, name: str) -> Any:
         return self.env.get_attr(name)
 
-    def _set_inner(self, name: str, value: Any) -> None:
+    def _set_inner(self, name: str, value: object) -> None:
         self.env.set_attr(name, value)
 
     def close(self) -> None:

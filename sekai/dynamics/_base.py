@@ -174,7 +174,7 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         """The validated arguments, by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def replace(self, name: str, value: Any) -> Self:
+    def replace(self, name: str, value: object) -> Self:
         """A validated copy with one parameter changed."""
         name = self.aliases.get(name, name)
         if name in self.read_only or name not in self.parameters:

@@ -43,7 +43,7 @@ def check_host_batch(feed: HostModelFeed, num_envs: int, path_name: str) -> None
     check.elements(f"num_envs x {path_name}", num_envs, feed.n_rows - 1, feed.n_assets)
 
 
-def ignored_sampler(sampler: Any) -> dict[str, str]:
+def ignored_sampler(sampler: object) -> dict[str, str]:
     """Why `sampler` has no effect on a simulated market, unless it is the default."""
     if type(sampler) is RandomStart:
         return {}

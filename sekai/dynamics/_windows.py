@@ -177,7 +177,9 @@ class EpisodeWindows:
     _first_rows: np.ndarray | None = None  # of each recording, where there is the option "recording"
     _option_names: tuple[str, ...] = ("start",)
 
-    def __init__(self, data: Any, episode_length: int, *, lookback: int = 0, sampler: Any = "random") -> None:
+    def __init__(
+        self, data: Any, episode_length: int, *, lookback: int = 0, sampler: object = "random"
+    ) -> None:
         self._calendar = _calendar_of(data)
         self._columns = data.assets if isinstance(data, MarketData) else column_names(data)  # None if unnamed
         self.episode_length = check.count("episode_length", episode_length, at_most=check.MAX_STEPS)

@@ -53,7 +53,7 @@ class StudySetup:
         own = {"rebalance_every": self._rebalance_every[name]} if name in self._rebalance_every else {}
         return whole_history(self.market, self.data, self.keywords | own, self.first)
 
-    def played(self, name: str, policy: Any, tick: Callable[[], Any]) -> Backtest:
+    def played(self, name: str, policy: object, tick: Callable[[], Any]) -> Backtest:
         """The result of one strategy over all the rows."""
         account = HistoryPass(self.history(name), self.wrappers, policy=policy)
         account.play(policy, account.history.steps, tick)
@@ -79,9 +79,9 @@ def progress_bar(rows: int, shown: bool) -> Any:
 @overload
 def backtest(policy: Mapping[str, Any], data: Any, **options: Any) -> Study: ...
 @overload
-def backtest(policy: Any, data: Any, **options: Any) -> Backtest: ...
+def backtest(policy: object, data: Any, **options: Any) -> Backtest: ...
 def backtest(
-    policy: Any,
+    policy: object,
     data: Any,
     *,
     market: str | None = None,

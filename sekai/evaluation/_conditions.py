@@ -103,7 +103,7 @@ def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
     )
 
 
-def _risk_aversion(market: Any) -> float | None:
+def _risk_aversion(market: Dynamics) -> float | None:
     aversion = getattr(market, "risk_aversion", None)
     return float(aversion) if isinstance(aversion, numbers.Real) and 0 <= float(aversion) < math.inf else None
 
@@ -114,7 +114,7 @@ def _steps_in_its_own_way(base: Any) -> bool:
     return any({"step", "reset"} & vars(one).keys() for one in (base, *own))
 
 
-def _optimum(market: Any) -> float | None:
+def _optimum(market: Dynamics) -> float | None:
     if not isinstance(market, Dynamics) or Variation(market):  # each env then has an optimum of its own
         return None
     for kind in type(market).__mro__:
@@ -132,7 +132,7 @@ _NAMES = ("data", "prices", "history")
 _FEWEST_ROWS = 50  # a shorter table under any other name more likely holds parameters
 
 
-def undeclared_history(market: Any, horizon: int | None) -> str | None:
+def undeclared_history(market: Dynamics, horizon: int | None) -> str | None:
     """The attribute that looks like a history, unless the market has an `episode_windows` of its own."""
     method = getattr(type(market), "episode_windows", Dynamics.episode_windows)
     if is_built_in(type(market)) or method is not Dynamics.episode_windows:

@@ -25,7 +25,7 @@ _MOST_DRIFT = 5  # times the market's largest exposure; more is taken for percen
 
 
 def decide(
-    policy: Any,
+    policy: object,
     data: Any,
     holdings: Any = None,
     *,
@@ -95,7 +95,7 @@ def _with_a_next_row(data: MarketData, held: np.ndarray) -> MarketData:
     return longer._replace(fields=longer._fields | {data._price_field: prices})
 
 
-def _reads_only_this_row(policy: Any, market: Any) -> bool:
+def _reads_only_this_row(policy: object, market: Any) -> bool:
     """Whether earlier decisions cannot matter: no memory, no calendar of trades, no queue for slots."""
     has_own_slots = getattr(market, "max_assets", market.feed.n_assets) >= market.feed.n_assets
     has_memory = any(type(one).start is not TensorConstraint.start for one in market._constraints)

@@ -15,7 +15,7 @@ Train = Callable[[MarketData, int], Any]
 class Kept:
     """A copy of a policy, with whatever its closure holds. One that cannot be copied is kept itself."""
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: object) -> None:
         try:
             self._bytes = None if isinstance(policy, Baseline) else cloudpickle.dumps(policy)
         except Exception:  # it holds a lock, a file or the like

@@ -39,7 +39,9 @@ class HistoryPass:
     The env's `data` ends at the present row. `policy` is the one that will trade, if that is known yet.
     """
 
-    def __init__(self, history: History, wrappers: Wrappers = (), seed: int = 0, policy: Any = None) -> None:
+    def __init__(
+        self, history: History, wrappers: Wrappers = (), seed: int = 0, policy: object = None
+    ) -> None:
         self.history, self.env = history, _wrapped(history.env, wrappers, isinstance(policy, Baseline))
         self.rows, self.is_over, self.wiped_out = 0, False, False
         history.env.unwrapped._known_rows = history.first + 1
@@ -55,18 +57,18 @@ class HistoryPass:
         self._before: EnvState | None = None  # the state one row earlier
         self._weigh = self._weigher()
 
-    def play(self, policy: Any, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
+    def play(self, policy: object, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
         """Take up to `rows` decisions of `policy`. `tick` is called after each."""
         with self.acting(policy) as act:
             self.advance(policy, act, rows, tick)
 
     @contextlib.contextmanager
-    def acting(self, policy: Any) -> Iterator[Policy]:
+    def acting(self, policy: object) -> Iterator[Policy]:
         """`policy` with one memory throughout. Meanwhile no normaliser learns from the rows."""
         with frozen(self.env), acting(policy, self.env) as act:
             yield act
 
-    def advance(self, policy: Any, act: Policy, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
+    def advance(self, policy: object, act: Policy, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
         """`play` inside `acting`, which gave `act`."""
         if not isinstance(policy, Baseline) and any(
             moments.count < 1 for one in observation_normalisers(self.env) for moments in one._store.each()

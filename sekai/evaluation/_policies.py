@@ -32,7 +32,7 @@ def named_policies(policies: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def acting(policy: Any, env: Any) -> Iterator[Policy]:
+def acting(policy: object, env: Any) -> Iterator[Policy]:
     """`policy` in one calling convention. Meanwhile a module is in eval mode and does not explore."""
     network = sb3_network(policy)
     with without_exploring(policy if network is None else network):
@@ -42,12 +42,12 @@ def acting(policy: Any, env: Any) -> Iterator[Policy]:
         yield act
 
 
-def as_kernel(policy: Any, env: Any) -> Policy | None:
+def as_kernel(policy: object, env: Any) -> Policy | None:
     """A quicker form of a baseline for many steps of the tensor `env`, if it has one."""
     return policy._for_many_steps(env) if isinstance(policy, Baseline) and env._kind == "tensor" else None
 
 
-def _warn_of_a_missing_normaliser(model: Any, env: Any) -> None:
+def _warn_of_a_missing_normaliser(model: object, env: Any) -> None:
     """Where it belongs among the other wrappers of `env` is unknown, so it cannot be added unasked."""
     trained_on = getattr(getattr(model, "env", None), "sekai_env", None)
     if trained_on is not None and observation_normalisers(trained_on) and not observation_normalisers(env):

@@ -92,5 +92,5 @@ def entropic_risk(wealth: np.ndarray, aversion: float) -> float:
     return float(np.log1p(np.expm1(-aversion * (wealth - worst)).mean()) / aversion - worst)
 
 
-def _floats(values: Any, like: Tensor) -> Tensor:
+def _floats(values: object, like: Tensor) -> Tensor:
     return torch.as_tensor(values, dtype=torch.float64, device=like.device).expand_as(like)

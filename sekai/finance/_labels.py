@@ -29,12 +29,12 @@ def labels_of(values: object) -> list[str]:
     return [str(int(key) if isinstance(key, float) and key.is_integer() else key) for key in keys]
 
 
-def unlabelled(values: Any) -> Any:
+def unlabelled(values: object) -> Any:
     """`values` in a form that NumPy reads, in the order in which they were given."""
     return list(values.values()) if isinstance(values, Mapping) else values
 
 
-def in_order(name: str, values: Any, assets: Sequence[str]) -> Any:
+def in_order(name: str, values: object, assets: Sequence[str]) -> Any:
     """The argument `name` with one entry, or one column, for each of `assets`. Other labels are left out.
 
     It stays in its own order if it has no labels, or if the assets have no names.

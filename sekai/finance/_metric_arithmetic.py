@@ -19,7 +19,7 @@ ROUNDING = 64 * float(np.finfo(np.float64).eps)
 FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 
 
-def has_float32_dtype(values: Any) -> Any:
+def has_float32_dtype(values: object) -> Any:
     """Whether an array, tensor, list or pandas object holds float32; `(N,)` bool for a DataFrame."""
     if isinstance(values, torch.Tensor):
         return values.dtype == torch.float32
@@ -55,7 +55,7 @@ def as_returns(returns: Any) -> np.ndarray:
     return steadied(as_finite("returns", returns), has_float32_dtype(returns), 1)
 
 
-def as_finite(name: str, values: Any) -> np.ndarray:
+def as_finite(name: str, values: object) -> np.ndarray:
     table = as_numbers(name, values)
     if table.size == 0:
         raise ValueError(f"{name} must not be empty, got shape {table.shape}")

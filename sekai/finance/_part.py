@@ -16,7 +16,7 @@ class Part:
         arguments = inspect.signature(type(self).__init__).parameters
         return {name: vars(self)[name] for name in arguments if name in vars(self)}
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # Envs run on what was derived from the arguments, so a change would be ignored or half obeyed.
         is_set = not name.startswith("_") and name in vars(self)
         if is_set and is_built_in(type(self)) and name in self._identity():

@@ -75,7 +75,9 @@ def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(matplotlib("ticker").MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
-def numbers(name: str, values: Any, length: int | None = None, ndims: tuple[int, ...] = (1,)) -> np.ndarray:
+def numbers(
+    name: str, values: object, length: int | None = None, ndims: tuple[int, ...] = (1,)
+) -> np.ndarray:
     """`values` as a float64 array that is not empty, of `length` rows if that is given."""
     try:
         array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values, dtype=np.float64)

@@ -115,7 +115,7 @@ def obstacle_to_native(chosen: EnvSpec, wrappers: tuple[Any, ...] = ()) -> str |
     return None
 
 
-def _check_entry_point(name: str, entry: Any) -> None:
+def _check_entry_point(name: str, entry: object) -> None:
     if not (callable(entry) or (isinstance(entry, str) and _IMPORT_PATH.fullmatch(entry))):
         raise ValueError(f"{name} must be a callable or 'module:Name', got {entry!r}")
 
@@ -137,7 +137,7 @@ def load_entry_point(entry: EntryPoint) -> Callable[..., Any]:
     return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
 
-def is_dynamics(entry: Any) -> bool:
+def is_dynamics(entry: object) -> bool:
     from sekai.dynamics import Dynamics  # here, since it imports torch
 
     return isinstance(entry, type) and issubclass(entry, Dynamics)

@@ -166,7 +166,7 @@ def _make_single(chosen: EnvSpec, wrappers: Iterable[Callable[[Any], Any]] = ())
     return env
 
 
-def _is_a_markets_env(entry: Any) -> bool:
+def _is_a_markets_env(entry: object) -> bool:
     return isinstance(entry, type) and issubclass(entry, DynamicsEnv)
 
 

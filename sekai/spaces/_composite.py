@@ -81,7 +81,7 @@ class Sequence(_SeedsParts, gymnasium.spaces.Sequence, Space):
         """The elements of a member, in order: the inverse of `pack`."""
         return list(gym_vector.iterate(self.stacked_feature_space, x) if self.stack else x)
 
-    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+    def sample(self, mask: Any = None, probability: object = None) -> Any:
         """A random member. `mask` is a pair: a length or some to choose from, and the elements' mask.
 
         Either may be None. By default the length is uniform up to `max_length`, or else has a mean of 3.

@@ -50,7 +50,7 @@ class MaskedBox(Dict):
         values = repeated_box(self.element_space, self.max_size)
         super().__init__({"values": values, "mask": MultiBinary(self.max_size)}, seed)
 
-    def pack(self, values: Any, slots: Any = None, *, counts: Any = None) -> dict[str, Any]:
+    def pack(self, values: object, slots: Any = None, *, counts: Any = None) -> dict[str, Any]:
         """Put the rows `values` `(K, *shape)` in `slots` `(K,)`, or else the first, whatever the bounds.
 
         A tensor may be a batch `[N, K, *shape]`, with either `slots` `[N, K]`, negative where a row is no
@@ -73,7 +73,7 @@ class MaskedBox(Dict):
         """The member with no slot occupied."""
         return self.pack(np.zeros((*self._batch_shape, 0, *self.element_shape), self.value_dtype))
 
-    def sample(self, mask: Any = None, probability: Any = None) -> dict[str, Any]:
+    def sample(self, mask: Any = None, probability: object = None) -> dict[str, Any]:
         """A random member. It occupies exactly the slots in `mask`, or else each with probability 1/2."""
         if probability is not None:
             raise ValueError("a MaskedBox is sampled with a mask, not with probabilities")
@@ -100,7 +100,7 @@ class MaskedBox(Dict):
     def _batch_shape(self) -> tuple[int, ...]:
         return tuple(self["mask"].shape or ())[:-1]
 
-    def _rows(self, values: Any) -> np.ndarray:
+    def _rows(self, values: object) -> np.ndarray:
         """A copy of `values` in this space's dtype."""
         rows = as_array(values)
         if rows is None or rows.dtype.kind not in "biuf":
@@ -162,7 +162,7 @@ def _fill_value(value: ArrayLike | None, element: Box) -> Any:
     return fill.flat[0] if np.unique(fill).size == 1 else fill
 
 
-def _indices(name: str, value: Any, shape: torch.Size, device: torch.device) -> Tensor:
+def _indices(name: str, value: object, shape: torch.Size, device: torch.device) -> Tensor:
     """`value` as an int64 tensor, which must have `shape`."""
     if not isinstance(value, Tensor):
         array = as_array(value)

@@ -20,7 +20,7 @@ class Space(gymnasium.spaces.Space[Any]):
         return super().seed(None if seed is None else _checks.seed(seed))
 
 
-def as_array(value: Any) -> np.ndarray | None:
+def as_array(value: object) -> np.ndarray | None:
     """`value` as an array, or None if it cannot be one, as when it is ragged."""
     try:
         return np.asarray(value)

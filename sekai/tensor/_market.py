@@ -57,7 +57,7 @@ class DynamicsTensorEnv(Front, TensorEnv):
     def _shared(self, values: Tensor, *, action: bool = False) -> Tensor:
         return values.to(self.device, self.dtype if values.is_floating_point() else values.dtype, copy=True)
 
-    def _argument(self, name: str, values: Any) -> Tensor:
+    def _argument(self, name: str, values: object) -> Tensor:
         tensor = values if isinstance(values, Tensor) else super()._argument(name, values)
         return tensor.to(self.device, self.dtype)
 

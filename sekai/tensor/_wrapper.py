@@ -159,7 +159,7 @@ class TensorObservationWrapper(DeclaresPurity, TensorWrapper, ABC):
 class MapsTensorActions(TensorWrapper):
     """A wrapper that may take other actions, and drops the mask if that no longer fits them."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name == "action_space":
             inner = self.env.action_space

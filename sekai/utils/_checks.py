@@ -25,7 +25,7 @@ class NotOneValue:
     """The base of `Uniform`, `LogUniform` and `PerEnv`, which these functions refuse."""
 
 
-def _refuse_varied(name: str, value: Any) -> None:
+def _refuse_varied(name: str, value: object) -> None:
     if isinstance(value, NotOneValue):
         raise ValueError(f"{name} cannot differ between envs: it must be one value for all, got {value!r}")
 
@@ -42,7 +42,7 @@ def _fits_a_float(value: Any) -> bool:
 
 def real(
     name: str,
-    value: Any,
+    value: object,
     *,
     above: float | None = None,
     at_least: float | None = -MAX_MAGNITUDE,
@@ -58,7 +58,7 @@ def real(
 
 def reals(
     name: str,
-    values: Any,
+    values: object,
     *,
     above: float | None = None,
     at_least: float | None = None,
@@ -88,13 +88,13 @@ def reals(
 
 
 def moderate(
-    name: str, values: Any, *, above: float | None = None, at_least: float = -MAX_MAGNITUDE
+    name: str, values: object, *, above: float | None = None, at_least: float = -MAX_MAGNITUDE
 ) -> np.ndarray:
     """`reals` for a parameter with one value or several, bounded as `real` bounds one."""
     return reals(name, values, above=above, at_least=at_least, at_most=MAX_MAGNITUDE)
 
 
-def count(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
+def count(name: str, value: object, *, at_least: int = 1, at_most: int | None = None) -> int:
     """A whole number within the given bounds; 3.0 passes and 2.5 does not."""
     _refuse_varied(name, value)
     value = _scalar(value)
@@ -108,7 +108,7 @@ def count(name: str, value: Any, *, at_least: int = 1, at_most: int | None = Non
     return int(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """True or False. Text is refused, because "False" is truthy."""
     value = _scalar(value)
     if not isinstance(value, int) or value not in (0, 1):
@@ -116,14 +116,14 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def choice(name: str, value: Any, choices: Collection[str]) -> str:
+def choice(name: str, value: object, choices: Collection[str]) -> str:
     """One of a few words."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
 
 
-def names(name: str, values: Any) -> tuple[str, ...]:
+def names(name: str, values: object) -> tuple[str, ...]:
     """Distinct names, from several, one or None."""
     given = () if values is None else (values,) if isinstance(values, str) else values
     length(name, given, MAX_NAMES)
@@ -147,7 +147,7 @@ def generator(rng: Any) -> None:
         raise ValueError(f"rng must be a generator such as np.random.default_rng(0), got {rng!r:.80}")
 
 
-def seed(value: Any) -> int:
+def seed(value: object) -> int:
     """A seed: any whole number from zero up."""
     return count("seed", value, at_least=0)
 
@@ -159,7 +159,7 @@ def size(what: str, amount: float, limit: int, unit: str = "") -> None:
         raise ValueError(f"{what} is {shown}{unit and ' '}{unit}, beyond the limit of {limit:,}")
 
 
-def length(name: str, values: Any, limit: int) -> None:
+def length(name: str, values: object, limit: int) -> None:
     """Refuse too long a sequence before it is copied. Anything that has no length passes."""
     if isinstance(values, Sized) and not isinstance(values, str) and getattr(values, "ndim", 1) > 0:
         size(f"the length of {name}", len(values), limit)

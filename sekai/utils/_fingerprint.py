@@ -17,7 +17,7 @@ _MAX_DEPTH = 8
 _COMPREHENSION = re.compile(r"<(list|set|dict)comp>\.")  # in a qualified name up to Python 3.11
 
 
-def fingerprint(value: Any, depth: int = 0) -> str:
+def fingerprint(value: object, depth: int = 0) -> str:
     """Describe `value` the same way in every process and on every machine. Arrays shrink to a digest.
 
     An object is described by its `_identity()` if it has one, and else by its public attributes.

@@ -27,7 +27,7 @@ class HostPart:
             return array
         return array[0] if array.ndim > 1 else array.item()
 
-    def result(self, values: Any, like: Tensor) -> Tensor:
+    def result(self, values: object, like: Tensor) -> Tensor:
         """What the part returned, as a tensor like `like` [N]."""
         try:
             array = np.broadcast_to(np.asarray(values).astype(np.float64, casting="same_kind"), like.shape)

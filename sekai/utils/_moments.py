@@ -146,7 +146,7 @@ class RunningMeanStd:
             self._entries(f"{prefix}count", count, at_least=0),
         )
 
-    def _entries(self, name: str, values: Any, at_least: float | None = None) -> Tensor:
+    def _entries(self, name: str, values: object, at_least: float | None = None) -> Tensor:
         array = check.reals(
             name, values.cpu() if isinstance(values, Tensor) else values, at_least=at_least, max_ndim=32
         )
@@ -154,7 +154,7 @@ class RunningMeanStd:
             raise ValueError(f"{name} must have shape {self.shape}, got {array.shape}")
         return self._tensor(np.broadcast_to(array, self.shape)).clone(memory_format=torch.contiguous_format)
 
-    def _tensor(self, values: Any) -> Tensor:
+    def _tensor(self, values: object) -> Tensor:
         tensor = (
             values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
         )

@@ -126,7 +126,7 @@ class VecEnv(ABC):
     def _is_shared(self, name: str) -> bool:
         return name in self._shared_results
 
-    def _split(self, name: str, value: Any) -> list[Any]:
+    def _split(self, name: str, value: object) -> list[Any]:
         if not self._is_shared(name):
             if is_batch(value, self.num_envs):
                 return [entry_of(value, i) for i in range(self.num_envs)]
@@ -148,7 +148,7 @@ class PassesToSubEnvs(PassesAssignments):
     def _get_inner(self, name: str) -> Any:
         return self._assigned_to.get_attr(name)[0]
 
-    def _set_inner(self, name: str, value: Any) -> None:
+    def _set_inner(self, name: str, value: object) -> None:
         self._assigned_to.set_attr(name, [value] * self._assigned_to.num_envs)
 
 

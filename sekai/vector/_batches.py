@@ -13,7 +13,7 @@ from sekai.spaces._actions import checked_action
 from sekai.utils import _checks
 
 
-def is_batch(value: Any, n: int) -> bool:
+def is_batch(value: object, n: int) -> bool:
     """Whether every part of `value` is an array of `n` entries."""
     if isinstance(value, dict | tuple):
         parts = value.values() if isinstance(value, dict) else value
@@ -48,7 +48,7 @@ def entry_of(batch: Any, index: int) -> Any:
     return batch[index] if batch.dtype.kind in "mM" else batch.item(index)
 
 
-def select_envs(mask: np.ndarray, chosen: Any, other: Any) -> Any:
+def select_envs(mask: np.ndarray, chosen: Any, other: object) -> Any:
     """A new batch with the entries of `chosen` where `mask` `(n,)` is set, and of `other` elsewhere."""
     return tree_map(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
 

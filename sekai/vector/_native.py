@@ -220,7 +220,7 @@ class NativeVecEnv(VecEnv):
             raise ValueError(f"_reset_infos must return {n} dicts, got {len(infos)}")
         return LazyInfos.from_dicts([_copy_info(info) for info in infos])
 
-    def _one_per_env(self, name: str, values: Any, dtype: type) -> np.ndarray:
+    def _one_per_env(self, name: str, values: object, dtype: type) -> np.ndarray:
         array: np.ndarray = np.array(values, dtype=dtype)
         if array.shape != (self.num_envs,):
             raise ValueError(f"_step must return {name} of shape ({self.num_envs},), got {array.shape}")

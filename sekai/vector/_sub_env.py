@@ -76,7 +76,7 @@ class SubEnv:
         value = self.env.get_attr(name)
         return self._handed_out(value(*args, **kwargs) if callable(value) else value)
 
-    def set_attr(self, name: str, value: Any, ticket: int) -> None:
+    def set_attr(self, name: str, value: object, ticket: int) -> None:
         """Set the attribute, so that `undo(ticket)` can put its value back."""
         overwritten = None
         with suppress(AttributeError, ResetRequired):
@@ -109,7 +109,7 @@ class SubEnv:
                 raise
             return None  # an env need not have a mask once its episode is over
 
-    def _handed_out(self, value: Any) -> Any:
+    def _handed_out(self, value: object) -> Any:
         return snapshot(value) if self._copy else value
 
 

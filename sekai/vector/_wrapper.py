@@ -75,7 +75,7 @@ class VecWrapper(PassesToSubEnvs, VecEnv):
     def get_attr(self, name: str) -> list[Any]:
         return super().get_attr(name) if self._defines(name) else self.venv.get_attr(name)
 
-    def set_attr(self, name: str, values: Any) -> None:
+    def set_attr(self, name: str, values: object) -> None:
         if self._defines(name):
             super().set_attr(name, values)
         else:

@@ -186,7 +186,7 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
         """The attribute of the batch, or else of the first NumPy env."""
         return self._get_inner(name) if self._inner_has(name) else getattr(self, name)
 
-    def set_attr(self, name: str, value: Any) -> None:
+    def set_attr(self, name: str, value: object) -> None:
         """Set the attribute on the batch, or else on every NumPy env."""
         if self._inner_has(name):
             self._set_inner(name, value)
@@ -206,7 +206,7 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
     def _get_inner(self, name: str) -> Any:
         return self.dynamics.envs[0].get_attr(name)
 
-    def _set_inner(self, name: str, value: Any) -> None:
+    def _set_inner(self, name: str, value: object) -> None:
         with ExitStack() as undo:  # if one env refuses the value, none keeps it
             for env in self.dynamics.envs:
                 before = env.get_attr(name)

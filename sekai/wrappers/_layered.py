@@ -321,7 +321,7 @@ def working_dtype(space: gym.Space) -> type:
 def _as_tensors(space: gym.Space, observations: Any, n: int) -> Tree:
     """New tensors [n, ...] from a batch of observations, or from one."""
 
-    def converted(part: Any, values: Any) -> Tensor:
+    def converted(part: Any, values: object) -> Tensor:
         return torch.from_numpy(np.array(values, working_dtype(part), order="C").reshape(n, *part.shape))
 
     return map_space(converted, space, observations)

@@ -136,7 +136,7 @@ class Kernels(Backend):
     def _renewed(
         self, state: EnvState, start: Kernel, shared: Tree, given: Tree, envs: np.ndarray | None
     ) -> Restarted:
-        """`state` with the episodes that `start` begins, in the envs `envs` or in all."""
+        """`state` with the episodes that `start` begins, in `envs` or in all."""
         arrays, episodes = start.run(shared, given), state[:PER_ENV]
         _, shared, first = start.results(arrays, shared)
         for step in self._steps:

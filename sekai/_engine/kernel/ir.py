@@ -31,7 +31,7 @@ class Register:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def binary(self, instruction: str, other: Any) -> "Register":
+    def binary(self, instruction: str, other: object) -> "Register":
         """One of LLVM's instructions that take two operands of one type. `other` may be a number."""
         left, right = self.code.alike(self, other)
         result = self.code.emit(f"{instruction} {left}, {right.name}", self.dtype, left.lanes)
@@ -43,7 +43,7 @@ class Register:
             self.code.known[f"icmp slt {flags}, zeroinitializer"] = result
         return flags
 
-    def _by_kind(self, floating: str, signed: str, unsigned: str, other: Any) -> "Register":
+    def _by_kind(self, floating: str, signed: str, unsigned: str, other: object) -> "Register":
         return self.binary(floating if self.is_float else signed if self.dtype.is_signed else unsigned, other)
 
     __add__ = partialmethod(_by_kind, "fadd", "add", "add")
@@ -69,7 +69,7 @@ class Register:
     def __abs__(self) -> "Register":
         return self.call("fabs") if self.is_float else (self < 0).choose(-self, self)
 
-    def choose(self, chosen: Any, other: Any) -> "Register":
+    def choose(self, chosen: Any, other: object) -> "Register":
         """`chosen` in the lanes where this bool is set, and `other` in the rest. One may be a number."""
         chosen, other = self.code.alike(chosen, other, lanes=self.lanes)
         condition = self.widened(chosen.lanes).bits()

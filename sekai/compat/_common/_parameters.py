@@ -19,6 +19,6 @@ class PassesParameters(PassesAssignments):
     def _get_inner(self, name: str) -> Any:
         return attribute_of(vars(self)[self._held_as], name, None)
 
-    def _set_inner(self, name: str, value: Any) -> None:
+    def _set_inner(self, name: str, value: object) -> None:
         env = vars(self)[self._held_as]
         env.set_attr(name, [value] * env.num_envs if env._kind == "vec" else value)

@@ -18,7 +18,7 @@ from sekai.utils.masking import flatten_action_mask, get_action_mask
 Policy = Callable[[Any, Any], Any]
 
 
-def require_policy(name: str, policy: Any) -> None:
+def require_policy(name: str, policy: object) -> None:
     """Raise a ValueError unless `as_function` takes `policy`."""
     if not callable(policy) and sb3_network(policy) is None:
         raise ValueError(
@@ -38,12 +38,12 @@ def as_function(policy: Any, env: Any) -> Policy:
     return policy if takes_env(policy) else lambda _, observation: policy(observation)
 
 
-def acts_for_a_group(policy: Any) -> bool:
+def acts_for_a_group(policy: object) -> bool:
     """Whether it is a TorchRL actor that writes the actions of all the agents of an env at once."""
     return isinstance(policy, TensorDictModuleBase) and ("agents", "action") in policy.out_keys
 
 
-def sb3_network(policy: Any) -> nn.Module | None:
+def sb3_network(policy: object) -> nn.Module | None:
     """The network of a Stable-Baselines3 model, which may also be given by itself; None for anything else."""
     # Whoever has a model has imported the library, so nobody else need wait for it or install it.
     if sys.modules.get("stable_baselines3") is None:

@@ -59,7 +59,7 @@ def _array_space(space: gym.Space, library: Any) -> Any:
     return copy.deepcopy(space)
 
 
-def _check(space: Any) -> None:
+def _check(space: gym.Space) -> None:
     if not isinstance(space, gym.Space):
         raise TypeError(f"space must be one of sekai's or Gymnasium's spaces, got {space!r:.80}")
 

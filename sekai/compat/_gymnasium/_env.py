@@ -68,7 +68,7 @@ class GymnasiumEnv(PassesParameters, gymnasium.Env[Any, Any]):
     def get_wrapper_attr(self, name: str) -> Any:
         return getattr(self, name) if owns(self, name) else self.sekai_env.get_attr(name)
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         if (owns(self, name) and name not in self._passed_on) or not self.sekai_env.has_attr(name):
             return super().set_wrapper_attr(name, value, force=force)
         self.sekai_env.set_attr(name, value)

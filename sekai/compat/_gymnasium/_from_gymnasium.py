@@ -62,7 +62,7 @@ class FromGymnasium(Env):
     def get_attr(self, name: str) -> Any:
         return self.gymnasium_env.get_wrapper_attr(name) if self._is_inner(name) else getattr(self, name)
 
-    def set_attr(self, name: str, value: Any) -> None:
+    def set_attr(self, name: str, value: object) -> None:
         if self._is_inner(name):
             self.gymnasium_env.set_wrapper_attr(name, value)
         else:

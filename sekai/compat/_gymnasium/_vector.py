@@ -148,7 +148,7 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
             return (getattr(self, _OF_THE_BRIDGE[name]),) * self.num_envs
         return tuple(self.sekai_env.get_attr(name))
 
-    def set_attr(self, name: str, values: Any) -> None:
+    def set_attr(self, name: str, values: object) -> None:
         """Give each sub-env its item of a list or tuple, or give anything else to all."""
         if not isinstance(values, list | tuple):
             values = [values] * self.num_envs

@@ -75,7 +75,7 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
             return self._chosen([getattr(self, attr_name)] * self.num_envs, indices)
         return self._chosen(self.sekai_env.get_attr(attr_name), indices)
 
-    def set_attr(self, attr_name: str, value: Any, indices: sb3.VecEnvIndices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: sb3.VecEnvIndices = None) -> None:
         values = [value] * self.num_envs if self._is_all(indices) else self.sekai_env.get_attr(attr_name)
         for i in self._get_indices(indices):
             values[i] = value

@@ -42,7 +42,7 @@ class Collector(collectors.Collector):
     def __init__(
         self,
         create_env_fn: TensorEnv | EnvBase | Callable[..., TensorEnv | EnvBase],
-        policy: Any = None,
+        policy: object = None,
         *,
         create_env_kwargs: dict[str, Any] | None = None,
         policy_factory: Callable[[], Any] | None = None,

@@ -22,7 +22,7 @@ from sekai.tensor._seat import Seat
 from sekai.utils._acting import takes_env
 
 
-def torchrl_policy(policy: Any, env: EnvBase | TensorEnv) -> TensorDictModuleBase:
+def torchrl_policy(policy: object, env: EnvBase | TensorEnv) -> TensorDictModuleBase:
     """A TorchRL policy for `env`, from a baseline or any other policy that `evaluate` takes.
 
     `env` is a tensor env, its `to_torchrl` bridge, or a `TransformedEnv` around that. A baseline reads the
@@ -37,7 +37,7 @@ def torchrl_policy(policy: Any, env: EnvBase | TensorEnv) -> TensorDictModuleBas
     return _Adapted(policy, bridge)
 
 
-def suits_torchrl(policy: Any, env: EnvBase, is_trusted: bool) -> bool:
+def suits_torchrl(policy: object, env: EnvBase, is_trusted: bool) -> bool:
     """Whether TorchRL's collector can call `policy`, which it tells by the names of the arguments."""
     if policy is None or hasattr(policy, "in_keys") or isinstance(policy, RandomPolicy | CudaGraphModule):
         return True
@@ -57,7 +57,7 @@ def suits_torchrl(policy: Any, env: EnvBase, is_trusted: bool) -> bool:
 class _Adapted(TensorDictModuleBase):
     """Shows `policy` the observation as the tensor env would, and writes its action for the bridge."""
 
-    def __init__(self, policy: Any, bridge: TorchRLEnv) -> None:
+    def __init__(self, policy: object, bridge: TorchRLEnv) -> None:
         super().__init__()
         self.policy, self._env = policy, bridge.tensor_env  # a module's weights thus belong to this one
         self._keys, self._first_action = bridge.observation_keys_by_name(), bridge._first_action

@@ -83,7 +83,7 @@ class Portfolio(Allocation):
             corr = random_correlation(np.random.default_rng(0), n)
         return GBM(self.mu, sigma, corr=corr, dt=dt, n_assets=n)
 
-    def replace(self, name: str, value: Any) -> Self:
+    def replace(self, name: str, value: object) -> Self:
         # The validated parameters are plain arrays, so the copy cannot learn the assets' names from them.
         if not self._labels or self.data is not None or self.model is not None:
             return super().replace(name, value)

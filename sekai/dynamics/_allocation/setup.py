@@ -320,7 +320,7 @@ class AllocationSetup(Dynamics):
         """The env's own copy of `reward`."""
         return self._rewards.functions[0]
 
-    def replace(self, name: str, value: Any) -> Self:
+    def replace(self, name: str, value: object) -> Self:
         changed, name = super().replace(name, value), self.aliases.get(name, name)
         if changed._has_stops != self._has_stops:
             raise ValueError("turning stops on or off would change the observation; make a new env instead")

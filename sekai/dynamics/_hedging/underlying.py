@@ -104,7 +104,7 @@ class OnUnderlying(Dynamics):
         if "maturity" in self._varied_names and self._step_of_prices() is not None:
             raise ValueError("maturity cannot differ between envs, as the model or the data sets the clock")
 
-    def replace(self, name: str, value: Any) -> Self:
+    def replace(self, name: str, value: object) -> Self:
         follows = {"maturity": "n_steps", "n_steps": "maturity"}.get(name)
         if follows is None or self._step_of_prices() is None or "n_steps" in self.read_only:
             return super().replace(name, value)

@@ -93,7 +93,7 @@ class RecordedWindows(EpisodeWindows):
     _times: np.ndarray
     _first_rows: np.ndarray
 
-    def __init__(self, recordings: Sequence[Starts], sampler: Any) -> None:
+    def __init__(self, recordings: Sequence[Starts], sampler: object) -> None:
         self._recordings, self.episode_length, self.lookback = recordings, recordings[0].n_steps, 0
         self._times = np.concatenate([one.times for one in recordings]).view("M8[ns]")
         self._first_rows = np.cumsum([0, *(len(one.times) for one in recordings[:-1])])

@@ -69,7 +69,7 @@ class VecFront(_BatchFront, DynamicsVecEnv):
 
 
 class AllocationVecFront(VecFront):
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "transaction_cost":
             raise AttributeError("transaction_cost is read-only on a native vector env; set cost_model")
         super().__setattr__(name, value)

@@ -59,7 +59,7 @@ class _QuotingHelpers(HasOptimum):
                 lambda market: market.exact_value(partial(self._quotes, policy, market))
             )
 
-    def _quotes(self, policy: Any, market: MarketMaking, states: Dealer) -> Tensor:
+    def _quotes(self, policy: object, market: MarketMaking, states: Dealer) -> Tensor:
         # A user's `policy(env, observation)` for one env knows nothing of batches.
         if isinstance(self, SingleFront) and takes_env(policy) and not hasattr(policy, "_deterministic"):
             each = zip(*(column.split(1) for column in states), strict=True)
@@ -114,7 +114,7 @@ class _Supposed(_QuotingHelpers):
     def _shared(self, values: Tensor, *, action: bool = False) -> Any:
         return self._real._shared(values, action=action)
 
-    def _argument(self, name: str, values: Any) -> Tensor:
+    def _argument(self, name: str, values: object) -> Tensor:
         return self._real._argument(name, values)
 
 

@@ -55,7 +55,7 @@ class _WithAValueForEachAsset(TensorConstraint):
     _values: Tensor  # [1] or [A]; [N, 1] or [N, A] where the envs differ
     _unused_in_graphs: ClassVar[tuple[str, ...]] = ("_labelled",)
 
-    def _take(self, values: Any) -> None:
+    def _take(self, values: object) -> None:
         array = check.reals(self._argument, unlabelled(values), above=0)
         vars(self)[self._argument] = array if array.ndim else float(array)
         self._values = constant(np.atleast_1d(array))

@@ -119,7 +119,7 @@ class MarketData:
                 fields[_alignment.name_of_sum(name)] = _tables.as_numbers(what, sums)
         return fields
 
-    def _on_bars(self, what: str, values: Any, adds_up: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    def _on_bars(self, what: str, values: object, adds_up: bool) -> tuple[np.ndarray, np.ndarray | None]:
         """`values` as numbers with a row for each bar, and each bar's sums if it cannot show all its rows."""
         table, stamps = _tables.as_numbers(what, values), _tables.own_times(what, values, self.timestamps)
         if stamps is None:
@@ -127,7 +127,7 @@ class MarketData:
         aligned, sums = _alignment.on_bars(what, _tables.as_columns(table), stamps, self.timestamps, adds_up)
         return _tables.as_numbers(what, aligned.reshape(self.n_steps, *table.shape[1:])), sums
 
-    def _read_series(self, name: str, values: Any) -> np.ndarray:
+    def _read_series(self, name: str, values: object) -> np.ndarray:
         what = f"exogenous series {name!r}"
         series, _ = self._on_bars(what, values, _alignment.is_payment(name))
         if len(series) != self.n_steps or series.size == 0:
@@ -210,7 +210,7 @@ class MarketData:
         """`(T, N)`: the log return into each row. NaN in the first row and beside a missing price."""
         return np.diff(np.log(self.prices), axis=0, prepend=np.nan)
 
-    def index_of(self, when: Any, *, side: str = "left") -> int:
+    def index_of(self, when: object, *, side: str = "left") -> int:
         """The first row at or after `when` (strictly after, with `side="right"`); `T` if there is none."""
         side = _checks.choice("side", side, ("left", "right"))
         return _timestamps.search(self._timestamps, "when", when, side)
@@ -346,7 +346,7 @@ def with_last_row_repeated(data: MarketData) -> MarketData:
     )
 
 
-def start_row(data: MarketData, when: Any) -> int:
+def start_row(data: MarketData, when: object) -> int:
     """The row that the `start` option names: an int is a row, and a timestamp rounds forward to the next."""
     is_time = data.timestamps.dtype.kind == "f" and isinstance(when, float | np.floating)
     if not (is_time or _timestamps.is_date(when)):

@@ -41,7 +41,7 @@ def as_columns(table: np.ndarray) -> np.ndarray:
     return table[:, None] if table.ndim == 1 else table
 
 
-def as_series(name: str, values: Any) -> np.ndarray:
+def as_series(name: str, values: object) -> np.ndarray:
     """Like `as_numbers`, but an infinite value is refused."""
     table = as_numbers(name, values)
     refuse_values(f"{name} must be finite or NaN", table, np.isinf(table))
@@ -65,7 +65,7 @@ def as_names(assets: Any) -> tuple[str, ...]:
     return names
 
 
-def column_names(values: Any) -> Sequence[Any] | None:
+def column_names(values: object) -> Sequence[Any] | None:
     """The column labels that a DataFrame or Series was given, if any."""
     if isinstance(values, pd.DataFrame) and not is_default_index(values.columns):
         return values.columns
@@ -74,7 +74,7 @@ def column_names(values: Any) -> Sequence[Any] | None:
     return None
 
 
-def is_pandas(values: Any) -> bool:
+def is_pandas(values: object) -> bool:
     return isinstance(values, pd.DataFrame | pd.Series)
 
 
@@ -86,7 +86,7 @@ def own_times(name: str, values: Any, timestamps: np.ndarray) -> np.ndarray | No
     return None if pd.Index(stamps).equals(pd.Index(timestamps)) else stamps
 
 
-def align_field(name: str, values: Any, n_rows: int, assets: tuple[str, ...]) -> Any:
+def align_field(name: str, values: object, n_rows: int, assets: tuple[str, ...]) -> Any:
     """`values` with the columns of the prices, wherever it has labels to match.
 
     A dict holds a column or a number for each asset, and a Series over the assets a number for each.
@@ -114,7 +114,7 @@ def _is_over_assets(values: pd.Series, assets: tuple[str, ...]) -> bool:
     )
 
 
-def align_columns(name: str, values: Any, assets: Sequence[str]) -> Any:
+def align_columns(name: str, values: object, assets: Sequence[str]) -> Any:
     """A labelled DataFrame with its columns in the order of `assets`, and anything else as it is."""
     is_labelled = isinstance(values, pd.DataFrame) and not is_default_index(values.columns)
     return in_order(name, values, assets) if is_labelled else values

@@ -32,7 +32,7 @@ def as_times(name: str, values: Any) -> np.ndarray:
     return stamps
 
 
-def as_timestamps(name: str, values: Any) -> np.ndarray:
+def as_timestamps(name: str, values: object) -> np.ndarray:
     """A read-only `(T,)` copy of dates or numbers, strictly increasing."""
     stamps = as_times(name, values)
     disordered = stamps[1:] <= stamps[:-1]
@@ -87,7 +87,7 @@ def shown(time: np.generic) -> str:
     return str(np.datetime_as_string(time, unit="auto") if isinstance(time, np.datetime64) else time)
 
 
-def is_date(when: Any) -> bool:
+def is_date(when: object) -> bool:
     """Whether `when` is of a type that names a date."""
     return isinstance(when, str | datetime.date | np.datetime64)
 
@@ -104,7 +104,7 @@ def search(timestamps: np.ndarray, name: str, when: Any, side: str = "left") -> 
     return find(timestamps, when)
 
 
-def _as_date(name: str, when: Any) -> pd.Timestamp:
+def _as_date(name: str, when: object) -> pd.Timestamp:
     date = pd.to_datetime(when, format="ISO8601", errors="coerce") if is_date(when) else pd.NaT
     if date is pd.NaT and isinstance(when, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", when):
         with contextlib.suppress(ValueError):  # pandas 2 parses only the years that nanoseconds can count

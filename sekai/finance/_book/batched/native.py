@@ -33,8 +33,8 @@ _compiled = numba.njit(error_model="numpy", _nrt=False, forceinline=True)
 
 
 @overload(rules.choose)
-def _choose(condition: Any, chosen: Any, other: Any) -> Any:
-    def on_numbers(condition: Any, chosen: Any, other: Any) -> Any:
+def _choose(condition: Any, chosen: Any, other: object) -> Any:
+    def on_numbers(condition: Any, chosen: Any, other: object) -> Any:
         return chosen if condition else other
 
     return on_numbers

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -280,15 +280,15 @@ class OrderBook:
         return quantity
 
 
-def _whole(name: str, value: Any, at_least: int = 1) -> int:
+def _whole(name: str, value: object, at_least: int = 1) -> int:
     return check.count(name, value, at_least=at_least, at_most=_LARGEST)
 
 
-def _owner(value: Any) -> int:
+def _owner(value: object) -> int:
     return _whole("owner", value, -_LARGEST)
 
 
-def _side(value: Any) -> int:
+def _side(value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value not in (1, -1):
         raise ValueError(f"side must be Side.BID (1) or Side.ASK (-1), got {value!r:.80}")
     return int(value)

@@ -1,7 +1,6 @@
 """Moments as a user names them, and as the nanoseconds since 1970 that a recording holds."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ DAY = 86_400 * SECOND
 _FARTHEST_SECONDS = 1e9  # 31 years; a larger number is more likely a Unix time
 
 
-def nanoseconds(name: str, when: Any, midnight: int, zone: str) -> int:
+def nanoseconds(name: str, when: object, midnight: int, zone: str) -> int:
     """`when` on a clock that keeps the time of `zone`, which is "" if there is none.
 
     A number counts seconds from the nanosecond `midnight`. Errors call the argument `name`.
@@ -39,7 +38,7 @@ def shown(time: int) -> str:
     return np.datetime_as_string(np.datetime64(int(time), "ns")).rstrip("0").rstrip(".").replace("T", " ")
 
 
-def _of_date(name: str, when: Any, zone: str) -> int:
+def _of_date(name: str, when: object, zone: str) -> int:
     # Only ISO text is read, since 01/02/2020 is January in one country and February in another.
     moment = pd.to_datetime(when, format="ISO8601", errors="coerce")
     if moment is pd.NaT:
@@ -53,7 +52,7 @@ def _of_date(name: str, when: Any, zone: str) -> int:
     return int(moment.as_unit("ns").value)
 
 
-def _not_a_time(name: str, when: Any) -> str:
+def _not_a_time(name: str, when: object) -> str:
     return (
         f"{name} must be a date and time such as '2020-01-31 10:00:00', or a number of seconds after the "
         f"first day's midnight, got {when!r:.80}"

@@ -102,7 +102,7 @@ class BookData:
         """The last recorded moment, on the source's clock."""
         return pd.Timestamp(int(self._recording.sessions[-1, 1]))
 
-    def depth(self, when: Any, levels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def depth(self, when: object, levels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Bid prices, bid sizes, ask prices and ask sizes, once every message up to `when` has acted.
 
         Each is int64 `(levels,)`, best first. Zeros stand for levels that are empty or were not kept, and for
@@ -170,7 +170,7 @@ class BookData:
         facts += [f"{self.levels} levels", f"tick {self.tick_size:.12g}", f"lot {self.lot_size:.12g}"]
         return f"<BookData of {self.symbol or self._title}: {', '.join(facts)}>"
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a BookData is immutable, so {name} cannot be set")
 
     def __delattr__(self, name: str) -> None:
@@ -189,7 +189,7 @@ class BookData:
     def _title(self) -> str:
         return self._description.title
 
-    def _nanoseconds(self, name: str, when: Any) -> int:
+    def _nanoseconds(self, name: str, when: object) -> int:
         """`when` as the recording holds times. Errors call it `name`."""
         midnight = int(self._recording.sessions[0, 0]) // clock.DAY * clock.DAY
         return clock.nanoseconds(name, when, midnight, self._description.zone)

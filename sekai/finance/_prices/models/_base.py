@@ -213,7 +213,7 @@ def takes_integers(model: MarketModel) -> bool:
     return vars(type(model)).get("_integer_uniforms", False)
 
 
-def checked_model(name: str, model: Any) -> MarketModel:
+def checked_model(name: str, model: object) -> MarketModel:
     """`model`, once it is known to be one, with a valid `n_assets` and `dt`."""
     if not isinstance(model, MarketModel):
         raise ValueError(f"{name} must be a MarketModel, got {model!r:.80}")
@@ -289,7 +289,7 @@ def asset_count(n_assets: int | None, corr: Any, **parameters: np.ndarray) -> in
     return check.count("n_assets", next(iter(sizes.values()), 1), at_most=MAX_ASSETS)
 
 
-def checked_prices(name: str, values: Any) -> np.ndarray:
+def checked_prices(name: str, values: object) -> np.ndarray:
     """One price or several, whose logs are finite in float32."""
     return check.moderate(name, values, above=0, at_least=1 / check.MAX_SCALE)
 

@@ -1,7 +1,7 @@
 """Checked columns from a block of rows. An error names the file and the row of the first bad cell."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -24,12 +24,12 @@ class Origin(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Origin":
         return self._replace(numbers=self.numbers[chosen])
 
-    def refuse(self, is_bad: np.ndarray, values: Any, cause: str) -> None:
+    def refuse(self, is_bad: np.ndarray, values: object, cause: str) -> None:
         """Raise if any of `(N, ...)` is bad. The first bad one of `values` takes the place of `{}`."""
         if is_bad.any():
             raise ValueError(self._first_fault(is_bad, values, cause))
 
-    def warn(self, is_bad: np.ndarray, values: Any, cause: str) -> None:
+    def warn(self, is_bad: np.ndarray, values: object, cause: str) -> None:
         """Like `refuse`, but one warning, which also counts the bad rows."""
         if is_bad.any():
             rows = is_bad.reshape(len(is_bad), -1).any(axis=1).sum()
@@ -42,7 +42,7 @@ class Origin(NamedTuple):
             before, after = map(clock.shown, times[falls[0] : falls[0] + 2])
             raise ValueError(f"{self.at(falls[0] + 1)}: time runs backwards, from {before} to {after}")
 
-    def _first_fault(self, is_bad: np.ndarray, values: Any, cause: str) -> str:
+    def _first_fault(self, is_bad: np.ndarray, values: object, cause: str) -> str:
         place = np.unravel_index(is_bad.argmax(), is_bad.shape)
         return f"{self.at(int(place[0]))}: {cause.format(_shown(np.asarray(values)[place]))}"
 
@@ -128,7 +128,7 @@ def gathered(blocks: Iterable[Cells], convert: Callable[[Cells], dict[str, np.nd
     return Columns(arrays, first.origin._replace(numbers=numbers))
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, float | np.floating):
         return "(empty)" if np.isnan(value) else f"{value:.15g}"
     return f"{value!r:.60}" if isinstance(value, str) else str(value)

@@ -4,7 +4,6 @@ import datetime
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Any
 
 import pandas as pd
 
@@ -100,13 +99,13 @@ def clock(text: str) -> tuple[int, str] | None:
     return since_midnight, f"{sign}{zone_hours:0>2}:{zone_minutes:0>2}" if sign else zone
 
 
-def is_written_date(cell: Any) -> bool:
+def is_written_date(cell: object) -> bool:
     """Whether `cell` is a date that cannot be taken for a number."""
     text = str(cell).strip()
     return not text.replace(".", "", 1).isdecimal() and day(split(text)[0]) is not None
 
 
-def is_numeric_date(cell: Any) -> bool:
+def is_numeric_date(cell: object) -> bool:
     """Whether `cell` could be a date such as 20240328, or an epoch from 1998 to 2036."""
     compact = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{4}|\d{6})?"
     epoch = r"(?:9|1\d|20)\d{8}(?:\d{3}){0,3}"

@@ -54,7 +54,7 @@ def mostly(test: Callable[[Any], Any], cells: list[Any]) -> bool:
     return bool(cells) and 2 * sum(bool(test(cell)) for cell in cells) >= len(cells)
 
 
-def is_whole(cell: Any) -> bool:
+def is_whole(cell: object) -> bool:
     return str(cell).removesuffix(".0").isdecimal()
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import zipfile
-from typing import Any
 
 import pandas as pd
 
@@ -92,5 +91,5 @@ def from_frame(frame: pd.DataFrame, options: ReadOptions) -> Sheet:
     return Sheet(cells, index_names + labels, [""] * len(leading) + tickers, options.decimal)
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     return "" if pd.isna(cell) is True else str(cell).strip()

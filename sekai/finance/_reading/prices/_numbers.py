@@ -36,11 +36,11 @@ _NOT_A_PRICE = (
 )
 
 
-def is_missing(cell: Any) -> bool:
+def is_missing(cell: object) -> bool:
     return cell.strip().lower() in _MISSING if isinstance(cell, str) else bool(pd.isna(cell))
 
 
-def is_number(cell: Any) -> bool:
+def is_number(cell: object) -> bool:
     found = _match(str(cell))
     return found is not None and bool(_marks(found))
 
