@@ -15,7 +15,7 @@ def agent_names(count: int) -> list[str]:
 
 
 class ForEachAgent(Layer):
-    """Runs `layer` on N x A envs. Its own state is kept as [N, A, ...]. An episode ends for all agents."""
+    """Runs `layer` as if each agent were an env. Its state is [N, A, ...]. An episode ends for all."""
 
     def __init__(self, layer: Layer, agents: int) -> None:
         self.layer, self.agents = layer, agents
