@@ -6,6 +6,8 @@ would compute one on every step. Importing this module limits XLA to one thread.
 
 import math
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,3 +113,33 @@ class Batch:
             elapsed == 0, lambda _: market.start(jax.random.fold_in(own, 1), self.n), lambda same: same, state
         )
         return (key, elapsed, state), (market.observe(state, elapsed), reward, jnp.full(self.n, elapsed == 0))
+
+
+def collecting(market: str, action: np.ndarray, steps: int, hidden: int | None) -> Callable[[], Any]:
+    """A function that collects a batch [steps, n, ...] in one `lax.scan`, with each observation once.
+
+    The policy is the constant `action` [n, k], or else a network with one layer of `hidden` units.
+    """
+    batch, (n, outputs) = Batch(market, len(action), scans=True), action.shape
+
+    def flat(observation: Any) -> jax.Array:
+        return jnp.concatenate([part.reshape(n, -1) for part in jax.tree.leaves(observation)], 1)
+
+    def step(weights: Any, carry: Any, _: None) -> Any:
+        seen = batch.market.observe(carry[2], carry[1])
+        chosen = weights if hidden is None else jax.nn.sigmoid(jnp.tanh(flat(seen) @ weights[0]) @ weights[1])
+        carry, (_, reward, done) = batch._step(carry, chosen)
+        return carry, (seen, chosen, reward, done)
+
+    weights: Any = jnp.asarray(action)
+    if hidden is not None:
+        inputs = flat(batch.market.observe(batch._carry[2], batch._carry[1])).shape[1]
+        shapes, key = ((inputs, hidden), (hidden, outputs)), jax.random.PRNGKey(1)
+        weights = [0.1 * jax.random.normal(key, shape) for shape in shapes]
+    scan = jax.jit(lambda carry, own: jax.lax.scan(partial(step, own), carry, length=steps), donate_argnums=0)
+
+    def collect() -> Any:
+        batch._carry, collected = scan(batch._carry, weights)
+        return jax.block_until_ready(collected)
+
+    return collect

@@ -1,4 +1,4 @@
-"""What a collector, wrappers, scattered ends, a large universe and size cost on the CPU, in one line each."""
+"""What wrappers, scattered ends, a large universe and size cost on the CPU, in one line each."""
 
 import argparse
 import os
@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 import sekai
 from benchmarks.timing import BASELINES, BOOK, MOST_BOOKS, actions, threads
 from sekai.tensor import NormalizeObservation, NormalizeReward, TensorEnv
 
 PORTFOLIO, SELLER, TRADER = "Portfolio-v0", "OptimalExecution-v0", "Trading-v0"
-ENVS, ROLLOUT, LEVERAGE = 16_384, 4, 30.0
+ENVS, LEVERAGE = 16_384, 30.0
 Stretch = Callable[[], float]  # plays some steps and returns the seconds a step
 
 
@@ -54,52 +53,6 @@ def compare(rounds: int, base: Stretch, *others: Stretch) -> tuple[list[float], 
     """Medians over alternating rounds: each one's seconds a step, and its rate as a share of the first's."""
     times = np.array([[play() for play in (base, *others)] for _ in range(1 + rounds)])[1:]  # one warms up
     return np.median(times, 0).tolist(), np.median(times[:, :1] / times, 0).tolist()
-
-
-def collecting(env: TensorEnv, policy: Any, steps: int, **options: bool) -> Stretch:
-    from torchrl.collectors import Collector
-
-    options |= {"track_traj_ids": False, "auto_register_policy_transforms": False}
-    bridge, frames = sekai.compat.to_torchrl(env), ROLLOUT * env.num_envs
-    batches = iter(Collector(bridge, policy, frames_per_batch=frames, **options))
-
-    def play() -> float:
-        began, taken = clock(), 0
-        while taken < steps:
-            taken += next(batches).shape[-1]
-        return (clock() - began) / taken
-
-    return play
-
-
-def small_actor(env: TensorEnv) -> Any:
-    """A policy for Portfolio-v0 with one hidden layer of 64 units."""
-    from tensordict.nn import TensorDictModule
-
-    inputs, outputs = np.prod(env.observation_space["returns"].shape), env.action_space.shape[0]
-    layers = nn.Flatten(-2), nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, outputs), nn.Sigmoid()
-    return TensorDictModule(nn.Sequential(*layers), in_keys=["returns"], out_keys=["action"])
-
-
-def collector(args: argparse.Namespace) -> str:
-    env = make(PORTFOLIO, args)
-    moves, same = episode(PORTFOLIO, env.num_envs), {"return_same_td": True}
-
-    def constant(td: Any) -> Any:
-        return td.set("action", moves[0])
-
-    kinds = {
-        "default": (constant, {}),
-        "return_same_td": (constant, same),
-        "with compact_obs too": (constant, same | {"compact_obs": True}),
-        "default with a small actor": (small_actor(env), {}),
-    }
-    others = [
-        collecting(make(PORTFOLIO, args), policy, len(moves), **kind) for policy, kind in kinds.values()
-    ]
-    seconds, shares = compare(args.rounds, stepping(env, moves[:1] * len(moves)), *others)
-    parts = ", ".join(f"{name} {share:.0%}" for name, share in zip(kinds, shares[1:], strict=True))
-    return f"{parts} of the bare {env.num_envs / seconds[0]:,.0f} env steps a second (track_traj_ids=False)"
 
 
 def universe(args: argparse.Namespace) -> str:
@@ -206,7 +159,7 @@ def start(args: argparse.Namespace) -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    measures = {one.__name__: one for one in (collector, wrappers, scattered, universe, flat, memory, start)}
+    measures = {one.__name__: one for one in (wrappers, scattered, universe, flat, memory, start)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", help=f"any of {', '.join(measures)} (default: all)")

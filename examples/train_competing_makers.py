@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
-from torchrl.collectors import Collector
 from torchrl.modules import ProbabilisticActor
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
@@ -20,7 +19,7 @@ from tqdm import tqdm
 
 import sekai
 from sekai import baselines
-from sekai.compat import MaskedMultiCategorical
+from sekai.compat import Collector, MaskedMultiCategorical
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.tensor import TensorEnv
 
@@ -130,7 +129,6 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
         actor,
         frames_per_batch=frames,
         total_frames=frames * args.iterations,
-        track_traj_ids=False,
         auto_register_policy_transforms=False,
     )
     progress = tqdm(collector, total=args.iterations, desc=f"training {makers} to a book")

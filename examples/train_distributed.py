@@ -4,10 +4,12 @@ import argparse
 import os
 
 import torch
+from tensordict import TensorDict
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 import sekai
+from sekai.compat import Collector
 from sekai.tensor import NormalizeObservation
 
 ENVS_PER_RANK = 512
@@ -16,20 +18,18 @@ EXPLORATION = 0.25
 LEARNING_RATE = 1e-2
 
 
-def episode(env: NormalizeObservation, policy: nn.Module, seed: int | None) -> tuple[Tensor, Tensor]:
-    """The policy-gradient loss and the mean return of one episode in each of this rank's envs."""
-    td, log_probs, rewards = env.reset(seed=seed), [], []
-    for _ in range(env.get_attr("n_steps")):
-        quotes = torch.distributions.Normal(1 + policy(td["observation"]), EXPLORATION, validate_args=False)
-        action = quotes.sample()
-        td = env.step(action)
-        log_probs.append(quotes.log_prob(action).sum(-1))
-        rewards.append(td["reward"])
-    to_go = torch.stack(rewards)
-    earned = to_go.sum(0).mean()
-    for step in reversed(range(len(to_go) - 1)):
-        to_go[step] += DISCOUNT * to_go[step + 1]
-    return -(torch.stack(log_probs) * (to_go - to_go.mean(1, keepdim=True))).mean(), earned
+def quotes(policy: nn.Module, observation: Tensor) -> torch.distributions.Normal:
+    """The distribution of the bid and ask distances, while exploring."""
+    return torch.distributions.Normal(1 + policy(observation), EXPLORATION, validate_args=False)
+
+
+def policy_gradient(policy: nn.Module, episodes: TensorDict) -> Tensor:
+    """The loss on one whole episode in each of this rank's envs, [envs, time]."""
+    to_go = episodes["next", "reward"].squeeze(-1).clone()
+    for step in reversed(range(to_go.shape[1] - 1)):
+        to_go[:, step] += DISCOUNT * to_go[:, step + 1]
+    log_probs = quotes(policy, episodes["observation"]).log_prob(episodes["action"]).sum(-1)
+    return -(log_probs * (to_go - to_go.mean(0))).mean()
 
 
 def average(values: Tensor) -> Tensor:
@@ -55,11 +55,17 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(args.seed + 1 + rank)  # and its own exploration
     optimizer = torch.optim.Adam(policy.parameters(), LEARNING_RATE)
 
-    progress = tqdm(range(args.iterations), desc="training", disable=None if rank == 0 else True)
-    for iteration in progress:
-        loss, earned = episode(env, policy, None if iteration else args.seed)
+    def explore(td: TensorDict) -> TensorDict:
+        return td.set("action", quotes(policy, td["observation"]).sample())
+
+    frames = ENVS_PER_RANK * market.n_steps
+    collector = Collector(env, explore, frames_per_batch=frames, total_frames=frames * args.iterations)
+    collector.set_seed(args.seed)
+    progress = tqdm(collector, total=args.iterations, desc="training", disable=rank != 0)
+    for episodes in progress:
+        earned = episodes["next", "reward"].sum(1).mean()
         optimizer.zero_grad()
-        loss.backward()
+        policy_gradient(policy, episodes).backward()
         for parameter in policy.parameters():
             average(parameter.grad)
         optimizer.step()

@@ -5,7 +5,6 @@ import argparse
 import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
-from torchrl.collectors import Collector
 from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
@@ -13,6 +12,7 @@ from tqdm import tqdm
 
 import sekai
 from sekai import baselines
+from sekai.compat import Collector
 
 NUM_ENVS = 1024
 ROLLOUT_STEPS = 25
@@ -56,8 +56,6 @@ def train(args: argparse.Namespace) -> Quoter:
     market = sekai.make_tensor(
         "MarketMaking-v0", NUM_ENVS, device=args.device, compile=args.compile, info=False
     )
-    env = sekai.compat.to_torchrl(market)
-    env.set_seed(args.seed)
 
     quoter = Quoter().to(market.device)
     actor = ProbabilisticActor(
@@ -74,13 +72,13 @@ def train(args: argparse.Namespace) -> Quoter:
 
     frames = NUM_ENVS * ROLLOUT_STEPS
     collector = Collector(
-        env,
+        market,
         actor,
         frames_per_batch=frames,
         total_frames=frames * args.iterations,
-        track_traj_ids=False,
         auto_register_policy_transforms=False,
     )
+    collector.set_seed(args.seed)
     progress = tqdm(collector, total=args.iterations, desc="training")
     for rollout in progress:
         with torch.no_grad():

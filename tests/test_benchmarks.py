@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sekai
-from benchmarks import cuda, scaling
+from benchmarks import cuda, scaling, training
 from benchmarks.__main__ import main
 from benchmarks.report import crossover, machine, rates, table
 from benchmarks.timing import BASELINES, IN_JAX, ONE_BY_HAND, REPLAY, Player, actions
@@ -152,11 +152,21 @@ def test_the_crossover_is_interpolated_on_log_axes():
     assert crossover({100: 3.0, 10_000: 1.0}, numpy) == "at 10,000 envs"
 
 
-@pytest.mark.parametrize(("name", "figures"), [("collector", 5), ("universe", 3)])
-def test_toy_runs_of_a_collector_and_of_a_large_universe_report_their_figures(capsys, name, figures):
-    scaling.main([name, "--envs", "2", "--rounds", "1"])
+def test_a_toy_run_of_a_large_universe_reports_its_figures(capsys):
+    scaling.main(["universe", "--envs", "2", "--rounds", "1"])
     found = re.findall(r"\d[\d,.]*", capsys.readouterr().out)
-    assert len(found) == figures and all(float(one.replace(",", "")) > 0 for one in found[-2:])
+    assert len(found) == 3 and all(float(one.replace(",", "")) > 0 for one in found[-2:])
+
+
+def test_toy_runs_of_collection_and_of_ppo_fill_their_tables(capsys):
+    toy = ["--markets", "MarketMaking-v0", "--envs", "16", "--steps", "100", "--rounds", "1", "--no-jax"]
+    training.main(["collection", *toy])
+    rows = [line.split("|")[2:6] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[0].strip() for row in rows] == ["constant", "small actor"]
+    assert all(float(cell) >= 0 for row in rows for cell in row[1:])
+    training.main(["ppo", *toy])
+    shares = [int(share) for share in re.findall(r"(-?\d+)%", capsys.readouterr().out)]
+    assert len(shares) == 4 and sum(shares) == pytest.approx(100, abs=2)
 
 
 def test_only_the_front_on_all_cores_gets_more_than_one_thread(monkeypatch):
@@ -188,6 +198,23 @@ def test_the_peer_in_jax_plays_the_same_market_as_numpy(market):
             assert earned.std() == pytest.approx(expected.std(), rel=0.1)
             assert len(done) == by_hand.horizon and done[-1].all() and not done[:-1].any()
             assert shown == shapes(by_hand.observe(), 1)
+
+
+def jax_collected_returns(action):
+    from benchmarks import in_jax
+
+    return [
+        np.asarray(in_jax.collecting("MarketMaking-v0", action, 200, hidden)()[2]) for hidden in (None, 4)
+    ]
+
+
+@pytest.mark.slow
+def test_collection_in_jax_earns_the_exact_value_of_its_constant_action():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        constant, acted = pool.submit(jax_collected_returns, np.full((2000, 2), 0.8, np.float32)).result()
+    exact = sekai.make("MarketMaking-v0").unwrapped.exact_value(lambda seen: np.full((len(seen), 2), 0.8))
+    assert constant.sum(0).mean() == pytest.approx(exact, abs=4 * float(constant.sum(0).std()) / 2000**0.5)
+    assert acted.shape == constant.shape == (200, 2000) and not np.array_equal(acted, constant)
 
 
 @pytest.mark.parametrize(("free", "total"), [(1, 2), (5, 8), (23, 24), (78, 80)])

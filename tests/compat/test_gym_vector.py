@@ -3,6 +3,7 @@ import types
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 
@@ -257,3 +258,16 @@ def test_sub_envs_render_as_those_of_gymnasium_do(mode):
     env.reset(seed=0)
     assert env.get_attr("render_mode") == env.call("render_mode") == (mode, mode)
     assert [None if frame is None else frame.shape[-1] for frame in env.call("render")] == [mode and 3] * 2
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_markets_own_arrays_equal_the_copies_made_under_a_wrapper_and_stay_as_they_are(mode):
+    def results(wrap):
+        vec = wrap(sekai.make_vec("Market-v0", 3, episode_length=3, lookback=2, max_assets=3))
+        envs = sekai.compat.to_gymnasium(vec, autoreset_mode=mode, flatten_keys=True)
+        envs.reset(seed=0)
+        steps = [envs.step(np.ones((3, 4))) for _ in range(9)]
+        assert all(step[0] in envs.observation_space for step in steps)
+        return steps
+
+    assert data_equivalence(results(lambda vec: vec), results(sekai.vector.VecWrapper), exact=True)

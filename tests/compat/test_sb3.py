@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
+from gymnasium.utils.env_checker import data_equivalence
 
 import sekai
 from sekai import finance
@@ -150,3 +151,17 @@ def test_its_logger_reads_our_episode_statistics(bridge):
     model = A2C("MlpPolicy", getattr(sekai.compat, bridge)(recorded), n_steps=4, device="cpu").learn(16)
     assert [one["r"] for one in model.ep_info_buffer] == pytest.approx(list(recorded.return_queue), abs=1e-6)
     assert [one["l"] for one in model.ep_info_buffer] == [4] * 4
+
+
+def test_a_markets_own_arrays_equal_the_copies_made_under_a_wrapper_and_stay_as_they_are():
+    def results(wrap):
+        env = sekai.compat.to_sb3(
+            wrap(sekai.make_vec("Market-v0", 3, episode_length=3, lookback=2, max_assets=3))
+        )
+        env.seed(0)
+        env.reset()
+        steps = [env.step(np.ones((3, 4))) for _ in range(7)]
+        assert all(type(step[3]) is list and type(step[3][0]) is dict for step in steps)
+        return steps
+
+    assert data_equivalence(results(lambda vec: vec), results(sekai.vector.VecWrapper), exact=True)

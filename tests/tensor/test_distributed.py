@@ -97,8 +97,8 @@ def test_the_example_trains_under_torchrun():
         timeout=180,
     )
     assert done.returncode == 0, done.stderr
-    # An episode shows its first observation, one for each of 200 steps, and that of the restart.
-    assert f"2 ranks saw {2 * 2 * 512 * 202:,} observations" in done.stdout
+    # After the first observation, an episode shows one for each of 200 steps, and that of the restart.
+    assert f"2 ranks saw {2 * 512 * (1 + 2 * 201):,} observations" in done.stdout
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 A native env's infos are arrays, and stay so: only those that a wrapper has read are handled as dicts.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sekai._tensors.source import PythonSource
 from sekai._tensors.trees import tree_map
 from sekai.core import VecStepResult
 from sekai.spaces.space_utils import concatenate, iterate
@@ -37,6 +39,21 @@ def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[InfoGroup]:
         envs = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
         parts.append(InfoGroup(envs, tree_map(lambda column: column[envs], infos._columns)))
     return [part for part in parts if len(part.indices)]
+
+
+def plain_columns(infos: Sequence[Info]) -> Info | None:
+    """The arrays behind `infos`, unless an info was read or is blank, or an env restarted."""
+    is_plain = isinstance(infos, LazyInfos) and not infos._read and infos._blank is infos._restart is None
+    return infos._columns if is_plain else None  # type: ignore[attr-defined]
+
+
+def with_full_masks(columns: Info, n: int) -> Info:
+    """`as_masked_arrays` of `columns` that cover all `n` envs, without a copy."""
+    laid_out, masks = {}, np.ones((len(columns), n), dtype=bool)
+    for (key, column), mask in zip(columns.items(), masks, strict=True):
+        laid_out[key] = with_full_masks(column, n) if isinstance(column, dict) else column
+        laid_out[f"_{key}"] = mask
+    return laid_out
 
 
 def reset_infos(infos: Sequence[Info], done: np.ndarray) -> list[InfoGroup]:
@@ -107,7 +124,7 @@ def as_dicts(parts: Sequence[InfoGroup]) -> dict[int, Info]:
     """One dict for each sub-env of `parts`, by its index."""
     dicts: dict[int, Info] = {}
     for envs, infos in parts:
-        dicts.update(zip(envs.tolist(), _items(infos, len(envs)), strict=True))
+        dicts.update(zip(envs.tolist(), entries_of(infos, len(envs)), strict=True))
     return dicts
 
 
@@ -141,17 +158,25 @@ def _scattered(pieces: list[tuple[np.ndarray, Any]], n: int) -> np.ndarray:
             return array
     array = np.full(n, None, dtype=object)
     for envs, column in pieces:
-        array[envs] = np.fromiter(_items(column, len(envs)), dtype=object, count=len(envs))
+        array[envs] = np.fromiter(entries_of(column, len(envs)), dtype=object, count=len(envs))
     return array
 
 
-def _items(column: Any, n: int) -> list[Any]:
+def entries_of(column: Any, n: int) -> list[Any]:
     """The `n` entries of a column. Scalars become Python's own, except times, which would become integers."""
     if isinstance(column, dict):
-        entries = _items(tuple(column.values()), n)
-        return [dict(zip(column, one, strict=True)) for one in entries]
+        parts = [entries_of(part, n) for part in column.values()]
+        return _dicts_with(tuple(column))(zip(*parts, strict=True) if parts else [()] * n)
     if isinstance(column, tuple):
-        return list(zip(*(_items(part, n) for part in column), strict=True)) if column else [()] * n
+        return list(zip(*(entries_of(part, n) for part in column), strict=True)) if column else [()] * n
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind not in "mM":
         return column.tolist()
     return list(column)
+
+
+@functools.lru_cache(256)
+def _dicts_with(keys: tuple[str, ...]) -> Callable[[Iterable[tuple[Any, ...]]], list[Info]]:
+    """What makes a dict of each tuple of values. Spelled out, it is twice as quick as `dict(zip())`."""
+    source, names = PythonSource(), [f"x{place}" for place in range(len(keys))]
+    one = source.tree(dict(zip(keys, names, strict=True)), str)
+    return source.function("rows", f"[{one} for [{', '.join(names)}] in rows]")

@@ -14,6 +14,7 @@ from sekai.spaces._parts import Path, part_at, parts_of
 from sekai.utils import _checks
 from sekai.utils.masking import flatten_action_mask, get_action_mask
 from sekai.vector import VecEnv
+from sekai.vector._market import DynamicsVecEnv
 
 
 def space_to_gymnasium(space: gym.Space) -> gym.Space:
@@ -75,20 +76,26 @@ class Observations:
         self._paths: dict[str, Path] | None = None
         if _checks.flag("flatten_keys", flatten_keys) and isinstance(space, gym.Dict | gym.Tuple):
             self._paths = _flat_keys(space)
-            self.space = gym.Dict(self._flat(self.space), sort_keys=False)
+            self.space = gym.Dict(self.flat(self.space), sort_keys=False)
 
     def one(self, observation: Any) -> Any:
         """One observation, sharing nothing with the original."""
-        return _copied(self.space, self._flat(observation))
+        return _copied(self.space, self.flat(observation))
 
     def batch(self, observations: Any) -> Any:
         """A batch of observations, sharing nothing with the original."""
-        return _copied(self.space, self._flat(observations), batched=True)
+        return _copied(self.space, self.flat(observations), batched=True)
 
-    def _flat(self, nested: Any) -> Any:
+    def flat(self, nested: Any) -> Any:
+        """The same parts under the keys of `space`. That is all that a market's own results need."""
         if self._paths is None:
             return nested
         return {key: part_at(nested, path) for key, path in self._paths.items()}
+
+
+def gives_new_arrays(vec: VecEnv) -> bool:
+    """Whether a step's arrays are the caller's, and of the spaces' dtypes. A user's env may keep a buffer."""
+    return type(vec).step is DynamicsVecEnv.step
 
 
 def _copied(space: gym.Space, value: Any, *, batched: bool = False) -> Any:

@@ -14,11 +14,13 @@ from sekai.compat._common._infos import (
     before_restart,
     final_observations,
     own_infos,
+    plain_columns,
     reset_infos,
+    with_full_masks,
 )
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
-from sekai.compat._common._spaces import Observations, flat_masks, space_to_gymnasium
+from sekai.compat._common._spaces import Observations, flat_masks, gives_new_arrays, space_to_gymnasium
 from sekai.compat._gymnasium._env import GymnasiumEnv, checked_render_mode
 from sekai.core import VecStepResult
 from sekai.vector import VecEnv
@@ -79,6 +81,7 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         self._observations = Observations(env.observation_space, flatten_keys)
         self.sekai_env, self.num_envs = env, env.num_envs
         self._recorder = Recorder(env, env.num_envs) if render_mode else None
+        self._takes_arrays_as_they_are = gives_new_arrays(env) and not render_mode
         self.metadata = {**env.metadata, **self.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space = self._observations.space
         self.single_action_space = space_to_gymnasium(env.action_space)
@@ -109,21 +112,25 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         return self._observations.batch(observations), as_masked_arrays(parts, n)
 
     def step(self, actions: Any) -> _Step:
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            result = self.sekai_env.step(actions)
+        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        result = self.sekai_env.step(actions) if same_step else self._step_unless_restarted(actions)
+        if self._takes_arrays_as_they_are and (columns := plain_columns(result.infos)) is not None:
+            infos = with_full_masks(columns, self.num_envs)
+            return self._observations.flat(result.observations), *result[1:4], infos
+        if same_step:
             observations, infos = result.observations, self._same_step_infos(result)
             if self._recorder:
                 self._recorder.record_step(result)
         else:
-            result = self._step_unless_restarted(actions)
             observations = before_restart(self.sekai_env.observation_space, result)
             parts = own_infos(result.infos, ~self._restarted) + self._first_infos
             infos = as_masked_arrays(parts, self.num_envs)
             if self._recorder:
                 self._recorder.record_batch(as_dicts(parts), observations, self._restarted)
             self._restarted, self._first_infos = result.dones, reset_infos(result.infos, result.dones)
+        convert = self._observations.flat if self._takes_arrays_as_they_are else self._observations.batch
         return (
-            self._observations.batch(observations),
+            convert(observations),
             np.array(result.rewards, dtype=np.float64),
             np.array(result.terminated, dtype=bool),
             np.array(result.truncated, dtype=bool),
@@ -168,7 +175,7 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         return flat_masks(self.sekai_env)
 
     def _step_unless_restarted(self, actions: Any) -> VecStepResult:
-        if not self._restarted.any():
+        if not np.count_nonzero(self._restarted):
             return self.sekai_env.step(actions)
         inner = self.sekai_env.unwrapped
         inner._paused = self._restarted

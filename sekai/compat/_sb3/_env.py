@@ -6,10 +6,17 @@ import numpy as np
 from gymnasium import spaces as gym
 from stable_baselines3.common.vec_env import base_vec_env as sb3
 
-from sekai.compat._common._infos import as_dicts, final_observations, own_infos, reset_infos
+from sekai.compat._common._infos import (
+    as_dicts,
+    entries_of,
+    final_observations,
+    own_infos,
+    plain_columns,
+    reset_infos,
+)
 from sekai.compat._common._parameters import PassesParameters
 from sekai.compat._common._rendering import Recorder
-from sekai.compat._common._spaces import Observations, flat_masks, space_to_gymnasium
+from sekai.compat._common._spaces import Observations, flat_masks, gives_new_arrays, space_to_gymnasium
 from sekai.compat._gymnasium._env import checked_render_mode
 from sekai.compat._gymnasium._vector import require_autoreset
 from sekai.vector import VecEnv
@@ -25,6 +32,7 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
         self.render_mode = checked_render_mode(render_mode)
         self._recorder = Recorder(vec, vec.num_envs) if render_mode else None
         self._observations = Observations(vec.observation_space, flatten_keys=True)
+        self._takes_arrays_as_they_are = gives_new_arrays(vec) and not render_mode
         self._actions: Any = None
         # The sub-envs' attributes as Stable-Baselines3 expects them, which `vec` lacks or means otherwise.
         self._own = {"render_mode", "observation_space", "action_space"}
@@ -53,12 +61,15 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
         if self._recorder:
             self._recorder.record_step(result)
         space, done, infos = self._observations.space, result.dones, self._dicts(result.infos)
+        one, batch = self._observations.one, self._observations.batch
+        if self._takes_arrays_as_they_are:
+            one = batch = self._observations.flat
         for i, final in final_observations(result.infos, done).items():
-            infos[i]["terminal_observation"] = _from_zero(space, self._observations.one(final))
+            infos[i]["terminal_observation"] = _from_zero(space, one(final))
             infos[i]["TimeLimit.truncated"] = not result.terminated[i]
         for i, info in as_dicts(reset_infos(result.infos, done)).items():
             self.reset_infos[i] = info
-        observations = _from_zero(space, self._observations.batch(result.observations))
+        observations = _from_zero(space, batch(result.observations))
         return observations, np.array(result.rewards, dtype=np.float32), done, infos
 
     def get_images(self) -> list[np.ndarray | None]:
@@ -99,6 +110,8 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
         return flat_masks(self.sekai_env)
 
     def _dicts(self, infos: Any) -> list[Info]:
+        if self._takes_arrays_as_they_are and (columns := plain_columns(infos)) is not None:
+            return entries_of(columns, self.num_envs)
         found = as_dicts(own_infos(infos, np.ones(self.num_envs, dtype=bool)))
         return [found.get(i) or {} for i in range(self.num_envs)]
 
