@@ -10,7 +10,7 @@ import torch
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor, nn
 from torchrl.modules import ProbabilisticActor
 from torchrl.objectives import ClipPPOLoss
@@ -30,6 +30,7 @@ LEARNING_RATE = 5e-3
 GAMMA = 0.95
 WIDTH = 64
 OBSERVATION = [("agents", "book"), ("agents", "agent")]
+FEATURES = ("agents", "features")
 
 # An action is a bid level, an ask level and a market order.
 CHOICES = [6, 6, 3]
@@ -60,7 +61,7 @@ def features(book: Tensor, agent: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """From one maker's observation to numbers that begin at `start`."""
+    """From one maker's features to numbers that begin at `start`."""
 
     def __init__(self, start: list[float]) -> None:
         super().__init__()
@@ -70,8 +71,8 @@ class Network(nn.Module):
             self.head.weight.zero_()
             self.head.bias.copy_(torch.tensor(start))
 
-    def forward(self, book: Tensor, agent: Tensor) -> Tensor:
-        return self.head(self.body(features(book, agent)))
+    def forward(self, seen: Tensor) -> Tensor:
+        return self.head(self.body(seen))
 
 
 def make_market(books: int, makers: int, args: argparse.Namespace, *, info: bool) -> TensorEnv:
@@ -97,10 +98,12 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
     env.set_seed(args.seed)
     torch.manual_seed(args.seed)
 
+    # The features have no weights, so they are computed once for each step, and not for each update.
+    describe = TensorDictModule(features, in_keys=OBSERVATION, out_keys=[FEATURES])
     # Every quote is equally likely at first. Market orders pay the spread, so they start rare.
     dealer = Network([0.0] * 12 + [-3.0, 0.0, -3.0]).to(market.device)
     actor = ProbabilisticActor(
-        TensorDictModule(dealer, in_keys=OBSERVATION, out_keys=[("agents", "logits")]),
+        TensorDictModule(dealer, in_keys=[FEATURES], out_keys=[("agents", "logits")]),
         in_keys={"logits": ("agents", "logits"), "mask": ("agents", "action_mask")},
         out_keys=[env.action_key],
         distribution_class=MaskedMultiCategorical,
@@ -115,7 +118,7 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
         "done": ("agents", "done"),
         "terminated": ("agents", "terminated"),
     }
-    critic = TensorDictModule(Network([0.0]).to(market.device), in_keys=OBSERVATION, out_keys=[keys["value"]])
+    critic = TensorDictModule(Network([0.0]).to(market.device), in_keys=[FEATURES], out_keys=[keys["value"]])
     advantage = GAE(gamma=GAMMA, lmbda=0.7, value_network=critic, average_gae=True, device=market.device)
     advantage.set_keys(**keys)
     loss = ClipPPOLoss(actor, critic, entropy_bonus=False)
@@ -126,7 +129,7 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
     frames = market.num_envs * ROLLOUT_STEPS
     collector = Collector(
         env,
-        actor,
+        TensorDictSequential(describe, actor),
         frames_per_batch=frames,
         total_frames=frames * args.iterations,
         auto_register_policy_transforms=False,
@@ -137,8 +140,9 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
         reward = rollout["next", env.reward_key]
         for flag in ("done", "terminated"):
             rollout["next", "agents", flag] = rollout["next", flag].unsqueeze(-2).expand_as(reward)
+        describe(rollout["next"])
         with torch.no_grad():
-            samples = advantage(rollout).exclude("next", ("agents", "trades")).reshape(-1)
+            samples = advantage(rollout).exclude("next", ("agents", "trades"), *OBSERVATION).reshape(-1)
         for _ in range(EPOCHS):
             for rows in torch.randperm(frames, device=market.device).chunk(MINIBATCHES):
                 losses = loss(samples[rows])
@@ -150,7 +154,8 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
     collector.shutdown()
 
     def learned(market: TensorEnv, seen: TensorDict) -> Tensor:
-        return MaskedMultiCategorical(dealer(seen["book"], seen["agent"]), market.action_mask(), CHOICES).mode
+        logits = dealer(features(seen["book"], seen["agent"]))
+        return MaskedMultiCategorical(logits, market.action_mask(), CHOICES).mode
 
     return learned
 

@@ -12,8 +12,8 @@ _LINE = 64  # bytes in a line of the cache
 # overwrites, which doubles the time of a copy into memory that is too large to stay in a cache anyway.
 _STREAMED_PIECE, _STREAMED_BATCH = 256, 2**23
 
-# A job copies `pieces` of `size` bytes from one place each after the other, to places `pitch` bytes apart.
-# Where it `streams`, it does so with each piece's whole lines, and copies the head and the tail as usual.
+# A job copies `pieces` of `size` bytes, which lie one after another, to places `pitch` bytes apart.
+# Where it `streams`, it streams each piece's whole lines, and copies the head and the tail as usual.
 _TEXT = """
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 !0 = !{i32 1}
@@ -67,13 +67,17 @@ tail:
   %next_source = getelementptr i8, ptr %source, i64 %size
   %next_address = add i64 %address, %pitch
   %more_pieces = icmp ult i64 %next_number, %pieces
-  br i1 %more_pieces, label %piece, label %job_done
+  br i1 %more_pieces, label %piece, label %pieces_done
+pieces_done:
+  br i1 %is_plain, label %job_done, label %ordered
+ordered:
+  fence seq_cst
+  br label %job_done
 job_done:
   %next_index = add i64 %index, 1
   %more_jobs = icmp ult i64 %next_index, %count
   br i1 %more_jobs, label %job, label %end
 end:
-  fence seq_cst
   ret i32 0
 }"""
 

@@ -239,8 +239,9 @@ class Collector(collectors.Collector):
     ) -> tuple[Any, TensorDictBase]:
         """(the whole `Step`, the next carrier), from a carrier that holds the action."""
         step: Any
-        if self._is_bare and self._use_buffers and "next" not in carrier.keys():  # noqa: SIM118
-            step, following, ended = self._bridge.step_in_dicts(carrier, env_step)
+        entries = dict(carrier.items())
+        if self._is_bare and self._use_buffers and "next" not in entries:
+            step, following, ended = self._bridge.step_in_dicts(entries, env_step)
         else:
             if self._is_bare:
                 step, following = self._bridge._step_and_maybe_reset(carrier, env_step)

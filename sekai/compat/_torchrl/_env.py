@@ -204,14 +204,13 @@ class TorchRLEnv(PassesParameters, EnvBase):
         return tensordict, self._following(before, shown, frame, fresh)
 
     def step_in_dicts(
-        self, tensordict: TensorDictBase, step: EnvStep | None = None
+        self, before: dict[str, Any], step: EnvStep | None = None
     ) -> tuple[dict[str, Any], TensorDict, Tensor | None]:
-        """`step_and_maybe_reset` in less time, for a `tensordict` without "next" whose flags are all False.
+        """`step_and_maybe_reset` in less time, from entries without "next" whose flags are all False.
 
         Returns the step as nested dicts, where reward and flags lack their last axis, the policy's next
         input, and which envs [N] restarted, or None if it is certain that none did.
         """
-        before = dict(tensordict.items())
         frame, fresh = self._advance(before, True, step)
         shown = self._shown(frame, frame.done)
         outcome = {"done": frame.done, "terminated": frame.terminated, "truncated": frame.truncated, **shown}
@@ -287,11 +286,12 @@ class TorchRLEnv(PassesParameters, EnvBase):
         if frame.done is None:
             shape = (*self.batch_size, 1)
             return {name: torch.zeros(shape, dtype=torch.bool, device=self.device) for name in _FLAGS}
-        return {name: getattr(frame, name).unsqueeze(1) for name in _FLAGS}
+        terminated, truncated = frame.terminated.unsqueeze(1), frame.truncated.unsqueeze(1)
+        return {"done": frame.done.unsqueeze(1), "terminated": terminated, "truncated": truncated}
 
     def _outcome(self, shown: dict[str, Any], frame: Frame) -> TensorDict:
         reward = {"reward": frame.reward.unsqueeze(-1)}
-        entries = shown | self._grouped(shown["agents"] | reward if self._group else reward)
+        entries = shown | (self._grouped(shown["agents"] | reward) if self._group else reward)
         return new_tensordict(entries, self.batch_size, self.device)
 
     def _grouped(self, entries: dict[str, Any]) -> dict[str, Any]:
