@@ -61,6 +61,15 @@ def at_the_next_open():
     return make("Market-v0", data=data, **terms, **WINDOW)
 
 
+def under_rules():
+    closes = prices(3)
+    closes[6:9, 1] = np.nan
+    data = finance.MarketData(closes, fields={"high": closes * 1.02, "low": closes * 0.97})
+    rules = {"constraints": [finance.MaxWeight(0.4), finance.MaxTurnover(0.6)], "stop_loss": 0.04}
+    terms = {"gaps": "halt", "max_assets": 2, "universe": "random", "reward": finance.ActiveReturn()}
+    return make("Market-v0", data=data, **rules, **terms, **WINDOW)
+
+
 def varied():
     model = finance.GARCH(omega=sekai.LogUniform(1e-6, 1e-5), mu=sekai.Uniform([0, 1], [1, 2]))
     return tensor.ParameterObservation(portfolio(model, transaction_cost=sekai.PerEnv([0.001, 0.002])))
@@ -126,6 +135,7 @@ ENVS = {
     "history": lambda: make("Portfolio-v0", prices=prices(2), **WINDOW),
     "panel": on_a_panel,
     "next_open": at_the_next_open,
+    "rules": under_rules,
     "features": lambda: make("Trading-v0", data=panel().select("A"), **SIDE_DATA, **WINDOW),
     "varied": varied,
     "wrapped": wrapped,
