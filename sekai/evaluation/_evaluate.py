@@ -63,7 +63,10 @@ def evaluate(
     # The bridge is known by its own attribute, as importing TorchRL is slow.
     env = getattr(env, "__dict__", {}).get("tensor_env", env)
     if getattr(type(env), "_kind", None) not in ROUNDS:
-        raise TypeError(f"evaluate takes an id or a single, vector or tensor env, got {type(env).__name__}")
+        raise TypeError(
+            "evaluate takes an id or a single, vector or tensor env, or a TorchRL bridge with no transforms, "
+            f"got {type(env).__name__}"
+        )
     if n_agents := agents_of(env):
         named = seated(policies, env, n_agents)
         games = {"traders": named}

@@ -138,3 +138,8 @@ def test_an_assignment_reaches_the_market_through_a_bridge(bridge):
     env.sigma, env.note = 0.5, "kept"
     inner = env.tensor_env if hasattr(env, "tensor_env") else env.sekai_env
     assert inner.unwrapped.sigma == env.sigma == 0.5 and env.note == "kept"
+
+
+def test_n_assets_that_contradicts_a_model_is_refused():
+    with pytest.raises(ValueError, match="n_assets would have no effect: the model has 2"):
+        sekai.make("Portfolio-v0", n_assets=7, model=sekai.finance.GBM(sigma=[0.1, 0.2]))

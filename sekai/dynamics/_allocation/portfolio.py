@@ -52,7 +52,9 @@ class Portfolio(Allocation):
         )
         n = self._count_assets(self.assign_source(self.prices))
         if self.n_assets not in (None, n):
-            warn(f"n_assets is ignored: the prices or the model have {n} assets")
+            if self.data is None:
+                raise ValueError(f"n_assets would have no effect: the model has {n} assets")
+            warn(f"n_assets is ignored: the prices have {n} assets")
         self.assign(n_assets=n)
         self.assign_feed()
         self.assign_exposure(long=1.0, short=float(self.allow_short))
