@@ -41,7 +41,7 @@ class Desk:
     def begin(self, market: Replaying, state: Any, alive: Tensor) -> None:
         """A round of episodes has been reset, of which the first ones, those `alive` [N], count."""
         self._decisions, self._books = market._tables.decisions, market._books()
-        self._is_a_list = market._is_a_list
+        self._is_a_list, self.decision_interval = market._is_a_list, market.decision_interval
         self._n_steps, self._latency = market.n_steps, market._tables.latency
         self._is_execution, self._orders = isinstance(market, ExecutionReplay), np.array(market.orders())
         self._steps_left = torch.tensor(self._decisions.steps_left, device=state.row.device)

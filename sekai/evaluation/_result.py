@@ -135,8 +135,11 @@ class Evaluation:
         waits = np.atleast_1d(check.reals("markouts", markouts, at_least=0, at_most=86_400))
         rows: dict[str, dict[str, float]] = {name: {} for name in self._rows}
         for name, row in rows.items():
-            for column, by_path in self._desk(name).costs(waits.tolist()).items():
-                mean, margin = by_path.mean(), self._margin(by_path.dropna())
+            desk = self._desk(name)
+            # A markout also reads prices after its episode, which later episodes share.
+            steps_after = {f"markout_{wait:g}": math.ceil(wait / desk.decision_interval) for wait in waits}
+            for column, by_path in desk.costs(waits.tolist()).items():
+                mean, margin = by_path.mean(), self._margin(by_path.dropna(), steps_after.get(str(column), 0))
                 row |= {f"{column}": mean, f"{column}_low": mean - margin, f"{column}_high": mean + margin}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
 
@@ -157,12 +160,13 @@ class Evaluation:
     def _has_costs(self) -> bool:
         return bool(self._desks) and all(desk.has_all_fills for desk in self._desks.values())
 
-    def _margin(self, by_path: pd.Series) -> float:
-        """Of the mean of some of the paths."""
+    def _margin(self, by_path: pd.Series, steps_after: int) -> float:
+        """Of the mean of some of the paths, for a figure that looks that many steps past their ends."""
         if by_path.empty or self._windows is None:
             return math.nan
         starts, length = self._windows
-        return overlapping_windows(starts[by_path.index], length).margin(by_path.to_numpy(), self.confidence)
+        sample = overlapping_windows(starts[by_path.index], length + steps_after)
+        return sample.margin(by_path.to_numpy(), self.confidence)
 
     def _desk_tables(self) -> str:
         activity = self.to_frame()[list(_DESK_HEADINGS)].rename(columns=_DESK_HEADINGS)

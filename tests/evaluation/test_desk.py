@@ -275,3 +275,14 @@ def test_the_command_line_reports_costs_over_two_instruments(tmp_path, capsys):
     assert main(command) == 0 and "vwap slippage" in capsys.readouterr().out
     for wrong in (["--fills", "fills.csv"], ["--participation", "0.1"]):
         assert main(["evaluate", "MarketMaking-v0", *wrong]) == 2
+
+
+def test_a_long_markout_is_worth_fewer_independent_paths():
+    data = sekai.finance.BookData.simulate(duration=300, seed=1)
+    env = sekai.make_tensor("ExecutionReplay-v0", 64, data=data, session_length=5, initial_inventory=5)
+    result = sekai.evaluate(env, baselines.twap, 64)
+    costs, by_path = result.costs((0, 60)).iloc[0], result._desk(None).costs([0, 60])
+    margins = [
+        (costs[f"{one}_high"] - costs[one]) / by_path[one].std() for one in ("markout_0", "markout_60")
+    ]
+    assert margins[1] > 2 * margins[0]

@@ -120,7 +120,7 @@ def test_the_same_values_get_no_warning_where_they_have_an_effect():
     env = sekai.make("Market-v0", model=model, dt=1 / 12, transaction_cost=finance.FixedCost(1), **kwargs)
     assert env.capital == 500
     with pytest.warns(UserWarning, match="n_assets is ignored"):
-        sekai.make("Portfolio-v0", model=model, n_assets=4)
+        sekai.make("Portfolio-v0", prices=model.history(300, seed=0), n_assets=4)
 
 
 @pytest.mark.parametrize(

@@ -192,3 +192,9 @@ def test_participation_keeps_to_its_share_of_the_volume_since_the_start():
     assert schedule(baselines.participation(0.25), data, initial_inventory=12) == [0, 5, 2, 5]
     with pytest.raises(ValueError, match="rate"):
         baselines.participation(10)
+
+
+def test_a_row_that_is_stamped_at_the_open_counts_though_the_first_message_is_a_moment_later():
+    data = scripted((10, "A", 1, 60, 1, 5), until=20).between(at(2.017))
+    env = sekai.make_tensor(MAKING, 2, data=data, session_length=3, features=signal(2))
+    assert env.reset(seed=0)["observation", "features"].eq(2).all()

@@ -38,6 +38,7 @@ def as_of(features: pd.DataFrame, data: BookData, times: np.ndarray) -> tuple[np
     """
     check.elements("the decisions x the columns of features", len(times), features.shape[1])
     stamps, opens = features.index.asi8, data._recording.sessions[:, 0]
+    opens = opens // 10**9 * 10**9  # the first message comes a moment after a row that is stamped at the open
     latest = stamps.searchsorted(times, "right") - 1
     has_a_row = (latest >= 0) & (stamps[latest] >= opens[opens.searchsorted(times, "right") - 1])
     return np.nan_to_num(features.to_numpy()[latest]) * has_a_row[:, None], has_a_row
