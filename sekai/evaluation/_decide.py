@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sekai._tensors.portable import constant
 from sekai.baselines._baseline import Baseline
-from sekai.compat._common._policies import require_policy
+from sekai.compat._policies import require_policy
 from sekai.dynamics._allocation.base import Allocation
 from sekai.dynamics._windows import TooFewRows
 from sekai.evaluation._pass import HistoryPass, Wrappers

@@ -15,7 +15,7 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._tensors.portable import constant
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
-from sekai.compat._common._policies import acts_for_a_group, as_tensors
+from sekai.compat._policies import acts_for_a_group, as_tensors
 from sekai.dynamics._allocation.market import Market
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.evaluation._kept import Kept

@@ -15,7 +15,7 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState, Frame
 from sekai._tensors.trees import Tree
 from sekai.baselines._baseline import Baseline, takes_actions_of
-from sekai.compat._common._policies import Policy
+from sekai.compat._policies import Policy
 from sekai.dynamics import Outcome
 from sekai.evaluation._backtest_result import LEDGER, Backtest
 from sekai.evaluation._inside import frozen, observation_normalisers

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sekai.baselines._baseline import Baseline
-from sekai.compat._common._policies import Policy, as_function, require_policy, sb3_network
+from sekai.compat._policies import Policy, as_function, require_policy, sb3_network
 from sekai.evaluation._inside import observation_normalisers
 from sekai.utils._acting import without_exploring
 from sekai.utils._warnings import warn

@@ -12,7 +12,7 @@ from torch import Tensor
 from sekai._engine.state import Frame, without_episodes
 from sekai._tensors.internals import new_tensordict
 from sekai._tensors.trees import copied, per_env, tree_map
-from sekai.compat._common._policies import Policy
+from sekai.compat._policies import Policy
 from sekai.dynamics import Opener
 from sekai.dynamics._allocation.base import Allocation
 from sekai.evaluation._desk import Desk, has_a_desk

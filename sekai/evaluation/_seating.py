@@ -12,7 +12,7 @@ from sekai._engine.actions import Actions
 from sekai._engine.agents import agent_names
 from sekai._tensors.trees import per_env
 from sekai.baselines import for_env
-from sekai.compat._common._policies import Policy, acts_for_a_group
+from sekai.compat._policies import Policy, acts_for_a_group
 from sekai.evaluation._policies import acting, named_policies
 from sekai.tensor._seat import Seat
 

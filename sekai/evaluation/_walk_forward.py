@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sekai import baselines as built_in
-from sekai.compat._common._policies import require_policy
+from sekai.compat._policies import require_policy
 from sekai.evaluation._backtest import StudySetup, progress_bar
 from sekai.evaluation._inside import frozen, observation_normalisers
 from sekai.evaluation._kept import Kept, Train, TrainingLog

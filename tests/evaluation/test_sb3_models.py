@@ -9,7 +9,7 @@ import torch
 
 import sekai
 from sekai.compat import to_sb3
-from sekai.compat._common._policies import require_policy
+from sekai.compat._policies import require_policy
 from sekai.evaluation._policies import acting
 from sekai.vector import make_seed_sequence
 

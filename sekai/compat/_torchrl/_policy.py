@@ -14,7 +14,7 @@ from torchrl.modules import RandomPolicy
 from sekai._engine.actions import Actions
 from sekai._tensors.trees import tree_map
 from sekai.baselines._baseline import Baseline
-from sekai.compat._common._policies import as_function, require_policy, sb3_network
+from sekai.compat._policies import as_function, require_policy, sb3_network
 from sekai.compat._torchrl._env import TorchRLEnv, bridge_in, to_torchrl
 from sekai.tensor import TensorEnv
 from sekai.tensor._env import runner_of
