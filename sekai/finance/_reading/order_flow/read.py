@@ -63,6 +63,50 @@ def read_book(
 
     Raises:
         ValueError: for bad input, with the file, the row and the cause.
+
+    LOBSTER's types:
+        1: an order joins the back of its queue.
+        2, 3: lots leave their order's place.
+        4: a displayed order is filled, and those lots leave.
+        5: a hidden trade, which may lie between ticks. Its direction is ignored.
+        6: an auction, which fills nobody.
+        7: a halt.
+
+    Databento's actions:
+        A: an order joins the back of its queue. One with no price is left out, with a warning.
+        C: lots leave their order's place. A C of an order that was never added changes nothing.
+        M at the same price: the order keeps its place, unless it grows or all that it showed has traded, as
+            when an iceberg is refreshed. It then goes to the back, but is no new arrival.
+        M to another price: the order moves. One that is unknown is added.
+        F: a displayed order is filled; the C or M that follows changes the book. Ignored if it has the order
+            id of the latest T, which makes it the aggressor's own.
+        T with a side: nothing if F records follow. Otherwise it fills the orders, at its price or better,
+            that the next C or M records reduce within a second. In a crossed book it removes the better
+            orders that it passed over, whose deletion was lost.
+        T with side N: a hidden trade, unless its F records name displayed orders, as those of an implied
+            trade do. An auction in a crossed book counts as one hidden trade.
+        R: every order leaves.
+        a snapshot: replaces the book. Orders that were known keep their places, and the others count as older
+            than every other.
+
+    Depth updates and trades:
+        a trade: fills the queue at its price from the front, and takes those lots and every better price out
+            of the book at once. What exceeds the queue fills an order that has just arrived. At equal times,
+            trades come before updates.
+        a trade of side `unknown`: at a best price, a trade with that queue. Elsewhere a hidden trade, as is
+            any between ticks.
+        a rise in size: one new order at the back.
+        a fall in size: cancellations from the back.
+        an update that crosses older levels of the other side: those levels have gone.
+        a run of snapshot rows: one snapshot, at the time of its last row, until a level is listed again. A
+            later snapshot acts as the updates that it implies.
+
+    Where those overtake each other, by the number of clocks:
+        one, or two that are equal; a fall in size, and within a second a trade at that price: the fall was
+            that trade, up to its size.
+        two; a fall, and within 10 seconds a trade whose `timestamp` is no later: the same. The trade spares
+            better levels with a `timestamp` as late as its own.
+        two; a trade, and then an update with an earlier `timestamp`: the update, less what the trade took.
     """
     if isinstance(symbol, bool) or not isinstance(symbol, str | int | None):
         raise ValueError(f"symbol must be the name of one instrument, got {symbol!r:.80}")
