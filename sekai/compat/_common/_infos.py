@@ -85,7 +85,8 @@ def before_restart(space: Any, result: VecStepResult) -> Any:
         return observations
     # Observation wrappers edit the infos that they read, and leave the batch underneath as it was.
     if isinstance(infos, LazyInfos) and infos._restart is not None and not _built(infos)[done].any():
-        return select_envs(done, infos._restart.final_observations, observations)
+        last = infos._restart.final_observations
+        return last if done.all() else select_envs(done, last, observations)
     finals = final_observations(infos, done)
     if not space.is_np_flattenable:
         return concatenate(space, [finals.get(i, one) for i, one in enumerate(iterate(space, observations))])
@@ -162,16 +163,18 @@ def _scattered(pieces: list[tuple[np.ndarray, Any]], n: int) -> np.ndarray:
     return array
 
 
-def entries_of(column: Any, n: int) -> list[Any]:
-    """The `n` entries of a column. Scalars become Python's own, except times, which would become integers."""
+def entries_of(column: Any, n: int) -> Iterable[Any]:
+    """The `n` entries of a column. Scalars become Python's own, except times, which would become integers.
+
+    They are made as they are asked for, so that each goes into its dict while it is still in the cache.
+    """
     if isinstance(column, dict):
-        parts = [entries_of(part, n) for part in column.values()]
-        return _dicts_with(tuple(column))(zip(*parts, strict=True) if parts else [()] * n)
+        return _dicts_with(tuple(column))(entries_of(tuple(column.values()), n))
     if isinstance(column, tuple):
-        return list(zip(*(entries_of(part, n) for part in column), strict=True)) if column else [()] * n
+        return zip(*(entries_of(part, n) for part in column), strict=True) if column else [()] * n
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind not in "mM":
-        return column.tolist()
-    return list(column)
+        return column.data if column.dtype in (np.float64, np.int64) else column.tolist()
+    return column
 
 
 @functools.lru_cache(256)

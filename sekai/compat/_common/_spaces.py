@@ -78,15 +78,15 @@ class Observations:
             self._paths = _flat_keys(space)
             self.space = gym.Dict(self.flat(self.space), sort_keys=False)
 
-    def one(self, observation: Any, /) -> Any:
+    def one(self, observation: Any) -> Any:
         """One observation, sharing nothing with the original."""
         return _copied(self.space, self.flat(observation))
 
-    def batch(self, observations: Any, /) -> Any:
+    def batch(self, observations: Any) -> Any:
         """A batch of observations, sharing nothing with the original."""
         return _copied(self.space, self.flat(observations), batched=True)
 
-    def flat(self, nested: Any, /) -> Any:
+    def flat(self, nested: Any) -> Any:
         """The same parts under the keys of `space`. That is all that a market's own results need."""
         if self._paths is None:
             return nested

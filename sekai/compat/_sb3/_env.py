@@ -1,5 +1,6 @@
 """One of sekai's vector envs as one of Stable-Baselines3's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from sekai.compat._common._rendering import Recorder
 from sekai.compat._common._spaces import Observations, flat_masks, gives_new_arrays, space_to_gymnasium
 from sekai.compat._gymnasium._env import checked_render_mode
 from sekai.compat._gymnasium._vector import require_autoreset
+from sekai.spaces._parts import parts_of
 from sekai.vector import VecEnv
 from sekai.vector._infos import Info
 
@@ -33,6 +35,8 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
         self._recorder = Recorder(vec, vec.num_envs) if render_mode else None
         self._observations = Observations(vec.observation_space, flatten_keys=True)
         self._takes_arrays_as_they_are = gives_new_arrays(vec) and not render_mode
+        parts = [part for _, part in parts_of(self._observations.space)]
+        self._has_discrete_parts = any(isinstance(part, gym.Discrete | gym.MultiDiscrete) for part in parts)
         self._actions: Any = None
         # The sub-envs' attributes as Stable-Baselines3 expects them, which `vec` lacks or means otherwise.
         self._own = {"render_mode", "observation_space", "action_space"}
@@ -60,16 +64,14 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
         result = self.sekai_env.step(_from_start(self.sekai_env.action_space, self._actions))
         if self._recorder:
             self._recorder.record_step(result)
-        space, done, infos = self._observations.space, result.dones, self._dicts(result.infos)
-        one, batch = self._observations.one, self._observations.batch
-        if self._takes_arrays_as_they_are:
-            one = batch = self._observations.flat
-        for i, final in final_observations(result.infos, done).items():
-            infos[i]["terminal_observation"] = _from_zero(space, one(final))
-            infos[i]["TimeLimit.truncated"] = not result.terminated[i]
-        for i, info in as_dicts(reset_infos(result.infos, done)).items():
-            self.reset_infos[i] = info
-        observations = _from_zero(space, batch(result.observations))
+        done, infos = result.dones, self._dicts(result.infos)
+        if np.count_nonzero(done):
+            for i, final in final_observations(result.infos, done).items():
+                infos[i]["terminal_observation"] = self._shown(final, self._observations.one)
+                infos[i]["TimeLimit.truncated"] = not result.terminated[i]
+            for i, info in as_dicts(reset_infos(result.infos, done)).items():
+                self.reset_infos[i] = info
+        observations = self._shown(result.observations, self._observations.batch)
         return observations, np.array(result.rewards, dtype=np.float32), done, infos
 
     def get_images(self) -> list[np.ndarray | None]:
@@ -109,9 +111,14 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
         """Which actions are allowed now: bool `(num_envs, k)`."""
         return flat_masks(self.sekai_env)
 
+    def _shown(self, observation: Any, copied: Callable[[Any], Any]) -> Any:
+        """One observation of a step or a batch, in `observation_space`."""
+        flat = self._observations.flat(observation) if self._takes_arrays_as_they_are else copied(observation)
+        return _from_zero(self._observations.space, flat) if self._has_discrete_parts else flat
+
     def _dicts(self, infos: Any) -> list[Info]:
         if self._takes_arrays_as_they_are and (columns := plain_columns(infos)) is not None:
-            return entries_of(columns, self.num_envs)
+            return list(entries_of(columns, self.num_envs))
         found = as_dicts(own_infos(infos, np.ones(self.num_envs, dtype=bool)))
         return [found.get(i) or {} for i in range(self.num_envs)]
 
