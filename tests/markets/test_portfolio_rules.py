@@ -42,7 +42,7 @@ def check_a_random_combination(seed, front="tensor"):
     """Returns the episode."""
     rng = np.random.default_rng(seed)
     account = dict(list(ACCOUNTS.values())[seed % len(ACCOUNTS)], gaps=rng.choice(["halt", "delist"]).item())
-    levels = {"stop_loss": 0.07, "take_profit": 0.09, "maintenance_margin": rng.choice([0.05, 0.33]).item()}
+    levels = {"stop_loss": 0.07, "take_profit": 0.09, "maintenance_margin": rng.choice([0.05, 0.55]).item()}
     account |= {name: level for name, level in levels.items() if rng.random() < 0.7}
     if account.get("allow_short"):
         account["max_position"] = rng.choice([0.6, 1.2]).item()

@@ -25,7 +25,7 @@ SHORT = {"episode_length": 4, "lookback": 3}
 LEAVING = finance.ListingProcess(finance.GBM(n_assets=3), delisting_rate=80, listing_rate=80)
 BOOK = {"session_length": 4.0}
 COSTS = {"transaction_cost": (0.0, 0.01), "capital": (1e3, 1e5)}
-STOPS = {"stop_loss": (0.001, 0.5), "take_profit": (0.001, 0.5), "maintenance_margin": (0.1, 0.9)}
+STOPS = {"stop_loss": (0.001, 0.5), "take_profit": (0.001, 0.5), "maintenance_margin": (0.1, 0.999)}
 PER_LOT = {"maker_fee_per_lot": (-0.01, 0.02), "taker_fee_per_lot": (0, 0.02)}
 FEES = {"maker_fee": (-0.001, 0.002), "taker_fee": (0.001, 0.003)}
 # By market: its other arguments, and two values for each parameter that may differ between envs.
@@ -174,7 +174,8 @@ def batch(market, n, **arguments):
 @pytest.mark.parametrize(("market", "parameter"), slow_but_the_first(MARKETS))
 def test_a_markets_parameter(market, parameter):
     others, values = MARKETS[market]
-    others = others | {"allow_short": True} if parameter == "borrow_rate" else others
+    if parameter in ("borrow_rate", "maintenance_margin") and market != "Trading-v0":
+        others = others | {"allow_short": True}
     others = others | {"max_leverage": 0.5} if parameter == "cash_rate" else others
     others = others | {"session_length": 60.0} if "maker_fee" in parameter and "Replay" in market else others
     make = lambda n, value: batch(market, n, **others | {parameter: value})  # noqa: E731
