@@ -10,14 +10,13 @@ import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
-from torchrl.collectors import Collector
 from torchrl.modules import ProbabilisticActor, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
 import sekai
 from sekai import baselines
-from sekai.compat import MaskedDirichlet
+from sekai.compat import Collector, MaskedDirichlet
 from sekai.finance import ActiveReturn, MarketData, MaxWeight, features, read_prices
 from sekai.tensor import ActionMaskObservation, NormalizeObservation, NormalizeReward
 
