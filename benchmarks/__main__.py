@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, results: dict[str, Any]) -> None:
     args.results.parent.mkdir(parents=True, exist_ok=True)
     for market in args.markets:
         rows = results["markets"].get(market, [])
-        for n, fronts in tqdm(plan(market, args).items(), desc=market):
+        for n, fronts in tqdm(plan(market, args).items(), desc=market, disable=None):
             rows = rows + measure(market, fronts, n, args.device, args.seconds)
         results["markets"][market] = list({(row["front"], row["envs"]): row for row in rows}.values())
         args.results.write_text(json.dumps(results, indent=1) + "\n")

@@ -134,7 +134,7 @@ def train(market: TensorEnv, makers: int, args: argparse.Namespace) -> Policy:
         total_frames=frames * args.iterations,
         auto_register_policy_transforms=False,
     )
-    progress = tqdm(collector, total=args.iterations, desc=f"training {makers} to a book")
+    progress = tqdm(collector, total=args.iterations, desc=f"training {makers} to a book", disable=None)
     for rollout in progress:
         # A session ends for all makers at once, so its flags are at the root. GAE wants one for each reward.
         reward = rollout["next", env.reward_key]

@@ -61,7 +61,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     frames = ENVS_PER_RANK * market.n_steps
     collector = Collector(env, explore, frames_per_batch=frames, total_frames=frames * args.iterations)
     collector.set_seed(args.seed)
-    progress = tqdm(collector, total=args.iterations, desc="training", disable=rank != 0)
+    progress = tqdm(collector, total=args.iterations, desc="training", disable=None if rank == 0 else True)
     for episodes in progress:
         earned = episodes["next", "reward"].sum(1).mean()
         optimizer.zero_grad()

@@ -79,7 +79,7 @@ def train(args: argparse.Namespace) -> Quoter:
         auto_register_policy_transforms=False,
     )
     collector.set_seed(args.seed)
-    progress = tqdm(collector, total=args.iterations, desc="training")
+    progress = tqdm(collector, total=args.iterations, desc="training", disable=None)
     for rollout in progress:
         with torch.no_grad():
             samples = advantage(rollout).exclude("next").reshape(-1)

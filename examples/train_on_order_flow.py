@@ -245,7 +245,7 @@ def train(market: TensorEnv, scales: Scales, args: argparse.Namespace) -> nn.Mod
         track_traj_ids=False,
         auto_register_policy_transforms=False,
     )
-    progress = tqdm(collector, total=args.iterations, desc="training")
+    progress = tqdm(collector, total=args.iterations, desc="training", disable=None)
     for rollout in progress:
         if args.task == "execution":  # a move of the mid then counts when it happens; the total is the same
             rollout["next", "reward"] += paper_gain(rollout["next"]) - paper_gain(rollout)
