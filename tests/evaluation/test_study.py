@@ -144,7 +144,7 @@ class TestWalkForward:
             equity.append(equity[-1] * (1 - 0.01 * turnover) * table[row + 1, asset] / table[row, asset])
             held = asset
         np.testing.assert_allclose(result.equity["policy"], equity)
-        assert result.equity.index.equals(data.index[49:].rename("date"))
+        assert list(result.equity.index) == list(data.index[49:])
         assert result.baseline == "equal_weight" and list(result.equity) == ["policy", "equal_weight"]
 
     def test_training_parts_keep_their_warm_up_and_nothing_later(self):

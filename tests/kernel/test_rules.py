@@ -42,7 +42,7 @@ def of_floats(a, b):
     results |= {"root": (a.abs() + 1) ** 0.5, "inverse root": (a.abs() + 1) ** -0.5, "of two": 2**a}
     return results | {
         "power": a.abs() ** b,
-        "NaN bound": a.clamp(min=math.nan),
+        "NaN bound": a.clamp(math.nan, 3),  # torch 2.11 ignores a NaN that is the only bound
         "remainder": a.clamp(-9, 9) % 1.5,
     }
 

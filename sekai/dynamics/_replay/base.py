@@ -17,7 +17,7 @@ from sekai.dynamics._replay.features import as_of, checked_features
 from sekai.dynamics._replay.windows import RecordedWindows, Starts
 from sekai.dynamics._windows import EpisodeWindows
 from sekai.finance._book.recorded.data import BookData
-from sekai.finance._book.recorded.fills import Activity, Report, Wanted
+from sekai.finance._book.recorded.fills import Activity, StepRecord, Wanted
 from sekai.finance._book.recorded.tables import Tables, tables_of
 from sekai.finance._book.rules import ASK, BID
 from sekai.spaces import Box, Dict, MultiDiscrete
@@ -130,7 +130,7 @@ class Replaying(TradesInBook):
         raise NotImplementedError
 
     def orders(self) -> tuple[int, ...]:
-        """The kind of each order in a step's `Report`."""
+        """The kind of each order in a step's `StepRecord`."""
         quotes = (QUOTE,) * self._quoted_sides
         return (*quotes * self._has_latency, MARKET_ORDER, *quotes, CLOSING_ORDER)
 
@@ -147,9 +147,9 @@ class Replaying(TradesInBook):
             row, False, activity.lots - passive, traded.taken
         )
 
-    def _no_report(self, nothing: Tensor) -> Report:
+    def _no_report(self, nothing: Tensor) -> StepRecord:
         each = (nothing,) * len(self.orders())
-        return Report(each, each, nothing, nothing, nothing)
+        return StepRecord(each, each, nothing, nothing, nothing)
 
     def _books(self) -> tuple[BookData, ...]:
         return self.data if self._is_a_list else (self.data,)

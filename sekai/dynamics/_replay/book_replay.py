@@ -14,7 +14,7 @@ from sekai.dynamics._replay.base import Moment, Replaying
 from sekai.finance._book import accounts, observation, rules
 from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.recorded import fills
-from sekai.finance._book.recorded.fills import Activity, Quote, Report, Wanted
+from sekai.finance._book.recorded.fills import Activity, Quote, StepRecord, Wanted
 from sekai.finance._book.rules import ASK, BID
 from sekai.utils import _checks as check
 
@@ -29,7 +29,7 @@ class Making(NamedTuple):
     ask: Quote
     bids_taken: Tensor  # lots of history's that the agent took, and that are not there to take again; float64
     asks_taken: Tensor
-    report: Report  # of the latest step
+    report: StepRecord  # of the latest step
     time_left: Tensor  # fraction of the session, in the env's dtype
 
 

@@ -17,7 +17,7 @@ from sekai.dynamics._replay.base import Moment, Replaying
 from sekai.finance._book import observation
 from sekai.finance._book.observation import NO_QUOTE
 from sekai.finance._book.recorded import fills
-from sekai.finance._book.recorded.fills import Activity, Quote, Report
+from sekai.finance._book.recorded.fills import Activity, Quote, StepRecord
 from sekai.finance._book.rules import ASK, BID
 from sekai.spaces import Box
 from sekai.utils import _checks as check
@@ -33,7 +33,7 @@ class Working(NamedTuple):
     taken: Tensor  # lots of history's that the agent took, and that are not there to take again; float64
     first_doubled_mid: Tensor
     shortfall: Tensor  # so far, in basis points; float64
-    report: Report  # of the latest step
+    report: StepRecord  # of the latest step
     side: Tensor | None  # of the agent's orders, where each episode draws it
     time_left: Tensor  # fraction of the session, in the env's dtype
 

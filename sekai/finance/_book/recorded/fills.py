@@ -50,7 +50,7 @@ class Activity(NamedTuple):
     quotes_hit: Tensor  # for the first time
 
 
-class Report(NamedTuple):
+class StepRecord(NamedTuple):
     """What is kept of a step for `evaluate`. Each tensor is float64."""
 
     # For each order, in the order of time, the lots that it bought and the cash that it brought before fees.
@@ -71,10 +71,10 @@ def no_activity(zero: Tensor) -> Activity:
     return Activity(Traded(zero, zero, zero, zero, zero), zero, zero, zero, zero, zero)
 
 
-def report_of(orders: Sequence[Activity], total: Activity) -> Report:
+def report_of(orders: Sequence[Activity], total: Activity) -> StepRecord:
     """`total` is all the activity of the step, which includes the placing of quotes."""
     bought, cash = tuple(one.traded.lots for one in orders), tuple(one.traded.cash for one in orders)
-    report = Report(bought, cash, total.lots_beyond_depth, total.quotes_placed, total.quotes_hit)
+    report = StepRecord(bought, cash, total.lots_beyond_depth, total.quotes_placed, total.quotes_hit)
     return tree_map(Tensor.double, report)
 
 
