@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,9 @@ class MachineCode:
             machine = target_machine(
                 llvm.get_process_triple(), llvm.get_host_cpu_name(), _host_features(), effort
             )
-            self._engine = llvm.create_mcjit_compiler(optimised(text, machine), machine)
+            context = llvm.create_context()
+            self._engine = llvm.create_mcjit_compiler(optimised(text, machine, context), machine)
+            weakref.finalize(self, _free, self._engine, context).atexit = False
             self._engine.finalize_object()
         except (ImportError, OSError, RuntimeError) as error:
             raise Unavailable(f"LLVM cannot run here ({first_line(error)})") from error
@@ -30,6 +33,12 @@ class MachineCode:
     def __getitem__(self, name: str) -> Any:
         """Its arguments must be ctypes objects, and this object must outlive it."""
         return ctypes.CFUNCTYPE(ctypes.c_int32)(self._engine.get_function_address(name))
+
+
+def _free(engine: Any, context: Any) -> None:
+    """In this order, which Python would not keep to: an engine that outlives its context crashes."""
+    engine.close()
+    context.close()
 
 
 # Kernels that differ only in what is passed to them, such as the length of a table, share their code.
@@ -41,13 +50,13 @@ def target_machine(triple: str, cpu: str, features: str = "", effort: int = 2) -
     return _llvm().Target.from_triple(triple).create_target_machine(cpu, features, opt=effort, jit=True)
 
 
-def optimised(text: str, machine: Any) -> Any:
+def optimised(text: str, machine: Any, context: Any = None) -> Any:
     """The module that `text` spells. It is in vectors already, so only the passes that tidy up are run."""
     llvm = _llvm()
     # A step is long chains of dependent instructions. Told that the processor runs them in order, LLVM
     # interleaves the chains, and a real processor then overlaps them better too: by a tenth on an EPYC.
     tuning = '"tune-cpu"="atom"' if machine.triple.startswith("x86") else ""
-    module = llvm.parse_assembly(f"{text}\nattributes #0 = {{ nounwind {tuning} }}", llvm.create_context())
+    module = llvm.parse_assembly(f"{text}\nattributes #0 = {{ nounwind {tuning} }}", context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
