@@ -68,7 +68,7 @@ def test_list(toy):
 
 
 def test_list_describes_each_market(run, monkeypatch):
-    monkeypatch.setattr(sekai.registry._entries, "_specs", dict(sekai.registry._entries._specs))
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", dict(sekai.registry._entries.REGISTERED))
     sekai.register("mine/Lines-v0", "sekai.envs.finance:TradingEnv", description="said in\n  two lines")
     rows = {line.split()[0]: line for line in run("list")[1].splitlines()}
     assert rows["mine/Lines-v0"].endswith("said in two lines")
@@ -95,7 +95,7 @@ def test_info_takes_a_registered_argument_for_the_default(run, monkeypatch):
     def entry_point(size, lookback=3, **others):
         return sekai.make("Trading-v0", lookback=lookback, **others)
 
-    monkeypatch.setattr(sekai.registry._entries, "_specs", dict(sekai.registry._entries._specs))
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", dict(sekai.registry._entries.REGISTERED))
     sekai.register("mine/Own-v0", entry_point, kwargs={"lookback": 9})
     shown = parameters_in(run("info mine/Own-v0 --set size=2 --set mu=0.5")[1])
     assert shown == {"size": ["(required)", "2"], "lookback": ["9"], "mu": ["(unknown)", "0.5"]}
@@ -199,7 +199,7 @@ def test_evaluate_refuses_a_mistake_before_any_work(run, options, cause):
 
 
 def test_list_marks_what_make_vec_would_run_natively(run, monkeypatch):
-    monkeypatch.setattr(sekai.registry._entries, "_specs", {})
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", {})
     dynamics = "sekai.dynamics._market_making.market:MarketMaking"
     sekai.register("Named", dynamics)
     sekai.register("Wrapped", dynamics, additional_wrappers=[sekai.ClipAction])

@@ -71,7 +71,7 @@ def test_two_files_of_one_name_stay_apart(run, tmp_path):
 
 
 def test_a_policys_module_may_register_the_env_and_is_run_once(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(sekai.registry._entries, "_specs", dict(sekai.registry._entries._specs))
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", dict(sekai.registry._entries.REGISTERED))
     registering = "import sekai\nsekai.register('Own-v0', 'sekai.dynamics._allocation.trading:Trading')"
     (tmp_path / "study.py").write_text(POLICIES + registering)
     line = SHORT_RUN.replace("Trading", "Own") + " --policy study:long --policy study.py:agent.actor"

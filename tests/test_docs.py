@@ -42,7 +42,7 @@ def new_user(monkeypatch, tmp_path):
     """An empty folder, only the built-in ids, and graphs that run as traced."""
     monkeypatch.chdir(tmp_path)
     built_in = {spec.id: spec for spec in sekai.all_specs() if str(spec.entry_point).startswith("sekai.")}
-    monkeypatch.setattr(sekai.registry._entries, "_specs", built_in)
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", built_in)
     record_graphs(monkeypatch)
     with torch.random.fork_rng():
         yield

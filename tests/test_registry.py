@@ -31,7 +31,7 @@ def record(**arguments):
 
 @pytest.fixture(autouse=True)
 def private_registry(monkeypatch):
-    monkeypatch.setattr(registry._entries, "_specs", dict(registry._entries._specs))
+    monkeypatch.setattr(registry._entries, "REGISTERED", dict(registry._entries.REGISTERED))
 
 
 def test_register_and_deregister():

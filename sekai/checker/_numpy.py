@@ -41,12 +41,10 @@ class _NumpyProbe(Probe):
     def _sample(self) -> Any:
         with self.report.calling("action_mask()"):
             mask = get_action_mask(self.env)
-        if mask is None:
-            with self.report.calling("action_space.sample()"):
-                action = self._actions.sample()
-        else:
-            with self.report.calling("action_space.sample() rejects the mask from action_mask(): it"):
-                action = self._actions.sample(mask=mask)
+        given = {} if mask is None else {"mask": mask}
+        rejects = " rejects the mask from action_mask(): it" if given else ""
+        with self.report.calling(f"action_space.sample(){rejects}"):
+            action = self._actions.sample(**given)
         if self.options.actions and action not in self._actions:
             self.report.error("a sampled action is not in action_space", f"{action!r}")
         return action

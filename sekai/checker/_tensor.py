@@ -12,6 +12,7 @@ from torch import Tensor
 from sekai.checker._probe import Probe, digest
 from sekai.spaces import MaskedBox
 from sekai.spaces.space_utils import batch_space
+from sekai.tensor._env import runner_of
 from sekai.utils.masking import action_mask_space
 
 _FLAGS = ("terminated", "truncated", "done")
@@ -22,8 +23,7 @@ class TensorProbe(Probe):
     @property
     def _agent_axis(self) -> tuple[int, ...]:
         """What comes between the env axis and a space's shape."""
-        batch = getattr(self.env, "_batch", None)
-        return () if batch is None or batch.market._agents is None else (batch.market._agents,)
+        return runner_of(self.env).actions.batch_shape[1:]
 
     def reset(self, seed: int | None) -> dict[str, Any]:
         with self.report.calling("reset()"):
@@ -96,9 +96,8 @@ class TensorProbe(Probe):
             return
         parts = space.spaces if isinstance(space, gym.Dict) else {str(i): p for i, p in enumerate(space)}
         keys = list(value.keys()) if isinstance(value, TensorDictBase) else []
-        self.report.require(
-            set(keys) == set(parts), f"{path} must have the keys {list(parts)}", f"got {keys}"
-        )
+        fault = f"{path} must have the keys {list(parts)}"
+        self.report.require(set(keys) == set(parts), fault, f"got {keys}")
         for key, part in parts.items():
             mask_key = "mask" if isinstance(space, MaskedBox) else "action_mask"
             is_mask = key == mask_key and isinstance(part, gym.MultiBinary)

@@ -10,6 +10,7 @@ from typing import Any
 from sekai.cli._arguments import UsageError, import_module
 from sekai.evaluation._policies import named_policies
 from sekai.plots._style import matplotlib
+from sekai.utils._acting import takes_env
 from sekai.utils._files import replacing
 
 
@@ -83,21 +84,12 @@ def _load_policy(reference: str) -> Any:
         raise UsageError(f"--policy: {error}") from error
     if isinstance(policy, type):
         raise UsageError(f"--policy: {reference} is a class; name an instance of it")
-    if inspect.isroutine(policy) and not _takes_an_observation(policy):
-        raise UsageError(
-            f"--policy: {reference} must take (observation) or (env, observation), "
-            f"but it takes {inspect.signature(policy)}"
-        )
-    return policy
-
-
-def _takes_an_observation(function: Any) -> bool:
-    for arguments in (["observation"], ["env", "observation"]):
+    if inspect.isroutine(policy) and takes_env(policy):
         try:
-            inspect.signature(function).bind(*arguments)
+            inspect.signature(policy).bind("env", "observation")
         except TypeError:
-            continue
-        except ValueError:  # a built-in with no signature
-            pass
-        return True
-    return False
+            raise UsageError(
+                f"--policy: {reference} must take (observation) or (env, observation), "
+                f"but it takes {inspect.signature(policy)}"
+            ) from None
+    return policy

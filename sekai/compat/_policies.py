@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces as gym
+from numpy.typing import ArrayLike
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
@@ -71,56 +72,51 @@ class _Module:
         if is_numpy:
             observation = as_tensors(env.observation_space, observation, is_single)
         observation, rows = tree_map(self._placed, observation), [1 if is_single else env.num_envs]
-        if acts_for_a_group(self.module):
-            action = self._act_for_group(env, observation)
-        elif isinstance(self.module, TensorDictModuleBase):
+        if isinstance(self.module, TensorDictModuleBase):
             action = self._act(env, observation, rows)
         else:
-            action = self.module(
-                TensorDict(observation, rows) if isinstance(observation, dict) else observation
-            )
+            seen = TensorDict(observation, rows) if isinstance(observation, dict) else observation
+            action = self.module(seen)
         if is_numpy and isinstance(action, Tensor):
             return action.cpu().numpy()[0] if is_single else action.cpu().numpy()
         return action
 
     def _act(self, env: Any, observation: Any, rows: list[int]) -> Tensor:
         """On the keys that `to_torchrl` gives."""
-        td = TensorDict(observation if isinstance(observation, dict) else {"observation": observation}, rows)
-        if (mask := get_action_mask(env)) is not None:
+        entries = observation if isinstance(observation, dict) else {"observation": observation}
+        if acts_for_a_group(self.module):
+            entries = {"agents": self._group(env, entries)}
+        elif (mask := get_action_mask(env)) is not None:
             if not isinstance(mask, Tensor):
                 mask = torch.from_numpy(flatten_action_mask(env.action_space, mask) != 0).reshape(*rows, -1)
-            td["action_mask"] = self._placed(mask)
-        td["is_init"] = self._placed(torch.full((*rows, 1), self.carried is None))
+            entries["action_mask"] = self._placed(mask)
+        entries["is_init"] = self._placed(torch.full((*rows, 1), self.carried is None))
+        td = TensorDict(entries, rows)
         td = self.module(td if self.carried is None else td.update(self.carried))
-        if "action" not in td:
-            raise ValueError(
-                f"an actor must write the key 'action', but its out_keys are {self.module.out_keys}"
-            )
         self.carried = td.get("next", TensorDict({}, rows))
-        start = getattr(env.action_space, "start", 0)
-        return (
-            td["action"] + torch.as_tensor(start, device=td["action"].device)
-            if np.any(start)
-            else td["action"]
-        )
+        return action_in(td, self.module, getattr(env.action_space, "start", 0))
 
-    def _act_for_group(self, env: Any, observation: Any) -> Tensor:
-        """On the keys that `to_torchrl` gives where an env has several agents."""
+    def _group(self, env: Any, entries: dict[str, Tree]) -> TensorDict:
+        """What all agents see, as [N, agents]."""
         if env._kind != "tensor" or env._runner.market._agents is None:
             raise ValueError("the actor reads the group 'agents', but the env was made without n_agents")
-        entries = observation if isinstance(observation, dict) else {"observation": observation}
         own = {"action_mask": env.action_mask(), "acting": env._runner.acting()[..., None]}
-        agents = TensorDict(entries | tree_map(self._placed, own), own["acting"].shape[:2])
-        is_init = self._placed(torch.full((env.num_envs, 1), self.carried is None))
-        td = TensorDict({"agents": agents, "is_init": is_init}, [env.num_envs])
-        td = self.module(td if self.carried is None else td.update(self.carried))
-        self.carried = td.get("next", TensorDict({}, [env.num_envs]))
-        return td["agents", "action"]
+        return TensorDict(entries | tree_map(self._placed, own), own["acting"].shape[:2])
 
     def _placed(self, tensor: Tensor) -> Tensor:
         if self.weights is None:
             return tensor
         return tensor.to(self.weights) if tensor.is_floating_point() else tensor.to(self.weights.device)
+
+
+def action_in(td: TensorDictBase, actor: TensorDictModuleBase, first_choice: ArrayLike) -> Tensor:
+    """The env's action from what `actor` wrote in `td`, where choices count from 0 and not `first_choice`."""
+    if acts_for_a_group(actor):
+        return td["agents", "action"]
+    if "action" not in td:
+        raise ValueError(f"an actor must write the key 'action', but its out_keys are {actor.out_keys}")
+    action = td["action"]
+    return action + torch.tensor(first_choice, device=action.device) if np.any(first_choice) else action
 
 
 def as_tensors(space: gym.Space, observation: Any, is_single: bool) -> Tree:

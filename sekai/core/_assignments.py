@@ -1,4 +1,4 @@
-"""Assigning to a wrapper sets the attribute of the env inside that has it."""
+"""How an attribute that is set or read on a wrapper reaches the env inside that has it."""
 
 import difflib
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sekai._tensors.built_in import is_built_in
+from sekai.core._env import attribute_of, owns
 
 # Setting one of these on an instance replaces that layer's method.
 _METHODS = ("action_mask", "action_masks", "render")
@@ -42,16 +43,23 @@ class PassesAssignments:
     A user's subclass keeps whatever is assigned to it, as its constructor may set any name.
     """
 
+    _held_as = "env"  # the attribute that holds the env inside
     _passed_on: frozenset[str] = frozenset()  # these read back from inside too
 
+    def _inner_env(self) -> Any:
+        return getattr(self, self._held_as)
+
     def _inner_has(self, name: str) -> bool:
-        raise NotImplementedError
+        env = self._inner_env()
+        return not (env._kind == "vec" and env.closed) and env.has_attr(name)
 
     def _get_inner(self, name: str) -> Any:
-        raise NotImplementedError
+        return attribute_of(self._inner_env(), name, None)
 
     def _set_inner(self, name: str, value: object) -> None:
-        raise NotImplementedError
+        """Every sub-env of a batch gets the whole value, even if that is a list."""
+        env = self._inner_env()
+        env.set_attr(name, [value] * env.num_envs if env._kind == "vec" else value)
 
     def __setattr__(self, name: str, value: object) -> None:
         if is_new_name(self, name):
@@ -69,3 +77,19 @@ class PassesAssignments:
             return self._get_inner(name)
         # Without another base's fallback, the look-up is repeated for the error that it raised.
         return getattr(super(), "__getattr__", super().__getattribute__)(name)
+
+
+class LooksInside(PassesAssignments):
+    """Its attributes by name are its own, and else those of the env inside."""
+
+    def has_attr(self, name: str) -> bool:
+        return owns(self, name) or self._inner_env().has_attr(name)
+
+    def get_attr(self, name: str) -> Any:
+        return getattr(self, name) if owns(self, name) else self._inner_env().get_attr(name)
+
+    def set_attr(self, name: str, value: object) -> None:
+        if (name in self._passed_on or not owns(self, name)) and self._inner_has(name):
+            self._set_inner(name, value)
+        else:
+            setattr(self, name, value)

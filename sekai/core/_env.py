@@ -25,7 +25,7 @@ def attribute_of(env: Any, name: str, default: Any) -> Any:
 
 
 class AnyEnv:
-    """What single, multi-agent and tensor envs share: a spec, attributes by name and a way to close."""
+    """What all kinds of env share: a spec, attributes by name and a way to close."""
 
     spec: EnvSpec | None = None
     metadata: dict[str, Any] = {}

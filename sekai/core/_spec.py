@@ -64,3 +64,7 @@ class EnvSpec:
         if match is None:
             raise ValueError(f"id must have the form [namespace/]name[-vN], got {self.id!r}")
         return match
+
+
+# The registry, by id. It is here so that a `ProcVecEnv` can hand it to its workers.
+REGISTERED: dict[str, EnvSpec] = {}

@@ -1,73 +1,48 @@
 """Environments that change another environment."""
 
 from abc import abstractmethod
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from sekai.core._assignments import PassesAssignments
-from sekai.core._env import Env, owns
+from sekai.core._assignments import LooksInside
+from sekai.core._env import Env
 from sekai.core._kinds import require_kind
 from sekai.core._results import ResetResult, StepResult
 
 
 class FromInner:
-    """An attribute that reads through to the env in `holder` until the wrapper assigns its own."""
-
-    def __init__(self, holder: str) -> None:
-        self._holder = holder
+    """An attribute that reads through to the wrapped env until the wrapper assigns its own."""
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name, self._read = name, attrgetter(f"{self._holder}.{name}")
+        self._name = name
 
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
-        return self if wrapper is None else self._read(wrapper)
+        return self if wrapper is None else getattr(getattr(wrapper, wrapper._held_as), self._name)
 
 
-class WrapsEnv(PassesAssignments):
-    """What a wrapper does with the attributes of the single or tensor env in `env`."""
+class WrapsEnv(LooksInside):
+    """What a wrapper of any kind passes on to the env inside."""
 
-    env: Any
-    observation_space: Any = FromInner("env")
-    action_space: Any = FromInner("env")
-    spec: Any = FromInner("env")
-    metadata: Any = FromInner("env")
+    observation_space: Any = FromInner()
+    action_space: Any = FromInner()
+    spec: Any = FromInner()
+    metadata: Any = FromInner()
 
     @property
     def unwrapped(self) -> Any:
-        return self.env.unwrapped
-
-    def has_attr(self, name: str) -> bool:
-        return owns(self, name) or self.env.has_attr(name)
-
-    def get_attr(self, name: str) -> Any:
-        return getattr(self, name) if owns(self, name) else self.env.get_attr(name)
-
-    def set_attr(self, name: str, value: object) -> None:
-        if (name in self._passed_on or not owns(self, name)) and self.env.has_attr(name):
-            self.env.set_attr(name, value)
-        else:
-            setattr(self, name, value)
+        return self._inner_env().unwrapped
 
     def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
-        has_same_entries = self.action_space.shape == self.env.action_space.shape
-        return self.env._action_in_order(action, num_envs) if has_same_entries else action
-
-    def _inner_has(self, name: str) -> bool:
-        return self.env.has_attr(name)
-
-    def _get_inner(self, name: str) -> Any:
-        return self.env.get_attr(name)
-
-    def _set_inner(self, name: str, value: object) -> None:
-        self.env.set_attr(name, value)
+        env = self._inner_env()
+        has_same_entries = self.action_space.shape == env.action_space.shape
+        return env._action_in_order(action, num_envs) if has_same_entries else action
 
     def close(self) -> None:
-        self.env.close()
+        self._inner_env().close()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}{self.env!r}>"
+        return f"<{type(self).__name__}{self._inner_env()!r}>"
 
 
 class Wrapper(WrapsEnv, Env):

@@ -1,6 +1,6 @@
 """One pass of a policy, or of several, over a whole history."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
 import numpy as np
@@ -8,10 +8,12 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from sekai.evaluation._backtest_result import Backtest
+from sekai.evaluation._intervals import checked_confidence
 from sekai.evaluation._kept import Kept
 from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies
-from sekai.evaluation._study import Study, checked_confidence, checked_trials
+from sekai.evaluation._study import Study, checked_trials
+from sekai.evaluation._tables import progress_bar
 from sekai.evaluation._whole_history import History, whole_history
 from sekai.finance._metric_arithmetic import checked_periods
 from sekai.utils import _checks as check
@@ -53,27 +55,17 @@ class StudySetup:
         own = {"rebalance_every": self._rebalance_every[name]} if name in self._rebalance_every else {}
         return whole_history(self.market, self.data, self.keywords | own, self.first)
 
-    def played(self, name: str, policy: object, tick: Callable[[], Any]) -> Backtest:
+    def played(self, name: str, policy: object, bar: tqdm) -> Backtest:
         """The result of one strategy over all the rows."""
+        bar.set_description(printable(name))
         account = HistoryPass(self.history(name), self.wrappers, policy=policy)
-        account.play(policy, account.history.steps, tick)
+        account.play(policy, account.history.steps, bar.update)
         return self.result(account)
 
     def result(self, account: HistoryPass) -> Backtest:
         """Of an account that has been played, and is to be compared with others."""
         account.require_not_cut_short()
         return account.result(self.periods_per_year, self.risk_free)
-
-
-def progress_bar(rows: int, shown: bool) -> Any:
-    """A bar over the rows of all accounts, if stderr is a terminal."""
-    return tqdm(
-        total=rows,
-        desc="backtest",
-        unit="step",
-        disable=None if check.flag("progress", shown) else True,
-        leave=False,
-    )
 
 
 @overload
@@ -127,7 +119,7 @@ def backtest(
             account.play(policy, account.history.steps, bar.update)
         return account.result(setting.periods_per_year, setting.risk_free)
 
-    kept, results = {name: Kept(one) for name, one in policies.items()}, {}
+    kept = {name: Kept(one) for name, one in policies.items()}
     options = {**setting.options, "progress": progress, "baseline": baseline, "confidence": confidence}
 
     def again(**parameters: Any) -> Study:
@@ -135,7 +127,5 @@ def backtest(
         return backtest(copies, setting.data, **{**options, "trials": trials, **parameters})
 
     with progress_bar(setting.history().steps * len(policies), progress) as bar:
-        for name, one in policies.items():
-            bar.set_description(printable(name))
-            results[name] = {None: setting.played(name, one, bar.update)}
+        results = {name: {None: setting.played(name, one, bar)} for name, one in policies.items()}
     return Study(results, baseline, confidence, trials=trials, _again=again)

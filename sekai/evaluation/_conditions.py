@@ -8,24 +8,19 @@ import pandas as pd
 
 from sekai._parameters.values import PerEnv, varied_arguments
 from sekai._parameters.variation import Variation
-from sekai._tensors.portable import is_built_in
+from sekai._tensors.built_in import is_built_in
+from sekai.core import RewardWrapper
 from sekai.dynamics import Dynamics
 from sekai.dynamics._windows import checked_windows
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.finance import EpisodeSampler, MarketData
 from sekai.finance._record_performance import cash_rate_of
+from sekai.tensor import StepWrapper
+from sekai.tensor._wrapper import TensorRewardWrapper
+from sekai.vector import VecRewardWrapper
 from sekai.wrappers._normalize_reward import HoldsReturnStatistics
 
-# Under these wrappers, an episode is still worth what the market says that it is.
-_KEEP_THE_OPTIMUM = (
-    "Observation",
-    "NormalizeReward",
-    "RecordEpisodeStatistics",
-    "RecordPerformance",
-    "ClipAction",
-    "RescaleAction",
-    "TimeLimit",  # unless it cuts episodes short, which the step limit shows
-)
+_CHANGES_REWARDS = RewardWrapper | VecRewardWrapper | TensorRewardWrapper | StepWrapper
 
 
 class Sampling(NamedTuple):
@@ -57,11 +52,9 @@ def conditions_of(env: Any) -> list[Conditions]:
     layers = layers_of(env)
     # A batch of single envs only repeats the limit of its first.
     limits = [getattr(layer, "max_episode_steps", None) for layer in (layers[:-1] if inner else layers)]
-    normalisers = [layer for layer in layers if isinstance(layer, HoldsReturnStatistics)]
+    normalisers = layers_of(env, HoldsReturnStatistics)
     scale = math.prod(math.sqrt(float(one.return_rms.var) + one.epsilon) for one in normalisers)
-    keeps_optimum = not _steps_in_its_own_way(layers[-1]) and all(
-        is_built_in(type(layer)) and type(layer).__name__.endswith(_KEEP_THE_OPTIMUM) for layer in layers[:-1]
-    )
+    keeps_optimum = not any(map(_may_change_rewards, layers))
 
     def under_the_wrappers(bare: Conditions) -> Conditions:
         limit = min(filter(None, [bare.step_limit, *limits]), default=None)
@@ -69,18 +62,6 @@ def conditions_of(env: Any) -> list[Conditions]:
         return bare._replace(reward_scale=scale * bare.reward_scale, step_limit=limit, optimum=optimum)
 
     return [under_the_wrappers(one) for one in inner or [_of_the_market(env, keeps_optimum)]]
-
-
-def shared_optimum(conditions: list[Conditions]) -> float | None:
-    """The optimum, if every sub-env has the same."""
-    optima = {one.optimum for one in conditions}
-    return optima.pop() if len(optima) == 1 else None
-
-
-def shared_risk_aversion(conditions: list[Conditions]) -> float:
-    """The market's, if every sub-env has the same, and otherwise 1."""
-    first, *others = {one.risk_aversion for one in conditions}
-    return 1.0 if others or first is None else first
 
 
 def _of_the_market(env: Any, with_optimum: bool) -> Conditions:
@@ -108,10 +89,11 @@ def _risk_aversion(market: Dynamics) -> float | None:
     return float(aversion) if isinstance(aversion, numbers.Real) and 0 <= float(aversion) < math.inf else None
 
 
-def _steps_in_its_own_way(base: Any) -> bool:
-    """Whether a user's subclass of a market's env may pay other rewards than the market does."""
-    own = [kind for kind in type(base).__mro__ if not is_built_in(kind)]
-    return any({"step", "reset"} & vars(one).keys() for one in (base, *own))
+def _may_change_rewards(env: object) -> bool:
+    """Whether an env or wrapper is made to, or has a user's own `step` or `reset`. A scale is undone."""
+    own = [kind for kind in type(env).__mro__ if not is_built_in(kind)]
+    is_overridden = any({"step", "reset"} & vars(one).keys() for one in (env, *own))
+    return is_overridden or isinstance(env, _CHANGES_REWARDS)
 
 
 def _optimum(market: Dynamics) -> float | None:
@@ -161,7 +143,6 @@ def _is_dated(value: Any) -> bool:
 def _rows_of_numbers(value: Any) -> int:
     """The length of an array, a tensor, a pandas object or a list of numbers; 0 for anything else."""
     if isinstance(value, list | tuple):
-        return (
-            len(value) if value and (isinstance(value[0], numbers.Real) or _rows_of_numbers(value[0])) else 0
-        )
+        holds_numbers = value and (isinstance(value[0], numbers.Real) or _rows_of_numbers(value[0]))
+        return len(value) if holds_numbers else 0
     return len(value) if hasattr(type(value), "ndim") and hasattr(value, "__len__") and value.ndim else 0

@@ -38,20 +38,16 @@ def costs_by_path(
     volume, value = _recorded(books, paths)
     costs = {}
     if is_execution:
-        benchmarks = {
-            "arrival": _mids(books, paths["recording"], paths["start"]),
-            "vwap": ratio(value, volume),
-        }
-        for name, price in benchmarks.items():
+        arrival = _mids(books, paths["recording"], paths["start"])
+        for name, price in (("arrival", arrival), ("vwap", ratio(value, volume))):
             costs[f"{name}_slippage"] = _BASIS_POINTS * ratio(paid - bought * price, size * price)
     costs["participation"] = ratio(size, volume)
     costs["beyond_depth"] = ratio(total(fills["beyond_depth"]), size)
     for seconds in markouts:
         later = _mids(books, fills["recording"], fills["time"], round(seconds * SECOND))
         gain = fills["side"] * (later / fills["price"] - 1) * fills["size"]
-        costs[f"markout_{seconds:g}"] = _BASIS_POINTS * ratio(
-            total(gain), total(fills["size"] * later.notna())
-        )
+        known = total(fills["size"] * later.notna())
+        costs[f"markout_{seconds:g}"] = _BASIS_POINTS * ratio(total(gain), known)
     if not is_execution:
         costs["profit"] = bought * _mids(books, paths["recording"], paths["end"]) - paid
     return pd.DataFrame(costs)

@@ -38,7 +38,7 @@ class Desk:
     def has_all_fills(self) -> bool:
         return self._n_fills <= MAX_FILLS
 
-    def begin(self, market: Replaying, state: Any, alive: Tensor) -> None:
+    def begin(self, market: Replaying, state: Any, alive: np.ndarray) -> None:
         """A round of episodes has been reset, of which the first ones, those `alive` [N], count."""
         self._decisions, self._books = market._tables.decisions, market._books()
         self._is_a_list, self.decision_interval = market._is_a_list, market.decision_interval
@@ -47,14 +47,14 @@ class Desk:
         self._steps_left = torch.tensor(self._decisions.steps_left, device=state.row.device)
         self._first_path = sum(paths.shape[1] for paths in self._rounds)
         paths = torch.stack([state.row, state.row, market._tables.recording(state.row)])
-        self._rounds.append(paths[:, alive].cpu().numpy())
+        self._rounds.append(paths.cpu().numpy()[:, alive])
         if not self._first_path:
             self._keep_step(market, state)
 
-    def add(self, market: Replaying, state: Any, alive: Tensor) -> None:
+    def add(self, market: Replaying, state: Any, alive: np.ndarray) -> None:
         """One step, which counts in the episodes that were `alive` [N] before it."""
-        row, report = state.row, state.report
-        bought: Tensor = torch.stack(report.bought) * alive  # [orders, N]
+        row, report, counts = state.row, state.report, torch.from_numpy(alive).to(state.row.device)
+        bought: Tensor = torch.stack(report.bought) * counts  # [orders, N]
         lots, is_quote = bought.abs(), torch.from_numpy(self._orders == QUOTE).to(row.device)
         gains = {name: getattr(report, name) for name in ("lots_beyond_depth", "quotes_placed", "quotes_hit")}
         gains |= {"lots": lots.sum(0), "passive_lots": lots[is_quote].sum(0)}
@@ -65,10 +65,10 @@ class Desk:
             gains[f"move_{steps}"] = bought.sum(0) * move / 2 * is_known
             gains[f"lots_{steps}"] = gains["lots"] * is_known
         for name, gain in gains.items():
-            self._totals[name] = self._totals.get(name, 0) + (gain * alive).sum()
+            self._totals[name] = self._totals.get(name, 0) + (gain * counts).sum()
 
         last_rows = self._rounds[-1][1]
-        last_rows += alive[: len(last_rows)].cpu().numpy()
+        last_rows += alive[: len(last_rows)]
         self._keep_fills(market, state, bought, is_quote)
         if not self._first_path and alive[0]:
             self._keep_step(market, state)
@@ -88,9 +88,8 @@ class Desk:
 
     def fills(self) -> pd.DataFrame:
         """As `Evaluation.fills` describes them."""
-        return self._all_fills().drop(
-            columns=["beyond_depth"] if self._is_a_list else ["beyond_depth", "recording"]
-        )
+        hidden = ["beyond_depth"] if self._is_a_list else ["beyond_depth", "recording"]
+        return self._all_fills().drop(columns=hidden)
 
     def costs(self, markouts: Sequence[float]) -> pd.DataFrame:
         """A row for each path."""

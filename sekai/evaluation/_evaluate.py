@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
+from sekai._tensors.trees import tree_map
 from sekai.baselines import for_env
-from sekai.evaluation._conditions import Conditions, conditions_of, shared_optimum, shared_risk_aversion
+from sekai.evaluation._conditions import Conditions, conditions_of
 from sekai.evaluation._desk import Desk, has_a_desk
 from sekai.evaluation._inside import frozen
-from sekai.evaluation._paths import effective_sample_of, first_rows, options_of, windows_of
+from sekai.evaluation._intervals import checked_confidence, independent_episodes, overlapping_windows
+from sekai.evaluation._paths import first_rows, options_of, windows_of
 from sekai.evaluation._policies import acting, as_kernel, named_policies
 from sekai.evaluation._result import Evaluation
 from sekai.evaluation._rounds import ROUNDS
 from sekai.evaluation._seating import acting_together, agents_of, seated, seats_of
+from sekai.evaluation._tables import progress_bar
 from sekai.registry import make_tensor
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
@@ -54,7 +56,7 @@ def evaluate(
         risk_aversion: of the entropic risk of final wealth. By default the market's `risk_aversion`, or 1.
     """
     episodes, seed = check.count("episodes", episodes, at_most=check.MAX_EPISODES), check.seed(seed)
-    confidence = check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
+    confidence = checked_confidence(confidence)
     risk_free = None if risk_free is None else check.real("risk_free", risk_free)
     if risk_aversion is not None:
         risk_aversion = check.real("risk_aversion", risk_aversion, at_least=0)
@@ -89,14 +91,9 @@ def evaluate(
     scales = np.resize([one.reward_scale for one in conditions], episodes)
 
     firsts, limits = range(0, episodes, rounds.width), [one.step_limit or 0 for one in conditions]
-    bar = tqdm(
-        total=max(limits) * len(firsts) * len(games) if all(limits) else None,
-        unit="step",
-        disable=None if check.flag("progress", progress) else True,
-        leave=False,
-    )
+    steps = max(limits) * len(firsts) * len(games) if all(limits) else None
     totals, desks = {}, {name: Desk() for name in games if has_a_desk(env)}
-    with bar:
+    with progress_bar(steps, progress, None) as bar:
         for name, policy in games.items():
             bar.set_description(printable(name))
             tallies, kernel = [], None if n_agents else as_kernel(policy, env)
@@ -108,9 +105,7 @@ def evaluate(
                     with playing as act, _seeded(seed + first, env):
                         tally = rounds.play(kernel or act, first, asked, bar.update, desks.get(name))
                     tallies.append(tally.totals)
-            totals[name] = played = {
-                key: torch.cat([one[key] for one in tallies])[:episodes].cpu().numpy() for key in tallies[0]
-            }
+            totals[name] = played = tree_map(lambda *parts: np.concatenate(parts)[:episodes], *tallies)
             played["risk_free"] = _risk_free_rates(risk_free, conditions, played)
     if n_agents:
         paths, together = np.arange(episodes), totals["traders"]
@@ -121,15 +116,22 @@ def evaluate(
     totals = {name: own | {"return": own["return"] * scales} for name, own in totals.items()}
 
     starts = None if starts is None else starts[:episodes]
-    sample = effective_sample_of(conditions, episodes, starts)
-    windows = windows_of(conditions, starts) if desks and starts is not None else None
+    windows = None if starts is None else windows_of(conditions, starts)
+    sample = independent_episodes(episodes) if windows is None else overlapping_windows(*windows)
     if options and all(one and "recording" in one for one in options):
         starts = np.array([one["start"] for one in options[:episodes] if one])
-    optimum = shared_optimum(conditions)
-    aversion = shared_risk_aversion(conditions) if risk_aversion is None else risk_aversion
+    optimum = _shared([one.optimum for one in conditions])
+    if risk_aversion is None:
+        risk_aversion = _shared([one.risk_aversion for one in conditions])
+    aversion = 1.0 if risk_aversion is None else risk_aversion
     return Evaluation(
         totals, baseline, sample, confidence, optimum, starts, aversion, _desks=desks, _windows=windows
     )
+
+
+def _shared(values: list[float | None]) -> float | None:
+    """The value that every sub-env has, if they agree."""
+    return values[0] if len(set(values)) == 1 else None
 
 
 def _risk_free_rates(
@@ -152,13 +154,9 @@ def _risk_free_rates(
 @contextlib.contextmanager
 def _seeded(seed: int, env: Any) -> Iterator[None]:
     """A policy that draws from torch's generator draws the same numbers every time, and disturbs nobody."""
-    device = (
-        getattr(env.unwrapped, "device", torch.device("cpu"))
-        if env._kind == "tensor"
-        else torch.device("cpu")
-    )
-    with torch.random.fork_rng(range(torch.cuda.device_count()) if device.type == "cuda" else []):
+    on_cuda = env._kind == "tensor" and env.device.type == "cuda"
+    with torch.random.fork_rng(range(torch.cuda.device_count()) if on_cuda else []):
         torch.default_generator.manual_seed(seed % 2**63)
-        if device.type == "cuda":
+        if on_cuda:
             torch.cuda.manual_seed_all(seed % 2**63)
         yield

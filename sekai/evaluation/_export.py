@@ -15,7 +15,7 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._tensors.portable import constant
 from sekai._tensors.trees import Tree, leaves, tree_map, with_leaves
-from sekai.compat._policies import acts_for_a_group, as_tensors
+from sekai.compat._policies import action_in, acts_for_a_group, as_tensors
 from sekai.dynamics._allocation.market import Market
 from sekai.evaluation._inside import in_sub_envs, layers_of, rules_of
 from sekai.evaluation._kept import Kept
@@ -44,7 +44,7 @@ def export(policy: Any, env: Any) -> nn.Module:
     if not hasattr(type(env), "_kind"):
         raise TypeError(f"export takes one of sekai's envs, got {type(env).__name__}")
     _require_exportable(policy)
-    if any(in_sub_envs(env, _is_wrapped)):
+    if any(in_sub_envs(env, lambda one: one is not one.unwrapped)):
         raise ValueError("export cannot reach the wrappers of sub-envs; give it one such env")
     layers = [_layer_of(wrapper) for wrapper in layers_of(env)[-2::-1]]
     own = copy.deepcopy(policy) if isinstance(policy, nn.Module) else Kept(policy).policy()
@@ -114,25 +114,17 @@ class ServedPolicy(nn.Module):
                 raise ValueError(f"an exported policy must return a tensor, got {type(action).__name__}")
             return action
         entries = {**(seen if isinstance(seen, dict) else {"observation": seen}), "action_mask": mask}
-        with set_interaction_type(InteractionType.DETERMINISTIC):
-            if not acts_for_a_group(self.policy):
-                action = self.policy(TensorDict(entries, mask.shape[:1]))["action"]
-                return (
-                    action + torch.tensor(self._first_choice).to(action)
-                    if np.any(self._first_choice)
-                    else action
-                )
+        if is_group := acts_for_a_group(self.policy):
             entries["acting"] = torch.ones_like(mask[:, :1])
-            agents = TensorDict(tree_map(lambda x: x.unflatten(0, batch), entries), batch)
-            return self.policy(TensorDict({"agents": agents}, batch[:1]))["agents", "action"].flatten(0, 1)
+            entries = {"agents": TensorDict(tree_map(lambda x: x.unflatten(0, batch), entries), batch)}
+        with set_interaction_type(InteractionType.DETERMINISTIC):
+            td = self.policy(TensorDict(entries, batch[:1] if is_group else mask.shape[:1]))
+        action = action_in(td, self.policy, self._first_choice)
+        return action.flatten(0, 1) if is_group else action
 
 
 def _in_dtype(tree: Tree, dtype: torch.dtype) -> Tree:
     return tree_map(lambda x: x.to(dtype) if x.is_floating_point() else x, tree)
-
-
-def _is_wrapped(env: Any) -> bool:
-    return env is not env.unwrapped
 
 
 def _name(policy: Any) -> str:
@@ -182,9 +174,8 @@ def _try_out(served: ServedPolicy, market_env: Any) -> None:
     agents = getattr(rules_of(market_env), "_agents", None)
     batch = (_TRIAL_ENVS,) if agents is None else (_TRIAL_ENVS, agents)
     device = next(itertools.chain(served.parameters(), served.buffers()), torch.empty(0)).device
-    mask = torch.ones(
-        *batch, action_mask_space(market_env.action_space).shape[0], dtype=torch.bool, device=device
-    )
+    wanted = market_env.action_space
+    mask = torch.ones(*batch, *action_mask_space(wanted).shape, dtype=torch.bool, device=device)
 
     def sampled() -> Tree:
         each = [as_tensors(space, space.sample(), True) for _ in range(math.prod(batch))]
@@ -192,10 +183,8 @@ def _try_out(served: ServedPolicy, market_env: Any) -> None:
 
     one, other = sampled(), sampled()
     actions = torch.stack([trial(observation, mask).clone() for observation in (one, other, other, one)])
-    wanted = market_env.action_space
-    if actions.shape[1:] != (*batch, *wanted.shape) or (
-        actions.is_floating_point() and wanted.dtype.kind != "f"
-    ):
+    has_its_dtype = wanted.dtype.kind == "f" or not actions.is_floating_point()
+    if actions.shape[1:] != (*batch, *wanted.shape) or not has_its_dtype:
         raise ValueError(
             f"{name} must give an action in {wanted} for each env, but for {[*batch]} of them it gave "
             f"{actions.dtype} {[*actions.shape[1:]]}"

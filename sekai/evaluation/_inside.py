@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from sekai._tensors.trees import tree_map
 from sekai.core import Env
 from sekai.dynamics import Dynamics
 from sekai.vector._looped import LoopedVecEnv
@@ -11,15 +12,16 @@ from sekai.wrappers._normalize_observation import HoldsObservationStatistics
 from sekai.wrappers._statistics import HoldsStatistics
 
 
-def layers_of(env: Any) -> list[Any]:
-    """`env` and all that it wraps, outermost first."""
+def layers_of(env: Any, kind: type = object) -> list[Any]:
+    """Those of `env` and all that it wraps that are of that `kind`, outermost first."""
     inner = vars(env).get("env") or vars(env).get("venv")
-    return [env, *layers_of(inner)] if hasattr(type(inner), "_kind") else [env]
+    inside = layers_of(inner, kind) if hasattr(type(inner), "_kind") else []
+    return [env, *inside] if isinstance(env, kind) else inside
 
 
 def observation_normalisers(env: Any) -> list[HoldsObservationStatistics]:
     """Those among the wrappers of `env`, outermost first."""
-    return [one for one in layers_of(env) if isinstance(one, HoldsObservationStatistics)]
+    return layers_of(env, HoldsObservationStatistics)
 
 
 def in_sub_envs(env: Any, function: Callable[..., Any], arguments: Sequence[Any] | None = None) -> list[Any]:
@@ -52,32 +54,23 @@ def frozen(env: Any) -> Iterator[None]:
     """Meanwhile no normaliser learns."""
     before = _learning(env)
     try:
-        _stop_learning(env)
+        _set_learning(env, tree_map(lambda _: False, before))
         yield
     finally:
         _set_learning(env, before)
 
 
-_Learning = tuple[list[bool], list[Any]]  # of each normaliser of an env, and the same of each sub-env
-
-
-def _normalisers(env: Any) -> list[HoldsStatistics]:
-    return [layer for layer in layers_of(env) if isinstance(layer, HoldsStatistics)]
+_Learning = tuple[tuple[bool, ...], tuple[Any, ...]]  # of each normaliser of an env, and of each sub-env
 
 
 def _learning(env: Any) -> _Learning:
-    return [one.update_running_mean for one in _normalisers(env)], in_sub_envs(env, _learning)
-
-
-def _stop_learning(env: Any) -> None:
-    for one in _normalisers(env):
-        one.update_running_mean = False
-    in_sub_envs(env, _stop_learning)
+    own = tuple(one.update_running_mean for one in layers_of(env, HoldsStatistics))
+    return own, tuple(in_sub_envs(env, _learning))
 
 
 def _set_learning(env: Any, learning: _Learning) -> None:
     own, inner = learning
-    for one, learns in zip(_normalisers(env), own, strict=True):
+    for one, learns in zip(layers_of(env, HoldsStatistics), own, strict=True):
         one.update_running_mean = learns
     if inner and not getattr(env.unwrapped, "closed", False):  # an error in a worker closes the batch
         in_sub_envs(env, _set_learning, inner)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from sekai.utils import _checks as check
+
 
 class EffectiveSample(NamedTuple):
     """How much a set of episodes can say."""
@@ -21,6 +23,11 @@ class EffectiveSample(NamedTuple):
     def margin(self, values: np.ndarray, confidence: float) -> float:
         """Half the width of the interval around the mean of `values`."""
         return student_quantile(confidence, self.freedom) * self.error(values) if self.freedom else math.inf
+
+
+def checked_confidence(confidence: float) -> float:
+    """The level of an interval."""
+    return check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
 
 
 def independent_episodes(n: int) -> EffectiveSample:

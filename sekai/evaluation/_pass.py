@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from sekai._engine.backends import Backend
 from sekai._engine.layer import Layer
 from sekai._engine.state import EnvState, Frame
 from sekai._tensors.trees import Tree
@@ -51,11 +53,10 @@ class HistoryPass:
         with frozen(self.env):
             self.observation = self.env.reset(seed, {"start": history.first})["observation"]
         self._first_equity, held = _first_equity(runner.market, runner.market_info()), self.weights()
-        self._table = np.zeros((history.steps + 1, len(LEDGER) + (0 if held is None else held.shape[1])))
-        self._table[0, 0] = 1.0
-        self._cash_rates = np.zeros(history.steps)  # annual, where the market has no single one
+        self._steps = np.zeros((history.steps, len(_FROM_INFO)))  # what each step's info said
+        self._weights = np.zeros((history.steps + 1, 0 if held is None else held.shape[1]))
         self._before: EnvState | None = None  # the state one row earlier
-        self._weigh = self._weigher()
+        self._weigher = functools.lru_cache(1)(_weigher)  # a policy may set a parameter of its env
 
     def play(self, policy: object, rows: int, tick: Callable[[], Any] = lambda: None) -> None:
         """Take up to `rows` decisions of `policy`. `tick` is called after each."""
@@ -132,56 +133,54 @@ class HistoryPass:
 
     def result(self, periods_per_year: float | None = None, risk_free: float | None = None) -> Backtest:
         """The record so far. Both arguments are as `backtest` takes them."""
-        table, windows = self._table[: self.rows + 1], self.history.windows
+        windows, weights = self.history.windows, self._weights[: self.rows + 1]
         if (held := self.weights()) is not None:
-            table[-1, len(LEDGER) :] = held[0].cpu().numpy()
+            weights[-1] = held.cpu().numpy()
+        equity, turnover, cost, cash_rates = self._steps[: self.rows].T
+        equity = np.append(1.0, (equity / self._first_equity).clip(min=0))  # debt is the loss of everything
+        returns = np.append(0.0, equity[1:] / equity[:-1] - 1)
+        table = np.column_stack([equity, returns, np.append(turnover, 0.0), np.append(cost, 0.0), weights])
         own_periods = self._own_periods()
         periods = periods_per_year or checked_periods(own_periods)
         rates: Any = risk_free
         if risk_free is None:
             rate = cash_rate_of(self.env)
             # Interest accrues by the market's own clock, whatever length of year the summary is to assume.
-            rates = (self._cash_rates[: self.rows] if rate is None else rate) * (periods / own_periods)
+            rates = (cash_rates if rate is None else rate) * (periods / own_periods)
         calendar, first = windows._calendar, self.history.first
         times = calendar.timestamps[first : first + len(table)]
         index = pd.Index(times, name="date" if calendar.is_datetime else "step")
-        weights = [WEIGHT_PREFIX + asset for asset in asset_names(windows, table.shape[1] - len(LEDGER))]
-        frame = pd.DataFrame(table, index, [*LEDGER, *weights], copy=False)
+        columns = [WEIGHT_PREFIX + asset for asset in asset_names(windows, weights.shape[1])]
+        frame = pd.DataFrame(table, index, [*LEDGER, *columns], copy=False)
         return Backtest(frame, periods, self.wiped_out, market=self.history.market, risk_free=rates)
 
     def _take(self, action: Tensor) -> None:
-        runner, table, row = self.runner, self._table, self.rows
-        before = runner.running_state()
-        if self._backend is not runner.backend:  # a policy may set a parameter of its env
-            self._weigh = self._weigher()
-        if table.shape[1] > len(LEDGER):
-            table[row, len(LEDGER) :] = self._weigh(before, action).cpu().numpy()
+        runner, row = self.runner, self.rows
+        before = runner.state
+        if self._weights.size:
+            self._weights[row] = self._weigher(runner.backend)(before, action).numpy(force=True)
         frame, _ = runner.step((action,))
-        equity, turnover, cost, cash_rate = (float(frame.info.get(key, math.nan)) for key in _FROM_INFO)
-
-        equity = max(equity / self._first_equity, 0.0)  # an account in debt has lost everything
-        table[row, 2], table[row, 3] = turnover, cost
-        table[row + 1, 0], table[row + 1, 1] = equity, equity / table[row, 0] - 1
-        self._cash_rates[row], self._before = cash_rate, before
-        self.rows, self.wiped_out, self.is_over = row + 1, equity == 0, bool(frame.done) or equity == 0
+        self._steps[row] = [frame.info[key].item() if key in frame.info else math.nan for key in _FROM_INFO]
+        self.rows, self._before, self.wiped_out = row + 1, before, frame.info["equity"].item() <= 0
+        self.is_over = self.wiped_out or bool(frame.done)
         self.observation = as_shown(frame.observation, self.env)
         self.history.env.unwrapped._known_rows += 1
-
-    def _weigher(self) -> Callable[[EnvState, Tensor], Tensor]:
-        """A quick function from a state and the agent's action to the weights [1, A] that it trades to."""
-        self._backend = self.runner.backend
-        stack = self._backend.stack
-
-        def weigh(state: EnvState, action: Tensor) -> Tensor | None:
-            return stack.market_in(state).weights_by_asset(state.market, stack.market_action(state, action))
-
-        return self._backend.reading(weigh)
 
     def _own_periods(self) -> float:
         """Rows in a year, by the market's clock."""
         periods = self.history.windows._calendar.periods_per_year or 252
         dt = self.runner.market_info().get("dt")
         return periods if dt is None or math.isclose(dt.item() * periods, 1) else 1 / dt.item()
+
+
+def _weigher(backend: Backend) -> Callable[[EnvState, Tensor], Tensor]:
+    """A quick function from a state and the agent's action to the weights [1, A] that it trades to."""
+    stack = backend.stack
+
+    def weigh(state: EnvState, action: Tensor) -> Tensor | None:
+        return stack.market_in(state).weights_by_asset(state.market, stack.market_action(state, action))
+
+    return backend.reading(weigh)
 
 
 class _Settled(Layer):

@@ -1,4 +1,4 @@
-"""Choosing the window of a history that each path is played on, and what those paths are worth together."""
+"""Choosing the window of a history that each path is played on."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import torch
 
 from sekai._tensors.random import derive, integers, seed_keys
 from sekai.evaluation._conditions import Conditions, Sampling
-from sekai.evaluation._intervals import EffectiveSample, independent_episodes, overlapping_windows
 from sekai.finance._prices._samplers import RandomStart, checked_offset
 from sekai.utils._fingerprint import fingerprint
 
@@ -44,21 +43,8 @@ def options_of(conditions: list[Conditions], path: int, row: int) -> dict[str, A
         return None
     if sampling.times is None:
         return {"start": int(row)}
-    return {
-        "start": sampling.times[row],
-        "recording": int(sampling.first_rows.searchsorted(row, "right")) - 1,
-    }
-
-
-def effective_sample_of(
-    conditions: list[Conditions], episodes: int, starts: np.ndarray | None
-) -> EffectiveSample:
-    """Of all the paths."""
-    return (
-        independent_episodes(episodes)
-        if starts is None
-        else overlapping_windows(*windows_of(conditions, starts))
-    )
+    recording = int(sampling.first_rows.searchsorted(row, "right")) - 1
+    return {"start": sampling.times[row], "recording": recording}
 
 
 def windows_of(conditions: list[Conditions], starts: np.ndarray) -> tuple[np.ndarray, int]:
@@ -71,11 +57,8 @@ def windows_of(conditions: list[Conditions], starts: np.ndarray) -> tuple[np.nda
         for one in conditions
         if one.sampling is not None
     )
-    if (
-        len(conditions) == 1
-        and conditions[0].sampling
-        and (times := conditions[0].sampling.times) is not None
-    ):
+    times = conditions[0].sampling.times if len(conditions) == 1 and conditions[0].sampling else None
+    if times is not None:
         starts = np.unique(times).searchsorted(times[starts])  # the same for recordings of the same hours
     # A simulated path shares nothing, like a window of its own before the history begins.
     apart = -length * np.arange(1, len(starts) + 1)

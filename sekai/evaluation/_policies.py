@@ -17,11 +17,9 @@ def named_policies(policies: Any) -> dict[str, Any]:
         pairs = [(str(name), policy) for name, policy in policies.items()]
     else:
         listed = policies if isinstance(policies, list | tuple) else [policies]
-        pairs = [(getattr(policy, "__name__", type(policy).__name__), policy) for policy in listed]
-        names = [name for name, _ in pairs]
-        pairs = [
-            (f"{name} {i}" if names.count(name) > 1 else name, one) for i, (name, one) in enumerate(pairs)
-        ]
+        names = [getattr(policy, "__name__", type(policy).__name__) for policy in listed]
+        names = [f"{name} {i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+        pairs = list(zip(names, listed, strict=True))
     if not pairs:
         raise ValueError("policies is empty")
     for name, policy in pairs:

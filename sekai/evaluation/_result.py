@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from sekai import plots
-from sekai._tensors.trees import tree_map
 from sekai.evaluation._desk import HORIZONS, Desk
 from sekai.evaluation._intervals import EffectiveSample, overlapping_windows
 from sekai.evaluation._risk import entropic_risk, risk_measures
+from sekai.evaluation._tables import as_text, for_json, plus_minus, with_interval
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
 
@@ -65,38 +65,31 @@ class Evaluation:
         self.episodes, self.independent_episodes = len(self.returns), sample.independent
         rates = np.atleast_1d(totals[baseline].get("risk_free", 0.0))
         self.risk_free = float(rates[0] if (rates == rates[0]).all() else rates.mean())
-        self._rows = {
-            name: self._row(one, totals[baseline]["return"], sample) for name, one in totals.items()
-        }
-        self._desks, self._windows = _desks or {}, _windows
-        for name, desk in self._desks.items():
-            self._rows[name] |= desk.measures()
         self.risk_aversion = risk_aversion if "wealth" in totals[baseline] else None
-        if self.risk_aversion is not None:
-            for name, one in totals.items():
-                self._rows[name]["entropic_risk"] = entropic_risk(one["wealth"], risk_aversion)
+        self._desks, self._windows = _desks or {}, _windows
+        self._rows = {name: self._row(name, one, sample) for name, one in totals.items()}
 
-    def _row(
-        self, totals: Mapping[str, np.ndarray], baseline: np.ndarray, sample: EffectiveSample
-    ) -> dict[str, float]:
-        returns, gaps = totals["return"], totals["return"] - baseline
+    def _row(self, name: str, totals: Mapping[str, np.ndarray], sample: EffectiveSample) -> dict[str, float]:
+        returns, gaps = totals["return"], totals["return"] - self.returns[self.baseline].to_numpy()
         mean, margin = returns.mean(), sample.margin(returns, self.confidence)
-        gap, gap_margin = gaps.mean(), 0.0 if returns is baseline else sample.margin(gaps, self.confidence)
+        gap_margin = 0.0 if name == self.baseline else sample.margin(gaps, self.confidence)
         row = {
             "mean": mean,
             "std": returns.std(ddof=1) if len(returns) > 1 else math.nan,
             "std_error": sample.error(returns),
             "ci_low": mean - margin,
             "ci_high": mean + margin,
-            "difference": gap,
-            "difference_low": gap - gap_margin,
-            "difference_high": gap + gap_margin,
+            **with_interval("difference", gaps.mean(), gap_margin),
         }
         if self.optimum is not None:
             row["regret"] = self.optimum - mean
         row["cvar"] = np.sort(returns)[: math.ceil(_TAIL * len(returns))].mean()
         row |= risk_measures(totals) | {"length": totals["length"].mean()}
-        return {name: float(value) for name, value in row.items()}
+        if name in self._desks:
+            row |= self._desks[name].measures()
+        if self.risk_aversion is not None:
+            row["entropic_risk"] = entropic_risk(totals["wealth"], self.risk_aversion)
+        return {column: float(value) for column, value in row.items()}
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each policy; docs/evaluation.md lists the columns."""
@@ -106,10 +99,10 @@ class Evaluation:
         """The same, and the settings, for JSON: a number that is not finite becomes None."""
         names = ("episodes", "independent_episodes", "confidence", "baseline", "optimum", "risk_free")
         settings = {name: getattr(self, name) for name in (*names, "risk_aversion")}
-        tables = {"policies": self._rows} | (
-            {"costs": self.costs().to_dict("index")} if self._has_costs() else {}
-        )
-        return settings | tree_map(lambda value: value if math.isfinite(value) else None, tables)
+        tables = {"policies": self._rows}
+        if self._has_costs():
+            tables["costs"] = self.costs().to_dict("index")
+        return settings | for_json(tables)
 
     def plot(self) -> Any:
         """A matplotlib figure of the means and the paired differences."""
@@ -139,8 +132,8 @@ class Evaluation:
             # A markout also reads prices after its episode, which later episodes share.
             steps_after = {f"markout_{wait:g}": math.ceil(wait / desk.decision_interval) for wait in waits}
             for column, by_path in desk.costs(waits.tolist()).items():
-                mean, margin = by_path.mean(), self._margin(by_path.dropna(), steps_after.get(str(column), 0))
-                row |= {f"{column}": mean, f"{column}_low": mean - margin, f"{column}_high": mean + margin}
+                margin = self._margin(by_path.dropna(), steps_after.get(str(column), 0))
+                row |= with_interval(str(column), by_path.mean(), margin)
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
 
     def episode(self, policy: str | None = None) -> pd.DataFrame:
@@ -171,18 +164,13 @@ class Evaluation:
     def _desk_tables(self) -> str:
         activity = self.to_frame()[list(_DESK_HEADINGS)].rename(columns=_DESK_HEADINGS)
         formats = ["{:.1%}".format] * 2 + ["{:+.2f}".format] * len(HORIZONS)
-        tables = [
-            activity.rename(index=printable).rename_axis(None).to_string(formatters=formats, na_rep="-")
-        ]
+        tables = [as_text(activity, formatters=formats, na_rep="-")]
         if self._has_costs():
-            costs, shown = self.costs().rename(index=printable).rename_axis(None), {}
+            costs, shown = self.costs(), {}
             for name in costs.columns[::3]:
-                form = "{:.1%} ± {:.1%}" if name in _FRACTIONS else "{:+.2f} ± {:.2f}"
-                pairs = zip(costs[name], costs[f"{name}_high"], strict=True)
-                shown[name.replace("_", " ")] = [
-                    "-" if math.isnan(x) else form.format(x, top - x) for x, top in pairs
-                ]
-            tables.append(pd.DataFrame(shown, costs.index).to_string())
+                cells = plus_minus(costs, name, ".1%" if name in _FRACTIONS else "+.2f")
+                shown[name.replace("_", " ")] = np.where(costs[name].isna(), "-", cells)
+            tables.append(as_text(pd.DataFrame(shown, costs.index)))
         return "\n" + "\n\n".join(tables) + "\n"
 
     def plot_episode(self, policy: str | None = None) -> Any:
@@ -197,25 +185,18 @@ class Evaluation:
         frame, percent = self.to_frame(), f"{100 * self.confidence:g}%"
         scale = frame[["mean", "std"]].abs().max().max()
         places = min(max(3 - math.floor(math.log10(scale)), 2), 8) if 0 < scale < math.inf else 2
-        table, versus = pd.DataFrame(index=frame.index.rename(None)), f"vs {printable(self.baseline)}"
-        for heading, centre, high in (
-            ("mean", "mean", "ci_high"),
-            (versus, "difference", "difference_high"),
-        ):
-            table[heading] = [
-                f"{x:+.{places}f} ± {top - x:.{places}f}"
-                for x, top in zip(frame[centre], frame[high], strict=True)
-            ]
+        table, versus = pd.DataFrame(index=frame.index), f"vs {printable(self.baseline)}"
+        table["mean"] = plus_minus(frame, "mean", f"+.{places}f", high="ci_high")
+        table[versus] = plus_minus(frame, "difference", f"+.{places}f")
         table.loc[self.baseline, versus] = ""
         for name in ("std", "regret", "cvar", "volatility", "sharpe", "max_drawdown"):
             if name in frame:
-                table[_HEADINGS.get(name, name)] = frame[name].map(
-                    f"{{:.{2 if name == 'sharpe' else places}f}}".format
-                )
+                digits = 2 if name == "sharpe" else places
+                table[_HEADINGS.get(name, name)] = [f"{x:.{digits}f}" for x in frame[name]]
         if self.risk_aversion is not None:
             table[f"entropic({self.risk_aversion:g})"] = frame["entropic_risk"].map(f"{{:.{places}f}}".format)
         lines = [
-            table.rename(index=printable).to_string(),
+            as_text(table),
             f"{self.episodes:,} episodes, the same for all; ± is the {percent} confidence interval.",
         ]
         if self._desks:

@@ -1,14 +1,15 @@
-"""Risk measures of many accounts, gathered step by step on their device."""
+"""Risk measures of many accounts, gathered step by step."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import ArrayLike
 
 from sekai.finance._metric_arithmetic import FLOAT32_ROUNDING, ROUNDING
+
+TALLIED = ("equity", "wealth", "cash_rate")  # the entries of a step's info that are read
 
 
 class Tally:
@@ -18,46 +19,40 @@ class Tally:
     Their "wealth" is the latest one, and their "cash_rate" is the sum of the steps' annual rates.
     """
 
-    def __init__(self, info: Mapping[str, Any], like: Tensor) -> None:
-        zero = torch.zeros_like(like, dtype=torch.float64)
+    def __init__(self, info: Mapping[str, Any], shape: tuple[int, ...]) -> None:
+        zero = np.zeros(shape)
         self.key = next((key for key in ("equity", "wealth") if key in info), None)
         self.totals = dict.fromkeys(("return", "length"), zero)
         if "wealth" in info:
-            self.totals["wealth"] = _floats(info["wealth"], zero)
+            self.totals["wealth"] = zero + _floats(info, "wealth")
         if "cash_rate" in info:
             self.totals["cash_rate"] = zero
         if self.key is not None:
-            self.level = self.peak = _floats(info[self.key], zero)
+            self.level = self.peak = zero + _floats(info, self.key)
             self.totals |= dict.fromkeys(("change", "square", "max_drawdown"), zero)
             if self.key == "equity" and "dt" in info:
-                self.totals["dt"] = _floats(info["dt"], zero)
-                self.totals["is_float32"] = torch.ones_like(zero, dtype=torch.bool)
+                self.totals |= {"dt": zero + _floats(info, "dt"), "is_float32": np.ones(shape, bool)}
 
-    def add(self, reward: Tensor, info: Mapping[str, Any], alive: Tensor) -> None:
+    @np.errstate(all="ignore")  # equity may be 0, or beyond the range of float32
+    def add(self, reward: ArrayLike, info: Mapping[str, Any], alive: np.ndarray) -> None:
         """One step, which counts in the episodes that were `alive` [N] before it."""
-        totals = self.totals
-        gains = {"return": reward.double(), "length": torch.ones_like(totals["length"])}
+        totals, gains = self.totals, {"return": reward, "length": 1.0}
         if "cash_rate" in totals:
-            gains["cash_rate"] = _floats(info.get("cash_rate", math.nan), totals["cash_rate"])
+            gains["cash_rate"] = _floats(info, "cash_rate")
         if "wealth" in totals:
-            wealth = _floats(info.get("wealth", math.nan), totals["wealth"])
-            totals["wealth"] = torch.where(alive, wealth, totals["wealth"])
+            totals["wealth"] = np.where(alive, _floats(info, "wealth"), totals["wealth"])
         if self.key is not None:
-            level = torch.where(alive, _floats(info.get(self.key, math.nan), self.level), self.level)
-            self.peak = torch.maximum(self.peak, level)
+            level = np.where(alive, _floats(info, self.key), self.level)
+            self.peak = np.maximum(self.peak, level)
             change, drawdown = level - self.level, self.peak - level
-            if self.key == "equity":
-                # Equity can round to 0 while its episode goes on.
-                change, drawdown = (
-                    torch.where(self.level == 0, 0.0, change / self.level),
-                    drawdown / self.peak,
-                )
+            if self.key == "equity":  # which can round to 0 while its episode goes on
+                change, drawdown = np.where(self.level == 0, 0.0, change / self.level), drawdown / self.peak
             if "is_float32" in totals:  # told by the values, as an env may have widened them on the way
-                totals["is_float32"] = totals["is_float32"] & (level.float() == level)
+                totals["is_float32"] &= level.astype(np.float32) == level
             gains |= {"change": change, "square": change * change}
-            self.level, totals["max_drawdown"] = level, torch.maximum(totals["max_drawdown"], drawdown)
+            self.level, totals["max_drawdown"] = level, np.maximum(totals["max_drawdown"], drawdown)
         for name, gain in gains.items():
-            totals[name] = totals[name] + torch.where(alive, gain, 0.0)
+            totals[name] = totals[name] + np.where(alive, gain, 0.0)
 
 
 def risk_measures(totals: Mapping[str, Any]) -> dict[str, float]:
@@ -92,5 +87,5 @@ def entropic_risk(wealth: np.ndarray, aversion: float) -> float:
     return float(np.log1p(np.expm1(-aversion * (wealth - worst)).mean()) / aversion - worst)
 
 
-def _floats(values: object, like: Tensor) -> Tensor:
-    return torch.as_tensor(values, dtype=torch.float64, device=like.device).expand_as(like)
+def _floats(info: Mapping[str, Any], key: str) -> np.ndarray:
+    return np.asarray(info.get(key, math.nan), np.float64)

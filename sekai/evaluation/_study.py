@@ -10,6 +10,7 @@ import pandas as pd
 from sekai import plots
 from sekai.evaluation._backtest_result import Backtest
 from sekai.evaluation._intervals import SharpeBootstrap
+from sekai.evaluation._tables import as_text, for_json, plus_minus, with_interval
 from sekai.finance._metric_arithmetic import best_by_luck, deviation
 from sekai.finance.metrics import probabilistic_sharpe_ratio
 from sekai.utils import _checks as check
@@ -39,11 +40,6 @@ def _regression(returns: pd.Series, market: pd.Series) -> tuple[float, float]:
         return y.mean(), math.nan
     slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
     return y.mean() - slope * x.mean(), slope
-
-
-def checked_confidence(confidence: float) -> float:
-    """The level of an interval."""
-    return check.real("confidence", confidence, at_least=0.01, at_most=0.9999)
 
 
 def checked_trials(trials: int | None, strategies: int) -> int:
@@ -115,10 +111,8 @@ class Study:
         excess = pd.DataFrame({name: pd.Series(one._excess) for name, one in self.backtests.items()})
         bootstrap = SharpeBootstrap(excess.fillna(0).to_numpy(), self.periods_per_year)
         # A wiped-out account's ratio is of other rows than the rest, so it has no interval.
-        ratios = bootstrap.sharpe_ratios * [
-            math.nan if one.wiped_out else 1 for one in self.backtests.values()
-        ]
-        by_account = pd.DataFrame(ratios, columns=excess.columns)
+        by_account = pd.DataFrame(bootstrap.sharpe_ratios, columns=excess.columns)
+        by_account[[name for name, one in self.backtests.items() if one.wiped_out]] = math.nan
         resampled = pd.DataFrame(
             {name: by_account[own].to_numpy().mean(1) for name, own in self._columns.items()}
         )
@@ -150,10 +144,8 @@ class Study:
             accounts = [excess[one].dropna() for one in self._columns[name]]
             deflated = [probabilistic_sharpe_ratio(one, luck, self.periods_per_year) for one in accounts]
             alpha, beta = np.mean([_regression(one, market) for one in accounts], axis=0)
-            row["p_value"], row["deflated_sharpe"] = (
-                float(p_values.get(name, math.nan)),
-                float(np.mean(deflated)),
-            )
+            row["p_value"] = float(p_values.get(name, math.nan))
+            row["deflated_sharpe"] = float(np.mean(deflated))
             row["alpha"], row["beta"] = float(alpha * self.periods_per_year), float(beta)
 
     def _row(self, name: str, bootstrap: SharpeBootstrap, resampled: pd.DataFrame) -> dict[str, float]:
@@ -161,19 +153,12 @@ class Study:
             return np.array([getattr(self.backtests[one].summary, field) for one in self._columns[strategy]])
 
         ratios = of_seeds(name, "sharpe_ratio")
-        sharpe, gap = ratios.mean(), ratios.mean() - of_seeds(self.baseline, "sharpe_ratio").mean()
-        margin = bootstrap.margin(resampled[name].to_numpy(), self.confidence)
-        gap_margin = bootstrap.margin(
-            (resampled[name] - resampled[self.baseline]).to_numpy(), self.confidence
-        )
-        gap_margin = 0.0 if name == self.baseline else gap_margin
+        gap = ratios.mean() - of_seeds(self.baseline, "sharpe_ratio").mean()
+        own, others = resampled[name].to_numpy(), resampled[self.baseline].to_numpy()
+        gap_margin = 0.0 if name == self.baseline else bootstrap.margin(own - others, self.confidence)
         row = {
-            "sharpe": sharpe,
-            "sharpe_low": sharpe - margin,
-            "sharpe_high": sharpe + margin,
-            "difference": gap,
-            "difference_low": gap - gap_margin,
-            "difference_high": gap + gap_margin,
+            **with_interval("sharpe", ratios.mean(), bootstrap.margin(own, self.confidence)),
+            **with_interval("difference", gap, gap_margin),
             "seed_std": ratios.std(ddof=1) if len(ratios) > 1 else math.nan,
             "seed_min": ratios.min(),
             "seed_max": ratios.max(),
@@ -188,18 +173,10 @@ class Study:
     def to_dict(self) -> dict[str, Any]:
         """The same, and the settings, for JSON: a number that is not finite becomes None."""
         first, last = self.equity.index[[0, -1]].astype(str)
-        strategies = {
-            name: {column: value if math.isfinite(value) else None for column, value in row.items()}
-            for name, row in self._rows.items()
-        }
         names = ("market", "baseline", "confidence", "trials", "risk_free", "periods_per_year")
         settings = {name: getattr(self, name) for name in names}
-        return settings | {
-            "start": first,
-            "end": last,
-            "periods": len(self.equity) - 1,
-            "strategies": strategies,
-        }
+        span = {"start": first, "end": last, "periods": len(self.equity) - 1}
+        return settings | span | {"strategies": for_json(self._rows)}
 
     def plot(self) -> Any:
         """A matplotlib figure of equity, drawdown, turnover, the Sharpe ratios and their differences."""
@@ -214,10 +191,9 @@ class Study:
 
     def __repr__(self) -> str:
         frame, (first, last) = self.to_frame(), self.equity.index[[0, -1]].astype(str)
-        table, versus = pd.DataFrame(index=frame.index.rename(None)), f"vs {printable(self.baseline)}"
-        for heading, column in (("Sharpe", "sharpe"), (versus, "difference")):
-            pairs = zip(frame[column], frame[f"{column}_high"], strict=True)
-            table[heading] = [f"{centre:+.2f} ± {high - centre:.2f}" for centre, high in pairs]
+        table, versus = pd.DataFrame(index=frame.index), f"vs {printable(self.baseline)}"
+        table["Sharpe"] = plus_minus(frame, "sharpe", "+.2f")
+        table[versus] = plus_minus(frame, "difference", "+.2f")
         table.loc[self.baseline, versus] = ""
         for column, heading, form in _EVIDENCE:
             if frame[column].notna().any():
@@ -231,7 +207,7 @@ class Study:
         folds = f", in {len(self.retrained)} folds" if len(self.retrained) > 1 else ""
         lines = [
             f"From {first} to {last}, {len(self.equity) - 1:,} periods on {self.market}{folds}",
-            table.rename(index=printable).to_string(),
+            as_text(table),
             f"± is the {100 * self.confidence:g}% interval, from resampling blocks of {self._block} periods.",
         ]
         if self.trials > 1:

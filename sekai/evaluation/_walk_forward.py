@@ -5,14 +5,18 @@ import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tqdm.auto import tqdm
+
 from sekai import baselines as built_in
 from sekai.compat._policies import require_policy
-from sekai.evaluation._backtest import StudySetup, progress_bar
+from sekai.evaluation._backtest import StudySetup
 from sekai.evaluation._inside import frozen, observation_normalisers
-from sekai.evaluation._kept import Kept, Train, TrainingLog
+from sekai.evaluation._intervals import checked_confidence
+from sekai.evaluation._kept import Kept, Train, repeating, split_trained
 from sekai.evaluation._pass import HistoryPass, Wrappers
 from sekai.evaluation._policies import named_policies
-from sekai.evaluation._study import Study, account_names, checked_confidence, checked_trials
+from sekai.evaluation._study import Study, account_names, checked_trials
+from sekai.evaluation._tables import progress_bar
 from sekai.evaluation._whole_history import as_history
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._splits import with_history
@@ -89,14 +93,13 @@ def walk_forward(
     history = setting.history()
     fixed = _checked_baselines(baselines, history.env, trainers)
     names = [*trainers, *fixed]
-    baseline = check.choice(
-        "baseline", next(iter(fixed or trainers)) if baseline is None else baseline, names
-    )
+    baseline = check.choice("baseline", [*fixed, *trainers][0] if baseline is None else baseline, names)
     confidence, trials = checked_confidence(confidence), checked_trials(trials, len(names))
     setting.check_names(names)
     account_names(dict.fromkeys(trainers, seeds) | {name: [None] for name in fixed})
 
-    log, kept = TrainingLog(), {name: Kept(policy) for name, policy in fixed.items()}
+    trained: dict[tuple[str, int], list[Kept]] = {}
+    kept = {name: Kept(policy) for name, policy in fixed.items()}
     options = {**setting.options, "progress": progress, "baseline": baseline, "confidence": confidence}
     options |= dict(zip(_OF_TRAINING, (train_size, test_size, seeds, expanding), strict=True), trials=trials)
 
@@ -104,29 +107,30 @@ def walk_forward(
         if changed := [name for name in _OF_TRAINING if name in parameters]:
             raise ValueError(f"another {changed[0]} needs new training, so call walk_forward again")
         copies = {name: one.policy() for name, one in kept.items()}
-        return walk_forward(log.repeating(), folds.data, **{**options, "baselines": copies, **parameters})
+        return walk_forward(repeating(trained), folds.data, **{**options, "baselines": copies, **parameters})
 
     results: dict[str, dict[Any, Any]] = {name: {} for name in names}
     with progress_bar(history.steps * (len(trainers) * len(seeds) + len(fixed)), progress) as bar:
         for name, policy in fixed.items():  # first, so that a fault in one shows before any training
-            bar.set_description(printable(name))
-            results[name][None] = setting.played(name, policy, bar.update)
-        for name, trainer in log.recording(trainers).items():
-            for seed in seeds:
-                account = HistoryPass(setting.history(name), setting.wrappers, seed)
-                _walk(account, name, trainer, seed, folds, bar)
-                results[name][seed] = setting.result(account)
+            results[name][None] = setting.played(name, policy, bar)
+        for name, seed in itertools.product(trainers, seeds):
+            account = HistoryPass(setting.history(name), setting.wrappers, seed)
+            trained[name, seed] = _walk(account, name, trainers[name], seed, folds, bar)
+            results[name][seed] = setting.result(account)
     retrained = folds.data.timestamps[folds.decision_rows()]
     return Study(results, baseline, confidence, retrained, trials, _again=again)
 
 
-def _walk(account: HistoryPass, name: str, train: Train, seed: int, folds: Folds, bar: Any) -> None:
+def _walk(account: HistoryPass, name: str, train: Train, seed: int, folds: Folds, bar: tqdm) -> list[Kept]:
+    """Play `account` through the folds. Returns what `train` gave for each, as it was before it played."""
+    kept = []
     for number, part in enumerate(folds.training_parts(), 1):
         if account.is_over:
-            return
+            break
         bar.set_description(f"{printable(name)}, seed {seed}, fold {number} of {len(folds.decision_rows())}")
         trained = train(part, seed)
-        policy, statistics = trained if isinstance(trained, tuple) and len(trained) == 2 else (trained, None)
+        kept.append(Kept(trained))
+        policy, statistics = split_trained(trained)
         require_policy(f"{name}, as train returned it", policy)
         if statistics is not None:
             if not (normalisers := observation_normalisers(account.env)):
@@ -137,15 +141,15 @@ def _walk(account: HistoryPass, name: str, train: Train, seed: int, folds: Folds
             with frozen(account.env):
                 account.look_again()
         account.play(policy, folds.test_size, bar.update)
+    return kept
 
 
 def _checked_trainers(train: Any) -> dict[str, Train]:
-    trainers = (
-        {str(name): one for name, one in train.items()} if isinstance(train, Mapping) else {"policy": train}
-    )
+    named = train if isinstance(train, Mapping) else {"policy": train}
+    trainers = {str(name): one for name, one in named.items()}
     if not trainers or not all(map(callable, trainers.values())):
         raise ValueError(f"train must be a function of (data, seed), or a dict of them, got {train!r:.80}")
-    if isinstance(train, Mapping) and len(trainers) < len(train):
+    if len(trainers) < len(named):
         raise ValueError(f"two of the names in train read the same as text: {list(train)!r:.200}")
     return trainers
 
@@ -164,10 +168,8 @@ def _checked_seeds(seeds: Any) -> list[int]:
 
 
 def _checked_folds(data: MarketData, train_size: int, test_size: int, expanding: bool) -> Folds:
-    train_size, test_size = (
-        check.count("train_size", train_size, at_least=2),
-        check.count("test_size", test_size),
-    )
+    train_size = check.count("train_size", train_size, at_least=2)
+    test_size = check.count("test_size", test_size)
     if train_size >= len(data) - data.warmup:
         raise ValueError(
             f"train_size is {train_size}, which leaves no row to test on: the data has "

@@ -4,14 +4,12 @@ import difflib
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import gymnasium
 
-from sekai.core._spec import EntryPoint, EnvSpec
+from sekai.core._spec import REGISTERED, EntryPoint, EnvSpec
 from sekai.errors import EnvAlreadyRegistered, EnvNotFound
-from sekai.utils._worker_state import state_sources
 
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
 
@@ -27,8 +25,6 @@ _MARKETS = {
     "Hedging": "hedge a sold option with its underlying",
     "SignalTrading": "trade on fading signals, at a cost",
 }
-
-_specs: dict[str, EnvSpec] = {}
 
 
 def register(
@@ -68,26 +64,26 @@ def register(
         tensor_entry_point=tensor_entry_point,
         description=description,
     )
-    if id in _specs:
+    if id in REGISTERED:
         raise EnvAlreadyRegistered(id)
-    _specs[id] = added
+    REGISTERED[id] = added
     return added
 
 
 def deregister(id: str) -> None:
     """Remove the environment registered under exactly `id`."""
-    if id not in _specs:
+    if id not in REGISTERED:
         raise _not_found(id)
-    del _specs[id]
+    del REGISTERED[id]
 
 
 def spec(id: str) -> EnvSpec:
     """The registration of `id`. An id without a version means the latest version."""
     if not isinstance(id, str):
         raise ValueError(f"id must be a string such as 'Trading-v0', got {id!r:.80}")
-    if id in _specs:
-        return _specs[id]
-    versions = [known for known in _specs.values() if known.id == f"{id}-v{known.version}"]
+    if id in REGISTERED:
+        return REGISTERED[id]
+    versions = [known for known in REGISTERED.values() if known.id == f"{id}-v{known.version}"]
     if not versions:
         raise _not_found(id)
     return max(versions, key=lambda known: known.version or 0)
@@ -95,14 +91,14 @@ def spec(id: str) -> EnvSpec:
 
 def all_specs() -> list[EnvSpec]:
     """Every registration, oldest first."""
-    return list(_specs.values())
+    return list(REGISTERED.values())
 
 
 def pprint_registry() -> None:
     """Print each id beside its entry point."""
-    width = max(map(len, _specs), default=0)
-    for id in sorted(_specs):
-        entry = _specs[id].entry_point
+    width = max(map(len, REGISTERED), default=0)
+    for id in sorted(REGISTERED):
+        entry = REGISTERED[id].entry_point
         print(f"{id:{width}}  {getattr(entry, '__qualname__', entry)}")
 
 
@@ -144,28 +140,10 @@ def is_dynamics(entry: object) -> bool:
 
 
 def _not_found(id: str) -> EnvNotFound:
-    by_lowercase = {known.lower(): known for known in _specs}
+    by_lowercase = {known.lower(): known for known in REGISTERED}
     close = difflib.get_close_matches(str(id).lower(), by_lowercase)
     return EnvNotFound(id, tuple(by_lowercase[match] for match in close))
 
-
-def _register_with_gymnasium(id: str) -> None:
-    """Offer `id` to `gymnasium.make` and `gymnasium.make_vec` as `sekai/<id>`."""
-    if f"sekai/{id}" not in gymnasium.registry:
-        gymnasium.register(
-            f"sekai/{id}",
-            entry_point="sekai.compat._gymnasium:RegisteredEnv",
-            vector_entry_point="sekai.compat._gymnasium:RegisteredVectorEnv",
-            kwargs={"sekai_id": id},
-        )
-
-
-def _adopt(registered: EnvSpec) -> None:
-    _specs[registered.id] = registered
-
-
-# A worker that starts afresh can make whatever is registered here.
-state_sources.append(lambda: [partial(_adopt, registered) for registered in _specs.values()])
 
 for _name, _description in _MARKETS.items():
     register(
@@ -175,4 +153,10 @@ for _name, _description in _MARKETS.items():
         tensor_entry_point=f"sekai.envs.finance:{_name}TensorEnv",
         description=_description,
     )
-    _register_with_gymnasium(f"{_name}-v0")
+    if f"sekai/{_name}-v0" not in gymnasium.registry:
+        gymnasium.register(
+            f"sekai/{_name}-v0",
+            entry_point="sekai.compat._gymnasium:RegisteredEnv",
+            vector_entry_point="sekai.compat._gymnasium:RegisteredVectorEnv",
+            kwargs={"sekai_id": f"{_name}-v0"},
+        )

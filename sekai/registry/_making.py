@@ -59,29 +59,24 @@ def make_vec(
     `max_episode_steps` take precedence over the same keys in `vector_kwargs`. `compile` is as in
     `make_tensor`; an env with a parameter of that name is given it instead.
     """
-    entry = load_entry_point(spec(id).entry_point)
-    if compile is not None and _has_its_own_compile(entry):
-        env_kwargs, compile = env_kwargs | {"compile": compile}, None
     options = checked_keywords("vector_kwargs", vector_kwargs)
-    limit = options.pop("max_episode_steps", None)
-    limit = limit if max_episode_steps is None else max_episode_steps
-    chosen = _with_overrides(id, limit, env_kwargs)
-    listed = checked_wrappers("wrappers", wrappers)
-    mode = _vectorization_mode(chosen, vectorization_mode, listed)
-    num_envs = _checks.count(
-        "num_envs", num_envs, at_most=_checks.MAX_ENVS if mode == "native" else MAX_SUB_ENVS
-    )
     if autoreset is not None:
         options["autoreset"] = _checks.flag("autoreset", autoreset)
-    if compile is not None and mode != "native":
-        if is_dynamics(entry) or _is_a_markets_env(entry):
-            env_kwargs = env_kwargs | {"compile": compile}
-            chosen = _with_overrides(id, limit, env_kwargs)
+    limit = options.pop("max_episode_steps", None)
+    listed = checked_wrappers("wrappers", wrappers)
+    mode = _vectorization_mode(spec(id), vectorization_mode, listed)
+    most = _checks.MAX_ENVS if mode == "native" else MAX_SUB_ENVS
+    num_envs = _checks.count("num_envs", num_envs, at_most=most)
+    if compile is not None:
+        entry = load_entry_point(spec(id).entry_point)
+        if mode == "native" and not _has_its_own_compile(entry):
+            options["compile"] = compile
+        elif _has_its_own_compile(entry) or is_dynamics(entry) or _is_a_markets_env(entry):
+            env_kwargs["compile"] = compile
         elif _checks.flag("compile", compile):
             raise ValueError(f"compile=True needs a market that is written in torch, and {id} is not")
+    chosen = _with_overrides(id, limit if max_episode_steps is None else max_episode_steps, env_kwargs)
     if mode == "native":
-        if compile is not None:
-            options["compile"] = compile
         if chosen.max_episode_steps is not None:
             options["max_episode_steps"] = chosen.max_episode_steps
         return _make_batch(chosen, "vector_entry_point", DynamicsVecEnv, num_envs, options)
@@ -176,17 +171,12 @@ def _has_its_own_compile(entry: Any) -> bool:
 
 
 def _vectorization_mode(chosen: EnvSpec, asked: str | None, wrappers: tuple[Any, ...]) -> str:
-    if (
-        asked is not None
-        and _checks.choice("vectorization_mode", asked, ("native", "sync", "proc")) != "native"
-    ):
-        return asked
-    obstacle = obstacle_to_native(chosen, wrappers)
-    if obstacle is None:
-        return "native"
-    if asked is not None:
+    if asked is None:
+        return "sync" if obstacle_to_native(chosen, wrappers) else "native"
+    _checks.choice("vectorization_mode", asked, ("native", "sync", "proc"))
+    if asked == "native" and (obstacle := obstacle_to_native(chosen, wrappers)):
         raise ValueError(f"vectorization_mode cannot be 'native': {obstacle}; use 'sync' or 'proc'")
-    return "sync"
+    return asked
 
 
 def _make_batch(

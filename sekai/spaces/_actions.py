@@ -1,6 +1,6 @@
 """The validation of actions that single and vector envs share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,17 +46,19 @@ def checked_action(space: gym.Space, action: Any, batch: int | None = None) -> n
     raise InvalidAction(action, space, f"{culprit} {fault}")
 
 
-def checked_nested_action(space: gym.Space, action: Any, batch: int | None = None) -> Any:
-    """`checked_action` for each part of an action that may be a dict or a tuple."""
+def checked_nested_action(
+    space: gym.Space, action: Any, batch: int | None = None, check: Callable[..., Any] = checked_action
+) -> Any:
+    """`check(space, action, batch)` for each part of an action that may be a dict or a tuple."""
     if isinstance(space, gym.Dict):
         if not isinstance(action, Mapping) or action.keys() != space.spaces.keys():
             raise InvalidAction(action, space, f"expected a dict with the keys {list(space.spaces)}")
-        return {key: checked_nested_action(part, action[key], batch) for key, part in space.spaces.items()}
+        return {key: checked_nested_action(part, action[key], batch, check) for key, part in space.items()}
     if isinstance(space, gym.Tuple):
         if not isinstance(action, tuple | list) or len(action) != len(space.spaces):
             raise InvalidAction(action, space, f"expected a tuple of {len(space.spaces)} parts")
-        return tuple(checked_nested_action(*pair, batch) for pair in zip(space.spaces, action, strict=True))
-    return checked_action(space, action, batch)
+        return tuple(checked_nested_action(*pair, batch, check) for pair in zip(space, action, strict=True))
+    return check(space, action, batch)
 
 
 def _index_range(space: gym.Space) -> tuple[Any, Any]:

@@ -29,13 +29,12 @@ class Box(gymnasium.spaces.Box, Space):
                 raise ValueError(f"low and high must broadcast to one shape: {error}") from None
         shape = as_shape("shape", shape, at_least=0, at_most=MAX_ELEMENT_SIZE)
         kind: np.dtype[Any] = np.dtype(dtype)
-        super().__init__(
-            _bound("low", low, shape, kind), _bound("high", high, shape, kind), shape, kind, seed
-        )
+        bounds = _bound("low", low, shape, kind), _bound("high", high, shape, kind)
+        super().__init__(*bounds, shape, kind, seed)
 
     def sample(self, mask: Any = None, probability: None = None) -> np.ndarray:
         """A random element. Where `mask` (broadcast to the shape) is 0, it holds the value nearest 0."""
-        allowed = None if mask is None else _broadcast("mask", as_mask(mask), self.shape)
+        allowed = None if mask is None else broadcast("mask", as_mask(mask), self.shape)
         if probability is None and self.dtype.kind == "f" and self.is_bounded():
             sample = self.np_random.uniform(self.low, self.high, self.shape).astype(self.dtype)
         else:
@@ -46,13 +45,9 @@ class Box(gymnasium.spaces.Box, Space):
 
     def contains(self, x: Any) -> bool:
         """Whether `x` is in bounds once rounded to this space's precision. An integer Box holds no floats."""
-        array = as_array(x)
-        is_float = self.dtype.kind == "f"
-        if (
-            array is None
-            or array.shape != self.shape
-            or array.dtype.kind not in ("biuf" if is_float else "biu")
-        ):
+        array, is_float = as_array(x), self.dtype.kind == "f"
+        kinds = "biuf" if is_float else "biu"
+        if array is None or array.shape != self.shape or array.dtype.kind not in kinds:
             return False
         if is_float:
             with np.errstate(over="ignore"):
@@ -80,7 +75,8 @@ def bound_text(bound: np.ndarray) -> str:
     return " ".join(text.split())
 
 
-def _broadcast(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def broadcast(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`np.broadcast_to`, with an error that names the argument."""
     try:
         return np.broadcast_to(array, shape)
     except ValueError:
@@ -94,10 +90,9 @@ def _bound(name: str, value: ArrayLike, shape: tuple[int, ...], dtype: np.dtype[
         raise ValueError(f"{name} must hold numbers and no NaN, got {value!r:.80}")
     if array.ndim == 0:
         return int(array) if array.dtype.kind == "b" else array.item()
+    full = broadcast(name, array, shape)
     try:
         with np.errstate(over="raise"):
-            return _broadcast(name, array, shape).astype(
-                dtype if dtype.kind == "f" else array.dtype, order="C"
-            )
+            return full.astype(dtype if dtype.kind == "f" else array.dtype, order="C")
     except FloatingPointError:
         raise ValueError(f"{name} is beyond the range of {dtype}") from None

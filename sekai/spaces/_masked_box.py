@@ -78,11 +78,9 @@ class MaskedBox(Dict):
         if probability is not None:
             raise ValueError("a MaskedBox is sampled with a mask, not with probabilities")
         occupied = as_mask(self["mask"].sample() if mask is None else mask, self["mask"].shape)
-        slots = np.where(occupied, np.arange(self.max_size), -1)
-        values, _ = pad(
-            torch.from_numpy(self["values"].sample()), torch.from_numpy(slots), self.max_size, self._fill
-        )
-        return {"values": values.numpy(), "mask": occupied.astype(np.int8)}
+        by_entry = occupied.reshape(*occupied.shape, *[1] * len(self.element_shape))
+        values = np.where(by_entry, self["values"].sample(), self.fill_value)
+        return {"values": values, "mask": occupied.astype(np.int8)}
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, MaskedBox) and not np.array_equal(self.fill_value, other.fill_value):
@@ -128,7 +126,8 @@ class MaskedBox(Dict):
             counts = _indices("counts", counts, rows[:-1], device)
             if readable:
                 check_counts(counts, rows[-1], self.max_size)
-            slots = leading_slots(counts, rows[-1])
+            places = torch.arange(rows[-1], device=device)
+            slots = torch.where(places < counts[..., None], places, -1)
         elif rows[-1] > self.max_size:
             raise ValueError(f"{rows[-1]} rows are too many for max_size={self.max_size}")
         else:
@@ -200,12 +199,6 @@ def pad(values: Tensor, slots: Tensor, size: int, fill: Tensor | float) -> tuple
         blank = torch.as_tensor(fill, dtype=moved.dtype, device=moved.device)
         return torch.where(occupied, moved.view(signed), blank.view(signed)).view(moved.dtype), mask
     return torch.where(occupied, moved, fill), mask
-
-
-def leading_slots(counts: Tensor, n_rows: int) -> Tensor:
-    """Slots `[..., n_rows]` that keep the first `counts` `[...]` rows in place and leave out the rest."""
-    rows = torch.arange(n_rows, device=counts.device)
-    return torch.where(rows < counts.unsqueeze(-1), rows, -1)
 
 
 def check_slots(slots: Tensor, size: int) -> None:

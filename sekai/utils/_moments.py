@@ -102,9 +102,8 @@ class RunningMeanStd:
         values = values[None] if values.shape == self.shape else values
         if values.shape[1:] != self.shape:
             raise ValueError(f"batch must have shape (n, *{self.shape}), got {tuple(values.shape)}")
-        self._moments = merged(
-            self._moments, moments_of(values, values.new_ones(len(values), dtype=torch.bool))
-        )
+        everyone = values.new_ones(len(values), dtype=torch.bool)
+        self._moments = merged(self._moments, moments_of(values, everyone))
 
     def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: Any) -> None:
         """Take in a sample of which only these are known; the variance has `ddof=0`."""
@@ -147,17 +146,14 @@ class RunningMeanStd:
         )
 
     def _entries(self, name: str, values: object, at_least: float | None = None) -> Tensor:
-        array = check.reals(
-            name, values.cpu() if isinstance(values, Tensor) else values, at_least=at_least, max_ndim=32
-        )
+        values = values.cpu() if isinstance(values, Tensor) else values
+        array = check.reals(name, values, at_least=at_least, max_ndim=32)
         if array.shape not in ((), self.shape):
             raise ValueError(f"{name} must have shape {self.shape}, got {array.shape}")
         return self._tensor(np.broadcast_to(array, self.shape)).clone(memory_format=torch.contiguous_format)
 
     def _tensor(self, values: object) -> Tensor:
-        tensor = (
-            values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
-        )
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
         return tensor.to(self._moments.mean.device, torch.float64)
 
     def _shown(self, values: Tensor) -> Any:

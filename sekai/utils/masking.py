@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from sekai.spaces import MultiBinary
+from sekai.spaces._box import broadcast
 from sekai.spaces._discrete import padded_mask
 from sekai.spaces._space import as_mask
 
@@ -59,6 +60,13 @@ def flatten_action_mask(space: gym.Space, mask: Any) -> np.ndarray:
     return _broadcast(allowed, (*batch, *shape)).reshape(*batch, width)
 
 
+def flat_masks(env: Any) -> np.ndarray:
+    """Bool `(n, k)`: the actions that a vector env allows now, or with `n` of 1 a single env."""
+    flat = flatten_action_mask(env.action_space, get_action_mask(env))
+    n = env.num_envs if env._kind == "vec" else 1
+    return np.broadcast_to(flat, (n, flat.shape[-1])).astype(bool)
+
+
 def _width(space: gym.Space) -> int:
     if isinstance(space, gym.Discrete):
         return int(space.n)
@@ -70,10 +78,7 @@ def _width(space: gym.Space) -> int:
 
 
 def _broadcast(allowed: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        return np.broadcast_to(allowed, shape).astype(np.int8, order="C")
-    except ValueError:
-        raise ValueError(f"mask of shape {allowed.shape} does not broadcast to shape {shape}") from None
+    return broadcast("mask", allowed, shape).astype(np.int8, order="C")
 
 
 def _in_range(nvec: np.ndarray) -> np.ndarray:

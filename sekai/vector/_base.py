@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from sekai.core import EnvSpec, VecResetResult, VecStepResult
-from sekai.core._assignments import PassesAssignments
-from sekai.core._env import owns
+from sekai.core import VecResetResult, VecStepResult
+from sekai.core._env import AnyEnv
 from sekai.errors import VecEnvClosed
 from sekai.spaces.space_utils import batch_space
 from sekai.utils import _checks
@@ -19,7 +18,7 @@ Seeds = int | Sequence[int | None] | None
 Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
 
 
-class VecEnv(ABC):
+class VecEnv(AnyEnv, ABC):
     """`num_envs` environments that step together.
 
     A subclass sets `num_envs`, and `observation_space` and `action_space`, which describe one sub-env, and
@@ -30,14 +29,12 @@ class VecEnv(ABC):
     num_envs: int
     observation_space: Any
     action_space: Any
-    spec: EnvSpec | None = None
-    metadata: dict[str, Any] = {}
     autoreset: bool = True
     closed: bool = False
     _kind = "vec"
 
     # The action masks that went with the last step's final observations, by sub-env, as one env gives them.
-    # A native env fills this only when `_keeps_final_masks` is set, since it costs a call per episode.
+    # This is filled only when `_keeps_final_masks` is set, since it costs a call per episode.
     _final_masks: dict[int, Any] = {}
     _keeps_final_masks: bool = False
 
@@ -71,15 +68,6 @@ class VecEnv(ABC):
         """The space of a batch of actions."""
         return batch_space(self.action_space, self.num_envs)
 
-    @property
-    def unwrapped(self) -> "VecEnv":
-        """The vector env inside all wrappers."""
-        return self
-
-    def has_attr(self, name: str) -> bool:
-        """Whether the sub-envs have the attribute."""
-        return owns(self, name)
-
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Each sub-env's result of the method `name`, or its value if `name` is not callable."""
         self._require_open()
@@ -94,30 +82,19 @@ class VecEnv(ABC):
     def set_attr(self, name: str, values: Any) -> None:
         """Give each sub-env its item of a list of `num_envs` values. Anything else goes whole to all."""
         self._require_open()
-        one_each = isinstance(values, list) and len(values) == self.num_envs
-        each = values if one_each else [values] * self.num_envs
+        each = self._for_each_env(values)
         current = None if self._is_shared(name) else getattr(self, name, None)
         if isinstance(current, np.ndarray) and is_batch(current, self.num_envs):
             setattr(self, name, _like(name, each, current))
         elif isinstance(current, list) and len(current) == self.num_envs:
-            setattr(self, name, list(each))
+            setattr(self, name, each)
         elif all(one is each[0] or np.array_equal(one, each[0]) for one in each):
             setattr(self, name, each[0])
         else:
             raise ValueError(f"{name} is shared by all sub-envs, so it cannot take different values")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_envs={self.num_envs})"
-
-    def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
-        """An action for `num_envs` envs, or for one if None, by position even if it was given by name."""
-        return action
 
     def _require_open(self) -> None:
         if self.closed:
@@ -127,29 +104,16 @@ class VecEnv(ABC):
         return name in self._shared_results
 
     def _split(self, name: str, value: object) -> list[Any]:
-        if not self._is_shared(name):
-            if is_batch(value, self.num_envs):
-                return [entry_of(value, i) for i in range(self.num_envs)]
-            if isinstance(value, list) and len(value) == self.num_envs:
-                return list(value)
-        return [value] * self.num_envs
+        if self._is_shared(name):
+            return [value] * self.num_envs
+        if is_batch(value, self.num_envs):
+            return [entry_of(value, i) for i in range(self.num_envs)]
+        return self._for_each_env(value)
 
-
-class PassesToSubEnvs(PassesAssignments):
-    """An assignment gives every sub-env of `_assigned_to` the whole value, even if that is a list."""
-
-    @property
-    def _assigned_to(self) -> VecEnv:
-        raise NotImplementedError
-
-    def _inner_has(self, name: str) -> bool:
-        return not self._assigned_to.closed and self._assigned_to.has_attr(name)
-
-    def _get_inner(self, name: str) -> Any:
-        return self._assigned_to.get_attr(name)[0]
-
-    def _set_inner(self, name: str, value: object) -> None:
-        self._assigned_to.set_attr(name, [value] * self._assigned_to.num_envs)
+    def _for_each_env(self, values: Any) -> list[Any]:
+        """The items of a list of `num_envs`, and anything else that many times."""
+        has_one_each = isinstance(values, list) and len(values) == self.num_envs
+        return list(values) if has_one_each else [values] * self.num_envs
 
 
 def checked_seeds(seed: Any, n: int) -> int | list[int | None] | None:

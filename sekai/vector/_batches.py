@@ -1,6 +1,5 @@
 """Batches, which are arrays with one entry for each sub-env or dicts and tuples of them, and their parts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,9 @@ from gymnasium import spaces as gym
 
 from sekai._tensors.trees import tree_map
 from sekai.errors import InvalidAction
-from sekai.spaces._actions import checked_action
+from sekai.spaces._actions import checked_action, checked_nested_action
+from sekai.spaces._parts import ARRAYS
+from sekai.spaces.space_utils import iterate
 from sekai.utils import _checks
 
 
@@ -63,29 +64,18 @@ def make_seed_sequence(seed: int | None, n: int) -> list[Any]:
 
 def split_actions(space: gym.Space, actions: Any, n: int) -> list[Any]:
     """Each sub-env's action, or an InvalidAction that names the first one at fault."""
-    if isinstance(space, gym.Dict):
-        if not isinstance(actions, Mapping) or actions.keys() != space.spaces.keys():
-            raise InvalidAction(actions, space, f"expected a dict with the keys {list(space.spaces)}")
-        columns = {key: split_actions(part, actions[key], n) for key, part in space.spaces.items()}
-        return [{key: column[i] for key, column in columns.items()} for i in range(n)]
-    if isinstance(space, gym.Tuple):
-        if not isinstance(actions, tuple | list) or len(actions) != len(space.spaces):
-            raise InvalidAction(actions, space, f"expected a tuple of {len(space.spaces)} parts")
-        parts = [split_actions(*pair, n) for pair in zip(space.spaces, actions, strict=True)]
-        return [tuple(part[i] for part in parts) for i in range(n)]
-    if isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
-        return list(_checked_array(space, actions, n))
+    return list(iterate(space, checked_nested_action(space, actions, n, _checked_part)))
+
+
+def _checked_part(space: gym.Space, actions: Any, n: int) -> Any:
+    if isinstance(space, ARRAYS):
+        return _checked_array(space, actions, n)
     if not _has_one_each(actions, n):
         raise InvalidAction(actions, space, f"expected {n} actions, one per sub-env")
     for index, action in enumerate(actions):
         if action not in space:
             raise InvalidAction(action, space, f"the action of sub-env {index} is not in the space")
-    return list(actions)
-
-
-def _for_each(values: Any, n: int) -> Any:
-    """Anything but one value for each sub-env goes to all of them, which refuse what they cannot read."""
-    return values if np.shape(values) == (n,) else [values] * n
+    return actions
 
 
 def named_actions_by_env(actions: Any, n: int) -> list[Any] | None:
@@ -97,7 +87,8 @@ def named_actions_by_env(actions: Any, n: int) -> list[Any] | None:
     if isinstance(actions, pd.Series):
         return [actions] * n
     if isinstance(actions, dict):
-        columns = {name: _for_each(values, n) for name, values in actions.items()}
+        # Anything but one value for each sub-env goes to all of them, which refuse what they cannot read.
+        columns = {name: x if np.shape(x) == (n,) else [x] * n for name, x in actions.items()}
         return [{name: column[i] for name, column in columns.items()} for i in range(n)]
     if isinstance(actions, pd.DataFrame):
         actions = [one for _, one in actions.iterrows()] * (n if len(actions) == 1 else 1)
@@ -115,15 +106,12 @@ def _checked_array(space: gym.Space, actions: Any, n: int) -> np.ndarray:
             except InvalidAction as error:
                 raise InvalidAction(action, space, f"in sub-env {index}, {error.reason}") from None
         raise
+    if np.asarray(actions).dtype == np.float64 and np.dtype(space.dtype).kind == "f":
+        return clean  # an env should go on computing with these in float64
     # The space's own dtype, unless that would round the action.
     with np.errstate(over="ignore", invalid="ignore"):
         cast = clean.astype(space.dtype)
-    return cast if np.array_equal(cast, clean) and _keeps_precision(space, actions) else clean
-
-
-def _keeps_precision(space: gym.Space, actions: Any) -> bool:
-    """False for float64 actions, which an env should go on computing with in float64."""
-    return np.dtype(space.dtype).kind != "f" or np.asarray(actions).dtype != np.float64
+    return cast if np.array_equal(cast, clean) else clean
 
 
 def _has_one_each(actions: Any, n: int) -> bool:

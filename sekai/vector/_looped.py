@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from sekai.core import Env, VecResetResult, VecStepResult
+from sekai.core._assignments import PassesAssignments
 from sekai.errors import ResetRequired, SpaceMismatch
 from sekai.spaces.space_utils import concatenate
 from sekai.utils import _checks
-from sekai.vector._base import Options, PassesToSubEnvs, Seeds, VecEnv, checked_seeds, options_per_env
+from sekai.vector._base import Options, Seeds, VecEnv, checked_seeds, options_per_env
 from sekai.vector._batches import make_seed_sequence, named_actions_by_env, split_actions
 
 EnvFn = Callable[[], Env]
@@ -19,7 +20,7 @@ EnvFn = Callable[[], Env]
 MAX_SUB_ENVS = 2**17
 
 
-class LoopedVecEnv(PassesToSubEnvs, VecEnv):
+class LoopedVecEnv(PassesAssignments, VecEnv):
     """A batch of `SubEnv`s. A subclass builds them, calls `_take_spaces`, and implements `_each`."""
 
     _can_pause = True
@@ -73,20 +74,17 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
 
     def set_attr(self, name: str, values: Any) -> None:
         self._require_open()
-        one_each = isinstance(values, list) and len(values) == self.num_envs
-        each = values if one_each else [values] * self.num_envs
         self._assignments += 1
         try:
-            self._each("set_attr", [(name, one, self._assignments) for one in each])
+            self._each("set_attr", [(name, one, self._assignments) for one in self._for_each_env(values)])
             self._take_spaces()
         except Exception:
             if not self.closed:
                 self._all("undo", self._assignments)
             raise
 
-    @property
-    def _assigned_to(self) -> VecEnv:
-        return self
+    def _inner_env(self) -> VecEnv:
+        return self  # whose `set_attr` reaches the sub-envs
 
     def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         has_entries = isinstance(self.action_space, gym.Box) and self.action_space.shape
@@ -101,19 +99,15 @@ class LoopedVecEnv(PassesToSubEnvs, VecEnv):
 
     def _take_spaces(self) -> None:
         """Show the sub-envs' spaces. One that has not changed is kept, and so is its seed."""
-        first, *others = self._all("describe")
-        names = ("observation_space", "action_space")
-        for index, other in enumerate(others, 1):
-            for name, space, expected in zip(names, other, first, strict=False):
-                if space != expected:
-                    raise SpaceMismatch(
-                        f"The {name} of sub-env {index} is {space}, but {expected} in sub-env 0"
-                    )
-        for name, space in zip(names, first, strict=False):
-            if vars(self).get(name) != space:
-                setattr(self, name, space)
+        for name in ("observation_space", "action_space"):
+            first, *others = self.get_attr(name)
+            for index, space in enumerate(others, 1):
+                if space != first:
+                    raise SpaceMismatch(f"The {name} of sub-env {index} is {space}, but {first} in sub-env 0")
+            if vars(self).get(name) != first:
+                setattr(self, name, first)
                 vars(self).pop(f"batch_{name}", None)
-        self.metadata = first[2]
+        self.metadata = self.get_attr("metadata")[0]
 
 
 def checked_env_fns(env_fns: Iterable[EnvFn]) -> list[EnvFn]:

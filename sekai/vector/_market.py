@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,6 @@ class DynamicsVecEnv(Front, NativeVecEnv):
 
     # The engine steps and restarts the market, so the hooks of a `NativeVecEnv` have no part in it.
     _reset_envs = _reset_infos = _step = _observe = None  # type: ignore[assignment]
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        for hook in ("_reset_envs", "_reset_infos", "_step", "_observe"):
-            if getattr(cls, hook) is not None:
-                raise TypeError(
-                    f"{cls.__name__} overrides {hook}, which a market's vector env never calls; override "
-                    "step or reset, use a VecWrapper, or subclass the market's Dynamics"
-                )
 
     def __init__(
         self,
@@ -108,16 +100,12 @@ class DynamicsVecEnv(Front, NativeVecEnv):
         restart = None
         if first is not None:
             indices, first_info = np.flatnonzero(frame.done), self._info_later(first)
-            first_infos = LazyInfos(
-                len(indices), lambda: tree_map(lambda column: column[indices], first_info())
-            )
+            first_infos = LazyInfos(len(indices), lambda: tree_map(itemgetter(indices), first_info()))
             restart = Autoreset(frame.done, indices, frame.observation, first_infos)
         blank = paused if waiting is None else waiting.flags.done.numpy()
         infos = LazyInfos(self.num_envs, self._info_later(frame), restart=restart, blank=blank)
-        result = VecStepResult(
-            (first or frame).observation, frame.reward, frame.terminated, frame.truncated, infos
-        )
-        return result, frame.episodes
+        shown = (first or frame).observation
+        return VecStepResult(shown, frame.reward, frame.terminated, frame.truncated, infos), frame.episodes
 
     def _check_actions(self, actions: Any) -> Any:
         # The usual forms of valid actions are recognised first, as the full check takes a tenth of a step.

@@ -92,9 +92,8 @@ class NativeVecEnv(VecEnv):
         if isinstance(seed, int):
             self.rng = np.random.default_rng(seed)
         elif seed is not None and any(one is not None for one in seed):
-            self.rng = np.random.default_rng(
-                [int(self.rng.integers(2**63)) if s is None else s for s in seed]
-            )
+            seeds = [int(self.rng.integers(2**63)) if one is None else one for one in seed]
+            self.rng = np.random.default_rng(seeds)
 
     def _check_actions(self, actions: Any) -> Any:
         """The actions as `_step` takes them. This runs before a step changes anything."""
@@ -122,8 +121,7 @@ class NativeVecEnv(VecEnv):
             raise ResetRequired
         actions = self._check_actions(actions)
         n = self.num_envs
-        if self._final_masks:
-            self._final_masks = {}
+        self._final_masks = {}
         if self._held is not None and self.frozen.all():
             observations, terminated, truncated = tree_map(np.array, self._held)
             return VecStepResult(observations, np.zeros(n), terminated, truncated, LazyInfos(n, {}))
@@ -158,11 +156,7 @@ class NativeVecEnv(VecEnv):
         moved = 1 if self._held is None else ~self.frozen
         if paused is not None:
             moved = moved & ~paused
-            rewards, terminated, truncated = (
-                np.where(paused, 0.0, rewards),
-                terminated & ~paused,
-                truncated & ~paused,
-            )
+            rewards[paused], terminated[paused], truncated[paused] = 0.0, False, False
         self.elapsed_steps = self.elapsed_steps + moved
         if self._time_limit is not None:
             truncated = truncated | is_cut_short(self.elapsed_steps, self._time_limit, terminated)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import time
 import weakref
 from collections.abc import Iterable, Sequence
@@ -10,10 +11,13 @@ from multiprocessing.connection import wait
 from multiprocessing.context import BaseContext
 from typing import Any
 
+import cloudpickle
+
+from sekai.core._spec import REGISTERED
 from sekai.errors import VecEnvWorkerError
 from sekai.utils import _checks
 from sekai.vector._looped import EnvFn, LoopedVecEnv, checked_env_fns
-from sekai.vector._worker import IDLE, STOP, Failure, dump_state, dumps, loads, serve
+from sekai.vector._worker import IDLE, STOP, Failure, serve
 
 _MAX_WORKERS = 1024
 _POLL_SECONDS = 0.5
@@ -68,18 +72,19 @@ class ProcVecEnv(LoopedVecEnv):
     def _start(self, context: BaseContext, env_fns: list[EnvFn]) -> None:
         n, k = self.num_envs, self.num_workers
         forks = context.get_start_method() == "fork"  # a fork has everything already, picklable or not
-        state, requests = [] if forks else dump_state(), []
+        specs, requests = {} if forks else _pickled_registry(), []
         for i in range(k):
             indices = range(i * n // k, (i + 1) * n // k)
             own = env_fns[indices.start : indices.stop]
-            requests.append(dumps(("build", (state, None if forks else dumps(own)))))
-            self._workers.append(_Worker(context, indices, self.autoreset, own if forks else None))
+            sent = None if forks else cloudpickle.dumps(own)
+            requests.append(pickle.dumps(("build", (self.autoreset, specs, sent))))
+            self._workers.append(_Worker(context, indices, own if forks else None))
         self._exchange("construction", requests)
 
     def _each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         # Pickled before any is sent, so that an argument that cannot be changes nothing.
-        requests = [dumps((method, arguments[w.indices.start : w.indices.stop])) for w in self._workers]
-        return self._exchange(method, requests)
+        shares = [arguments[worker.indices.start : worker.indices.stop] for worker in self._workers]
+        return self._exchange(method, [cloudpickle.dumps((method, share)) for share in shares])
 
     def _exchange(self, doing: str, requests: list[bytes]) -> list[Any]:
         try:
@@ -113,12 +118,12 @@ class ProcVecEnv(LoopedVecEnv):
 class _Worker:
     """The parent's handle on one process."""
 
-    def __init__(self, context: Any, indices: range, autoreset: bool, env_fns: list[EnvFn] | None) -> None:
+    def __init__(self, context: Any, indices: range, env_fns: list[EnvFn] | None) -> None:
         self.indices = indices
         self.pipe, far_end = context.Pipe()
         self._running = context.RawValue("i", IDLE)
         self._mid_request = False
-        arguments = (far_end, indices, self._running, autoreset, env_fns)
+        arguments = (far_end, indices, self._running, env_fns)
         self.process = context.Process(target=serve, args=arguments, daemon=True)
         with far_end:
             self.process.start()
@@ -138,14 +143,14 @@ class _Worker:
         except (EOFError, OSError):
             raise self.death(doing) from None
         try:
-            reply = loads(message)
+            reply = pickle.loads(message)
         except Exception as error:
             raise VecEnvWorkerError(f"The reply of {self._names(IDLE)} cannot be read: {error!r}") from error
         if not isinstance(reply, Failure):
             return reply
         cause = None
         with suppress(Exception):  # the traceback still tells of an exception that cannot be rebuilt
-            cause = loads(reply.error or b"")
+            cause = pickle.loads(reply.error or b"")
         names = self._names(reply.culprit)
         if reply.refusal and cause is not None:
             cause.add_note(f"Raised by {names}")
@@ -168,6 +173,15 @@ class _Worker:
     def _names(self, index: int) -> str:
         indices = self.indices if index == IDLE else [index]
         return f"sub-env{'s' if len(indices) > 1 else ''} {', '.join(map(str, indices))}"
+
+
+def _pickled_registry() -> dict[str, bytes]:
+    """The registrations by id, less any that cannot be pickled: a worker may well not need those."""
+    specs = {}
+    for id, spec in REGISTERED.items():
+        with suppress(Exception):
+            specs[id] = cloudpickle.dumps(spec)
+    return specs
 
 
 def _stop(workers: list[_Worker], timeout: float, owner: int) -> None:

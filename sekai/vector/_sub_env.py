@@ -34,9 +34,6 @@ class SubEnv:
         self._first_observation: Any = None  # for a paused step to repeat
         self._overwritten: tuple[int, str, Any] | None = None
 
-    def describe(self) -> tuple[Any, Any, dict[str, Any]]:
-        return self.env.observation_space, self.env.action_space, self.env.metadata
-
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=snapshot(options))
         self._frozen, self._first_observation = None, snapshot(observation)
@@ -57,7 +54,8 @@ class SubEnv:
         if not self._autoreset:
             self._frozen = Transition(snapshot(observation), 0.0, *outcome[1:], {})
             return Transition(observation, *outcome, info)
-        mask = self._final_mask(needs_mask)
+        has_mask = needs_mask and self.has_attr("action_mask")
+        mask = snapshot(self.call("action_mask", (), {})) if has_mask else None
         first, reset_info = self.reset(None, None)
         ending = {"final_observation": observation, "final_info": snapshot(info), "reset_info": reset_info}
         return Transition(first, *outcome, {**info, **ending}, mask)
@@ -100,14 +98,6 @@ class SubEnv:
             unknown = isinstance(error, AttributeError) and not self.env.has_attr(args[0])
             return unknown or (isinstance(error, ValueError) and any(args[1:]))
         return False
-
-    def _final_mask(self, needed: bool) -> Any:
-        try:
-            return snapshot(self.call("action_mask", (), {})) if self.has_attr("action_mask") else None
-        except Exception:
-            if needed:
-                raise
-            return None  # an env need not have a mask once its episode is over
 
     def _handed_out(self, value: object) -> Any:
         return snapshot(value) if self._copy else value

@@ -7,15 +7,16 @@ import signal
 import threading
 import traceback
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import torch
-from gymnasium.vector.utils import CloudpickleWrapper
 
+from sekai.core._spec import REGISTERED
 from sekai.utils._planned import making_sub_env
-from sekai.utils._worker_state import state_sources
 from sekai.vector._looped import EnvFn
 from sekai.vector._sub_env import SubEnv
 
@@ -32,65 +33,45 @@ class Failure(NamedTuple):
     refusal: bool  # the input was bad, and the worker is sound
 
 
-def dumps(value: Any) -> bytes:
-    """A pickle that may hold lambdas, closures and local classes."""
-    return pickle.dumps(CloudpickleWrapper(value))
+def serve(pipe: Connection, indices: range, running: Any, env_fns: list[EnvFn] | None) -> None:
+    """Answer requests until told to stop. `running.value` shows the parent which sub-env is at work.
 
-
-def loads(message: bytes) -> Any:
-    value = pickle.loads(message)
-    return value.fn if isinstance(value, CloudpickleWrapper) else value
-
-
-def dump_state() -> list[bytes]:
-    """What `state_sources` give, less anything that cannot be pickled: a worker may well not need it."""
-    dumped = []
-    for source in state_sources:
-        for restore in source():
-            with suppress(Exception):
-                dumped.append(dumps(restore))
-    return dumped
-
-
-def serve(
-    pipe: Connection, indices: range, running: Any, autoreset: bool, env_fns: list[EnvFn] | None
-) -> None:
-    """Answer requests until told to stop. `running.value` shows the parent which sub-env is at work."""
+    A fork has its `env_fns` already. Any other worker gets them with its first request.
+    """
     _settle_in()
     with ExitStack() as closing, suppress(EOFError, OSError):
-        server = _Server(indices, running, autoreset, env_fns, closing)
+        server = _Server(indices, running, env_fns or [], closing)
         while (request := pipe.recv_bytes()) != STOP:
             pipe.send_bytes(server.answer(request))
 
 
+@dataclass
 class _Server:
-    def __init__(
-        self, indices: range, running: Any, autoreset: bool, env_fns: list[EnvFn] | None, closing: ExitStack
-    ) -> None:
-        self._indices, self._running, self._autoreset = indices, running, autoreset
-        self._inherited_fns, self._closing = env_fns, closing
-        self._sub_envs: dict[int, SubEnv] = {}
+    _indices: range
+    _running: Any
+    _inherited_fns: list[EnvFn]
+    _closing: ExitStack
+    _sub_envs: dict[int, SubEnv] = field(default_factory=dict)
 
     def answer(self, request: bytes) -> bytes:
         """A pickled list of one result per sub-env, or a pickled `Failure`."""
         try:
-            method, arguments = loads(request)
+            method, arguments = pickle.loads(request)
             return _dump_reply(self._build(*arguments) if method == "build" else self._run(method, arguments))
         except BaseException as error:
             return _dump_reply(self._failure(error, refusal=False))
         finally:
             self._running.value = IDLE
 
-    def _build(self, state: list[bytes], env_fns: bytes | None) -> list[Any]:
-        for restore in state:
+    def _build(self, autoreset: bool, specs: dict[str, bytes], env_fns: bytes | None) -> list[Any]:
+        for id, spec in specs.items():
             with suppress(Exception):  # such as a class from a module that this process cannot import
-                loads(restore)()
-        for index, env_fn in zip(
-            self._indices, loads(env_fns) if env_fns else self._inherited_fns or (), strict=True
-        ):
+                REGISTERED[id] = pickle.loads(spec)
+        own = pickle.loads(env_fns) if env_fns else self._inherited_fns
+        for index, env_fn in zip(self._indices, own, strict=True):
             self._running.value = index
             with making_sub_env(index):
-                self._sub_envs[index] = SubEnv(env_fn, autoreset=self._autoreset, copy=True)
+                self._sub_envs[index] = SubEnv(env_fn, autoreset=autoreset, copy=True)
             self._closing.callback(self._sub_envs[index].env.close)
         return []
 
@@ -119,7 +100,7 @@ def _dump_reply(reply: Any) -> bytes:
     try:
         return pickle.dumps(reply)
     except (pickle.PicklingError, AttributeError):
-        return dumps(reply)
+        return cloudpickle.dumps(reply)
 
 
 def _settle_in() -> None:

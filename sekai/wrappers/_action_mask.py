@@ -7,10 +7,10 @@ from gymnasium import spaces as gym
 from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai.spaces._parts import with_entry
-from sekai.tensor._wrapper import mask_of
+from sekai.tensor._wrapper import TensorWrapper, mask_of
 from sekai.utils.masking import action_mask_space
 from sekai.vector import VecEnv
-from sekai.wrappers._layered import Layered, LayeredTensorWrapper, LayeredVecWrapper, LayeredWrapper, Setting
+from sekai.wrappers._layered import Layered, LayeredVecWrapper, LayeredWrapper, Setting
 
 
 class ShowMask(Layer):
@@ -33,7 +33,7 @@ class _ShowsMask(Layered):
 
     def __init__(self, env: Any, *, key: str = "action_mask") -> None:
         super().__init__(env)
-        self._use(ShowMask(env.observation_space, env.action_space, key))
+        self._add(ShowMask(env.observation_space, env.action_space, key))
 
 
 class ActionMaskObservation(_ShowsMask, LayeredWrapper):
@@ -50,7 +50,7 @@ class VecActionMaskObservation(_ShowsMask, LayeredVecWrapper):
         super().__init__(venv, key=key)
 
 
-class TensorActionMaskObservation(_ShowsMask, LayeredTensorWrapper):
+class TensorActionMaskObservation(_ShowsMask, TensorWrapper):
     """Adds the flat bool action mask [N, k] to the observation, under `key`.
 
     An observation that is no Dict, or is a MaskedBox, moves under "observation".

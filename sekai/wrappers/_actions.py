@@ -70,6 +70,7 @@ class MapsActions:
     action_space: Any
     _action_in_order: Any
     _layer: Any
+    _inner_env: Callable[[], Any]
     _dtype: Any  # of the wrapped env's actions
 
     def action(self, action: Any) -> np.ndarray:
@@ -105,8 +106,9 @@ class TensorClipAction(TensorWrapper):
 
 
 class _Rescales(MapsActions):
-    def _take_range(self, space: gym.Box, min_action: ArrayLike, max_action: ArrayLike) -> None:
-        self._layer, self._dtype = Rescale(space, min_action, max_action), space.dtype
+    def __init__(self, env: Any, min_action: ArrayLike, max_action: ArrayLike) -> None:
+        super().__init__(env)  # type: ignore[call-arg]
+        self._layer, self._dtype = Rescale(env.action_space, min_action, max_action), env.action_space.dtype
         self.action_space = self._layer.action_space
 
     def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
@@ -122,31 +124,27 @@ class _Rescales(MapsActions):
 class RescaleAction(_Rescales, ActionWrapper):
     """Takes actions in [`min_action`, `max_action`] and maps them linearly onto the env's bounds."""
 
-    def __init__(self, env: Env, min_action: ArrayLike, max_action: ArrayLike) -> None:
-        super().__init__(env)
-        self._take_range(env.action_space, min_action, max_action)
-
 
 class VecRescaleAction(_Rescales, VecActionWrapper):
     """`RescaleAction` for a vector env."""
 
     def __init__(self, venv: VecEnv, min_action: ArrayLike, max_action: ArrayLike) -> None:
-        super().__init__(venv)
-        self._take_range(venv.action_space, min_action, max_action)
+        super().__init__(venv, min_action, max_action)
 
 
 class TensorRescaleAction(TensorWrapper):
     """Takes actions in [`min_action`, `max_action`] and maps them linearly onto the env's bounds."""
 
+    _layer: Rescale
+
     def __init__(self, env: TensorEnv, min_action: ArrayLike, max_action: ArrayLike) -> None:
         super().__init__(env)
-        self._rescale = Rescale(env.action_space, min_action, max_action, _constants_of(env))
-        self._add(self._rescale)
-        self.action_space = self._rescale.action_space
+        self._add(Rescale(env.action_space, min_action, max_action, _constants_of(env)))
+        self.action_space = self._layer.action_space
 
     def reverse_action(self, action: Tensor) -> Tensor:
         """The agent's actions [N, ...] that are mapped to the env's `action`."""
-        return self._rescale.reverse(action)
+        return self._layer.reverse(action)
 
     def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         """Weights by name are the weights to hold, whatever the range of the agent's actions."""

@@ -17,9 +17,10 @@ from sekai.core._env import attribute_of
 from sekai.spaces import Box, Tuple
 from sekai.spaces._parts import with_entry, with_part
 from sekai.tensor._env import TensorEnv
+from sekai.tensor._wrapper import TensorWrapper
 from sekai.utils import _checks as check
 from sekai.vector import VecEnv
-from sekai.wrappers._layered import Layered, LayeredTensorWrapper, LayeredVecWrapper, LayeredWrapper, Setting
+from sekai.wrappers._layered import Layered, LayeredVecWrapper, LayeredWrapper, Setting, layer_dtype
 
 
 class TimeAware(Counter):
@@ -58,7 +59,7 @@ class _ShowsTime(Layered):
     ) -> None:
         super().__init__(env)
         limit = _step_limit(env) if max_episode_steps is None else max_episode_steps
-        self._use(TimeAware(env.observation_space, limit, normalize_time, dict_key, self._layer_dtype))
+        self._add(TimeAware(env.observation_space, limit, normalize_time, dict_key, layer_dtype(env)))
 
 
 class TimeAwareObservation(_ShowsTime, LayeredWrapper):
@@ -79,7 +80,7 @@ class VecTimeAwareObservation(_ShowsTime, LayeredVecWrapper):
         super().__init__(venv, max_episode_steps, normalize_time=normalize_time, dict_key=dict_key)
 
 
-class TensorTimeAwareObservation(_ShowsTime, LayeredTensorWrapper):
+class TensorTimeAwareObservation(_ShowsTime, TensorWrapper):
     """Appends the steps taken to a Box, or adds them under `dict_key`; by default as a share of the limit."""
 
 
@@ -116,7 +117,7 @@ class _ShowsParameters(Layered):
 
     def __init__(self, env: Any, names: Sequence[str] | None = None, *, dict_key: str = "parameters") -> None:
         super().__init__(env)
-        self._use(ShowParameters(env, names, dict_key))
+        self._add(ShowParameters(env, names, dict_key))
 
 
 class ParameterObservation(_ShowsParameters, LayeredWrapper):
@@ -136,7 +137,7 @@ class VecParameterObservation(_ShowsParameters, LayeredVecWrapper):
         super().__init__(venv, names, dict_key=dict_key)
 
 
-class TensorParameterObservation(_ShowsParameters, LayeredTensorWrapper):
+class TensorParameterObservation(_ShowsParameters, TensorWrapper):
     """Shows each env's values of the parameters that are a `Uniform`, `LogUniform` or `PerEnv`.
 
     They are appended to a Box, or added as one tensor [N, k] under `dict_key`, in the order of `names`. By
@@ -146,11 +147,8 @@ class TensorParameterObservation(_ShowsParameters, LayeredTensorWrapper):
 
 def _step_limit(env: Env | VecEnv | TensorEnv) -> int | None:
     """The `max_episode_steps` of `env`, if it has one."""
-    if (
-        isinstance(env, VecEnv)
-        and env.has_attr("max_episode_steps")
-        and len(set(env.get_attr("max_episode_steps"))) > 1
-    ):
+    limits = env.get_attr("max_episode_steps") if env.has_attr("max_episode_steps") else None
+    if isinstance(limits, list) and len(set(limits)) > 1:
         raise ValueError("the sub-envs have different limits; wrap each in TimeAwareObservation")
     return attribute_of(env, "max_episode_steps", None)
 

@@ -46,11 +46,8 @@ class Totalling(Layer):
 
     def step(self, own: Totals, shared: Any, frame: Frame, counted: Tensor) -> tuple[Totals, Any, Frame]:
         own = Totals(own.episode_return + frame.reward.detach(), own.episode_length + 1)
-        return (
-            own,
-            shared,
-            frame._replace(episodes=(*frame.episodes, (*own, frame.terminated, frame.truncated))),
-        )
+        report = (*own, frame.terminated, frame.truncated)
+        return own, shared, frame._replace(episodes=(*frame.episodes, report))
 
 
 class Record(Totalling):
@@ -110,7 +107,7 @@ class _Records(Layered):
         self.return_queue = deque(maxlen=layer.deque_size)
         self.length_queue = deque(maxlen=layer.deque_size)
         self.episode_count = 0
-        self._use(layer)
+        self._add(layer)
 
     def _finish(self, total: float, length: int, terminated: bool, truncated: bool) -> EpisodeStats:
         stats = EpisodeStats(float(total), int(length), bool(terminated), bool(truncated))

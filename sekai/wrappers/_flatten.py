@@ -10,8 +10,9 @@ from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai.spaces import space_utils
 from sekai.spaces._parts import part_at, parts_of, require_arrays
+from sekai.tensor._wrapper import TensorWrapper
 from sekai.vector import VecEnv
-from sekai.wrappers._layered import Layered, LayeredTensorWrapper, LayeredVecWrapper, LayeredWrapper
+from sekai.wrappers._layered import Layered, LayeredVecWrapper, LayeredWrapper, layer_dtype
 
 
 class Flatten(Layer):
@@ -36,7 +37,7 @@ class Flatten(Layer):
 class _Flattens(Layered):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._use(Flatten(env.observation_space, self._layer_dtype))
+        self._add(Flatten(env.observation_space, layer_dtype(env)))
 
 
 class FlattenObservation(_Flattens, LayeredWrapper):
@@ -50,7 +51,7 @@ class VecFlattenObservation(_Flattens, LayeredVecWrapper):
         super().__init__(venv)
 
 
-class TensorFlattenObservation(_Flattens, LayeredTensorWrapper):
+class TensorFlattenObservation(_Flattens, TensorWrapper):
     """The observation as one vector [N, d], in key order, with integers one-hot."""
 
 

@@ -12,9 +12,10 @@ from sekai._engine.state import Frame
 from sekai._tensors.trees import Tree, slide, tree_map
 from sekai.spaces import Box, space_utils
 from sekai.spaces._parts import map_parts, require_arrays
+from sekai.tensor._wrapper import TensorWrapper
 from sekai.utils import _checks as check
 from sekai.vector import VecEnv
-from sekai.wrappers._layered import Layered, LayeredTensorWrapper, LayeredVecWrapper, LayeredWrapper, Setting
+from sekai.wrappers._layered import Layered, LayeredVecWrapper, LayeredWrapper, Setting
 
 
 class FrameStack(Layer):
@@ -53,14 +54,14 @@ class _Stacks(Layered):
 
     def __init__(self, env: Any, num_stack: int, *, padding: str = "reset") -> None:
         super().__init__(env)
-        self._use(FrameStack(env.observation_space, num_stack, padding, getattr(env, "num_envs", 1)))
+        self._add(FrameStack(env.observation_space, num_stack, padding, getattr(env, "num_envs", 1)))
 
 
 class FrameStackObservation(_Stacks, LayeredWrapper):
     """The episode's last `num_stack` observations, oldest first, on a new leading axis.
 
     Before there are enough, `padding` repeats the first ("reset") or fills with "zeros". A MaskedBox becomes
-    a plain Dict, so normalise inside the stack.
+    a plain Dict.
     """
 
 
@@ -71,7 +72,7 @@ class VecFrameStackObservation(_Stacks, LayeredVecWrapper):
         super().__init__(venv, num_stack, padding=padding)
 
 
-class TensorFrameStackObservation(_Stacks, LayeredTensorWrapper):
+class TensorFrameStackObservation(_Stacks, TensorWrapper):
     """The episode's last observations [N, num_stack, ...], oldest first.
 
     Before there are enough, `padding` repeats the first ("reset") or fills with "zeros".

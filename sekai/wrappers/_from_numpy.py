@@ -13,8 +13,8 @@ from torch import Tensor
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import Tree, put_envs, tree_map
 from sekai.core import Env
-from sekai.core._assignments import PassesAssignments
-from sekai.core._env import attribute_of, owns
+from sekai.core._assignments import LooksInside
+from sekai.core._env import attribute_of
 from sekai.dynamics import Dynamics, Opener, Outcome
 from sekai.dynamics._opener import Restart
 from sekai.errors import SpaceMismatch
@@ -23,7 +23,7 @@ from sekai.spaces._parts import parts_of
 from sekai.tensor._market import DynamicsTensorEnv
 from sekai.utils import _checks as check
 from sekai.utils._host import HostPart
-from sekai.utils.masking import flatten_action_mask, get_action_mask
+from sekai.utils.masking import flat_masks, get_action_mask
 from sekai.vector._batches import named_actions_by_env
 from sekai.wrappers._layered import working_dtype
 from sekai.wrappers._padding import PadSequenceObservation
@@ -73,9 +73,8 @@ class Lifted(Dynamics):
             if (env.observation_space, env.action_space) != (first.observation_space, first.action_space):
                 raise SpaceMismatch(f"the spaces of sub-env {index} differ from those of sub-env 0")
         space = first.action_space
-        if not isinstance(space, gym.Discrete | gym.MultiDiscrete) and not (
-            isinstance(space, gym.Box) and space.dtype.kind == "f"
-        ):
+        is_continuous = isinstance(space, gym.Box) and space.dtype.kind == "f"
+        if not (is_continuous or isinstance(space, gym.Discrete | gym.MultiDiscrete)):
             raise TypeError(
                 f"a tensor env's actions are a Box of floats, Discrete or MultiDiscrete, got {space}"
             )
@@ -90,15 +89,12 @@ class Lifted(Dynamics):
 
     def read(self, env: Env, observation: Any, info: Mapping[str, Any]) -> Shown:
         """One env's arrays. An info key that it lacks this time is zero."""
-        mask = (
-            flatten_action_mask(env.action_space, get_action_mask(env)) != 0 if self.masks_actions else None
-        )
-        numbers = {
-            key: np.asarray(info.get(key, blank), blank.dtype) for key, blank in self._info_example.items()
-        }
+        numbers = {}
         for key, blank in self._info_example.items():
+            numbers[key] = np.asarray(info.get(key, blank), blank.dtype)
             if numbers[key].shape != blank.shape:
                 raise ValueError(f"info[{key!r}] changed its shape, which a tensor cannot; pass info=False")
+        mask = flat_masks(env)[0] if self.masks_actions else None
         return Shown(_arrays(env.observation_space, observation), mask, numbers)
 
     def start(self, noise: Noise, opening: Shown) -> Mirror:
@@ -159,15 +155,15 @@ class _ExampleOpener(_Resetter):
         return _stacked([self.lifted.example])
 
 
-class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
-    """What `from_numpy` returns. `envs` holds the NumPy envs, which `get_attr` and `set_attr` reach."""
+class LiftedEnv(LooksInside, DynamicsTensorEnv):
+    """What `from_numpy` returns. Of its NumPy `envs`, `get_attr` reads the first, and `set_attr` sets all."""
 
     dynamics: Lifted
 
     @property
     def max_episode_steps(self) -> int | None:
         """The limit of a TimeLimit around the NumPy envs."""
-        return attribute_of(self.dynamics.envs[0], "max_episode_steps", None)
+        return self._get_inner("max_episode_steps")
 
     @max_episode_steps.setter
     def max_episode_steps(self, limit: int) -> None:
@@ -179,32 +175,14 @@ class LiftedEnv(PassesAssignments, DynamicsTensorEnv):
     def _parameter_names(self) -> frozenset[str]:
         return attribute_of(self.dynamics.envs[0], "_parameter_names", frozenset())
 
-    def has_attr(self, name: str) -> bool:
-        return owns(self, name) or self._inner_has(name)
-
-    def get_attr(self, name: str) -> Any:
-        """The attribute of the batch, or else of the first NumPy env."""
-        return self._get_inner(name) if self._inner_has(name) else getattr(self, name)
-
-    def set_attr(self, name: str, value: object) -> None:
-        """Set the attribute on the batch, or else on every NumPy env."""
-        if self._inner_has(name):
-            self._set_inner(name, value)
-        else:
-            setattr(self, name, value)
-
     def _action_in_order(self, action: Any, num_envs: int | None) -> Any:
         has_entries = isinstance(self.action_space, gym.Box) and self.action_space.shape
         if not has_entries or (named := named_actions_by_env(action, self.num_envs)) is None:
             return action
         return [env._action_in_order(one, None) for env, one in zip(self.dynamics.envs, named, strict=True)]
 
-    def _inner_has(self, name: str) -> bool:
-        is_own = name not in self._passed_on and owns(self, name)
-        return not is_own and self.dynamics.envs[0].has_attr(name)
-
-    def _get_inner(self, name: str) -> Any:
-        return self.dynamics.envs[0].get_attr(name)
+    def _inner_env(self) -> Env:
+        return self.dynamics.envs[0]
 
     def _set_inner(self, name: str, value: object) -> None:
         with ExitStack() as undo:  # if one env refuses the value, none keeps it
@@ -267,16 +245,12 @@ def _arrays(space: gym.Space, observation: Any) -> Tree:
 
 def _numbers(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Zeros like each value that is a number or an array of them. Only a flag is not taken for a float."""
-    arrays = {
-        key: np.asarray(value)
-        for key, value in info.items()
-        if isinstance(value, int | float | np.generic | np.ndarray)
-    }
-    return {
-        key: np.zeros(array.shape, bool if array.dtype == bool else np.float64)
-        for key, array in arrays.items()
-        if isinstance(key, str) and array.dtype.kind in "biuf"
-    }
+    zeros = {}
+    for key, value in info.items():
+        is_array = isinstance(value, int | float | np.generic | np.ndarray)
+        if isinstance(key, str) and is_array and (kind := np.asarray(value).dtype.kind) in "biuf":
+            zeros[key] = np.zeros(np.shape(value), bool if kind == "b" else np.float64)
+    return zeros
 
 
 def _stacked(each: list[Shown]) -> Shown:

@@ -34,17 +34,14 @@ class LayerRunner:
     def start(self, frame: Frame, chosen: Tensor | None = None) -> Frame:
         """Begin episodes in the envs `chosen` [N], or in all. Only their part of the result is valid."""
         own, frame = self._call(_start, frame, self._everyone if chosen is None else chosen)
-        self.own_state, self.started = (
-            own if chosen is None else where_envs(chosen, own, self.own_state),
-            True,
-        )
+        self.own_state = own if chosen is None else where_envs(chosen, own, self.own_state)
+        self.started = True
         return frame
 
     def step(self, frame: Frame, held: Tensor | None = None) -> Frame:
         """Take in a step of the envs that are not `held` [N]."""
-        self.own_state, frame = self._call(
-            _step, frame, self._everyone if held is None else ~held, self.own_state
-        )
+        counted = self._everyone if held is None else ~held
+        self.own_state, frame = self._call(_step, frame, counted, self.own_state)
         return frame
 
     def set_limit(self, layer: Limit, limit: int) -> None:

@@ -4,7 +4,7 @@ In a tensor env the layer always joins the market's step. In a single or vector 
 sekai's own markets and wrappers. Over anything else it is called on what the wrapped env has returned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +23,7 @@ from sekai.errors import ResetRequired
 from sekai.single import DynamicsEnv
 from sekai.spaces import space_utils
 from sekai.spaces._parts import ARRAYS, map_space, part_at, parts_of, with_part
-from sekai.tensor._env import TensorEnv
-from sekai.tensor._wrapper import TensorWrapper
-from sekai.utils.masking import action_mask_space, flatten_action_mask, get_action_mask
+from sekai.utils.masking import flat_masks, flatten_action_mask
 from sekai.vector import DynamicsVecEnv, VecWrapper
 from sekai.vector._base import Options, Seeds
 from sekai.vector._batches import select_envs
@@ -37,17 +35,18 @@ _REPLACED = frozenset({"step", "reset", "action_mask"})  # on an instance, by it
 
 
 class Layered:
-    """The base of what a wrapper's three classes share. Their constructor makes a layer for `_use`."""
+    """The base of what a wrapper's three classes share. Their constructor makes a layer for `_add`."""
 
     unwrapped: Any
-    _layer_dtype = torch.float64
-    _layer_device = torch.device("cpu")
+    _add: Callable[[Layer], None]
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)  # type: ignore[call-arg]
 
-    def _use(self, layer: Layer) -> None:
-        raise NotImplementedError
+
+def layer_dtype(env: Any) -> torch.dtype:
+    """The dtype of the floats that a layer over `env` sees."""
+    return env.dtype if env._kind == "tensor" else torch.float64
 
 
 class Setting:
@@ -61,17 +60,6 @@ class Setting:
 
     def __set__(self, wrapper: Layered, value: object) -> None:
         raise AttributeError(f"{self._name} is read-only; make a new {type(wrapper).__name__} to change it")
-
-
-class LayeredTensorWrapper(Layered, TensorWrapper):
-    """A tensor env under a layer."""
-
-    def __init__(self, env: TensorEnv) -> None:
-        super().__init__(env)
-        self._layer_dtype, self._layer_device = env.dtype, env.device
-
-    def _use(self, layer: Layer) -> None:
-        self._add(layer)
 
 
 class _Route(NamedTuple):
@@ -89,11 +77,11 @@ class _OverNumpy(Layered):
 
     observation_space: Any
     action_space: Any
-    _inner: Any  # the wrapped env
+    _inner_env: Callable[[], Any]
     _route: Any = None
     _records = False  # whether the layer adds to `Frame.episodes`
 
-    def _use(self, layer: Layer) -> None:
+    def _add(self, layer: Layer) -> None:
         self._layer = layer
         self._latest_parameters: dict[int, Info] = {}  # by sub-env
         if layer.space is not None:
@@ -102,10 +90,10 @@ class _OverNumpy(Layered):
 
     def _update_route(self) -> _Route:
         """Look at what is wrapped. Every reset does, as a user may have changed that."""
-        env, maps, below = self._inner, [], None
+        env, maps, below = self._inner_env(), [], None
         while _is_plain(env) and isinstance(env, MapsActions):
             maps.append(env)
-            env = vars(env)["venv" if isinstance(env, VecWrapper) else "env"]
+            env = env._inner_env()
         if _is_plain(env) and isinstance(env, _OverNumpy):
             below = env._update_route()
         elif _is_plain(env) and isinstance(env, DynamicsEnv | DynamicsVecEnv):
@@ -122,7 +110,7 @@ class _OverNumpy(Layered):
     def _run_alone(self) -> None:
         if isinstance(self, VecWrapper):
             self.unwrapped._keeps_final_masks |= self._layer.reads_mask
-        runner = LayerRunner(self._layer, getattr(self._inner, "num_envs", 1))
+        runner = LayerRunner(self._layer, getattr(self._inner_env(), "num_envs", 1))
         self._route = _Route(runner, (self,) * self._records)
 
     def _step_without_reset(self) -> None:
@@ -136,11 +124,9 @@ class _OverNumpy(Layered):
         """As much of the wrapped env's observations, mask and infos as the layer reads, as tensors."""
         layer, n, seen, allowed, info = self._layer, len(infos), None, None, None
         if layer.space is not None:
-            seen = _as_tensors(self._inner.observation_space, observations, n)
+            seen = _as_tensors(self._inner_env().observation_space, observations, n)
         if layer.reads_mask:
-            flat = flatten_action_mask(self.action_space, get_action_mask(self._inner))
-            width = action_mask_space(self.action_space).shape[0]
-            allowed = torch.from_numpy(np.broadcast_to(flat, (n, width)) != 0)
+            allowed = torch.from_numpy(flat_masks(self._inner_env()))
         if layer.parameter_names:
             # A sub-env that waits has an empty info, and one that has restarted shows its next episode.
             for i, one in enumerate(infos):
@@ -158,7 +144,7 @@ class _OverNumpy(Layered):
         if self._layer.space is None:
             return inner
         arrays = map_space(lambda part, x: x.numpy()[index].astype(part.dtype, "C"), self._layer.space, shown)
-        for path, part in parts_of(self._inner.observation_space):
+        for path, part in parts_of(self._inner_env().observation_space):
             if not isinstance(part, ARRAYS):
                 arrays = with_part(arrays, ("observation",) * self._layer._nests + path, part_at(inner, path))
         return arrays
@@ -168,10 +154,6 @@ class LayeredWrapper(_OverNumpy, Wrapper):
     """A single env under a layer."""
 
     _is_cut_off = False  # whether the layer runs alone, is a time limit, and its episode has ended
-
-    @property
-    def _inner(self) -> Any:
-        return self.env
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         route = self._update_route()
@@ -205,10 +187,8 @@ class LayeredWrapper(_OverNumpy, Wrapper):
         paid = float(reward) if self._layer.reads_reward else 0.0
         outcome = constant([paid]), constant([bool(terminated)]), constant([bool(truncated)])
         frame = runner.step(Frame(*self._frame(observation, [info])[:3], *outcome))
-        reward, truncated = (
-            reward if frame.reward.item() == paid else frame.reward.item(),
-            frame.truncated.item(),
-        )
+        reward = reward if frame.reward.item() == paid else frame.reward.item()
+        truncated = frame.truncated.item()
         if self._layer.horizon and (terminated or truncated):
             self._is_cut_off = True
         observation = self._observation(frame.observation, observation, 0)
@@ -220,10 +200,6 @@ class LayeredVecWrapper(_OverNumpy, VecWrapper):
 
     _waiting: np.ndarray | None = None  # bool (n,): the sub-envs that have finished and were not restarted
     _repeated: Tree = None  # the last observations, if some sub-env may have to show them again
-
-    @property
-    def _inner(self) -> Any:
-        return self.venv
 
     def reset(self, *, seed: Seeds = None, options: Options = None) -> VecResetResult:
         route = self._update_route()

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._tensors.trees import per_env
 from sekai.core._env import attribute_of
@@ -18,12 +19,16 @@ from sekai.tensor._statistics import Statistics
 from sekai.utils import _checks as check
 from sekai.utils._moments import merged, moments_of, standardized
 from sekai.vector import VecEnv
-from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper, Setting
-from sekai.wrappers._statistics import HoldsStatistics, Normalizer, NumpyNormalizer, TensorNormalizer
+from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper, Setting, layer_dtype
+from sekai.wrappers._statistics import HoldsStatistics, NumpyNormalizer, TensorNormalizer
 
 
-class ScaleObservation(Normalizer):
-    """Standardises every Box, and every MaskedBox over its occupied slots. Other parts pass through."""
+class ScaleObservation(Layer):
+    """Standardises every Box, and every MaskedBox over its occupied slots. Other parts pass through.
+
+    A frame stack leaves of a MaskedBox a Box of values beside a mask. Each of its entries has statistics of
+    its own, which count it only while its slot is occupied.
+    """
 
     varying = ("epsilon", "clip")
 
@@ -50,6 +55,7 @@ class ScaleObservation(Normalizer):
         if self._keys is not None:
             self.space = Dict({key: self.space[key] if key in self._keys else space[key] for key in space})  # type: ignore[attr-defined, index]
         self._paths, self._dtype = tuple(parts), dtype
+        self._stacked = tuple(path for path in parts if _has_a_mask_beside(space, path))
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | ({} if self._keys is None else {"keys": sorted(self._keys)})
@@ -58,11 +64,10 @@ class ScaleObservation(Normalizer):
         counted, moments = counted & shared.learning, []
         for path, before in zip(self._paths, shared.moments, strict=True):
             values, occupied = self._values(frame, path)
-            moments.append(
-                merged(
-                    before, moments_of(values, counted if occupied is None else counted[:, None] & occupied)
-                )
-            )
+            if occupied is not None and path in self._stacked:  # NaN is not counted
+                values, occupied = torch.where(per_env(occupied, values), values, math.nan), None
+            seen = moments_of(values, counted if occupied is None else counted[:, None] & occupied)
+            moments.append(merged(before, seen))
         return None, Statistics(tuple(moments), shared.learning), frame
 
     def step(
@@ -78,12 +83,13 @@ class ScaleObservation(Normalizer):
             if self.clip is not None:
                 values = values.clamp(-self.clip, self.clip)
             if occupied is not None:
-                path, values = (*path, "values"), torch.where(per_env(occupied, values), values, 0.0)
+                values = torch.where(per_env(occupied, values), values, 0.0)
+                path = path if path in self._stacked else (*path, "values")
             observation = with_part(observation, path, values)
         return frame._replace(observation=observation)
 
     def _values(self, frame: Frame, path: Path) -> tuple[Tensor, Tensor | None]:
-        part = part_at(frame.observation, path)
+        part = part_at(frame.observation, path[:-1] if path in self._stacked else path)
         values, occupied = (part["values"], part["mask"]) if isinstance(part, dict) else (part, None)
         return values.to(self._dtype), occupied
 
@@ -106,9 +112,8 @@ class HoldsObservationStatistics(HoldsStatistics):
         self, env: Any, epsilon: float = 1e-8, *, clip: float | None = None, keys: Sequence[str] | None = None
     ) -> None:
         super().__init__(env)
-        self._use_with_statistics(
-            ScaleObservation(env.observation_space, epsilon, clip, keys, self._layer_dtype)
-        )
+        layer = ScaleObservation(env.observation_space, epsilon, clip, keys, layer_dtype(env))
+        self._add_with_statistics(layer, layer.shapes)
 
     def _columns(self) -> dict[str, list[str]]:
         return attribute_of(self.unwrapped, "_column_names", {})
@@ -161,6 +166,14 @@ def _checked_keys(keys: Sequence[str], space: gym.Space, scalable: list[Path]) -
     if not names or not set(names) <= set(known):
         raise ValueError(f"keys must name some of the entries that can be scaled, {known}, got {list(names)}")
     return names
+
+
+def _has_a_mask_beside(space: gym.Space, path: Path) -> bool:
+    """Whether the part at `path` is the "values" of a plain Dict with the layout of a MaskedBox."""
+    parts = part_at(space, path[:-1]) if path[-1:] == ("values",) else {}
+    if set(parts) != {"values", "mask"} or not isinstance(parts["mask"], gym.MultiBinary):
+        return False
+    return (parts["values"].shape or ())[: len(parts["mask"].shape)] == parts["mask"].shape
 
 
 def _floating(dtype: np.dtype) -> np.dtype:

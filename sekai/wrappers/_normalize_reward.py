@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai.tensor._statistics import Statistics
 from sekai.utils import _checks as check
 from sekai.utils._moments import RunningMeanStd, deviation, merged, moments_of
 from sekai.vector import VecEnv
-from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper, Setting
-from sekai.wrappers._statistics import HoldsStatistics, Normalizer, NumpyNormalizer, TensorNormalizer
+from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper, Setting, layer_dtype
+from sekai.wrappers._statistics import HoldsStatistics, NumpyNormalizer, TensorNormalizer
 
 
-class ScaleReward(Normalizer):
+class ScaleReward(Layer):
     """Divides rewards by the deviation of the discounted return, which is each env's state."""
 
     reads_reward = True
     varying = ("gamma", "epsilon")
-    shapes = {(): ()}
 
     def __init__(self, gamma: float, epsilon: float, dtype: torch.dtype) -> None:
         self.gamma = check.real("gamma", gamma, at_least=0, at_most=1)
@@ -48,7 +48,7 @@ class HoldsReturnStatistics(HoldsStatistics):
 
     def __init__(self, env: Any, gamma: float = 0.99, epsilon: float = 1e-8) -> None:
         super().__init__(env)
-        self._use_with_statistics(ScaleReward(gamma, epsilon, self._layer_dtype))
+        self._add_with_statistics(ScaleReward(gamma, epsilon, layer_dtype(env)), {(): ()})
 
     @property
     def return_rms(self) -> RunningMeanStd:

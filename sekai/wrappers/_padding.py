@@ -25,6 +25,12 @@ class _Pads:
             raise ValueError(f"{type(self).__name__} needs a Sequence of Box elements, got {space}")
         self.observation_space = map_parts(self._padded_space, space, sets=True)
 
+    def observation(self, obs: Any) -> Any:
+        for path in self._paths:
+            packed = self._packed(part_at(self.observation_space, path), part_at(obs, path))
+            obs = with_part(obs, path, packed)
+        return obs
+
     def _padded_space(self, part: Any) -> gym.Space:
         if not _is_paddable(part):
             return part
@@ -34,10 +40,8 @@ class _Pads:
         return MaskedBox(box.low, box.high, box.shape, max_size=size, dtype=box.dtype)
 
     def _packed(self, space: MaskedBox, sequence: Any) -> dict[str, Any]:
-        elements, size = (
-            np.asarray(sequence, space.value_dtype).reshape(-1, *space.element_shape),
-            space.max_size,
-        )
+        elements = np.asarray(sequence, space.value_dtype).reshape(-1, *space.element_shape)
+        size = space.max_size
         if len(elements) > size and self.truncate == "error":
             raise ValueError(f"a sequence of {len(elements)} elements is longer than max_length={size}")
         return space.pack(elements[:size] if self.truncate == "head" else elements[-size:])
@@ -54,13 +58,6 @@ class PadSequenceObservation(_Pads, ObservationWrapper):
         super().__init__(env)
         self._plan(env.observation_space, max_length, truncate)
 
-    def observation(self, obs: Any) -> Any:
-        for path in self._paths:
-            obs = with_part(
-                obs, path, self._packed(part_at(self.observation_space, path), part_at(obs, path))
-            )
-        return obs
-
 
 class VecPadSequenceObservation(_Pads, VecObservationWrapper):
     """`PadSequenceObservation` for a vector env."""
@@ -69,12 +66,9 @@ class VecPadSequenceObservation(_Pads, VecObservationWrapper):
         super().__init__(venv)
         self._plan(venv.observation_space, max_length, truncate)
 
-    def observation(self, obs: Any) -> Any:
-        for path in self._paths:
-            space = part_at(self.observation_space, path)
-            packed = [self._packed(space, sequence) for sequence in part_at(obs, path)]
-            obs = with_part(obs, path, space_utils.concatenate(space, packed))
-        return obs
+    def _packed(self, space: MaskedBox, sequence: Any) -> dict[str, Any]:
+        """Of a batch, which holds one sequence for each sub-env."""
+        return space_utils.concatenate(space, [_Pads._packed(self, space, one) for one in sequence])
 
 
 def _is_paddable(space: gym.Space) -> bool:

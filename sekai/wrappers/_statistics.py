@@ -3,34 +3,33 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
+
 from sekai._engine.layer import Layer
 from sekai.spaces._parts import Path, part_at, with_part
 from sekai.tensor._statistics import Statistics, StatisticsStore
+from sekai.tensor._wrapper import TensorWrapper
 from sekai.utils import _checks as check
 from sekai.utils._moments import RunningMeanStd, TensorMeanStd
-from sekai.wrappers._layered import Layered, LayeredTensorWrapper, Setting
+from sekai.wrappers._layered import Layered, Setting
 
 FORMAT = 1
-
-
-class Normalizer(Layer):
-    """A layer whose `shared` is `Statistics`."""
-
-    shapes: dict[Path, tuple[int, ...]]
 
 
 class HoldsStatistics(Layered):
     """The attributes that the normalising wrappers share."""
 
     _statistics_name: ClassVar[str]
-    _holder: ClassVar[type[RunningMeanStd]] = RunningMeanStd
     epsilon = Setting()
 
-    def _use_with_statistics(self, layer: Normalizer) -> None:
-        layer.store = self._store = StatisticsStore(layer.shapes, self._layer_device, self._holder)
+    def _add_with_statistics(self, layer: Layer, shapes: dict[Path, tuple[int, ...]]) -> None:
+        """`layer` shares `Statistics`, with moments of each of `shapes`."""
+        base = self.unwrapped
+        on = (base.device, TensorMeanStd) if base._kind == "tensor" else (torch.device("cpu"), RunningMeanStd)
+        layer.store = self._store = StatisticsStore(shapes, *on)
         for one in self._store.each():
             one._columns = self._columns()
-        self._use(layer)
+        self._add(layer)
 
     @property
     def update_running_mean(self) -> bool:
@@ -103,10 +102,8 @@ class NumpyNormalizer(HoldsStatistics):
         self.load_statistics(state)
 
 
-class TensorNormalizer(HoldsStatistics, LayeredTensorWrapper):
+class TensorNormalizer(HoldsStatistics, TensorWrapper):
     """In a tensor env, the statistics are saved as a part of the snapshot."""
-
-    _holder = TensorMeanStd
 
     def state_dict(self) -> dict[str, Any]:
         """The snapshot, from which `load_statistics` of any normaliser of this kind can also read."""

@@ -125,3 +125,8 @@ def test_a_sound_env_passes(options):
 @pytest.mark.parametrize("id", MARKETS)
 def test_markets_pass(id, device):
     assert check_env(sekai.make_tensor(id, N, device=device), n_steps=4, check_determinism=True) == []
+
+
+def test_a_market_of_several_agents_passes():
+    env = sekai.make_tensor("LimitOrderBook-v0", N, n_agents=2, session_length=3)
+    assert check_env(env, n_steps=4, check_determinism=True) == []

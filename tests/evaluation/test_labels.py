@@ -45,7 +45,7 @@ def test_sub_envs_may_list_their_assets_in_other_orders():
         partial(sekai.make, "Market-v0", data=PRICES[[*order]], episode_length=1, **FREE)
         for order in ("ABC", "CAB")
     ]
-    with ProcVecEnv(makers, num_workers=1) as env:
+    with ProcVecEnv(makers, num_workers=1, context="fork") as env:
         assert gains(env, {"B": 0, "A": 0, "C": 1}) == approx(0.5)
 
 

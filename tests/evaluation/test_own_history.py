@@ -33,7 +33,7 @@ every_front = pytest.mark.parametrize("make", [sekai.make, sekai.make_vec, sekai
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(sekai.registry._entries, "_specs", dict(sekai.registry._entries._specs))
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", dict(sekai.registry._entries.REGISTERED))
     sekai.register(ID, Timing)
 
 

@@ -1,5 +1,6 @@
 """Stable-Baselines3's models as policies, against the library's own loop over `to_sb3`."""
 
+import itertools
 import subprocess
 import sys
 
@@ -89,6 +90,23 @@ def test_each_sub_env_has_its_own_recurrent_state():
     wanted = own_returns(model, bridge)
     np.testing.assert_allclose(returns(vec, model, 3), wanted, atol=1e-6)
     np.testing.assert_allclose(returns(sekai.make("Portfolio-v0", **SHORT), model, 3), wanted, atol=1e-6)
+
+
+def test_a_collector_starts_each_episode_without_recurrent_state_and_keeps_it_in_a_checkpoint():
+    bridge = to_sb3(sekai.make_vec("Portfolio-v0", 1, data=PRICES, **SHORT))
+    model = untrained(contrib.RecurrentPPO, bridge, "MultiInputLstmPolicy")
+    wanted = own_returns(model, bridge)[0]
+
+    def collector():
+        env = sekai.make_tensor("Portfolio-v0", 2, data=PRICES, **SHORT)
+        return sekai.compat.Collector(env, model, frames_per_batch=2 * 4)
+
+    first, resumed = collector(), collector()
+    batches = [next(iter(first))]
+    resumed.load_state_dict(first.state_dict())  # four steps into the first episode
+    batches += itertools.islice(resumed, 2)
+    rewards = torch.cat([batch["next", "reward"] for batch in batches], 1)
+    np.testing.assert_allclose(rewards.reshape(2, 2, 6).sum(2), wanted, atol=1e-5)
 
 
 class OneAllowed(sekai.Env):

@@ -14,7 +14,9 @@ from sekai.envs.finance import OptimalExecutionEnv
 from sekai.vector import ProcVecEnv, SyncVecEnv
 
 evaluate = partial(sekai.evaluate, progress=False)
-BATCHES = {"sync": SyncVecEnv, "proc": partial(ProcVecEnv, num_workers=1), "lifted": tensor.from_numpy}
+# A fork has its parent's kernels, where any other worker would take a second to build its first.
+in_a_worker = partial(ProcVecEnv, num_workers=1, context="fork")
+BATCHES = {"sync": SyncVecEnv, "proc": in_a_worker, "lifted": tensor.from_numpy}
 every_batch = pytest.mark.parametrize("batch", BATCHES.values(), ids=BATCHES)
 PRICES = 100 * np.exp(np.random.default_rng(0).normal(0, 0.02, 40).cumsum())
 
@@ -92,6 +94,23 @@ def test_regret_needs_one_optimum_for_all(batch, second, applies):
         result = evaluate(env, half, 4)
     assert result.optimum == (execution().optimal_value() if applies else None)
     assert ("regret" in result.to_frame()) == applies
+
+
+@pytest.mark.parametrize(
+    ("base", "hook", "applies"),
+    [
+        (sekai.ObservationWrapper, {"observation": lambda self, obs: -obs}, True),
+        (sekai.RewardWrapper, {"reward": lambda self, reward: -reward}, False),
+        (sekai.FlattenObservation, {"step": lambda self, action: self.env.step(action)}, False),
+        (tensor.ObservationWrapper, {"observation": lambda self, obs: -obs}, True),
+        (tensor.RewardWrapper, {"reward": lambda self, reward: -reward}, False),
+        (tensor.StepWrapper, {}, False),
+    ],
+)
+def test_a_users_wrapper_keeps_the_optimum_unless_it_can_change_rewards(base, hook, applies):
+    env = execution() if issubclass(base, sekai.Env) else sekai.make_tensor("OptimalExecution-v0", n_steps=3)
+    result = evaluate(type("OwnObservation", (base,), hook)(env), baselines.twap, 1)
+    assert result.optimum == (execution().optimal_value() if applies else None)
 
 
 def test_a_market_with_other_rules_inherits_no_optimum():

@@ -109,7 +109,7 @@ def test_make_vec_says_why_it_cannot_compile():
 
 def test_an_env_with_its_own_compile_parameter_is_still_given_it(monkeypatch):
     given = []
-    monkeypatch.setattr(sekai.registry._entries, "_specs", dict(sekai.registry._entries._specs))
+    monkeypatch.setattr(sekai.registry._entries, "REGISTERED", dict(sekai.registry._entries.REGISTERED))
     sekai.register("own/Jit-v0", lambda compile=True: given.append(compile) or sekai.make("Trading-v0"))
     sekai.make_vec("own/Jit-v0", 2, compile=False)
     assert given == [False, False]

@@ -160,3 +160,16 @@ def test_normalize_refuses_a_wrong_shape_and_a_negative_epsilon():
         rms.normalize(np.ones((3, 2)))
     with pytest.raises(ValueError, match="epsilon"):
         rms.normalize(np.ones(3), epsilon=-2)
+
+
+def test_a_normaliser_outside_a_frame_stack_skips_empty_slots():
+    space = sekai.MaskedBox(-np.inf, np.inf, (1,), max_size=2)
+    shown = [space.pack(rows) for rows in ([[10], [20]], [[12]], [[14], [30]], [[16]])]
+    env = sekai.NormalizeObservation(sekai.FrameStackObservation(Script(space, shown), 2, padding="zeros"))
+    env.reset()
+    last = [env.step(ONE) for _ in range(3)][-1].observation
+    # By frame and slot. The older frame begins empty, and has not reached the last observation.
+    means = [[np.mean([10, 12, 14]), np.mean([20, 30])], [np.mean([10, 12, 14, 16]), np.mean([20, 30])]]
+    np.testing.assert_allclose(env.obs_rms["values"].mean[..., 0], means, rtol=1e-3)
+    assert last["mask"].tolist() == [[1, 1], [1, 0]] and last["values"][1, 1] == 0
+    assert last["values"][0, 1] == pytest.approx(1, rel=1e-2)

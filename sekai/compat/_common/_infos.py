@@ -30,11 +30,8 @@ def own_infos(infos: Sequence[Info], chosen: np.ndarray) -> list[InfoGroup]:
     """The infos of the sub-envs in `chosen` `(n,)`, less what a restart added to them."""
     built = _built(infos)
     envs = np.flatnonzero(chosen & built)
-    parts = [
-        InfoGroup(
-            envs, [{k: v for k, v in infos[i].items() if k not in _RESTART_KEYS} for i in envs.tolist()]
-        )
-    ]
+    dicts = [{key: x for key, x in infos[i].items() if key not in _RESTART_KEYS} for i in envs.tolist()]
+    parts = [InfoGroup(envs, dicts)]
     if isinstance(infos, LazyInfos):
         envs = np.flatnonzero(chosen & ~built & (True if infos._blank is None else ~infos._blank))
         parts.append(InfoGroup(envs, tree_map(lambda column: column[envs], infos._columns)))

@@ -21,11 +21,11 @@ _KEPT = (*_QUOTES, "equity", "position", "weights", "shares_sold", "wealth", "po
 
 
 class Recorder:
-    """Keeps what a picture needs of the latest steps of each of `n` envs, and draws it."""
+    """Keeps what a picture needs of the latest steps of a single env or of each sub-env, and draws it."""
 
-    def __init__(self, env: Any, n: int) -> None:
+    def __init__(self, env: Any) -> None:
         matplotlib("figure")  # fail now, and not in the middle of a run
-        self._env = env
+        self._env, n = env, env.num_envs if env._kind == "vec" else 1
         self._steps: list[deque[dict[str, np.ndarray]]] = [deque() for _ in range(n)]
         self._books: list[np.ndarray | None] = [None] * n
 

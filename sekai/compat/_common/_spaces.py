@@ -1,6 +1,7 @@
 """Spaces, observations and action masks in the forms that other libraries take."""
 
 import copy
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,10 @@ import torch
 from gymnasium import spaces as gym
 
 from sekai import spaces
-from sekai.core import Env
 from sekai.spaces import MaskedBox
-from sekai.spaces._parts import Path, part_at, parts_of
+from sekai.spaces._parts import ARRAYS, Path, part_at, parts_of
 from sekai.utils import _checks
-from sekai.utils.masking import flatten_action_mask, get_action_mask
-from sekai.vector import VecEnv
-from sekai.vector._market import DynamicsVecEnv
+from sekai.utils.masking import flatten_action_mask
 
 
 def space_to_gymnasium(space: gym.Space) -> gym.Space:
@@ -22,35 +20,30 @@ def space_to_gymnasium(space: gym.Space) -> gym.Space:
 
     A MaskedBox becomes a Dict, and a Sequence loses its `max_length`. A class of your own is copied.
     """
-    _check(space)
-    if isinstance(space, gym.Dict):
-        return gym.Dict({key: space_to_gymnasium(part) for key, part in space.items()}, sort_keys=False)
-    if isinstance(space, gym.Tuple):
-        return gym.Tuple(map(space_to_gymnasium, space.spaces))
-    if isinstance(space, gym.Sequence):
-        return gym.Sequence(space_to_gymnasium(space.feature_space), stack=space.stack)
-    if isinstance(space, gym.Discrete):
-        return gym.Discrete(space.n, start=space.start, dtype=space.dtype)
-    return _array_space(space, gym)
+    return _rebuilt(space, gym)
 
 
 def space_from_gymnasium(space: gym.Space) -> Any:
     """An equal space made of sekai's classes. One that sekai has no class for, such as Text, is copied."""
-    _check(space)
-    if isinstance(space, spaces.Space):
+    return _rebuilt(space, spaces)
+
+
+def _rebuilt(space: gym.Space, library: ModuleType) -> Any:
+    """`space` in the classes of `library`, which is Gymnasium's module of spaces or sekai's."""
+    if not isinstance(space, gym.Space):
+        raise TypeError(f"space must be one of sekai's or Gymnasium's spaces, got {space!r:.80}")
+    if library is spaces and isinstance(space, spaces.Space):
         return copy.deepcopy(space)
     if isinstance(space, gym.Dict):
-        return spaces.Dict({key: space_from_gymnasium(part) for key, part in space.items()})
+        parts = {key: _rebuilt(part, library) for key, part in space.items()}
+        return gym.Dict(parts, sort_keys=False) if library is gym else spaces.Dict(parts)
     if isinstance(space, gym.Tuple):
-        return spaces.Tuple(map(space_from_gymnasium, space.spaces))
+        return library.Tuple([_rebuilt(part, library) for part in space])
     if isinstance(space, gym.Sequence):
-        return spaces.Sequence(space_from_gymnasium(space.feature_space), stack=space.stack)
+        return library.Sequence(_rebuilt(space.feature_space, library), stack=space.stack)
     if isinstance(space, gym.Discrete):
-        return spaces.Discrete(int(space.n), start=int(space.start))
-    return _array_space(space, spaces)
-
-
-def _array_space(space: gym.Space, library: Any) -> Any:
+        dtype = {"dtype": space.dtype} if library is gym else {}  # sekai's is always int64
+        return library.Discrete(int(space.n), start=int(space.start), **dtype)
     if isinstance(space, gym.Box):
         return library.Box(space.low.copy(), space.high.copy(), space.shape, space.dtype)
     if isinstance(space, gym.MultiDiscrete):
@@ -58,14 +51,6 @@ def _array_space(space: gym.Space, library: Any) -> Any:
     if isinstance(space, gym.MultiBinary):
         return library.MultiBinary(space.n)
     return copy.deepcopy(space)
-
-
-def _check(space: gym.Space) -> None:
-    if not isinstance(space, gym.Space):
-        raise TypeError(f"space must be one of sekai's or Gymnasium's spaces, got {space!r:.80}")
-
-
-_ROOT = "observation"
 
 
 class Observations:
@@ -93,20 +78,14 @@ class Observations:
         return {key: part_at(nested, path) for key, path in self._paths.items()}
 
 
-def gives_new_arrays(vec: VecEnv) -> bool:
-    """Whether a step's arrays are the caller's, and of the spaces' dtypes. A user's env may keep a buffer."""
-    return type(vec).step is DynamicsVecEnv.step
-
-
 def _copied(space: gym.Space, value: Any, *, batched: bool = False) -> Any:
     if isinstance(space, gym.Dict):
         return {key: _copied(part, value[key], batched=batched) for key, part in space.items()}
     if isinstance(space, gym.Tuple):
         return tuple(_copied(*pair, batched=batched) for pair in zip(space.spaces, value, strict=True))
-    if isinstance(space, gym.Box | gym.MultiDiscrete | gym.MultiBinary):
-        return np.array(value, dtype=space.dtype)
-    if isinstance(space, gym.Discrete):
-        return np.array(value, dtype=space.dtype)[()]
+    if isinstance(space, ARRAYS):
+        array = np.array(value, dtype=space.dtype)
+        return array[()] if isinstance(space, gym.Discrete) else array
     if not isinstance(space, gym.Sequence):
         return copy.deepcopy(value)
     if batched:
@@ -123,22 +102,11 @@ def _flat_keys(space: gym.Space) -> dict[str, Path]:
     for path, _ in parts_of(space):
         key = "_".join(map(str, path)).replace(".", "_")
         if isinstance(space, MaskedBox | gym.Tuple) or key in reserved:
-            key = f"{_ROOT}_{key}"
+            key = f"observation_{key}"
         if key in paths:
             raise ValueError(f"the observation's entries {paths[key]} and {path} both flatten to {key!r}")
         paths[key] = path
     return paths
-
-
-def flat_mask(env: Env) -> np.ndarray:
-    """The env's current mask, `(k,)`."""
-    return flatten_action_mask(env.action_space, get_action_mask(env)).astype(bool)
-
-
-def flat_masks(vec: VecEnv) -> np.ndarray:
-    """The sub-envs' current masks, `(num_envs, k)`."""
-    masks = flatten_action_mask(vec.action_space, get_action_mask(vec))
-    return np.broadcast_to(masks, (vec.num_envs, masks.shape[-1])).astype(bool)
 
 
 def sampling_mask(space: gym.Space, mask: Any) -> Any:

@@ -4,39 +4,25 @@ import copy
 from typing import Any
 
 import gymnasium
-import numpy as np
 
-from sekai.compat._common._parameters import PassesParameters
-from sekai.compat._common._rendering import Recorder, book_of
-from sekai.compat._common._spaces import Observations, flat_mask, space_to_gymnasium
+from sekai.compat._common._bridge import Bridge
+from sekai.compat._common._rendering import book_of
+from sekai.compat._common._spaces import space_to_gymnasium
 from sekai.core import Env
 from sekai.core._env import owns
 from sekai.utils import _checks
 
 
-def checked_render_mode(render_mode: Any) -> str | None:
-    """`render_mode`, if the bridges can draw in it."""
-    if render_mode not in (None, "rgb_array"):
-        raise ValueError(f"render_mode must be None or 'rgb_array', got {render_mode!r:.80}")
-    return render_mode
-
-
-class GymnasiumEnv(PassesParameters, gymnasium.Env[Any, Any]):
+class GymnasiumEnv(Bridge, gymnasium.Env[Any, Any]):
     """`sekai_env` under Gymnasium's API. `get_wrapper_attr` reaches its attributes, through its wrappers."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(self, env: Env, *, flatten_keys: bool = False, render_mode: str | None = None) -> None:
-        self.render_mode = checked_render_mode(render_mode)
-        self.sekai_env = env
-        self._recorder = Recorder(env, 1) if render_mode else None
+        self._hold(env, flatten_keys, render_mode)
         self.metadata = {**env.metadata, **self.metadata}
-        self._observations = Observations(env.observation_space, flatten_keys)
         self.observation_space = self._observations.space
         self.action_space = space_to_gymnasium(env.action_space)
-        # Maskable algorithms take the mere presence of this name to mean that there is a mask.
-        if env.has_attr("action_mask"):
-            self.action_masks = self._action_masks
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -73,7 +59,3 @@ class GymnasiumEnv(PassesParameters, gymnasium.Env[Any, Any]):
             return super().set_wrapper_attr(name, value, force=force)
         self.sekai_env.set_attr(name, value)
         return True
-
-    def _action_masks(self) -> np.ndarray:
-        """Which actions are allowed now, as one flat bool array."""
-        return flat_mask(self.sekai_env)

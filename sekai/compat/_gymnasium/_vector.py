@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from sekai.compat._common._bridge import Bridge
 from sekai.compat._common._infos import (
     InfoGroup,
     as_dicts,
@@ -18,10 +19,8 @@ from sekai.compat._common._infos import (
     reset_infos,
     with_full_masks,
 )
-from sekai.compat._common._parameters import PassesParameters
-from sekai.compat._common._rendering import Recorder
-from sekai.compat._common._spaces import Observations, flat_masks, gives_new_arrays, space_to_gymnasium
-from sekai.compat._gymnasium._env import GymnasiumEnv, checked_render_mode
+from sekai.compat._common._spaces import space_to_gymnasium
+from sekai.compat._gymnasium._env import GymnasiumEnv
 from sekai.core import VecStepResult
 from sekai.vector import VecEnv
 from sekai.vector._base import checked_seeds
@@ -47,13 +46,7 @@ def checked_mode(mode: Any) -> AutoresetMode:
     )
 
 
-def require_autoreset(vec: VecEnv) -> None:
-    """Raise unless finished sub-envs restart by themselves."""
-    if not vec.unwrapped.autoreset:
-        raise ValueError("the vector env must restart its sub-envs, but it was made with autoreset=False")
-
-
-class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
+class GymnasiumVectorEnv(Bridge, VectorEnv[Any, Any, Any]):
     """`sekai_env` under Gymnasium's vector API.
 
     `sekai_env` restarts a sub-env in the step that ends its episode. Under NEXT_STEP that start is held
@@ -70,18 +63,13 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
     ) -> None:
-        self.render_mode = checked_render_mode(render_mode)
-        self.autoreset_mode = checked_mode(autoreset_mode)
-        require_autoreset(env)
+        self._hold(env, flatten_keys, render_mode)
+        self.num_envs, self.autoreset_mode = env.num_envs, checked_mode(autoreset_mode)
         if self.autoreset_mode is AutoresetMode.NEXT_STEP and not env.unwrapped._can_pause:
             raise ValueError(
                 f"{type(env.unwrapped).__name__} cannot pause a sub-env, which NEXT_STEP needs; "
                 "pass autoreset_mode=AutoresetMode.SAME_STEP"
             )
-        self._observations = Observations(env.observation_space, flatten_keys)
-        self.sekai_env, self.num_envs = env, env.num_envs
-        self._recorder = Recorder(env, env.num_envs) if render_mode else None
-        self._takes_arrays_as_they_are = gives_new_arrays(env) and not render_mode
         self.metadata = {**env.metadata, **self.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space = self._observations.space
         self.single_action_space = space_to_gymnasium(env.action_space)
@@ -89,8 +77,6 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._restarted = np.zeros(self.num_envs, dtype=bool)
         self._first_infos: list[InfoGroup] = []
-        if env.has_attr("action_mask"):
-            self.action_masks = self._action_masks
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -169,10 +155,6 @@ class GymnasiumVectorEnv(PassesParameters, VectorEnv[Any, Any, Any]):
 
     def close_extras(self, **kwargs: Any) -> None:
         self.sekai_env.close()
-
-    def _action_masks(self) -> np.ndarray:
-        """Which actions are allowed now: bool `(num_envs, k)`."""
-        return flat_masks(self.sekai_env)
 
     def _step_unless_restarted(self, actions: Any) -> VecStepResult:
         if not np.count_nonzero(self._restarted):

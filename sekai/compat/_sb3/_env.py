@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 from stable_baselines3.common.vec_env import base_vec_env as sb3
 
+from sekai.compat._common._bridge import Bridge
 from sekai.compat._common._infos import (
     as_dicts,
     entries_of,
@@ -15,33 +16,23 @@ from sekai.compat._common._infos import (
     plain_columns,
     reset_infos,
 )
-from sekai.compat._common._parameters import PassesParameters
-from sekai.compat._common._rendering import Recorder
-from sekai.compat._common._spaces import Observations, flat_masks, gives_new_arrays, space_to_gymnasium
-from sekai.compat._gymnasium._env import checked_render_mode
-from sekai.compat._gymnasium._vector import require_autoreset
+from sekai.compat._common._spaces import space_to_gymnasium
 from sekai.spaces._parts import parts_of
 from sekai.vector import VecEnv
 from sekai.vector._infos import Info
 
 
-class SB3VecEnv(PassesParameters, sb3.VecEnv):
+class SB3VecEnv(Bridge, sb3.VecEnv):
     """`sekai_env` under Stable-Baselines3's vector API."""
 
     def __init__(self, vec: VecEnv, render_mode: str | None = None) -> None:
-        require_autoreset(vec)
-        self.sekai_env = vec
-        self.render_mode = checked_render_mode(render_mode)
-        self._recorder = Recorder(vec, vec.num_envs) if render_mode else None
-        self._observations = Observations(vec.observation_space, flatten_keys=True)
-        self._takes_arrays_as_they_are = gives_new_arrays(vec) and not render_mode
+        self._hold(vec, flatten_keys=True, render_mode=render_mode)
         parts = [part for _, part in parts_of(self._observations.space)]
         self._has_discrete_parts = any(isinstance(part, gym.Discrete | gym.MultiDiscrete) for part in parts)
         self._actions: Any = None
         # The sub-envs' attributes as Stable-Baselines3 expects them, which `vec` lacks or means otherwise.
         self._own = {"render_mode", "observation_space", "action_space"}
-        if vec.has_attr("action_mask"):
-            self.action_masks = self._action_masks
+        if "action_masks" in vars(self):
             self._own.add("action_masks")
         action_space = _zero_based(space_to_gymnasium(vec.action_space))
         super().__init__(vec.num_envs, _zero_based(self._observations.space), action_space)
@@ -106,10 +97,6 @@ class SB3VecEnv(PassesParameters, sb3.VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: sb3.VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
-
-    def _action_masks(self) -> np.ndarray:
-        """Which actions are allowed now: bool `(num_envs, k)`."""
-        return flat_masks(self.sekai_env)
 
     def _shown(self, observation: Any, copied: Callable[[Any], Any]) -> Any:
         """One observation of a step or a batch, in `observation_space`."""

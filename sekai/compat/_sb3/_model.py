@@ -10,9 +10,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from tensordict import TensorDictBase
 
 from sekai._tensors.trees import tree_map
-from sekai.compat._common._spaces import Observations, flat_mask, flat_masks, space_to_gymnasium
+from sekai.compat._common._spaces import Observations, space_to_gymnasium
 from sekai.compat._sb3._env import _from_start, _from_zero, _zero_based
-from sekai.utils.masking import get_action_mask
+from sekai.utils.masking import flat_masks, get_action_mask
 
 _ADVICE = "use the market, the parameters and the wrappers that it was trained with"
 
@@ -63,9 +63,7 @@ def _masks(env: Any) -> np.ndarray | None:
     """Bool `(num_envs, k)`, or None if everything is allowed."""
     if (mask := get_action_mask(env)) is None:
         return None
-    if env._kind == "tensor":
-        return mask.cpu().numpy()
-    return flat_mask(env)[None] if env._kind == "single" else flat_masks(env)
+    return mask.cpu().numpy() if env._kind == "tensor" else flat_masks(env)
 
 
 def _check_observations(name: str, trained: gym.Space, shown: gym.Space) -> None:
