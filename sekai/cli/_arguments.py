@@ -39,28 +39,19 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, "--read", "reading", "an option of read_prices or read_book, such as dayfirst=True")
 
 
+def add_repeated(parser: argparse.ArgumentParser, *flags: str, meaning: str, **options: Any) -> None:
+    """An option that gathers its values in a list."""
+    parser.add_argument(*flags, action="append", default=[], help=f"{meaning}; may be repeated", **options)
+
+
 def add_settings(parser: argparse.ArgumentParser, flag: str, dest: str, meaning: str) -> None:
     """An option that gathers (name, value) pairs."""
-    parser.add_argument(
-        flag,
-        dest=dest,
-        type=_setting,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help=f"{meaning}; may be repeated",
-    )
+    add_repeated(parser, flag, dest=dest, metavar="NAME=VALUE", meaning=meaning, type=_setting)
 
 
 def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--policy",
-        dest="policies",
-        action="append",
-        default=[],
-        metavar="MODULE:NAME",
-        help="a policy of your own, as module:name or file.py:name; may be repeated",
-    )
+    own = "a policy of your own, as module:name or file.py:name"
+    add_repeated(parser, "--policy", dest="policies", metavar="MODULE:NAME", meaning=own)
     parser.add_argument("--baseline", metavar="NAME", help="what differences are from (the first built-in)")
     parser.add_argument(
         "--risk-free",

@@ -47,13 +47,11 @@ def _mode(args: Namespace) -> str:
 
 
 def _make(args: Namespace, mode: str) -> Any:
-    n = args.num_envs or 1
+    n, compile = args.num_envs or 1, args.compile or None
     if mode == "single":
         return env_maker(args, make)()
     if mode == "tensor":
-        return env_maker(args, make_tensor)(
-            num_envs=n, device=args.device or "cpu", compile=args.compile or None
-        )
+        return env_maker(args, make_tensor)(num_envs=n, device=args.device or "cpu", compile=compile)
     workers = {"num_workers": args.workers} if args.workers else None
     chosen = None if mode == "auto" else mode
     return env_maker(args, make_vec)(num_envs=n, vectorization_mode=chosen, vector_kwargs=workers)

@@ -15,6 +15,7 @@ from sekai.cli._arguments import (
     UsageError,
     add_comparison_arguments,
     add_env_arguments,
+    add_repeated,
     add_settings,
     import_module,
     whole,
@@ -48,15 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> Parser:
     parser = Parser(prog="sekai", description="List, inspect, check and time markets, and compare policies.")
     parser.add_argument("--version", action="version", version=f"sekai {sekai.__version__}")
-    parser.add_argument(
-        "-m",
-        "--import",
-        dest="modules",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="import a module first, so that its envs register; may be repeated",
-    )
+    imports = "import a module first, so that its envs register"
+    add_repeated(parser, "-m", "--import", dest="modules", metavar="MODULE", meaning=imports)
     commands = parser.add_subparsers(dest="command", required=True)
 
     listing = commands.add_parser("list", help="show the registered envs, and what each is")

@@ -38,8 +38,9 @@ class Desk:
     def has_all_fills(self) -> bool:
         return self._n_fills <= MAX_FILLS
 
-    def begin(self, market: Replaying, state: Any, alive: np.ndarray) -> None:
+    def begin(self, env: Front, alive: np.ndarray) -> None:
         """A round of episodes has been reset, of which the first ones, those `alive` [N], count."""
+        market, state = env._current()
         self._decisions, self._books = market._tables.decisions, market._books()
         self._is_a_list, self.decision_interval = market._is_a_list, market.decision_interval
         self._n_steps, self._latency = market.n_steps, market._tables.latency
@@ -51,8 +52,9 @@ class Desk:
         if not self._first_path:
             self._keep_step(market, state)
 
-    def add(self, market: Replaying, state: Any, alive: np.ndarray) -> None:
+    def add(self, env: Front, alive: np.ndarray) -> None:
         """One step, which counts in the episodes that were `alive` [N] before it."""
+        market, state = env._current()
         row, report, counts = state.row, state.report, torch.from_numpy(alive).to(state.row.device)
         bought: Tensor = torch.stack(report.bought) * counts  # [orders, N]
         lots, is_quote = bought.abs(), torch.from_numpy(self._orders == QUOTE).to(row.device)

@@ -22,7 +22,7 @@ class Tally:
     def __init__(self, info: Mapping[str, Any], shape: tuple[int, ...]) -> None:
         zero = np.zeros(shape)
         self.key = next((key for key in ("equity", "wealth") if key in info), None)
-        self.totals = dict.fromkeys(("return", "length"), zero)
+        self.totals: dict[str, np.ndarray] = dict.fromkeys(("return", "length"), zero)
         if "wealth" in info:
             self.totals["wealth"] = zero + _floats(info, "wealth")
         if "cash_rate" in info:
@@ -48,7 +48,7 @@ class Tally:
             if self.key == "equity":  # which can round to 0 while its episode goes on
                 change, drawdown = np.where(self.level == 0, 0.0, change / self.level), drawdown / self.peak
             if "is_float32" in totals:  # told by the values, as an env may have widened them on the way
-                totals["is_float32"] &= level.astype(np.float32) == level
+                totals["is_float32"] = totals["is_float32"] & (level.astype(np.float32) == level)
             gains |= {"change": change, "square": change * change}
             self.level, totals["max_drawdown"] = level, np.maximum(totals["max_drawdown"], drawdown)
         for name, gain in gains.items():

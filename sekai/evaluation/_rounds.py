@@ -59,12 +59,12 @@ class Rounds:
         alive = np.arange(first, first + self.width) < self.episodes
         tally = Tally(info, (self.width, *self.agent_axis))
         if desk is not None:
-            desk.begin(*self.env.unwrapped._current(), alive)
+            desk.begin(self.env.unwrapped, alive)
         for _ in range(MAX_EPISODE_STEPS):
             observation, reward, done, info = self._step(policy(self.env, observation), alive)
             tally.add(reward, info, alive[:, None] if self.agent_axis else alive)
             if desk is not None:
-                desk.add(*self.env.unwrapped._current(), alive)
+                desk.add(self.env.unwrapped, alive)
             alive = alive & ~done
             tick()
             if not alive.any():
@@ -157,7 +157,8 @@ class VecRounds(_NumPyRounds):
             base.autoreset = restarts
 
     def _reset(self, first: int, options: Any) -> tuple[Any, Mapping[str, Any]]:
-        self.env.batch_action_space.seed(self.seeds[first])
+        for space in (self.env.action_space, self.env.batch_action_space):  # a policy may sample either
+            space.seed(self.seeds[first])
         observations, infos = self.env.reset(seed=self.seeds[first : first + self.width], options=options)
         return observations, stack_infos(infos)
 

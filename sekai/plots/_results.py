@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _MEANS = ["mean", "ci_low", "ci_high"]
 _GAPS = ["difference", "difference_low", "difference_high"]
+_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # for a user's names
 WEIGHT_PREFIX = "weight:"
 
 
@@ -55,26 +56,21 @@ def comparison(evaluation: Any, optimum: float | None = None) -> "Figure":
         legend(axes[0], [line], [f"optimum {optimum:.5g}"])
     _draw_intervals(axes[0], frame[_MEANS].to_numpy(float), [BLUE] * len(frame))
     axes[0].set(xlabel="mean return of an episode", ylim=(len(frame) - 0.5, -0.7))
-    axes[0].set_yticks(
-        range(len(frame)), map(shortened, frame.index), parse_math=False, usetex=False, size=10
-    )
+    axes[0].set_yticks(range(len(frame)), map(shortened, frame.index), size=10, **_AS_TYPED)
     if is_paired:
         gaps = frame[_GAPS].to_numpy(float)
         _draw_differences(axes[1], gaps)
-        baselines = frame.index[(gaps == 0).all(1)]
-        baseline = getattr(
-            None if frame is evaluation else evaluation, "baseline", next(iter(baselines), "the baseline")
-        )
-        axes[1].set_xlabel(f"paired difference from {shortened(baseline)}", parse_math=False, usetex=False)
+        baseline = next(iter(frame.index[(gaps == 0).all(1)]), "the baseline")
+        baseline = baseline if frame is evaluation else getattr(evaluation, "baseline", baseline)
+        axes[1].set_xlabel(f"paired difference from {shortened(baseline)}", **_AS_TYPED)
     return figure
 
 
 def _draw_differences(axes: "Axes", gaps: np.ndarray, digits: str = ".4g") -> None:
     """`_draw_intervals` around zero, in green or red where one excludes it."""
     axes.axvline(0, color=GREY, linewidth=1)
-    _draw_intervals(
-        axes, gaps, [GREEN if low > 0 else RED if high < 0 else GREY for _, low, high in gaps], digits
-    )
+    colors = [GREEN if low > 0 else RED if high < 0 else GREY for _, low, high in gaps]
+    _draw_intervals(axes, gaps, colors, digits)
 
 
 def _draw_intervals(axes: "Axes", rows: np.ndarray, colors: list[str], digits: str = ".4g") -> None:
@@ -179,10 +175,9 @@ def study(
             legend(axes, lines, list(equity), beside=True)
 
     _draw_intervals(ratios, table[["sharpe", "sharpe_low", "sharpe_high"]].to_numpy(float), colors, ".2f")
-    _draw_differences(gaps, table[["difference", "difference_low", "difference_high"]].to_numpy(float), ".2f")
-    plain = {"parse_math": False, "usetex": False}
-    ratios.set_yticks(range(len(table)), map(shortened, table.index), size=10, **plain)
+    _draw_differences(gaps, table[_GAPS].to_numpy(float), ".2f")
+    ratios.set_yticks(range(len(table)), map(shortened, table.index), size=10, **_AS_TYPED)
     ratios.set(xlabel="Sharpe ratio", ylim=(len(table) - 0.5, -0.9))
     gaps.set(yticks=[], ylim=ratios.get_ylim())
-    gaps.set_xlabel(f"difference from {shortened(baseline)}", **plain)
+    gaps.set_xlabel(f"difference from {shortened(baseline)}", **_AS_TYPED)
     return figure

@@ -128,5 +128,5 @@ def test_markets_pass(id, device):
 
 
 def test_a_market_of_several_agents_passes():
-    env = sekai.make_tensor("LimitOrderBook-v0", N, n_agents=2, session_length=3)
+    env = sekai.make_tensor("LimitOrderBook-v0", N, n_agents=2, session_length=3, compile=False)
     assert check_env(env, n_steps=4, check_determinism=True) == []

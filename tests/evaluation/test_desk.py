@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ MESSAGES = [
     *((0.5, "T", 0, 99, 3, 0), (1.5, "C", 1, 99, 10, 1)),
     *((8.5, "A", 1, 77, 1, 5), (8.5, "C", 1, 97, 10, 2)),
 ]
+FLOW = random_messages(0)
 FRONTS = {
     "single": lambda **terms: sekai.make(MAKING, **terms),
     "vec": lambda **terms: sekai.make_vec(MAKING, 2, **terms),
@@ -121,13 +123,14 @@ def test_windows_of_one_day_overlap_and_those_of_two_do_not():
     tomorrow.insert(0, tomorrow[0]._replace(action="R", side=0, size=0, order_id=0))
     worth = []
     for messages in (today, today + tomorrow):
-        env = sekai.make_tensor("ExecutionReplay-v0", 400, data=recording(messages), session_length=10)
+        terms = {"data": recording(messages), "session_length": 10, "compile": False}
+        env = sekai.make_tensor("ExecutionReplay-v0", 400, **terms)
         worth.append(sekai.evaluate(env, baselines.twap, 400, progress=False).independent_episodes)
     assert 2 < worth[0] < 3 and worth[1] == approx(2 * worth[0], rel=0.1)
 
 
 def test_a_batch_of_single_envs_is_evaluated_without_the_desk():
-    terms = {"data": recording(random_messages(0, 30)), "session_length": 5}
+    terms = {"data": recording(random_messages(0, 30)), "session_length": 5, "compile": False}
     looped, native = (
         sekai.make_vec(MAKING, 2, vectorization_mode=mode, **terms) for mode in ("sync", "native")
     )
@@ -148,7 +151,7 @@ def played_by_the_reference(env, start, is_making):
     """(the agent after its episode, its first mid). Fees for each lot are those of the test, in ticks."""
     fees = {"maker_fee": -1e-4, "taker_fee": 3e-4, "per_lot": (-0.2, 0.3)}
     agent, nvec = (
-        reference.Agent(random_messages(0), int(start.view(np.int64)), 3, **fees),
+        reference.Agent(FLOW, int(start.view(np.int64)), 3, **fees),
         env.action_space.nvec,
     )
     first_mid, table = agent.mid(), np.random.default_rng(0).integers(nvec, size=(20, len(nvec))).tolist()
@@ -166,7 +169,7 @@ def played_by_the_reference(env, start, is_making):
     [
         (MAKING, lambda *id, **terms: sekai.make_tensor(*id, 2, **terms), {"close_out": False}),
         (MAKING, sekai.make, {}),
-        ("ExecutionReplay-v0", lambda *id, **terms: sekai.make_vec(*id, 2, **terms), {"side": "buy"}),
+        ("ExecutionReplay-v0", partial(sekai.make_vec, num_envs=2), {"side": "buy"}),
     ],
     ids=["tensor", "single", "vec"],
 )
@@ -180,7 +183,7 @@ def test_fills_and_costs_equal_the_reference(market, make, terms):
         "max_improvement": 2,
         "quote_sizes": (1, 3),
     }
-    env = make(market, data=recording(random_messages(0), levels=3), **fees, **terms)
+    env = make(market, data=recording(FLOW, levels=3), **fees, **terms)
     result = pickle.loads(pickle.dumps(sekai.evaluate(env, {"mine": by_the_clock}, 3, progress=False)))
     fills, expected = result.fills(), []
     assert list(fills) == ["path", "time", "side", "price", "size", "passive", "fee"]
@@ -201,10 +204,10 @@ def test_fills_and_costs_equal_the_reference(market, make, terms):
         )
         pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
 
-        watcher = reference.Agent(random_messages(0), int(start.view(np.int64)), 3)
+        watcher = reference.Agent(FLOW, int(start.view(np.int64)), 3)
         before, gains = len(watcher.trades), []
         for time, side, size, price in own[["time", "side", "size", "price"]].itertuples(index=False):
-            later = reference.Agent(random_messages(0), time.value + 5 * 10**8, 3).mid() / 100
+            later = reference.Agent(FLOW, time.value + 5 * 10**8, 3).mid() / 100
             gains.append(1e4 * side * size * (later - price) / price)
         watcher.run_to(watcher.now + 12 * 10**9)
         prices, sizes, _ = np.array(watcher.trades[before:]).T
@@ -248,12 +251,8 @@ def test_past_the_limit_on_fills_the_rest_of_a_result_stands(monkeypatch):
 def test_instruments_keep_their_own_ticks_and_their_windows_of_the_same_hours_overlap():
     messages = random_messages(0, 30)
     books = [recording(messages), recording(messages, tick_size=0.005, lot_size=0.5)]
-    results = [
-        sekai.evaluate(
-            sekai.make_tensor("ExecutionReplay-v0", 200, data=data, session_length=10), baselines.twap, 200
-        )
-        for data in (books[0], books)
-    ]
+    make = partial(sekai.make_tensor, "ExecutionReplay-v0", 200, session_length=10, compile=False)
+    results = [sekai.evaluate(make(data=data), baselines.twap, 200) for data in (books[0], books)]
     fills = results[1].fills().groupby("recording")
     assert (fills["size"].sum() / fills["path"].nunique()).tolist() == [100, 50]
     assert fills["price"].mean().tolist() == approx([10, 10], rel=0.02)

@@ -119,6 +119,12 @@ def test_regret_is_given_only_where_the_optimum_applies():
     assert "regret" not in evaluate(tensor.TimeLimit(env, 3), episodes=4).to_frame()
 
 
+@pytest.mark.parametrize("make", [sekai.make, sekai.make_vec, sekai.make_tensor])
+def test_the_seed_decides_the_random_baselines_actions(make):
+    first, second = (evaluate(make("Trading-v0", episode_length=9), baselines.random, 3) for _ in range(2))
+    assert first.returns.equals(second.returns)
+
+
 @every_market
 def test_every_market_has_baselines_to_compare(case):
     result = evaluate(case.tensor(), episodes=8)

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +18,9 @@ from sekai import baselines, tensor
 from sekai._tensors.trees import tree_map
 from sekai.compat import MaskedDirichlet, MaskedMultiCategorical
 from tests.wrappers.test_step_wrapper import Smoothed
+
+# An exported module runs in plain torch, and so few steps would not repay the build of a kernel.
+make_tensor = partial(sekai.make_tensor, compile=False)
 
 
 def trained(env):
@@ -34,7 +38,7 @@ def dirichlet_actor():
 
 
 def market(num_envs=6, **settings):
-    return sekai.make_tensor("Market-v0", num_envs, lookback=2, max_assets=4, episode_length=3, **settings)
+    return make_tensor("Market-v0", num_envs, lookback=2, max_assets=4, episode_length=3, **settings)
 
 
 class Mirrored(tensor.ActionWrapper):
@@ -59,12 +63,12 @@ def book_actor():
 SETUPS = {
     "actor": (market, lambda env: tensor.NormalizeObservation(env, keys=["assets"]), dirichlet_actor),
     "module": (
-        lambda: sekai.make_tensor("Portfolio-v0", 6, lookback=2, n_assets=2, episode_length=3),
+        lambda: make_tensor("Portfolio-v0", 6, lookback=2, n_assets=2, episode_length=3),
         flat_portfolio,
         lambda: nn.Sequential(nn.Linear(7, 3), nn.Dropout(), nn.Tanh()).double(),
     ),
     "book": (
-        lambda: sekai.make_tensor("LimitOrderBook-v0", 6, session_length=3, max_inventory=1),
+        lambda: make_tensor("LimitOrderBook-v0", 6, session_length=3, max_inventory=1),
         tensor.NormalizeObservation,
         book_actor,
     ),
@@ -105,7 +109,7 @@ def test_the_mask_of_slots_follows_from_the_observation_and_any_other_must_be_gi
 
 
 def test_several_agents_keep_their_axis():
-    env = trained(tensor.NormalizeObservation(sekai.make_tensor("LimitOrderBook-v0", 3, n_agents=2)))
+    env = trained(tensor.NormalizeObservation(make_tensor("LimitOrderBook-v0", 3, n_agents=2)))
     served, observation = sekai.export(book_actor(), env), env.unwrapped.observe()["observation"]
     second = served(observation.apply(lambda leaf: leaf[:, 1]), env.action_mask()[:, 1])
     assert torch.equal(served(observation, env.action_mask())[:, 1], second)
@@ -210,12 +214,12 @@ def test_a_function_that_remembers_only_the_last_observation_is_refused():
         return difference[:, :2].abs()
 
     with pytest.raises(ValueError, match="change keeps memory"):
-        sekai.export(change, sekai.make_tensor("MarketMaking-v0", 2))
+        sekai.export(change, make_tensor("MarketMaking-v0", 2))
 
 
 def test_what_a_function_holds_is_copied():
     depth = torch.ones(2)
-    served = sekai.export(lambda x: depth.expand(len(x), 2), sekai.make_tensor("MarketMaking-v0", 2))
+    served = sekai.export(lambda x: depth.expand(len(x), 2), make_tensor("MarketMaking-v0", 2))
     depth += 1
     assert served(torch.zeros(3, 2)).eq(1).all()
 
@@ -225,4 +229,4 @@ def test_what_a_function_holds_is_copied():
 )
 def test_actions_that_the_market_would_refuse_are_refused(env_id, policy):
     with pytest.raises(ValueError, match="must give an action in"):
-        sekai.export(policy, sekai.make_tensor(env_id, 2))
+        sekai.export(policy, make_tensor(env_id, 2))

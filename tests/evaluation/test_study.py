@@ -173,7 +173,9 @@ class TestWalkForward:
             observed, expected = [], []
 
             def train(part, seed):
-                env = sekai.make_tensor("Portfolio-v0", 4, data=part, lookback=3, episode_length=10)
+                env = sekai.make_tensor(
+                    "Portfolio-v0", 4, data=part, lookback=3, episode_length=10, compile=False
+                )
                 env = sekai.tensor.NormalizeObservation(env)
                 env.reset(seed=seed)
                 env.step(env.sample_action())

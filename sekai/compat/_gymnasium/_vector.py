@@ -102,7 +102,8 @@ class GymnasiumVectorEnv(Bridge, VectorEnv[Any, Any, Any]):
         result = self.sekai_env.step(actions) if same_step else self._step_unless_restarted(actions)
         if self._takes_arrays_as_they_are and (columns := plain_columns(result.infos)) is not None:
             infos = with_full_masks(columns, self.num_envs)
-            return self._observations.flat(result.observations), *result[1:4], infos
+            observations = self._observations.flat(result.observations)
+            return observations, result.rewards, result.terminated, result.truncated, infos
         if same_step:
             observations, infos = result.observations, self._same_step_infos(result)
             if self._recorder:
