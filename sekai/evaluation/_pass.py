@@ -161,7 +161,7 @@ class HistoryPass:
             self._weights[row] = self._weigher(runner.backend)(before, action).numpy(force=True)
         frame, _ = runner.step((action,))
         self._steps[row] = [frame.info[key].item() if key in frame.info else math.nan for key in _FROM_INFO]
-        self.rows, self._before, self.wiped_out = row + 1, before, frame.info["equity"].item() <= 0
+        self.rows, self._before, self.wiped_out = row + 1, before, bool(self._steps[row, 0] <= 0)
         self.is_over = self.wiped_out or bool(frame.done)
         self.observation = as_shown(frame.observation, self.env)
         self.history.env.unwrapped._known_rows += 1
