@@ -13,7 +13,7 @@ torch.set_num_threads(1)
 # server imports it once, and its workers too get nothing but what is pickled for them.
 if "forkserver" in multiprocessing.get_all_start_methods():
     multiprocessing.set_start_method("forkserver", force=True)
-    multiprocessing.set_forkserver_preload(["pytest", "sekai.envs.finance"])
+    multiprocessing.set_forkserver_preload(["pytest", "sekai.envs.finance._allocation"])
 
 
 def pytest_collection_finish():

@@ -1,1 +1,1 @@
-"""Parameters that differ between the envs of a batch. They are called *varied* here."""
+"""Checking the parameters of markets and models. Those that differ between envs are called *varied*."""

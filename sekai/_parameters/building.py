@@ -17,7 +17,7 @@ import numpy as np
 from torch import Tensor
 
 from sekai._parameters.values import PerEnv, Varied, as_given
-from sekai._tensors.portable import constant, is_built_in
+from sekai._tensors.portable import constant
 from sekai.utils._fingerprint import fingerprint
 
 Build = Callable[[dict[str, Any]], Any]  # from a plain value for each varied argument, to a finished part
@@ -31,6 +31,7 @@ class TakesVaried:
     """
 
     _varied_names: frozenset[str] = frozenset()
+    _is_a_market: ClassVar[bool] = False
     _passed_on: ClassVar[tuple[str, ...]] = ()  # what it hands to an inner part as it is, varied or not
     _same_for_all: ClassVar[Mapping[str, str]] = {}  # the parameters that cannot be varied after all, and why
 
@@ -42,13 +43,17 @@ class TakesVaried:
         """
         return {}
 
+    def _constant_parameters(self) -> tuple[str, ...]:
+        """The names of the arguments of `_derive_constants`."""
+        return argument_names(type(self)._derive_constants)
+
     def _widen_bounds(self, corners: list[Any]) -> None:
         """Make its bounds hold for all `corners`, the parts built at the ends of the ranges, not just one."""
 
 
-def constant_arguments(part: Any) -> dict[str, Any]:
+def constant_arguments(part: TakesVaried) -> dict[str, Any]:
     """The arguments of `_derive_constants`: a tensor for each plain parameter, and the others as they are."""
-    values = {name: getattr(part, name) for name in _argument_names(type(part)._derive_constants)}
+    values = {name: getattr(part, name) for name in part._constant_parameters()}
     return {
         name: value if isinstance(value, Varied | None) else constant(np.atleast_1d(value))
         for name, value in values.items()
@@ -56,7 +61,8 @@ def constant_arguments(part: Any) -> dict[str, Any]:
 
 
 @functools.cache
-def _argument_names(method: Callable[..., Any]) -> tuple[str, ...]:
+def argument_names(method: Callable[..., Any]) -> tuple[str, ...]:
+    """Those after `self`."""
     arguments = list(inspect.signature(method).parameters.values())[1:]
     return tuple(one.name for one in arguments if one.kind is one.POSITIONAL_OR_KEYWORD)
 
@@ -77,22 +83,41 @@ def takes_varied(constructor: Constructor) -> Constructor:
             constructor(corner, **arguments | plain)
             return corner
 
-        return build_varied(part, varied_among(part, arguments), build)
+        return _build_varied(part, _varied_among(part, arguments), build)
 
     return cast(Constructor, construct)
 
 
-def varied_among(part: TakesVaried, arguments: Mapping[str, Any]) -> dict[str, Varied]:
+def takes_varied_fields(post_init: Constructor) -> Constructor:
+    """The same for the `__post_init__` of a dataclass, which finds its arguments among its attributes."""
+
+    @functools.wraps(post_init)
+    def finish(part: Any, *init_only: Any) -> None:
+        def build(plain: dict[str, Any]) -> Any:
+            corner = copy.copy(part)
+            vars(corner).update(plain)
+            post_init(corner, *init_only)
+            return corner
+
+        if varied := _varied_among(part, vars(part)):
+            _build_varied(part, varied, build)
+        else:
+            post_init(part, *init_only)
+
+    return cast(Constructor, finish)
+
+
+def _varied_among(part: TakesVaried, arguments: Mapping[str, Any]) -> dict[str, Varied]:
     """The varied arguments that `part` has to deal with itself."""
     own = (name for name in arguments if name not in part._passed_on)
     return {name: arguments[name] for name in own if isinstance(arguments[name], Varied)}
 
 
-def build_varied(part: Any, varied: dict[str, Varied], build: Build) -> None:
+def _build_varied(part: Any, varied: dict[str, Varied], build: Build) -> None:
     """Give `part` its attributes, with a `Varied` of its own under the name of each `varied` argument."""
     for name in varied:
         _require_declared(part, name)
-    is_a_users_market = dataclasses.is_dataclass(part) and not is_built_in(type(part))
+    is_a_users_market = part._is_a_market and not part._is_built_in()
     if is_a_users_market:
         build = _checked_for_a_user(part, varied, build)
     corners = _validated_corners(varied, build)
@@ -105,7 +130,7 @@ def build_varied(part: Any, varied: dict[str, Varied], build: Build) -> None:
 
 
 def _require_declared(part: Any, name: str) -> None:
-    declared = (*getattr(part, "varying", ()), *_argument_names(type(part)._derive_constants))
+    declared = (*getattr(part, "varying", ()), *part._constant_parameters())
     if name in part._same_for_all:
         raise ValueError(f"{name} cannot differ between envs: {part._same_for_all[name]}")
     argument = inspect.signature(type(part)).parameters.get(name)

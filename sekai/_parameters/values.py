@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
@@ -156,9 +155,10 @@ def _arguments(value: object) -> dict[str, Any]:
     """What a market, one of its parts or a tuple of parts was made from. Anything else has nothing."""
     if type(value) is tuple:
         return {str(place): item for place, item in enumerate(value)}
-    if not getattr(type(value), "_holds_parameters", False):
-        return {}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-    names = inspect.signature(type(value).__init__).parameters
-    return {name: vars(value)[name] for name in names if name in vars(value)}
+    return own_arguments(value) if getattr(type(value), "_holds_parameters", False) else {}
+
+
+def own_arguments(part: object) -> dict[str, Any]:
+    """The attributes of `part` that are named after its constructor's arguments."""
+    names = inspect.signature(type(part).__init__).parameters
+    return {name: vars(part)[name] for name in names if name in vars(part)}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.building import constant_arguments
+from sekai._parameters.building import TakesVaried, constant_arguments
 from sekai._parameters.values import LogUniform, PerEnv, Varied, varied_arguments
 from sekai._tensors.portable import Portable, constant
 from sekai._tensors.random import Draws, KeyedNoise, derive
@@ -183,8 +183,8 @@ def _require_prepared(path: Path, part: Any) -> None:
         )
 
 
-def _derives_from(part: Any) -> dict[str, Any]:
-    return constant_arguments(part) if hasattr(part, "_derive_constants") else {}
+def _derives_from(part: Portable) -> tuple[str, ...]:
+    return part._constant_parameters() if isinstance(part, TakesVaried) else ()
 
 
 def _attribute(path: Path) -> str:

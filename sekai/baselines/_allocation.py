@@ -20,8 +20,8 @@ from sekai.baselines._returns import (
 from sekai.dynamics._allocation.base import Allocation, Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.dynamics._allocation.portfolio import Portfolio
-from sekai.dynamics._allocation.setup import MAX_LOOKBACK
 from sekai.dynamics._allocation.trading import Trading
+from sekai.dynamics._on_prices import MAX_LOOKBACK
 from sekai.dynamics._signal_trading.market import SignalTrading
 from sekai.utils import _checks as check
 
@@ -41,9 +41,9 @@ class Weighing(Baseline):
         return self._rule(market, state, tradable)
 
 
-def weighing(requires: Requirement | None = None) -> Callable[[WeighingRule], Baseline]:
+def weighing(requires: Requirement | None = None, name: str = "") -> Callable[[WeighingRule], Baseline]:
     """Decorate a rule, written in torch alone, for Portfolio-v0 and Market-v0."""
-    return lambda rule: Weighing(rule, (Portfolio, Market), requires, traceable=True)
+    return lambda rule: Weighing(rule, (Portfolio, Market), requires, name)
 
 
 def checked_window(window: int, at_least: int = 2) -> int:
@@ -93,7 +93,7 @@ def _equal(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     return invest(market, state, tradable.to(state.account.weights.dtype), tradable)
 
 
-@partial(Weighing, markets=(Trading, Portfolio, Market), requires=_needs(1), traceable=True)
+@partial(Weighing, markets=(Trading, Portfolio, Market), requires=_needs(1))
 def buy_and_hold(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
     """Stay long one asset; with several, buy equal weights once and keep those shares."""
     if isinstance(market, Trading):
@@ -132,8 +132,7 @@ def momentum(window: int | None = None) -> Baseline:
         _position(market, 1)
         require_window("momentum", window, market)
 
-    rule.__name__ = "momentum" if window is None else f"momentum_{window}"
-    return Baseline(rule, (Trading,), requires, traceable=True)
+    return Baseline(rule, (Trading,), requires, "momentum" if window is None else f"momentum_{window}")
 
 
 @weighing()
@@ -175,11 +174,11 @@ def _tilted(market: Allocation, state: Holdings, trend: Tensor, tradable: Tensor
 def _tilt_to_returns(name: str, window: int | None) -> Baseline:
     window = None if window is None else checked_window(window, at_least=1)
 
-    def rule(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
+    @weighing(partial(require_window, name, window), name if window is None else f"{name}_{window}")
+    def tilt(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
         return _tilted(market, state, recent_returns(market, state, window).nan_to_num().sum(1), tradable)
 
-    rule.__name__ = name if window is None else f"{name}_{window}"
-    return weighing(partial(require_window, name, window))(rule)
+    return tilt
 
 
 @Adjustable
@@ -200,7 +199,7 @@ def feature_tilt(feature: str) -> Baseline:
         raise ValueError(f"feature must be the name of one of the market's features, got {feature!r:.80}")
 
     def needs_feature(market: Allocation) -> None:
-        if feature not in (shown := list(getattr(market, "features", ()))):
+        if feature not in (shown := list(market.features)):
             raise ValueError(f"feature_tilt needs the feature {feature!r}, but the market has {shown}")
 
     def tilt(market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
@@ -209,8 +208,7 @@ def feature_tilt(feature: str) -> Baseline:
             values = market.seating.by_slot(state.slots, values)
         return _tilted(market, state, values, tradable)
 
-    tilt.__name__ = f"tilt_to_{feature}"
-    return weighing(needs_feature)(tilt)
+    return weighing(needs_feature, f"tilt_to_{feature}")(tilt)
 
 
 @weighing(_needs_regime)

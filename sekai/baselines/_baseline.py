@@ -27,7 +27,7 @@ Rule = Callable[..., Tensor]  # (market, state [N]) to actions [N, ...]
 Requirement = Callable[[Any], object]  # raises a ValueError for a market that lacks something
 
 
-def sub_envs(base: Any) -> list[Any]:
+def _sub_envs(base: Any) -> list[Any]:
     """The single envs that an unwrapped batch steps one by one; none for any other env."""
     if isinstance(base, SyncVecEnv):
         return base.envs
@@ -35,11 +35,11 @@ def sub_envs(base: Any) -> list[Any]:
     return dynamics.envs if isinstance(dynamics, Lifted) else []
 
 
-def market_of(env: Any) -> Dynamics:
+def _market_of(env: Any) -> Dynamics:
     """The market that `env` runs."""
     base = getattr(env, "unwrapped", env)
-    if inner := sub_envs(base):
-        return market_of(inner[0])
+    if inner := _sub_envs(base):
+        return _market_of(inner[0])
     if not isinstance(market := getattr(base, "dynamics", None), Dynamics):
         raise ValueError(f"baselines need one of sekai's markets in this process, got {type(base).__name__}")
     return market
@@ -48,20 +48,16 @@ def market_of(env: Any) -> Dynamics:
 class Baseline:
     """A `policy(env, observation)` that reads the market's state, and returns the env's kind of action.
 
-    A `traceable` rule is all torch operations, so `backtest` and `evaluate` make a kernel of it.
+    It goes by `name`, or else by that of its `rule`.
     """
 
     _deterministic = True
 
     def __init__(
-        self,
-        rule: Rule,
-        markets: tuple[type, ...],
-        requires: Requirement | None = None,
-        traceable: bool = False,
+        self, rule: Rule, markets: tuple[type, ...], requires: Requirement | None = None, name: str = ""
     ) -> None:
-        self.__name__, self.__doc__ = rule.__name__, rule.__doc__
-        self._rule, self._markets, self._requires, self._traceable = rule, markets, requires, traceable
+        self.__name__, self.__doc__ = name or rule.__name__, rule.__doc__
+        self._rule, self._markets, self._requires = rule, markets, requires
 
     def __repr__(self) -> str:
         return f"<baseline {self.__name__}>"
@@ -74,7 +70,7 @@ class Baseline:
         return self._rule(market, state)
 
     def _for_many_steps(self, env: Any) -> Callable[[Any, Any], Tensor] | None:
-        """This policy for the tensor `env` alone, as a kernel. None if it cannot be one.
+        """This policy for the tensor `env` alone, as a kernel for `backtest` and `evaluate`; or None.
 
         In torch, a rule takes many times as long as the step.
         """
@@ -87,8 +83,6 @@ class Baseline:
         return lambda env, observation: rule(runner.common.state)
 
     def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor] | None:
-        if not self._traceable:
-            return None
         return runner.backend.reading(lambda state: self._wanted(runner.market, state.market, None))
 
     def _act(self, env: Any, observation: Any, allowed: Tensor | None = None) -> Any:
@@ -99,7 +93,7 @@ class Baseline:
         self._check(env)
         if allowed is None and env is not base:
             allowed = _flat_mask(env)
-        if inner := sub_envs(base):
+        if inner := _sub_envs(base):
             masks = [None] * len(inner) if allowed is None else allowed.cpu().split(1)
             actions = np.stack([self._act(one, None, mask) for one, mask in zip(inner, masks, strict=True)])
             return base._shared(torch.from_numpy(actions)) if isinstance(base, DynamicsTensorEnv) else actions
@@ -112,7 +106,7 @@ class Baseline:
         return base._per_env(_obeying(self._wanted(market, state, allowed), allowed, market), action=True)
 
     def _check(self, env: Any) -> None:
-        market = market_of(env)
+        market = _market_of(env)
         if not isinstance(market, self._markets):
             wanted = " or ".join(f"{kind.__name__}-v0" for kind in self._markets)
             raise ValueError(
@@ -156,8 +150,8 @@ class Adjustable(Baseline):
 
 
 def baseline(*markets: type, requires: Requirement | None = None) -> Callable[[Rule], Baseline]:
-    """Decorate a rule, written in torch alone, for those markets."""
-    return lambda rule: Baseline(rule, markets, requires, traceable=True)
+    """Decorate a rule for those markets."""
+    return lambda rule: Baseline(rule, markets, requires)
 
 
 def takes_actions_of(market: Dynamics, space: gym.Space) -> bool:
@@ -201,13 +195,11 @@ def _nearest_allowed(choice: Tensor, allowed: Tensor, sizes: Tensor) -> Tensor:
     return torch.where(allowed.gather(-1, choice[..., None])[..., 0] | ~allowed.any(-1), choice, nearest)
 
 
-class Random:
+class _Random:
     """Uniform among the allowed actions. It follows a tensor env's seed, and otherwise the action space's."""
 
+    __name__ = "random"
     _deterministic = False
-
-    def __init__(self) -> None:
-        self.__name__ = "random"
 
     def __repr__(self) -> str:
         return "<baseline random>"
@@ -222,6 +214,9 @@ class Random:
             return _sample(env.action_space, get_action_mask(env))
         masks = base.call("action_mask") if base.has_attr("action_mask") else [None] * base.num_envs
         return np.stack([_sample(env.action_space, mask) for mask in masks])
+
+
+random = _Random()
 
 
 def _sample(space: gym.Space, mask: Any) -> Any:

@@ -41,8 +41,7 @@ def fixed_quotes(bid: float = 1.0, ask: float | None = None) -> Baseline:
     def quote(market: MarketMaking, state: Dealer) -> Tensor:
         return torch.stack([torch.full_like(state.drift, min(d, market.max_offset)) for d in offsets], 1)
 
-    quote.__name__ = "fixed_" + "_".join(map(str, dict.fromkeys(offsets)))
-    return Baseline(quote, (MarketMaking,))
+    return Baseline(quote, (MarketMaking,), name="fixed_" + "_".join(map(str, dict.fromkeys(offsets))))
 
 
 def _needs_optimum(market: Any) -> None:
@@ -136,7 +135,7 @@ def participation(rate: float) -> Baseline:
         enough_to_finish = state.left + market.order_size // 2
         return _catching_up(market, torch.minimum(behind, enough_to_finish))
 
-    return Baseline(participation, (ExecutionReplay,), traceable=True)
+    return Baseline(participation, (ExecutionReplay,))
 
 
 def _catching_up(market: ExecutionReplay, lots: Tensor) -> Tensor:

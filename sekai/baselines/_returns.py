@@ -24,41 +24,32 @@ def require_window(name: str, window: int | None, market: Allocation) -> None:
 
 
 def recent_returns(
-    market: Allocation,
-    state: Holdings,
-    window: int | None,
-    envs: Tensor | None = None,
-    slots: Tensor | None = None,
+    market: Allocation, state: Holdings, window: int | None, slots: Tensor | None = None
 ) -> Tensor:
-    """[M, at most `window`, K] log returns up to the current row; NaN where there is none.
+    """[N, at most `window`, K] log returns up to the current row; NaN where there is none.
 
-    They are of the `slots` [M, K] of the `envs` [M], or of all, and mean nothing in an empty slot. By default
-    the window is `SHORT_WINDOW` in a history, and the lookback in a simulated market.
+    They are of the `slots` [N, K], or of all, and mean nothing in an empty slot. By default the window is
+    `SHORT_WINDOW` in a history, and the lookback in a simulated market.
     """
-    feed, chosen = market.feed, slice(None) if envs is None else envs
-    assets = market.slot_assets(state)[chosen].clamp(min=0) if isinstance(market, Market) else None
+    feed = market.feed
+    assets = market.slot_assets(state).clamp(min=0) if isinstance(market, Market) else None
     if slots is not None:
         assets = slots if assets is None else assets.gather(1, slots)
     if not isinstance(feed, HistoryFeed):
-        returns = feed.window(state.feed)[chosen, -(window or market.lookback) :]
-        return (
-            returns if assets is None else returns.gather(2, assets[:, None].expand(-1, returns.shape[1], -1))
-        )
-    table = feed._tables["log"]
-    lags = torch.arange(1 - min(window or SHORT_WINDOW, len(table)), 1, device=table.device)
-    rows = (state.feed[chosen, None] + lags).clamp(
-        min=0
-    )  # row 0 has no returns, and stands in for earlier ones
+        return feed.window(state.feed, assets)[:, -(window or market.lookback) :]
+    lags = torch.arange(1 - min(window or SHORT_WINDOW, feed.n_rows), 1, device=state.feed.device)
+    rows = (state.feed[:, None] + lags).clamp(min=0)  # row 0 has no returns, and stands in for earlier ones
     cells = rows if assets is None else (rows[:, :, None], assets[:, None])
+    returns = feed._tables["log"][cells]
     # During a halt the price stood still, and the row after it has the jump.
-    return (
-        torch.where(feed._tables["halted"][cells], 0.0, table[cells]) if market._has_halts else table[cells]
-    )
+    return torch.where(feed._tables["halted"][cells], 0.0, returns) if market._has_halts else returns
 
 
-def without_stale(market: Allocation, state: Holdings, tradable: Tensor, *chosen: Tensor) -> Tensor:
-    """[M, K] bool: the `tradable` slots whose price is not stale now. `chosen` is as in `recent_returns`."""
-    return tradable & ~_is_stale(recent_returns(market, state, _STALE_RUN, *chosen))[:, -1]
+def without_stale(
+    market: Allocation, state: Holdings, tradable: Tensor, slots: Tensor | None = None
+) -> Tensor:
+    """[N, K] bool: those of the `slots`, or of all, that are `tradable` and whose price is not stale now."""
+    return tradable & ~_is_stale(recent_returns(market, state, _STALE_RUN, slots))[:, -1]
 
 
 def _is_stale(returns: Tensor) -> Tensor:

@@ -1,16 +1,15 @@
 """What a market is: frozen parameters, a named state of tensors, and pure functions."""
 
-import copy
 import dataclasses
-from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.building import TakesVaried, build_varied, varied_among
+from sekai._parameters.building import TakesVaried, takes_varied_fields
 from sekai._tensors.portable import DeclaresPurity, Portable
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import Tree
@@ -31,25 +30,6 @@ class Outcome(NamedTuple):
     truncated: Tensor  # [N] bool
     details: Any = None  # whatever `Dynamics.info` needs beyond the new state
     faults: tuple[Tensor, ...] = ()  # [N] bool for each of `Dynamics.faults`
-
-
-def _taking_varied(post_init: Callable[..., None]) -> Callable[..., None]:
-    """A market's `__post_init__`, which is written for plain numbers, for varied parameters too."""
-
-    @wraps(post_init)
-    def validate(market: "Dynamics", *init_only: Any) -> None:
-        def build(plain: dict[str, Any]) -> Dynamics:
-            corner = copy.copy(market)
-            corner.assign(**plain)
-            post_init(corner, *init_only)
-            return corner
-
-        if varied := varied_among(market, vars(market)):
-            build_varied(market, varied, build)
-        else:
-            post_init(market, *init_only)
-
-    return validate
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,13 +68,13 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
     faults: ClassVar[tuple[str, ...]] = ()  # the message of the error that each of `Outcome.faults` raises
 
     _unused_in_graphs: ClassVar[tuple[str, ...]] = ("horizon", "idle_action")
-    _holds_parameters: ClassVar[bool] = True
+    _holds_parameters = _is_a_market = True
     _find_settings: ClassVar[Any] = None  # set on a copy that holds each env's own parameters
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "__post_init__" in vars(cls):
-            cls.__post_init__ = _taking_varied(vars(cls)["__post_init__"])  # type: ignore[attr-defined]
+            cls.__post_init__ = takes_varied_fields(vars(cls)["__post_init__"])  # type: ignore[attr-defined]
 
     def assign(self, **attributes: Any) -> None:
         """Set attributes from `__post_init__`, although the dataclass is frozen."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter, validate_fields
 from sekai._tensors.portable import filled, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai.dynamics._base import Dynamics, Outcome, fraction_left
@@ -36,15 +37,15 @@ class Sale(NamedTuple):
 class OptimalExecution(Dynamics):
     """Sell a fraction of what is left in each period; the last period sells the rest."""
 
-    initial_inventory: float = 1e6
-    s0: float = 50.0
-    sigma: float = 0.95
-    total_time: float = 5.0
-    n_steps: int = 25
-    permanent_impact: float = 2.5e-7
-    temporary_impact: float = 2.5e-6
-    fixed_cost: float = 0.0625
-    risk_aversion: float = 1e-6
+    initial_inventory: float = parameter(1e6, check.real, above=0)
+    s0: float = parameter(50.0, check.real, above=0)
+    sigma: float = parameter(0.95, check.real, at_least=0)
+    total_time: float = parameter(5.0, check.real, above=0)
+    n_steps: int = parameter(25, check.count, at_most=check.MAX_STEPS)
+    permanent_impact: float = parameter(2.5e-7, check.real, at_least=0)
+    temporary_impact: float = parameter(2.5e-6, check.real, above=0)
+    fixed_cost: float = parameter(0.0625, check.real, at_least=0)
+    risk_aversion: float = parameter(1e-6, check.real, at_least=0)
 
     step_draws = Draws(normals=1)
     exposed = ("dt",)
@@ -55,17 +56,7 @@ class OptimalExecution(Dynamics):
     )
 
     def __post_init__(self) -> None:
-        self.assign(
-            initial_inventory=check.real("initial_inventory", self.initial_inventory, above=0),
-            s0=check.real("s0", self.s0, above=0),
-            sigma=check.real("sigma", self.sigma, at_least=0),
-            total_time=check.real("total_time", self.total_time, above=0),
-            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
-            permanent_impact=check.real("permanent_impact", self.permanent_impact, at_least=0),
-            temporary_impact=check.real("temporary_impact", self.temporary_impact, above=0),
-            fixed_cost=check.real("fixed_cost", self.fixed_cost, at_least=0),
-            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
-        )
+        validate_fields(self)
         if self._net_impact <= 0:
             raise ValueError(
                 f"temporary_impact must exceed permanent_impact * dt / 2 = "

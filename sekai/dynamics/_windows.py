@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sekai._tensors.portable import filled, is_built_in
+from sekai._tensors.portable import filled
 from sekai._tensors.trees import Tree
 from sekai.dynamics._opener import Opener, Restart
 from sekai.finance._data._market_data import MarketData, start_row
@@ -34,20 +34,6 @@ class TooFewRows(ValueError):
     needed: int
 
 
-def first_decisions(data: MarketData, lookback: int, episode_length: int) -> range:
-    """The rows on which an episode can make its first decision."""
-    rows = range(max(lookback, data.warmup), len(data) - episode_length)
-    if not rows:
-        needed = rows.start + episode_length + 1
-        error = TooFewRows(
-            f"the prices have {len(data)} rows, but a lookback of {lookback} and an episode_length of "
-            f"{episode_length} need {needed}"
-        )
-        error.needed = needed
-        raise error
-    return rows
-
-
 class WindowOpener(Opener):
     """Gives each new episode the row of its first decision. This one runs samplers that have no memory."""
 
@@ -57,12 +43,9 @@ class WindowOpener(Opener):
 
     def __init__(self, windows: "EpisodeWindows", device: torch.device) -> None:
         self.windows, self.starts, self.option_names = windows, windows.starts, windows._option_names
-        self.sampler: Any = windows.sampler
-        self.episode_length, self._first, self._count = (
-            windows.episode_length,
-            int(self.starts[0]),
-            len(self.starts),
-        )
+        self.sampler = windows.sampler
+        self.episode_length = windows.episode_length
+        self._first, self._count = int(self.starts[0]), len(self.starts)
         has_gaps = self.starts[-1] - self._first >= self._count
         self._rows = torch.tensor(self.starts, device=device) if has_gaps else None
         self._fixed = self.sampler.start if type(self.sampler) is FixedStart else None
@@ -173,6 +156,7 @@ class EpisodeWindows:
     """
 
     starts: Any
+    sampler: Any
     _times: np.ndarray | None = None  # of each row, where the option "start" takes only times
     _first_rows: np.ndarray | None = None  # of each recording, where there is the option "recording"
     _option_names: tuple[str, ...] = ("start",)
@@ -184,7 +168,16 @@ class EpisodeWindows:
         self._columns = data.assets if isinstance(data, MarketData) else column_names(data)  # None if unnamed
         self.episode_length = check.count("episode_length", episode_length, at_most=check.MAX_STEPS)
         self.lookback = check.count("lookback", lookback, at_least=0)
-        self.starts = first_decisions(self._calendar, self.lookback, self.episode_length)
+        first, n_rows = max(self.lookback, self._calendar.warmup), len(self._calendar)
+        self.starts = range(first, n_rows - self.episode_length)
+        if not self.starts:
+            needed = first + self.episode_length + 1
+            error = TooFewRows(
+                f"the prices have {n_rows} rows, but a lookback of {self.lookback} and an episode_length of "
+                f"{self.episode_length} need {needed}"
+            )
+            error.needed = needed
+            raise error
         self._take_sampler(sampler)
 
     def __repr__(self) -> str:
@@ -192,7 +185,7 @@ class EpisodeWindows:
 
     def _take_sampler(self, sampler: Any) -> None:
         self.sampler = as_sampler(sampler)
-        if isinstance(self.sampler, FixedStart | SequentialStart) and is_built_in(type(self.sampler)):
+        if type(self.sampler) in (FixedStart, SequentialStart):
             checked_offset(self.sampler, self.sampler.start, len(self.starts))
 
     def _rows_asked_for(self, options: Mapping[str, Any]) -> Sequence[int] | None:

@@ -1,9 +1,8 @@
 """What models, costs, rewards and samplers have in common."""
 
-import inspect
 from typing import Any
 
-from sekai._parameters.values import brief
+from sekai._parameters.values import brief, own_arguments
 from sekai._tensors.portable import is_built_in
 
 
@@ -13,8 +12,7 @@ class Part:
     _holds_parameters = True
 
     def _identity(self) -> dict[str, Any]:
-        arguments = inspect.signature(type(self).__init__).parameters
-        return {name: vars(self)[name] for name in arguments if name in vars(self)}
+        return own_arguments(self)
 
     def __setattr__(self, name: str, value: object) -> None:
         # Envs run on what was derived from the arguments, so a change would be ignored or half obeyed.

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -316,24 +315,25 @@ class Allocation(AllocationSetup):
         weights = torch.cat([weights, 1 - weights.sum(-1, keepdim=True)], 1)
         return torch.clamp(weights, 0, 1) if self._unlevered else weights
 
-    def no_rebalance(self, state: Holdings) -> Rebalance:
-        """The details of a start."""
-        zero = torch.zeros_like(state.account.weights[:, 0])
-        returns = torch.zeros_like(state.account.weights)
-        return Rebalance(zero, zero, returns, stopped=returns > 0 if self._has_stops else None)
-
-    def ledger_info(self, state: Holdings, details: Rebalance) -> dict[str, Tensor]:
-        """The info keys that all of these markets report."""
+    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
+        if details is None:
+            zero, returns = (
+                torch.zeros_like(state.account.weights[:, 0]),
+                torch.zeros_like(state.account.weights),
+            )
+            details = Rebalance(zero, zero, returns, stopped=returns > 0 if self._has_stops else None)
         return {
             "equity": state.account.shown_equity(),
             "turnover": details.turnover,
             "cost": details.cost,
             "timestamp": self.feed.row(state.feed, state.elapsed),
             "dt": filled(details.cost, self.dt),
+            **self.own_info(state, details),
         }
 
-    def labels(self) -> dict[str, np.ndarray]:
-        return {} if self.data is None else {"timestamp": self.data.timestamps}
+    def own_info(self, state: Holdings, details: Rebalance) -> dict[str, Any]:
+        """The info keys beside those that all of these markets report."""
+        raise NotImplementedError
 
 
 def _compounded_returns(first: Tensor, second: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter
 from sekai._parameters.values import highest
 from sekai._tensors.portable import as_column, constant, filled, filled_column, is_number
 from sekai._tensors.random import Noise
 from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
-from sekai.dynamics._allocation.setup import MAX_WINDOW, series_space
+from sekai.dynamics._allocation.setup import series_space
 from sekai.dynamics._base import Outcome
+from sekai.dynamics._on_prices import MAX_WINDOW
 from sekai.finance._account._ledger import (
     GROWTH_FLOOR,
     Account,
@@ -27,7 +29,7 @@ from sekai.finance._account._rate_tables import funding_table, rate_table
 from sekai.finance._account._slots import OwnSlots, SharedSlots
 from sekai.finance._data._gaps import halted_rows
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._labels import in_order, labels_of
+from sekai.finance._labels import default_names, in_order, labels_of
 from sekai.finance._prices._table_feeds import halt_tables, with_halts_bridged
 from sekai.finance._prices.models._base import MAX_ASSETS, MarketModel
 from sekai.finance._prices.models._default import default_market
@@ -50,19 +52,19 @@ class Market(Allocation):
     data: Any = None
     _: KW_ONLY
     lookback: int = 20
-    max_assets: int | None = None
-    allow_short: bool = False
-    max_leverage: float = 1.0
-    cash_rate: float | str = 0.0
-    margin_rate: float | str | None = None
-    borrow_rate: float | str = 0.0
+    max_assets: int | None = parameter(None, check.count, at_most=MAX_ASSETS)
+    allow_short: bool = parameter(False, check.flag)
+    max_leverage: float = parameter(1.0, check.real, above=0, at_most=1e6)
+    cash_rate: float | str = parameter(0.0, _checked_rate)
+    margin_rate: float | str | None = parameter(None, _checked_rate)
+    borrow_rate: float | str = parameter(0.0, _checked_rate, at_least=0)
     delisting_return: Any = 0.0
-    privileged_state: bool = False
+    privileged_state: bool = parameter(False, check.flag)
     funding: str | None = None
-    gaps: str = "delist"
+    gaps: str = parameter("delist", check.choice, choices=("delist", "halt"))
     constraints: Any = ()
-    max_position: float = 1.0
-    universe: str = "ordered"
+    max_position: float = parameter(1.0, check.real, above=0, at_most=1e6)
+    universe: str = parameter("ordered", check.choice, choices=("ordered", "random"))
 
     feed: ClassVar[Any]
     assets: ClassVar[tuple[str, ...]]
@@ -74,12 +76,7 @@ class Market(Allocation):
     masks_actions = True
     read_only = (
         *Allocation.read_only,
-        "max_assets",
-        "allow_short",
-        "privileged_state",
-        "gaps",
-        "max_position",
-        "universe",
+        *("max_assets", "allow_short", "privileged_state", "gaps", "max_position", "universe"),
     )
     exposed = ("assets", "n_assets")
     pure = True
@@ -87,37 +84,23 @@ class Market(Allocation):
     _unused_in_graphs = (*Allocation._unused_in_graphs, "assets", "funding")
 
     def __post_init__(self) -> None:
-        self.assign(
-            allow_short=check.flag("allow_short", self.allow_short),
-            max_leverage=check.real("max_leverage", self.max_leverage, above=0, at_most=1e6),
-            cash_rate=_checked_rate("cash_rate", self.cash_rate),
-            margin_rate=None if self.margin_rate is None else _checked_rate("margin_rate", self.margin_rate),
-            borrow_rate=_checked_rate("borrow_rate", self.borrow_rate, at_least=0),
-            privileged_state=check.flag("privileged_state", self.privileged_state),
-            gaps=check.choice("gaps", self.gaps, ("delist", "halt")),
-            max_position=check.real("max_position", self.max_position, above=0, at_most=1e6),
-            universe=check.choice("universe", self.universe, ("ordered", "random")),
-        )
+        self.assign_parameters()
         if not isinstance(self.funding, str | None):
             raise ValueError(f"funding must be the name of a field of the data, got {self.funding!r:.80}")
         named = (name for name in (*_RATES, "funding") if isinstance(getattr(self, name), str))
         self.assign(_from_data=frozenset(named))
-        if self.assign_source() is None:
-            self.assign(model=self.default_model(1 / 252 if self.dt is None else self.dt))
+        if self.data is None and self.model is None:
+            self.assign(model=self.default_model())
             self.assign(read_only=(*self.read_only, "dt"))  # the model was built from it
         if self.gaps == "halt":
             if self.data is None:
                 raise ValueError('gaps="halt" needs a price history: the gaps of a model are delistings')
             self.assign(_has_halts=bool(halted_rows(self.data.mask).any()))
-        self.assign_feed()
+        n = (self.model if self.data is None else self.data).n_assets
+        self.assign_parts(n)
 
-        n = self.feed.n_assets
-        slots = (
-            n if self.max_assets is None else check.count("max_assets", self.max_assets, at_most=MAX_ASSETS)
-        )
-        assets = tuple(f"asset_{i}" for i in range(n)) if self.data is None else self.data.assets
-        given = self.delisting_return
-        self._note_as_given("delisting_return", given)
+        slots, given = self.max_assets or n, self.delisting_return
+        assets = default_names(n) if self.data is None else self.data.assets
         names = assets if set(assets) <= set(labels_of(given)) else self._asset_names(n)
         delisting = in_order("delisting_return", given, names)
         delisting = check.reals("delisting_return", delisting, at_least=-1, at_most=1e6)
@@ -155,8 +138,7 @@ class Market(Allocation):
         def extremes(name: str) -> tuple[float, float]:
             return self.feed.range_of(name) if name in self._from_data else (getattr(self, name),) * 2
 
-        dt: Any = self.dt  # never None once it is validated
-        margin = extremes("cash_rate" if self.margin_rate is None else "margin_rate")
+        dt, margin = self.dt, extremes("cash_rate" if self.margin_rate is None else "margin_rate")
         worst = Rates(extremes("cash_rate")[0] * dt, margin[1] * dt, extremes("borrow_rate")[1] * dt)
         funding = 0.0 if self.funding is None else max(map(abs, extremes("funding")))
         return worst.largest_drag(long, short) + funding * max(long, short)
@@ -169,8 +151,8 @@ class Market(Allocation):
         """How many assets there are, listed or not."""
         return self.feed.n_assets
 
-    def default_model(self, dt: float) -> MarketModel:
-        return default_market(dt=dt)
+    def default_model(self) -> MarketModel:
+        return default_market(dt=self.dt)
 
     def _without_effect(self) -> dict[str, str]:
         reasons = super()._without_effect()
@@ -330,10 +312,8 @@ class Market(Allocation):
             observation["market"] = self.feed.series(state.feed)
         return observation
 
-    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
-        details = self.no_rebalance(state) if details is None else details
+    def own_info(self, state: Holdings, details: Rebalance) -> dict[str, Any]:
         info: dict[str, Any] = {
-            **self.ledger_info(state, details),
             "financing": torch.zeros_like(details.cost) if details.financing is None else details.financing,
             "gross_exposure": state.account.weights.abs().sum(-1),
             "n_assets": self.tradable(state).sum(-1),

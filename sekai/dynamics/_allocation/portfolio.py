@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from sekai._parameters.fields import parameter
 from sekai._parameters.values import checked, lowest
 from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
 from sekai.dynamics._allocation.setup import side_spaces, side_windows
@@ -26,8 +27,8 @@ class Portfolio(Allocation):
 
     prices: Any = None
     _: KW_ONLY
-    n_assets: int | None = None
-    allow_short: bool = False
+    n_assets: int | None = parameter(None, check.count, at_most=MAX_ASSETS)
+    allow_short: bool = parameter(False, check.flag)
     mu: Any = 0.06
     sigma: Any = None
     corr: Any = None
@@ -40,23 +41,21 @@ class Portfolio(Allocation):
     _unused_in_graphs = (*Allocation._unused_in_graphs, "sigma", "corr")
 
     def __post_init__(self) -> None:
-        for name in self._default_model_takes:
-            self._note_as_given(name, getattr(self, name))
+        self.assign_parameters()
         labels, mu, sigma, corr = aligned((), mu=self.mu, sigma=self.sigma, corr=self.corr)
         self.assign(
-            allow_short=check.flag("allow_short", self.allow_short),
             mu=checked(check.reals, "mu", mu),
             sigma=None if sigma is None else checked(check.reals, "sigma", sigma, at_least=0),
             corr=None if corr is None else checked(check.reals, "corr", corr, max_ndim=2),
             _labels=labels,
         )
-        n = self._count_assets(self.assign_source(self.prices))
+        n = self._count_assets()
         if self.n_assets not in (None, n):
             if self.data is None:
                 raise ValueError(f"n_assets would have no effect: the model has {n} assets")
             warn(f"n_assets is ignored: the prices have {n} assets")
         self.assign(n_assets=n)
-        self.assign_feed()
+        self.assign_parts(n)
         self.assign_exposure(long=1.0, short=float(self.allow_short))
 
         weights = Box(-math.inf, math.inf, (n + 1,)) if self.allow_short else Box(0.0, 1.0, (n + 1,))
@@ -67,23 +66,21 @@ class Portfolio(Allocation):
             action_space=Box(-1.0, 1.0, (n,)) if self.allow_short else Box(0.0, 1.0, (n + 1,)),
         )
 
-    def _count_assets(self, of_source: int | None) -> int:
-        if self.n_assets is not None:
-            check.count("n_assets", self.n_assets, at_most=MAX_ASSETS)
-        if of_source is not None:
-            return of_source
+    def _count_assets(self) -> int:
+        if self.data is not None or self.model is not None:
+            return (self.model if self.data is None else self.data).n_assets
         mu, sigma, corr = map(lowest, (self.mu, self.sigma, self.corr))
         sized = {name: x for name, x in (("mu", mu), ("sigma", sigma)) if np.ndim(x)}
         unsized = not sized and np.ndim(corr) != 2
         return asset_count(5 if self.n_assets is None and unsized else self.n_assets, corr, **sized)
 
-    def default_model(self, dt: float) -> GBM:
+    def default_model(self) -> GBM:
         n = self.n_assets or 0
         sigma = np.linspace(0.15, 0.35, n) if self.sigma is None else self.sigma
         corr = self.corr
         if corr is None and self.data is None and self.model is None:
             corr = random_correlation(np.random.default_rng(0), n)
-        return GBM(self.mu, sigma, corr=corr, dt=dt, n_assets=n)
+        return GBM(self.mu, sigma, corr=corr, dt=self.dt, n_assets=n)
 
     def replace(self, name: str, value: object) -> Self:
         # The validated parameters are plain arrays, so the copy cannot learn the assets' names from them.
@@ -113,10 +110,8 @@ class Portfolio(Allocation):
             **side_windows(self.feed, state.feed),
         }
 
-    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
-        details = self.no_rebalance(state) if details is None else details
+    def own_info(self, state: Holdings, details: Rebalance) -> dict[str, Any]:
         return {
-            **self.ledger_info(state, details),
             "portfolio_value": state.account.shown_equity(),
             "weights": self.with_cash(state.account.weights),
             "asset_returns": details.returns,

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter, validate_fields
 from sekai._parameters.values import Varied
-from sekai._tensors.portable import is_built_in
-from sekai.dynamics._base import Dynamics, Opener
-from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
-from sekai.dynamics._windows import EpisodeWindows, first_decisions
+from sekai.dynamics._on_prices import MAX_LOOKBACK, MAX_WINDOW, OnPrices
 from sekai.finance._account._constraints import TensorConstraint, matched_constraints
 from sekai.finance._account._cost_inputs import field_tables
 from sekai.finance._account._costs import CostModel, as_cost_model
@@ -21,53 +18,42 @@ from sekai.finance._account._exits import bar_tables
 from sekai.finance._account._rate_tables import benchmark_table
 from sekai.finance._account._rewards import LogReturn, RewardFunction, checked_reward
 from sekai.finance._account._terms import CostTerms, RewardTerms
-from sekai.finance._data._market_data import MarketData, as_market_data
+from sekai.finance._data._market_data import MarketData
+from sekai.finance._labels import default_names
 from sekai.finance._prices._feeds import Feed
 from sekai.finance._prices._opens import open_tables
-from sekai.finance._prices._samplers import (
-    FixedStart,
-    SequentialStart,
-    as_sampler,
-    checked_offset,
-)
-from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
-from sekai.finance._prices.models._base import (
-    MarketModel,
-    checked_model,
-)
+from sekai.finance._prices._table_feeds import HistoryFeed
+from sekai.finance._prices.models._base import MarketModel
 from sekai.spaces import Box
 from sekai.utils import _checks as check
 from sekai.utils._planned import check_planned_batch
 
-MAX_LOOKBACK = 10**6
 _EXITS = ("stop_loss", "take_profit", "maintenance_margin")
+_BY_ASSET = ("transaction_cost", "delisting_return", "mu", "sigma", "corr")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AllocationSetup(Dynamics):
+class AllocationSetup(OnPrices):
     """Everything about an `Allocation` that is settled before its first episode."""
 
-    data: Any = None
-    model: Any = None
-    episode_length: int = 252
-    lookback: int = 30
+    episode_length: int = parameter(252, check.count, at_most=check.MAX_STEPS)
+    lookback: int = parameter(30, check.count, at_most=MAX_LOOKBACK)
     transaction_cost: Any = 1e-3
     reward: Any = None
-    sampler: Any = "random"
-    capital: float = 1_000_000.0
-    dt: float | None = None
-    features: Any = ()
-    exogenous: Any = ()
-    defined_flags: bool = False
-    rebalance_every: int = 1
-    fill: str = "close"
-    stop_loss: float | None = None
-    take_profit: float | None = None
-    maintenance_margin: float | None = None
+    capital: float = parameter(1_000_000.0, check.real, above=0)
+    dt: float = parameter(None, check.real, above=0)
+    features: Any = parameter((), check.names)
+    exogenous: Any = parameter((), check.names)
+    defined_flags: bool = parameter(False, check.flag)
+    rebalance_every: int = parameter(1, check.count, at_most=check.MAX_STEPS)
+    fill: str = parameter("close", check.choice, choices=("close", "next_open"))
+    stop_loss: float | None = parameter(None, check.real, above=0)
+    take_profit: float | None = parameter(None, check.real, above=0)
+    maintenance_margin: float | None = parameter(None, check.real, at_least=0, at_most=0.999)
 
     feed: ClassVar[Feed]
     cost_model: ClassVar[CostModel]
-    takes_gaps: ClassVar[bool] = False
+    _length_name = "episode_length"
     _costs: ClassVar[CostTerms]
     _rewards: ClassVar[RewardTerms]
     _unlevered: ClassVar[bool]  # every weight, cash too, stays within [0, 1]
@@ -77,11 +63,8 @@ class AllocationSetup(Dynamics):
     _constraints: ClassVar[tuple[TensorConstraint, ...]] = ()
     _benchmark_assets: ClassVar[dict[str, int]]  # the place of each asset that a reward is measured against
     _has_halts: ClassVar[bool] = False  # whether a position can be frozen
-    _default_model_takes: ClassVar[tuple[str, ...]] = ()  # the parameters that only `default_model` reads
-    _labels: ClassVar[list[str]] = []  # the names that those parameters give the assets
-    _as_given: ClassVar[
-        list[tuple[str, Any]]
-    ] = []  # before they were put in the assets' order, for old snapshots
+    _labels: ClassVar[list[str]] = []  # the names that the parameters of `default_model` give the assets
+    _as_given: ClassVar[list[tuple[str, Any]]]  # before they were put in the assets' order, for old snapshots
     read_only: ClassVar[tuple[str, ...]] = (
         *("prices", "data", "model", "episode_length", "lookback"),
         *("features", "exogenous", "defined_flags"),
@@ -89,113 +72,77 @@ class AllocationSetup(Dynamics):
     _passed_on: ClassVar[tuple[str, ...]] = ("transaction_cost",)
     _same_for_all = {"dt": "it is the calendar, which all share"}
     aliases = {"cost_model": "transaction_cost", "reward_fn": "reward"}
-    opener_parameters = ("sampler",)
     varying: ClassVar[tuple[str, ...]] = ("episode_length", "capital", "dt", "rebalance_every", *_EXITS)
     _unused_in_graphs: ClassVar[tuple[str, ...]] = (
-        *Dynamics._unused_in_graphs,
+        *OnPrices._unused_in_graphs,
         *("prices", "model", "transaction_cost", "cost_model", "reward", "constraints", "read_only"),
     )
 
-    def default_model(self, dt: float) -> MarketModel:
+    def default_model(self) -> MarketModel:
         """The model to simulate when neither a history nor a model is given."""
         raise NotImplementedError
 
-    def assign_source(self, prices: Any = None) -> int | None:
-        """Validate the history, from `prices` or `data`, or the model. Returns its number of assets."""
+    def assign_parameters(self, *, one_asset: bool = False) -> None:
+        """Validate the source of the prices, and the parameters that need no knowledge of the assets."""
+        self.assign(_as_given=[(name, getattr(self, name)) for name in _BY_ASSET if hasattr(self, name)])
+        validate_fields(self)
+        prices = getattr(self, "prices", None)
         if prices is not None and self.data is not None and prices is not self.data:
             raise ValueError("prices and data are two names for one argument; give only one")
-        given = self.data if prices is None else prices
-        if given is None:
-            return None if self.model is None else checked_model("model", self.model).n_assets
-        if self.model is not None:
-            raise ValueError("give a price history (prices or data) or a model, not both")
-        data = as_market_data(given)
-        if not self.takes_gaps and not data.mask.all():
-            row, column = np.argwhere(~data.mask)[0]
-            raise ValueError(
-                f"prices must be finite, but {data.assets[column]!r} is NaN at row {row}; "
-                "fill or drop the gaps, or use Market-v0 for assets that list and delist"
-            )
-        self.assign(**{name: data for name in ("prices", "data") if hasattr(self, name)})
-        return data.n_assets
+        self.assign_source("data" if prices is None else "prices", one_asset=one_asset)
+        if hasattr(self, "prices"):
+            self.assign(prices=self.data)
+        if self.features and self.data is None:
+            raise ValueError("features are fields of the data, and a simulated market has none")
+        if self.dt is None:
+            periods = None if self.data is None else self.data.periods_per_year
+            self.assign(dt=1 / (periods or 252) if self.model is None else float(self.model.dt))
+        self.assign(
+            reward=LogReturn() if self.reward is None else checked_reward(self.reward),
+            horizon=self.episode_length,
+            _skips_steps=self.rebalance_every > 1,
+            _has_stops=self.stop_loss is not None or self.take_profit is not None,
+        )
 
-    def assign_feed(self) -> None:
-        """Validate the shared parameters, and build the feed, the cost and the reward."""
-        self._assign_shared_parameters()
-        source = self.model if self.data is None else self.data
-        n_assets = getattr(self, "n_assets", 1) if source is None else source.n_assets
+    def assign_parts(self, n_assets: int) -> None:
+        """Build the cost, the reward, the constraints and the feed."""
         check.elements("lookback x assets", self.lookback, n_assets, at_most=MAX_WINDOW)
         if self.data is None:  # the envs of a batch share a history
             check_planned_batch("lookback x assets", self.lookback, n_assets)
 
-        given = self.transaction_cost
-        self._note_as_given("transaction_cost", given)
-        model = as_cost_model(given, self._asset_names(n_assets))
+        given, assets = self.transaction_cost, self._asset_names(n_assets)
+        model = as_cost_model(given, assets)
         self.assign(
             cost_model=model, transaction_cost=model if isinstance(given, CostModel) else vars(model)["rate"]
         )
-        periods = None if self.data is None else self.data.periods_per_year
-        usual = 1 / (periods or 252) if self.model is None else self.model.dt
-        dt = check.real("dt", usual if self.dt is None else self.dt, above=0)
-        costs, rewards = CostTerms(self.cost_model), RewardTerms(self.reward)
-        self._assign_constraints(n_assets)
-        if "volatility" in costs.requires and self.lookback < 2:
+        if hasattr(self, "constraints"):  # Trading-v0 has its grid of positions instead
+            matched = matched_constraints(self.constraints, assets)
+            self.assign(constraints=matched, _constraints=matched)
+        self._assign_terms(CostTerms(model), RewardTerms(self.reward))
+        if "volatility" in self._costs.requires and self.lookback < 2:
             raise ValueError("transaction_cost needs a volatility, which takes a lookback of at least 2")
 
-        default = self.default_model(dt)  # built even when it is not used, so that bad parameters never pass
+        default = self.default_model()  # built even when it is not used, so that bad parameters never pass
         for name in self._default_model_takes:
             if isinstance(getattr(self, name), Varied):  # the model's copy is the one that is drawn
                 self.assign(**{name: getattr(default, name)})
-        decisions = slice(0) if self.data is None else self._decisions(self.data)
-        tables = field_tables(self.data, costs.requires, decisions)
-        ledger_tables = self._ledger_tables(self.data, decisions)
-        ledger_tables |= self._benchmark_tables(rewards, n_assets, decisions)
-        self.assign(_has_bars="low" in ledger_tables)
+        decisions = self._decisions()
+        fields = field_tables(self.data, self._costs.requires, decisions)
+        tables = (
+            fields | self._ledger_tables(self.data, decisions) | self._benchmark_tables(assets, decisions)
+        )
+        self.assign(_has_bars="low" in tables)
+        feed: Feed
         if self.data is None:
-            feed = model_feed(
-                default if self.model is None else self.model,
-                self.lookback,
-                self.episode_length,
-                "episode_length",
-                exogenous=self.exogenous,
-                takes_gaps=self.takes_gaps,
-                flags=self.defined_flags,
+            feed = self.model_feed(
+                default if self.model is None else self.model, self.exogenous, self.defined_flags
             )
         else:
-            extra = tables | ledger_tables
             feed = HistoryFeed(
-                self.data, self.lookback, self.exogenous, self.features, extra, self.defined_flags
+                self.data, self.lookback, self.exogenous, self.features, tables, self.defined_flags
             )
-        costs.check(feed.n_assets, frozenset(name for name in tables if np.isnan(tables[name]).any()))
-        self.assign(feed=feed, dt=dt, horizon=self.episode_length)
-        self.assign(start_draws=feed.start_draws, step_draws=feed.step_draws)
-        self.assign(_integer_uniforms=feed.integer_uniforms and is_built_in(type(self)))
-        self._assign_terms(costs, rewards)
-
-    def _assign_shared_parameters(self) -> None:
-        """Validate those that need no knowledge of the assets."""
-        self.assign(
-            episode_length=check.count("episode_length", self.episode_length, at_most=check.MAX_STEPS),
-            lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
-            reward=LogReturn() if self.reward is None else checked_reward(self.reward),
-            sampler=as_sampler(self.sampler),
-            capital=check.real("capital", self.capital, above=0),
-            features=check.names("features", self.features),
-            exogenous=check.names("exogenous", self.exogenous),
-            defined_flags=check.flag("defined_flags", self.defined_flags),
-            rebalance_every=check.count("rebalance_every", self.rebalance_every, at_most=check.MAX_STEPS),
-            fill=check.choice("fill", self.fill, ("close", "next_open")),
-        )
-        for name in ("stop_loss", "take_profit"):
-            if getattr(self, name) is not None:
-                self.assign(**{name: check.real(name, getattr(self, name), above=0)})
-        if self.maintenance_margin is not None:
-            margin = check.real("maintenance_margin", self.maintenance_margin, at_least=0, at_most=0.999)
-            self.assign(maintenance_margin=margin)
-        has_stops = self.stop_loss is not None or self.take_profit is not None
-        self.assign(_skips_steps=self.rebalance_every > 1, _has_stops=has_stops)
-        if self.features and self.data is None:
-            raise ValueError("features are fields of the data, and a simulated market has none")
+        self.assign_feed(feed)
+        self._costs.check(n_assets, frozenset(name for name in fields if np.isnan(fields[name]).any()))
 
     def _ledger_tables(self, data: MarketData | None, decisions: slice) -> dict[str, np.ndarray]:
         """What the account reads from the history beside the closes. A simulated market refuses it."""
@@ -209,18 +156,11 @@ class AllocationSetup(Dynamics):
         """Whether a position can end within a bar."""
         return self._has_stops or self.maintenance_margin is not None
 
-    def _assign_constraints(self, n_assets: int) -> None:
-        if hasattr(self, "constraints"):  # Trading-v0 has its grid of positions instead
-            matched = matched_constraints(self.constraints, self._asset_names(n_assets))
-            self.assign(constraints=matched, _constraints=matched)
-
-    def _benchmark_tables(
-        self, rewards: RewardTerms, n_assets: int, decisions: slice
-    ) -> dict[str, np.ndarray]:
-        """The series that `rewards` are measured against. Assets among those go into `_benchmark_assets`."""
-        assets, places, tables = list(self._asset_names(n_assets)), {}, {}
+    def _benchmark_tables(self, names: Sequence[str], decisions: slice) -> dict[str, np.ndarray]:
+        """The series that the reward is measured against. Assets among those go into `_benchmark_assets`."""
+        assets, places, tables = list(names), {}, {}
         series = [] if self.data is None else list(self.data.exogenous)
-        for name in (name for name in rewards.benchmarks if name is not None):
+        for name in (name for name in self._rewards.benchmarks if name is not None):
             if name in assets and name in series:
                 raise ValueError(
                     f"the benchmark {name!r} is both an asset and an exogenous series; rename one"
@@ -247,23 +187,15 @@ class AllocationSetup(Dynamics):
         if self.data is not None:
             return self.data.assets
         names = self._labels if self.model is None else self.model._assets
-        return names or [f"asset_{place}" for place in range(n_assets)]
-
-    def _note_as_given(self, name: str, given: Any) -> None:
-        self.assign(_as_given=[*self._as_given, (name, given)])
+        return names or default_names(n_assets)
 
     def _without_effect(self) -> dict[str, str]:
-        reasons = {}
-        if self.data is not None or self.model is not None:
-            source = "model" if self.data is None else "price history"
-            reasons = dict.fromkeys(self._default_model_takes, f"the prices come from the {source}")
-        if self.model is not None and not math.isclose(self.dt or 0, self.model.dt, rel_tol=1e-3):
+        reasons = super()._without_effect()
+        if self.model is not None and not math.isclose(self.dt, self.model.dt, rel_tol=1e-3):
             reasons["dt"] = (
                 f"the model moves prices by its own dt of {self.model.dt:g}, so this one only scales "
                 "interest and annual figures; give the model the same dt"
             )
-        if self.data is None:
-            reasons |= ignored_sampler(self.sampler)
         if "equity" not in self._costs.requires and not any(one._reads_equity for one in self._constraints):
             reasons["capital"] = "equity starts at 1, and no cost or constraint here needs it in currency"
         can_short = getattr(self, "allow_short", False) or min(getattr(self, "positions", [0])) < 0
@@ -273,14 +205,14 @@ class AllocationSetup(Dynamics):
             reasons["defined_flags"] = "it flags features and exogenous series, and none is observed"
         return reasons
 
-    def _decisions(self, data: MarketData) -> slice:
-        """The rows on which some episode can decide."""
-        starts = first_decisions(data, self.lookback, self.episode_length)
-        if type(self.sampler) in (FixedStart, SequentialStart):
-            checked_offset(self.sampler, self.sampler.start, len(starts))
-        if not data.mask[starts.start : -1].any():
+    def _decisions(self) -> slice:
+        """The rows of the history on which some episode can decide."""
+        if (windows := self.episode_windows()) is None:
+            return slice(0)
+        rows = slice(windows.starts[0], -1)
+        if not self.data.mask[rows].any():
             raise ValueError("no asset of the data is listed on any row where a decision is made")
-        return slice(starts.start, -1)
+        return rows
 
     def _assign_terms(self, costs: CostTerms, rewards: RewardTerms) -> None:
         self.assign(_costs=costs, _rewards=rewards, _host_parts=(*costs.hosts, *rewards.hosts))
@@ -330,27 +262,11 @@ class AllocationSetup(Dynamics):
         return changed
 
     def check_batch(self, num_envs: int) -> None:
-        feed = self.feed
-        if isinstance(feed, HostModelFeed):
-            check_host_batch(feed, num_envs, "(lookback + episode_length) x assets")
-        elif self.data is None or "volatility" in self._costs.requires:
-            check.elements("num_envs x lookback x assets", num_envs, self.lookback, feed.n_assets)
+        if self.data is None or "volatility" in self._costs.requires:
+            check.elements("num_envs x lookback x assets", num_envs, self.lookback, self.feed.n_assets)
         else:  # the envs share one history
-            check.elements("num_envs x assets", num_envs, feed.n_assets)
+            check.elements("num_envs x assets", num_envs, self.feed.n_assets)
         super().check_batch(num_envs)
-
-    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
-        if self.data is None:
-            return SimulationOpener(self.feed)
-        return super().opener(num_envs, device)
-
-    def episode_windows(self) -> EpisodeWindows | None:
-        if self.data is None:
-            return None
-        return EpisodeWindows(self.data, self.episode_length, lookback=self.lookback, sampler=self.sampler)
-
-
-MAX_WINDOW = 10**8  # numbers in the lookback of one env
 
 
 def side_spaces(feed: Feed) -> dict[str, Box]:

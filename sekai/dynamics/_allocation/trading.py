@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sekai._parameters.values import checked
+from sekai._parameters.fields import parameter
 from sekai._tensors.portable import constant
 from sekai.dynamics._allocation.base import Allocation, Holdings, Rebalance
 from sekai.dynamics._allocation.setup import side_spaces, side_windows
@@ -29,9 +29,9 @@ class Trading(Allocation):
     prices: Any = None
     _: KW_ONLY
     positions: Sequence[float] = (-1.0, 0.0, 1.0)
-    mu: float = 0.05
-    sigma: float = 0.2
-    s0: float = 100.0
+    mu: float = parameter(0.05, check.real)
+    sigma: float = parameter(0.2, check.real, at_least=0)
+    s0: float = parameter(100.0, check.real, above=0)
 
     _grid: ClassVar[Tensor]  # [len(positions), 1]
     _bounds: ClassVar[tuple[float, float]]  # of the drifted position
@@ -45,18 +45,9 @@ class Trading(Allocation):
         grid = check.reals("positions", self.positions, at_least=-1e6, at_most=1e6)
         if grid.ndim != 1:
             raise ValueError(f"positions must be a list of target positions, got {self.positions!r}")
-        self.assign(
-            positions=tuple(grid.tolist()),
-            mu=checked(check.real, "mu", self.mu),
-            sigma=checked(check.real, "sigma", self.sigma, at_least=0),
-            s0=checked(check.real, "s0", self.s0, above=0),
-        )
-        n_assets = self.assign_source(self.prices)
-        if self.model is not None and n_assets != 1:
-            raise ValueError(f"model must have one asset, got {n_assets}")
-        if self.data is not None and n_assets != 1:
-            raise ValueError(f"prices must hold one asset, got {n_assets}; use data.select([name])")
-        self.assign_feed()
+        self.assign(positions=tuple(grid.tolist()))
+        self.assign_parameters(one_asset=True)
+        self.assign_parts(n_assets=1)
         self.assign_exposure(long=max(*self.positions, 0.0), short=-min(*self.positions, 0.0))
 
         low, high = 0.0 if grid.min() >= 0 else -math.inf, 1.0 if grid.max() <= 1 else math.inf
@@ -70,8 +61,8 @@ class Trading(Allocation):
             _bounds=(low, high),
         )
 
-    def default_model(self, dt: float) -> GBM:
-        return GBM(self.mu, self.sigma, s0=self.s0, dt=dt)
+    def default_model(self) -> GBM:
+        return GBM(self.mu, self.sigma, s0=self.s0, dt=self.dt)
 
     def targets(self, action: Tensor) -> Tensor:
         return self._grid[action]
@@ -87,10 +78,8 @@ class Trading(Allocation):
         position = state.account.weights.clamp(*self._bounds)
         return torch.cat([returns, *side_data, *(part.to(returns.dtype) for part in (*stops, position))], 1)
 
-    def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
-        details = self.no_rebalance(state) if details is None else details
+    def own_info(self, state: Holdings, details: Rebalance) -> dict[str, Any]:
         return {
-            **self.ledger_info(state, details),
             "position": state.account.weights[:, 0],
             "price": self.feed.prices(state.feed)[:, 0],
             "asset_return": details.returns[:, 0],

@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter
 from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Noise
@@ -37,37 +39,26 @@ class Hedge(NamedTuple):
 class Hedging(OnUnderlying):
     """Hold between -1 and 1 units of an asset against one sold option, which is marked by Black-Scholes."""
 
-    kind: str = "call"
-    strike: float = 100.0
-    s0: float = 100.0
-    implied_volatility: float = 0.2
-    cost: float = 0.002
-    risk_aversion: float = 1.0
+    kind: str = parameter("call", check.choice, choices=("call", "put"))
+    strike: float = parameter(100.0, check.real, above=0, at_least=_LOWEST_PRICE)
+    s0: float = parameter(100.0, check.real, above=0, at_least=_LOWEST_PRICE)
+    implied_volatility: float = parameter(0.2, check.real, at_least=0)
+    cost: float = parameter(0.002, check.real, at_least=0)
+    risk_aversion: float = parameter(1.0, check.real, at_least=0)
 
     pure = True
     varying = (*OnUnderlying.varying, "strike", "s0", "implied_volatility", "cost", "risk_aversion")
 
     def __post_init__(self) -> None:
-        self.assign(
-            kind=check.choice("kind", self.kind, ("call", "put")),
-            strike=check.real("strike", self.strike, above=0, at_least=_LOWEST_PRICE),
-            s0=check.real("s0", self.s0, above=0, at_least=_LOWEST_PRICE),
-            implied_volatility=check.real("implied_volatility", self.implied_volatility, at_least=0),
-            cost=check.real("cost", self.cost, at_least=0),
-            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
-        )
         super().__post_init__()
         check.scale("implied_volatility**2 * maturity", self.implied_volatility**2 * self.maturity)
         check.scale(
             "the largest penalty, risk_aversion * (max(s0, strike) * (1 + cost))**2,",
             max(self.risk_aversion, 1) * (max(self.s0, self.strike) * (1 + self.cost)) ** 2,
         )
-        returns = [math.inf] * self.lookback
+        returns = np.full(self.lookback, np.inf)
         self.assign(
-            observation_space=Box(
-                [-math.inf, 0.0, -1.0, -1.0, *(-bound for bound in returns)],
-                [math.inf, 1.0, 1.0, 1.0, *returns],
-            ),
+            observation_space=Box([-np.inf, 0.0, -1.0, -1.0, *-returns], [np.inf, 1.0, 1.0, 1.0, *returns]),
             action_space=Box(-1.0, 1.0, (1,)),
         )
 
@@ -94,7 +85,7 @@ class Hedging(OnUnderlying):
     def observe(self, state: Hedge) -> Tensor:
         moneyness = torch.log((state.price / self.strike).to(state.held.dtype))
         time_left = fraction_left(state.elapsed, self.n_steps, state.held.dtype)
-        seen = torch.stack([moneyness, time_left, state.held, self._delta(state)], 1)
+        seen = torch.stack([moneyness, time_left, state.held, self.delta(state)], 1)
         return torch.cat([seen, self.recent_returns(state.source)], 1) if self.lookback else seen
 
     def info(self, state: Hedge, details: Tensor | None) -> dict[str, Any]:
@@ -102,7 +93,7 @@ class Hedging(OnUnderlying):
         return {
             "price": state.price.to(dtype),
             "option_value": state.option.to(dtype),
-            "delta": self._delta(state),
+            "delta": self.delta(state),
             "position": state.held,
             "trading_cost": torch.zeros_like(state.held) if details is None else details,
             "wealth": state.wealth,
@@ -110,18 +101,15 @@ class Hedging(OnUnderlying):
             "dt": filled(state.held, self.dt),
         }
 
-    def delta_hedge_action(self, state: Hedge) -> Tensor:
-        """[N, 1] the Black-Scholes delta."""
-        return self._delta(state)[:, None]
+    def delta(self, state: Hedge) -> Tensor:
+        """[N] the option's Black-Scholes delta."""
+        price = state.price.to(state.held.dtype)
+        return black_scholes.delta(self._sign, price, self.strike, self._deviation(price, state.elapsed))
 
-    def whalley_wilmott_action(self, state: Hedge) -> Tensor:
-        """[N, 1] the nearest holding within the band of Whalley and Wilmott (1997) around the delta."""
-        price, aversion = state.price.to(state.held.dtype), filled(state.held, self.risk_aversion)
-        gamma = black_scholes.gamma(price, self.strike, self._deviation(price, state.elapsed))
-        reach = (1.5 * self.cost * price / aversion) ** (1 / 3) * gamma ** (2 / 3)
-        # With no aversion to risk, no trade is worth a cost. The band then takes in every holding.
-        reach, delta = torch.where(aversion > 0, reach.nan_to_num(), 2.0), self._delta(state)
-        return state.held.clamp(delta - reach, delta + reach)[:, None]
+    def gamma(self, state: Hedge) -> Tensor:
+        """[N] the derivative of `delta` by the price."""
+        price = state.price.to(state.held.dtype)
+        return black_scholes.gamma(price, self.strike, self._deviation(price, state.elapsed))
 
     def optimal_value(self) -> float:
         """The highest expected return of an episode."""
@@ -167,7 +155,3 @@ class Hedging(OnUnderlying):
 
     def _option_value(self, price: Tensor, elapsed: Tensor) -> Tensor:
         return black_scholes.value(self._sign, price, self.strike, self._deviation(price, elapsed))
-
-    def _delta(self, state: Hedge) -> Tensor:
-        price = state.price.to(state.held.dtype)
-        return black_scholes.delta(self._sign, price, self.strike, self._deviation(price, state.elapsed))

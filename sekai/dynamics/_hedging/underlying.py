@@ -5,26 +5,17 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter, validate_fields
 from sekai._tensors.portable import filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import slide
-from sekai.dynamics._allocation.setup import MAX_LOOKBACK
-from sekai.dynamics._base import Dynamics
-from sekai.dynamics._opener import Opener
-from sekai.dynamics._simulated import SimulationOpener, check_host_batch, ignored_sampler, model_feed
-from sekai.dynamics._windows import EpisodeWindows
-from sekai.finance._data._market_data import as_market_data
+from sekai.dynamics._on_prices import MAX_LOOKBACK, OnPrices
 from sekai.finance._prices._feeds import Feed
-from sekai.finance._prices._samplers import as_sampler
 from sekai.finance._prices._table_feeds import HistoryFeed, HostModelFeed
-from sekai.finance._prices.models._base import (
-    LARGEST_MOVE,
-    checked_model,
-)
+from sekai.finance._prices.models._base import LARGEST_MOVE
 from sekai.finance._prices.models._gbm import GBM
 from sekai.utils import _checks as check
 
@@ -32,59 +23,52 @@ _MATURITY, _N_STEPS = 0.25, 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OnUnderlying(Dynamics):
+class OnUnderlying(OnPrices):
     """A market that follows one asset for `maturity` years, in `n_steps` steps.
 
     A model or dated data fixes the length of a step, so one of the two then follows from the other.
     Its state keeps the `source` that `start_source` returns and `step_source` moves on.
     """
 
-    maturity: float = None  # type: ignore[assignment]
-    n_steps: int = None  # type: ignore[assignment]
-    sigma: float = 0.2
-    model: Any = None
-    data: Any = None
-    sampler: Any = "random"
-    lookback: int = 0
+    maturity: float = parameter(None, check.real, above=0)
+    n_steps: int = parameter(None, check.count, at_most=check.MAX_STEPS)
+    sigma: float = parameter(0.2, check.real, at_least=0)
+    lookback: int = parameter(0, check.count, at_least=0, at_most=MAX_LOOKBACK)
 
     feed: ClassVar[Feed | None]  # None for the default GBM, whose `sigma` may differ between envs
+    _length_name = "n_steps"
+    _default_model_takes = ("sigma",)
     ends_early = False
     exposed = ("dt",)
     read_only: ClassVar[tuple[str, ...]] = ("model", "data", "lookback")
     varying: ClassVar[tuple[str, ...]] = ("maturity", "n_steps", "sigma")
-    _unused_in_graphs = (*Dynamics._unused_in_graphs, "model", "read_only")
+    _unused_in_graphs = (*OnPrices._unused_in_graphs, "model", "read_only")
 
     def __post_init__(self) -> None:
-        if self.data is not None and self.model is not None:
-            raise ValueError("give a price history (data) or a model, not both")
-        self.assign(data=None if self.data is None else as_market_data(self.data))
+        validate_fields(self)
+        self.assign_source(one_asset=True)
         self._assign_clock()
-        self.assign(
-            sigma=check.real("sigma", self.sigma, at_least=0),
-            sampler=as_sampler(self.sampler),
-            lookback=check.count("lookback", self.lookback, at_least=0, at_most=MAX_LOOKBACK),
-        )
         check.scale("sigma**2 * maturity", self.sigma**2 * self.maturity)
         self.assign(horizon=self.n_steps)
-        if self.data is None and self.model is None:
+        if self.data is not None:
+            self.assign_feed(self._history_feed())
+        elif self.model is not None:
+            self.assign_feed(self.model_feed(self.model))
+        else:
             self.assign(feed=None, start_draws=Draws(normals=self.lookback), step_draws=Draws(normals=1))
-            return
-        feed = self._model_feed() if self.data is None else self._history_feed()
-        self.assign(feed=feed, start_draws=feed.start_draws, step_draws=feed.step_draws)
-        self.assign(_integer_uniforms=feed.integer_uniforms and self._is_built_in())
+        if isinstance(self.feed, HostModelFeed):
+            self.assign(read_only=(*self.read_only, "n_steps"))  # the state holds the whole path
 
     def _step_of_prices(self) -> tuple[float, float] | None:
         """The years that a step of the prices takes, and the relative error of that; None if it is free."""
         if self.model is not None:
-            return checked_model("model", self.model).dt, 1e-3
+            return self.model.dt, 1e-3
         periods = None if self.data is None else self.data.periods_per_year
         return (1 / periods, 0.05) if periods else None  # holidays make the count of rows in a year vary
 
     def _assign_clock(self) -> None:
         """Settle `maturity` and `n_steps`, so that the option ages as its prices move."""
         maturity, steps = self.maturity, self.n_steps
-        maturity = None if maturity is None else check.real("maturity", maturity, above=0)
-        steps = None if steps is None else check.count("n_steps", steps, at_most=check.MAX_STEPS)
         if (clock := self._step_of_prices()) is None:
             self.assign(maturity=maturity or _MATURITY, n_steps=steps or _N_STEPS)
             return
@@ -114,24 +98,11 @@ class OnUnderlying(Dynamics):
 
     def _history_feed(self) -> Feed:
         data = self.data
-        if data.n_assets != 1:
-            raise ValueError(f"data must hold one asset, got {data.n_assets}; use data.select([name])")
-        if not data.mask.all():
-            raise ValueError(f"data must be finite, but is NaN at row {data.mask.argmin()}; fill the gaps")
         needed = max(self.lookback, data.warmup) + self.n_steps + 1
         if len(data) < needed:
             raise ValueError(f"data has {len(data)} rows, but the lookback and n_steps need {needed}")
         self.episode_windows()  # refuses a sampler whose start lies beyond the last window
         return HistoryFeed(data, self.lookback)
-
-    def _model_feed(self) -> Feed:
-        model = checked_model("model", self.model)
-        if model.n_assets != 1:
-            raise ValueError(f"model must have one asset, got {model.n_assets}")
-        feed = model_feed(model, self.lookback, self.n_steps, "n_steps")
-        if isinstance(feed, HostModelFeed):
-            self.assign(read_only=(*self.read_only, "n_steps"))  # the state holds the whole path
-        return feed
 
     @property
     def dt(self) -> float:
@@ -174,29 +145,3 @@ class OnUnderlying(Dynamics):
             source = "data" if self.model is None else f"a {type(self.model).__name__} model"
             raise ValueError(f"the optimum is known only under GBM, and these prices come from {source}")
         return (mu - sigma**2 / 2) * dt, sigma * math.sqrt(dt)
-
-    def check_batch(self, num_envs: int) -> None:
-        if isinstance(self.feed, HostModelFeed):
-            check_host_batch(self.feed, num_envs, "(lookback + n_steps)")
-        super().check_batch(num_envs)
-
-    def opener(self, num_envs: int | None, device: torch.device) -> Opener:
-        if self.data is None:
-            return SimulationOpener(self.feed)
-        return super().opener(num_envs, device)
-
-    def episode_windows(self) -> EpisodeWindows | None:
-        if self.data is None:
-            return None
-        return EpisodeWindows(self.data, self.n_steps, lookback=self.lookback, sampler=self.sampler)
-
-    def labels(self) -> dict[str, np.ndarray]:
-        return {} if self.data is None else {"timestamp": self.data.timestamps}
-
-    def _without_effect(self) -> dict[str, str]:
-        reasons = {}
-        if self.feed is not None:
-            reasons["sigma"] = f"the prices come from the {'model' if self.data is None else 'price history'}"
-        if self.data is None:
-            reasons |= ignored_sampler(self.sampler)
-        return reasons

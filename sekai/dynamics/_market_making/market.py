@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter, validate_fields
 from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.portable import filled
 from sekai._tensors.random import Draws, Noise
@@ -44,17 +45,17 @@ class Quotes(NamedTuple):
 class MarketMaking(Dynamics):
     """Quote a bid and an ask, as distances from the mid, and carry the inventory that their fills leave."""
 
-    s0: float = 100.0
-    sigma: float = 2.0
-    total_time: float = 1.0
-    n_steps: int = 200
-    fill_intensity: float = 140.0
-    fill_decay: float = 1.5
-    risk_aversion: float = 0.1
-    max_inventory: int = 50
-    order_size: int = 1
-    max_offset: float = 5.0
-    fill_rule: str = "exponential"
+    s0: float = parameter(100.0, check.real, above=0)
+    sigma: float = parameter(2.0, check.real, at_least=0)
+    total_time: float = parameter(1.0, check.real, above=0)
+    n_steps: int = parameter(200, check.count, at_most=check.MAX_STEPS)
+    fill_intensity: float = parameter(140.0, check.real, at_least=0)
+    fill_decay: float = parameter(1.5, check.real, above=0)
+    risk_aversion: float = parameter(0.1, check.real, at_least=0)
+    max_inventory: int = parameter(50, check.count, at_most=_MAX_INVENTORY)
+    order_size: int = parameter(1, check.count)
+    max_offset: float = parameter(5.0, check.real, above=0)
+    fill_rule: str = parameter("exponential", check.choice, choices=("exponential", "linear"))
 
     ends_early = False
     step_draws = Draws(uniforms=2, normals=1)
@@ -67,19 +68,7 @@ class MarketMaking(Dynamics):
     _same_for_all = {"max_offset": "it is the bound of the action space"}
 
     def __post_init__(self) -> None:
-        self.assign(
-            s0=check.real("s0", self.s0, above=0),
-            sigma=check.real("sigma", self.sigma, at_least=0),
-            total_time=check.real("total_time", self.total_time, above=0),
-            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
-            fill_intensity=check.real("fill_intensity", self.fill_intensity, at_least=0),
-            fill_decay=check.real("fill_decay", self.fill_decay, above=0),
-            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
-            max_inventory=check.count("max_inventory", self.max_inventory, at_most=_MAX_INVENTORY),
-            order_size=check.count("order_size", self.order_size),
-            max_offset=check.real("max_offset", self.max_offset, above=0),
-            fill_rule=check.choice("fill_rule", self.fill_rule, ("exponential", "linear")),
-        )
+        validate_fields(self)
         if self.order_size > self.max_inventory:
             raise ValueError(f"order_size {self.order_size} exceeds max_inventory {self.max_inventory}")
         held = min(self.max_inventory, self.n_steps * self.order_size)

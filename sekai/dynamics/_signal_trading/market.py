@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.fields import parameter, validate_fields
 from sekai._parameters.settings import one_setting_at_a_time
 from sekai._tensors.portable import constant, filled_column
 from sekai._tensors.random import Draws, Noise
 from sekai._tensors.scan import scan
 from sekai._tensors.trees import slide
-from sekai.dynamics._allocation.setup import MAX_LOOKBACK, MAX_WINDOW
 from sekai.dynamics._base import Dynamics, Outcome, fraction_left
+from sekai.dynamics._on_prices import MAX_LOOKBACK, MAX_WINDOW
 from sekai.dynamics._signal_trading.optimum import SignalProblem, solve
 from sekai.dynamics._solutions import solution_of
 from sekai.finance._prices.models._base import MAX_ASSETS
@@ -46,20 +47,25 @@ class Trade(NamedTuple):
     paid: Tensor  # [N]
 
 
+def _one_a_signal(name: str, values: object, **limits: float) -> tuple[float, ...]:
+    check.length(name, values, MAX_SIGNALS)
+    return tuple(np.atleast_1d(check.moderate(name, values, **limits)).tolist())
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SignalTrading(Dynamics):
     """Hold a position in each asset, whose next move is the sum of its signals and a unit shock."""
 
-    n_assets: int = 1
-    corr: float = 0.0
-    n_steps: int = 250
-    strengths: Sequence[float] = (0.1, 0.05)
-    half_lives: Sequence[float] = (3.0, 30.0)
-    risk_aversion: float = 0.1
-    cost: float = 1.0
-    max_position: float = 10.0
-    observe_signals: bool = True
-    lookback: int = 30
+    n_assets: int = parameter(1, check.count, at_most=MAX_ASSETS)
+    corr: float = parameter(0.0, check.real, at_least=-1, at_most=1)
+    n_steps: int = parameter(250, check.count, at_most=check.MAX_STEPS)
+    strengths: Sequence[float] = parameter((0.1, 0.05), _one_a_signal, at_least=0)
+    half_lives: Sequence[float] = parameter((3.0, 30.0), _one_a_signal, above=0, at_least=1e-15)
+    risk_aversion: float = parameter(0.1, check.real, at_least=0)
+    cost: float = parameter(1.0, check.real, at_least=0)
+    max_position: float = parameter(10.0, check.real, above=0)
+    observe_signals: bool = parameter(True, check.flag)
+    lookback: int = parameter(30, check.count, at_most=MAX_LOOKBACK)
 
     _strengths: ClassVar[Tensor]
     _persistence: ClassVar[Tensor]
@@ -71,29 +77,14 @@ class SignalTrading(Dynamics):
     _same_for_all = {"max_position": "it is the bound of the action space"}
 
     def __post_init__(self) -> None:
-        check.length("strengths", self.strengths, MAX_SIGNALS)
-        check.length("half_lives", self.half_lives, MAX_SIGNALS)
-        strengths = np.atleast_1d(check.moderate("strengths", self.strengths, at_least=0))
-        half_lives = np.atleast_1d(check.moderate("half_lives", self.half_lives, above=0, at_least=1e-15))
-        self.assign(
-            n_assets=check.count("n_assets", self.n_assets, at_most=MAX_ASSETS),
-            corr=check.real("corr", self.corr, at_least=-1, at_most=1),
-            n_steps=check.count("n_steps", self.n_steps, at_most=check.MAX_STEPS),
-            strengths=tuple(strengths.tolist()),
-            half_lives=tuple(half_lives.tolist()),
-            risk_aversion=check.real("risk_aversion", self.risk_aversion, at_least=0),
-            cost=check.real("cost", self.cost, at_least=0),
-            max_position=check.real("max_position", self.max_position, above=0),
-            observe_signals=check.flag("observe_signals", self.observe_signals),
-            lookback=check.count("lookback", self.lookback, at_most=MAX_LOOKBACK),
-        )
+        validate_fields(self)
         self._check_together()
-        assets, signals = self.n_assets, self.n_assets * len(strengths)
+        assets, signals = self.n_assets, self.n_assets * len(self.strengths)
         start_normals = signals + self._steps_before_the_start * (assets + signals)
         check_planned_batch("the random numbers of a start", start_normals)
         unbounded = np.full((signals if self.observe_signals else self.lookback * assets) + assets, np.inf)
         self.assign(
-            **self._derive_constants(constant(strengths), constant(half_lives)),
+            **self._derive_constants(constant(self.strengths), constant(self.half_lives)),
             observation_space=Box(np.append(-unbounded, 0.0), np.append(unbounded, 1.0)),
             action_space=Box(-self.max_position, self.max_position, (assets,)),
             horizon=self.n_steps,
@@ -169,20 +160,21 @@ class SignalTrading(Dynamics):
         check.elements("num_envs x the random numbers of a start", num_envs, self.start_draws.normals)
         super().check_batch(num_envs)
 
-    def myopic_action(self, state: Forecasts) -> Tensor:
-        """[N, A] the positions that earn most in this step alone, clipped to the limit."""
-        return self._best_for_one_step(state, self.cost)
-
-    def markowitz_action(self, state: Forecasts) -> Tensor:
-        """[N, A] the positions that would earn most if trading were free, clipped to the limit."""
-        return self._best_for_one_step(state, 0.0)
+    def best_for_one_step(self, state: Forecasts, cost: float) -> Tensor:
+        """[N, A] the positions that earn most in this step alone at that `cost`, clipped to the limit."""
+        forecast = (state.scores * self._strengths).sum(2)
+        paid, aversion = filled_column(forecast, cost), filled_column(forecast, self.risk_aversion)
+        best = (self._covariance_power(forecast, -1) + paid * state.positions) / (aversion + paid)
+        # With neither risk nor cost, each asset is held at the limit, on the side of its own forecast.
+        all_in = forecast.sign() * filled_column(forecast, self.max_position)
+        return self._within_limit(torch.where(aversion + paid > 0, best, all_in))
 
     @one_setting_at_a_time
     def optimal_action(self, state: Forecasts) -> Tensor:
         """[N, A] the best positions if there were no limit, clipped to it."""
         problem = self.problem()
         if problem.risk_aversion == problem.cost == 0:
-            return self.markowitz_action(state)
+            return self.best_for_one_step(state, cost=0.0)
         solution = solution_of(self, solve, problem, state.wealth.device)
         step = state.elapsed.clamp(max=self.n_steps - 1)
         # In float64 until they are clipped, as the positions have no bound where risk and cost are tiny.
@@ -247,11 +239,3 @@ class SignalTrading(Dynamics):
     def _within_limit(self, positions: Tensor) -> Tensor:
         limit = filled_column(positions, self.max_position)
         return torch.minimum(torch.maximum(positions, -limit), limit)
-
-    def _best_for_one_step(self, state: Forecasts, cost: Any) -> Tensor:
-        forecast = (state.scores * self._strengths).sum(2)
-        cost, aversion = filled_column(forecast, cost), filled_column(forecast, self.risk_aversion)
-        best = (self._covariance_power(forecast, -1) + cost * state.positions) / (aversion + cost)
-        # With neither risk nor cost, each asset is held at the limit, on the side of its own forecast.
-        all_in = forecast.sign() * filled_column(forecast, self.max_position)
-        return self._within_limit(torch.where(aversion + cost > 0, best, all_in))

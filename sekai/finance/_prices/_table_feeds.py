@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sekai._tensors.random import Noise
-from sekai._tensors.trees import Tree, per_env, tree_map
+from sekai._tensors.trees import per_env, tree_map
 from sekai.finance._data._gaps import halted_rows
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._prices._feeds import Feed, state_columns
@@ -20,47 +20,14 @@ from sekai.utils._host import HostPart
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-class TableFeed(Feed):
-    """A subclass says where its tables are and which row each env is on."""
-
-    varying = ("n_rows", "_tables")
-
-    def __init__(self, n_assets: int, lookback: int, n_rows: int) -> None:
-        self.n_assets, self.lookback, self.n_rows = n_assets, lookback, n_rows
-
-    def _cursor(self, state: Tree) -> Tensor:
-        raise NotImplementedError
-
-    def _next(self, state: Tree) -> Tensor:
-        # Envs that wait for a reset are computed too, and must stay inside the table.
-        return (self._cursor(state) + 1).clamp(max=self.n_rows - 1)
-
-    def recent(self, state: Tree, table: str, assets: Tensor | None = None) -> Tensor:
-        """[N, lookback, ...] the rows of a table up to the current one."""
-        raise NotImplementedError
-
-    def window(self, state: Tree, assets: Tensor | None = None) -> Tensor:
-        return self.recent(state, "log", assets)
-
-    def listed(self, state: Tree) -> Tensor:
-        return self.current(state, "listed")
-
-    def prices(self, state: Tree) -> Tensor:
-        return self.current(state, "prices")
-
-    def features(self, state: Tree, assets: Tensor | None = None) -> Tensor:
-        return self.recent(state, "features", assets)
-
-    def series(self, state: Tree) -> Tensor:
-        return self.recent(state, "series")
-
-
-class HistoryFeed(TableFeed):
+class HistoryFeed(Feed):
     """One set of tables for all envs. The state is each env's current row, [N].
 
     `extra` holds further tables by name, and the table "features" is [T, A, F]. If `extra` splits the returns
     at the open, into "gap" and "rest", `return_range` covers those too.
     """
+
+    varying = ("n_rows", "_tables")
 
     def __init__(
         self,
@@ -71,7 +38,7 @@ class HistoryFeed(TableFeed):
         extra: Mapping[str, np.ndarray] | None = None,
         flags: bool = False,
     ) -> None:
-        super().__init__(data.n_assets, lookback, len(data))
+        self.n_assets, self.lookback, self.n_rows = data.n_assets, lookback, len(data)
         tables = _tables(data.prices, [data.exogenous_series(name) for name in exogenous], flags)
         if "series" in tables:
             self.series_columns = tables["series"].shape[-1]
@@ -92,13 +59,10 @@ class HistoryFeed(TableFeed):
         return opening
 
     def step(self, state: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        row = self._next(state)
+        row = _next_row(state, self.n_rows)
         return row, self.current(row, "simple")
 
     def row(self, state: Tensor, elapsed: Tensor) -> Tensor:
-        return state
-
-    def _cursor(self, state: Tensor) -> Tensor:
         return state
 
     def current(self, state: Tensor, table: str) -> Tensor:
@@ -116,21 +80,22 @@ class WholePath(NamedTuple):
     tables: dict[str, Tensor]  # each [N, T, ...]
 
 
-class HostModelFeed(TableFeed):
+class HostModelFeed(Feed):
     """A model that has only `simulate`. Each restart runs it on the host, for one whole path an env."""
 
+    varying = ("n_rows",)
     return_range = (-1.0, math.inf)
 
     def __init__(
         self,
         model: MarketModel,
         lookback: int,
-        episode_length: int,
+        steps: int,
         exogenous: tuple[str, ...],
         gaps: bool,
-        flags: bool = False,
+        flags: bool,
     ) -> None:
-        super().__init__(model.n_assets, lookback, lookback + episode_length + 1)
+        self.n_assets, self.lookback, self.n_rows = model.n_assets, lookback, lookback + steps + 1
         self.host, self.exogenous, self.has_gaps = HostPart(model), exogenous, gaps
         self.flags, self.series_columns = flags, state_columns(model, exogenous, flags)
         self._latent_names = tuple(model.state_spec())
@@ -145,7 +110,7 @@ class HostModelFeed(TableFeed):
         return WholePath(cursor, opening)
 
     def step(self, state: WholePath, noise: Noise) -> tuple[WholePath, Tensor]:
-        after = WholePath(self._next(state), state.tables)
+        after = WholePath(_next_row(state.cursor, self.n_rows), state.tables)
         return after, self.current(after, "simple")
 
     def latent(self, state: WholePath) -> dict[str, Tensor]:
@@ -158,9 +123,6 @@ class HostModelFeed(TableFeed):
         tables = _tables(path.prices, [path.state[name] for name in self.exogenous], self.flags)
         return tables | {f"state {name}": path.state[name] for name in self._latent_names}
 
-    def _cursor(self, state: WholePath) -> Tensor:
-        return state.cursor
-
     def current(self, state: WholePath, table: str) -> Tensor:
         return _picked(state.tables[table], 1, state.cursor[:, None])[:, 0]
 
@@ -168,6 +130,11 @@ class HostModelFeed(TableFeed):
         lags = torch.arange(1 - self.lookback, 1, device=state.cursor.device)
         rows = _picked(state.tables[table], 1, state.cursor[:, None] + lags)
         return rows if assets is None else _picked(rows, 2, assets[:, None])
+
+
+def _next_row(row: Tensor, n_rows: int) -> Tensor:
+    """Envs that wait for a reset are computed too, and must stay inside the table."""
+    return (row + 1).clamp(max=n_rows - 1)
 
 
 def _picked(values: Tensor, axis: int, places: Tensor) -> Tensor:

@@ -19,7 +19,6 @@ from sekai._tensors.trees import Tree, tree_map
 from sekai.finance._data._gaps import already_reported
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._part import Part
-from sekai.finance._prices.models._correlation import as_matrices, factor_for_each_env
 from sekai.finance._prices.models._dates import simulated_dates
 from sekai.utils import _checks as check
 
@@ -146,14 +145,8 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         for name, values in self._derive_constants(**constant_arguments(self)).items():
             vars(self)[name] = constant(np.broadcast_to(values.numpy(), self.n_assets))
 
-    def _varied_correlation(self, corr: Tensor) -> dict[str, Tensor]:
-        """For `_derive_constants`: each env's own factor, if its `corr` [N, 1] differs."""
-        return factor_for_each_env(as_matrices(corr, self.n_assets)) if "corr" in self._varied_names else {}
-
     def _widen_bounds(self, corners: list[Self]) -> None:
-        # Correlated shocks can add up to more between the ends of `corr` than at either.
-        is_unknown = "corr" in self._varied_names
-        self.largest_move = math.inf if is_unknown else max(corner.largest_move for corner in corners)
+        self.largest_move = max(corner.largest_move for corner in corners)
 
     def _stays_on_device(self) -> bool:
         """False if only `simulate` gives this model's paths."""
@@ -276,9 +269,9 @@ def checked_simulation(model: MarketModel, rng: np.random.Generator, n_steps: in
     return Simulation(prices, ~np.isnan(prices), state)
 
 
-def asset_count(n_assets: int | None, corr: Any, **parameters: np.ndarray) -> int:
+def asset_count(n_assets: int | None, corr: Any, **parameters: np.ndarray | None) -> int:
     """The number of assets that `n_assets`, a correlation matrix and per-asset parameters agree on."""
-    sizes = {name: len(value) for name, value in parameters.items() if value.ndim}
+    sizes = {name: len(value) for name, value in parameters.items() if value is not None and value.ndim}
     if np.ndim(corr) == 2:
         sizes["corr"] = len(corr)
     if n_assets is not None:

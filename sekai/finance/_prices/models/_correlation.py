@@ -1,15 +1,74 @@
-"""Correlating the shocks of several assets, with one matrix for all envs or with one for each."""
+"""Models of several assets whose shocks are correlated, by one matrix for all envs or by one for each."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sekai._parameters.building import argument_names, takes_varied_fields
+from sekai._parameters.fields import parameter, validate_fields
 from sekai._tensors.portable import Portable, constant
+from sekai._tensors.random import Draws
+from sekai.finance._labels import aligned
+from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
 from sekai.utils import _checks as check
 
 # Up to here a sum over columns beats a matrix product, and fuses with its neighbours when compiled.
 _FEW_ASSETS = 16
 MAX_ASSETS_WITH_OWN_MATRIX = 64  # each env stores its factor, and a restart takes a step for each column
+
+PerAsset: TypeAlias = Any  # one number, or one for each asset by position or by name; kept as a float64 array
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CorrelatedModel(TensorModel):
+    """A subclass adds `PerAsset` fields, derives constants from them in `_step_constants`, and has `step`."""
+
+    s0: PerAsset = parameter(100.0, checked_prices)
+    corr: Any = parameter(None, check.reals, max_ndim=2)  # one number for every pair, or a matrix
+    dt: float = parameter(1 / 252, check.real, above=0)
+    n_assets: int = None  # type: ignore[assignment]
+
+    @takes_varied_fields
+    def __post_init__(self) -> None:
+        names = [name for name in self._constant_parameters() if name != "dt"]
+        self._assets, *in_order = aligned((), **{name: getattr(self, name) for name in names})
+        vars(self).update(zip(names, in_order, strict=True))
+        validate_fields(self)
+        per_asset = {name: getattr(self, name) for name in names if name != "corr"}
+        vars(self)["n_assets"] = asset_count(self.n_assets, self.corr, **per_asset)
+        self._correlate = Correlator(self.corr, self.n_assets)
+        self.step_draws = Draws(normals=self.n_assets)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Set the constants from the validated fields. A subclass adds its own checks and attributes."""
+        self._assign_constants()
+
+    def _step_constants(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """As `_derive_constants`, from `dt` and the subclass's fields, which it names in their order."""
+        raise NotImplementedError
+
+    def _constant_parameters(self) -> tuple[str, ...]:
+        return (*argument_names(type(self)._step_constants), "s0", "corr")
+
+    def _derive_constants(self, s0: Tensor, corr: Tensor, **own: Tensor) -> dict[str, Tensor]:
+        constants = {"initial_prices": s0, **self._step_constants(**own)}
+        if (matrices := self._correlation_of_each_env(corr, own)) is not None:
+            constants["_correlate.factor"] = _factor_for_each_env(matrices)
+        return constants
+
+    def _correlation_of_each_env(self, corr: Tensor, own: dict[str, Tensor]) -> Tensor | None:
+        """[N, A, A], or None if all envs have the same."""
+        return as_matrices(corr, self.n_assets) if "corr" in self._varied_names else None
+
+    def _widen_bounds(self, corners: list[Self]) -> None:
+        super()._widen_bounds(corners)
+        if "corr" in self._varied_names:  # shocks can add up to more between its ends than at either
+            self.largest_move = math.inf
 
 
 class Correlator(Portable):
@@ -61,23 +120,17 @@ def as_matrices(corr: Tensor, n_assets: int) -> Tensor:
     return torch.where(diagonal, 1.0, corr[..., None])
 
 
-def factor_for_each_env(matrices: Tensor) -> dict[str, Tensor]:
-    """The constant that gives a model's `_correlate` the correlation `matrices` [N, A, A].
-
-    It is Cholesky's factor, written out because torch's neither takes a singular matrix nor compiles.
-    """
-    check.size(
-        "n_assets, for a correlation that differs between envs,",
-        matrices.shape[1],
-        MAX_ASSETS_WITH_OWN_MATRIX,
-    )
+def _factor_for_each_env(matrices: Tensor) -> Tensor:
+    """Cholesky's factors [N, A, A], written out as torch's neither takes a singular matrix nor compiles."""
+    what = "n_assets, for a correlation that differs between envs,"
+    check.size(what, matrices.shape[1], MAX_ASSETS_WITH_OWN_MATRIX)
     rest, columns = matrices, []
     for asset in range(matrices.shape[1]):
         variance = rest[:, asset, asset, None]  # what the assets before it leave unexplained
         column = torch.where(variance > 1e-12, rest[:, :, asset] / variance.clamp(min=1e-12).sqrt(), 0.0)
         rest = rest - column[:, :, None] * column[:, None, :]
         columns.append(column)
-    return {"_correlate.factor": torch.stack(columns, 2)}
+    return torch.stack(columns, 2)
 
 
 def decayed_time(rate: Tensor, dt: Tensor) -> Tensor:

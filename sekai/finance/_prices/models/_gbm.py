@@ -1,63 +1,40 @@
 """Geometric Brownian motion, and the helpers for making up prices with it."""
 
-from typing import Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._parameters.building import takes_varied
-from sekai._tensors.random import LARGEST_NORMAL, Draws, Noise
+from sekai._parameters.fields import parameter
+from sekai._tensors.random import LARGEST_NORMAL, Noise
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._labels import aligned, unlabelled
-from sekai.finance._prices.models._base import (
-    MAX_ASSETS,
-    TensorModel,
-    asset_count,
-    checked_prices,
-)
-from sekai.finance._prices.models._correlation import Correlator
+from sekai.finance._labels import unlabelled
+from sekai.finance._prices.models._base import MAX_ASSETS
+from sekai.finance._prices.models._correlation import CorrelatedModel, PerAsset
 from sekai.utils import _checks as check
 
 
-class GBM(TensorModel):
+@dataclass(eq=False, repr=False)
+class GBM(CorrelatedModel):
     """Exact log-normal steps. `mu` and `sigma` are annual; they and `s0` are one number or one an asset."""
+
+    mu: PerAsset = parameter(0.0, check.moderate)
+    sigma: PerAsset = parameter(0.2, check.moderate, at_least=0)
 
     pure = True
     memoryless = True
-    _drift: Tensor  # of the log price, in one step
-    _scale: Tensor
+    _drift: ClassVar[Tensor]  # of the log price, in one step
+    _scale: ClassVar[Tensor]
 
-    @takes_varied
-    def __init__(
-        self,
-        mu: ArrayLike = 0.0,
-        sigma: ArrayLike = 0.2,
-        *,
-        s0: ArrayLike = 100.0,
-        corr: ArrayLike | None = None,
-        dt: float = 1 / 252,
-        n_assets: int | None = None,
-    ) -> None:
-        self._assets, mu, sigma, s0, corr = aligned((), mu=mu, sigma=sigma, s0=s0, corr=corr)
-        self.mu = check.moderate("mu", mu)
-        self.sigma = check.moderate("sigma", sigma, at_least=0)
-        self.s0 = checked_prices("s0", s0)
-        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
-        self.dt = check.real("dt", dt, above=0)
-        self.n_assets = asset_count(n_assets, self.corr, mu=self.mu, sigma=self.sigma, s0=self.s0)
-
-        self._correlate = Correlator(self.corr, self.n_assets)
-        self._assign_constants()
-        self.step_draws = Draws(normals=self.n_assets)
+    def _prepare(self) -> None:
+        super()._prepare()
         reach = self._scale.numpy() * LARGEST_NORMAL * self._correlate.gain()
         self.largest_move = float(np.max(self._drift.abs().numpy() + reach))
 
-    def _derive_constants(
-        self, mu: Tensor, sigma: Tensor, s0: Tensor, corr: Tensor, dt: Tensor
-    ) -> dict[str, Tensor]:
-        drift, scale = (mu - sigma**2 / 2) * dt, sigma * dt.sqrt()
-        return {"initial_prices": s0, "_drift": drift, "_scale": scale, **self._varied_correlation(corr)}
+    def _step_constants(self, mu: Tensor, sigma: Tensor, dt: Tensor) -> dict[str, Tensor]:
+        return {"_drift": (mu - sigma**2 / 2) * dt, "_scale": sigma * dt.sqrt()}
 
     @classmethod
     def fit(cls, data: MarketData | ArrayLike, *, dt: float | None = None) -> Self:

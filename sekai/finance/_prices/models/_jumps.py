@@ -1,26 +1,18 @@
 """Merton's jump diffusion."""
 
-from typing import Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._parameters.building import takes_varied
+from sekai._parameters.fields import parameter
 from sekai._parameters.values import highest
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import BITS, Draws, Noise, as_integers
-from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import (
-    LARGEST_MOVE,
-    TensorModel,
-    asset_count,
-    checked_prices,
-    outcome,
-    thresholds,
-)
-from sekai.finance._prices.models._correlation import Correlator
+from sekai.finance._prices.models._base import LARGEST_MOVE, outcome, thresholds
+from sekai.finance._prices.models._correlation import CorrelatedModel, PerAsset
 from sekai.utils import _checks as check
 
 _MAX_JUMPS_A_STEP = 1e6
@@ -30,81 +22,48 @@ _SHORT_TABLE = 32
 _MAX_VARIED_JUMPS = 5  # in a step, on average; up to here a short table from a count of 0 will do
 
 
-class MertonJumpDiffusion(TensorModel):
+@dataclass(eq=False, repr=False)
+class MertonJumpDiffusion(CorrelatedModel):
     """GBM with `jump_intensity` jumps a year, each a normal change of the log price.
 
     The drift makes up for the jumps, so the mean price grows at `mu`. Assets jump independently; `corr`
     ties their diffusions. The state "jumps" counts each asset's jumps in the step into a row.
     """
 
+    mu: PerAsset = parameter(0.05, check.moderate)
+    sigma: PerAsset = parameter(0.2, check.moderate, at_least=0)
+    jump_intensity: PerAsset = parameter(1.0, check.reals, at_least=0)
+    jump_mean: PerAsset = parameter(-0.05, check.reals, at_most=LARGEST_MOVE)
+    jump_std: PerAsset = parameter(0.1, check.reals, at_least=0, at_most=LARGEST_MOVE)
+
     pure = True
     _integer_uniforms = True
-    _drift: Tensor
-    _scale: Tensor
-    _jump_mean: Tensor
-    _jump_std: Tensor
+    _drift: ClassVar[Tensor]
+    _scale: ClassVar[Tensor]
+    _jump_mean: ClassVar[Tensor]
+    _jump_std: ClassVar[Tensor]
 
-    @takes_varied
-    def __init__(
-        self,
-        mu: ArrayLike = 0.05,
-        sigma: ArrayLike = 0.2,
-        jump_intensity: ArrayLike = 1.0,
-        jump_mean: ArrayLike = -0.05,
-        jump_std: ArrayLike = 0.1,
-        *,
-        s0: ArrayLike = 100.0,
-        corr: ArrayLike | None = None,
-        dt: float = 1 / 252,
-        n_assets: int | None = None,
-    ) -> None:
-        self._assets, mu, sigma, jump_intensity, jump_mean, jump_std, s0, corr = aligned(
-            (),
-            mu=mu,
-            sigma=sigma,
-            jump_intensity=jump_intensity,
-            jump_mean=jump_mean,
-            jump_std=jump_std,
-            s0=s0,
-            corr=corr,
-        )
-        self.mu = check.moderate("mu", mu)
-        self.sigma = check.moderate("sigma", sigma, at_least=0)
-        self.dt = check.real("dt", dt, above=0)
-        self.jump_intensity = check.reals(
-            "jump_intensity", jump_intensity, at_least=0, at_most=_MAX_JUMPS_A_STEP / self.dt
-        )
-        self.jump_mean = check.reals("jump_mean", jump_mean, at_most=LARGEST_MOVE)
-        self.jump_std = check.reals("jump_std", jump_std, at_least=0, at_most=LARGEST_MOVE)
-        self.s0 = checked_prices("s0", s0)
-        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
-        names = ("mu", "sigma", "jump_intensity", "jump_mean", "jump_std", "s0")
-        self.n_assets = n = asset_count(n_assets, self.corr, **{name: vars(self)[name] for name in names})
-
+    def _prepare(self) -> None:
+        check.reals("jump_intensity", self.jump_intensity, at_most=_MAX_JUMPS_A_STEP / self.dt)
+        super()._prepare()
         self._count = _Poisson(self.jump_intensity * self.dt)
-        self._correlate = Correlator(self.corr, n)
-        self._assign_constants()
-        self.step_draws = Draws(uniforms=n, normals=2 * n)
+        self.step_draws = Draws(uniforms=self.n_assets, normals=2 * self.n_assets)
 
-    def _derive_constants(
+    def _step_constants(
         self,
         mu: Tensor,
         sigma: Tensor,
         jump_intensity: Tensor,
         jump_mean: Tensor,
         jump_std: Tensor,
-        s0: Tensor,
-        corr: Tensor,
         dt: Tensor,
     ) -> dict[str, Tensor]:
         compensation = jump_intensity * torch.expm1(jump_mean + jump_std**2 / 2)
         constants = {
-            "initial_prices": s0,
             "_drift": (mu - sigma**2 / 2 - compensation) * dt,
             "_scale": sigma * dt.sqrt(),
             "_jump_mean": jump_mean,
             "_jump_std": jump_std,
-            **self._varied_correlation(corr),
         }
         if "jump_intensity" in self._varied_names:
             constants["_count.levels"] = self._count.levels_for(jump_intensity * dt)

@@ -1,83 +1,61 @@
 """Models built on the Ornstein-Uhlenbeck process, with its exact transition."""
 
-from typing import Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sekai._parameters.building import takes_varied
+from sekai._parameters.fields import parameter
 from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
+from sekai.finance._prices.models._base import TensorModel, checked_prices
 from sekai.finance._prices.models._correlation import (
+    CorrelatedModel,
     Correlator,
+    PerAsset,
     as_matrices,
     decayed_time,
-    factor_for_each_env,
     kept_correlation,
 )
 from sekai.utils import _checks as check
 
 
-class MeanReverting(TensorModel):
+@dataclass(eq=False, repr=False)
+class MeanReverting(CorrelatedModel):
     """The log price x follows dx = theta (log(mean) - x) dt + sigma dW, with `theta` and `sigma` annual."""
 
+    theta: PerAsset = parameter(5.0, check.moderate, at_least=0)
+    mean: PerAsset = parameter(100.0, checked_prices)
+    sigma: PerAsset = parameter(0.2, check.moderate, at_least=0)
+
     pure = True
-    _pull: Tensor  # the share of the way to `_level` that one step goes
-    _level: Tensor
-    _scale: Tensor
+    _pull: ClassVar[Tensor]  # the share of the way to `_level` that one step goes
+    _level: ClassVar[Tensor]
+    _scale: ClassVar[Tensor]
 
-    @takes_varied
-    def __init__(
-        self,
-        theta: ArrayLike = 5.0,
-        mean: ArrayLike = 100.0,
-        sigma: ArrayLike = 0.2,
-        *,
-        s0: ArrayLike = 100.0,
-        corr: ArrayLike | None = None,
-        dt: float = 1 / 252,
-        n_assets: int | None = None,
-    ) -> None:
-        self._assets, theta, mean, sigma, s0, corr = aligned(
-            (), theta=theta, mean=mean, sigma=sigma, s0=s0, corr=corr
-        )
-        self.theta = check.moderate("theta", theta, at_least=0)
-        self.mean = checked_prices("mean", mean)
-        self.sigma = check.moderate("sigma", sigma, at_least=0)
-        self.s0 = checked_prices("s0", s0)
-        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
-        self.dt = check.real("dt", dt, above=0)
-        sized = {name: vars(self)[name] for name in ("theta", "mean", "sigma", "s0")}
-        self.n_assets = n = asset_count(n_assets, self.corr, **sized)
-
-        self._correlate = Correlator(self.corr, n)
-        self._fades_unevenly = self._correlate.factor is not None and self.theta.ndim > 0
-        self._corr_is_matrix = self.corr is not None and self.corr.ndim == 2
+    def _prepare(self) -> None:
+        self._fades_unevenly = self.corr is not None and self.theta.ndim > 0
+        self._corr_is_matrix = np.ndim(self.corr) == 2
         if self._fades_unevenly and (factor := self._correlate.factor) is not None:
             kept = kept_correlation(constant(self.theta), constant(self.dt))
-            self._correlate = Correlator((factor @ factor.T * kept).numpy(), n)
-        self._assign_constants()
-        self.step_draws = Draws(normals=n)
+            self._correlate = Correlator((factor @ factor.T * kept).numpy(), self.n_assets)
+        super()._prepare()
 
-    def _derive_constants(
-        self, theta: Tensor, mean: Tensor, sigma: Tensor, s0: Tensor, corr: Tensor, dt: Tensor
-    ) -> dict[str, Tensor]:
-        if self._fades_unevenly and not self._varied_names.isdisjoint({"theta", "corr"}):
-            matrices = corr if self._corr_is_matrix else as_matrices(corr, self.n_assets)
-            correlation = factor_for_each_env(matrices * kept_correlation(theta, dt))
-        else:
-            correlation = self._varied_correlation(corr)
-        return {
-            "initial_prices": s0,
-            "_pull": -torch.expm1(-theta * dt),
-            "_level": mean.log(),
-            "_scale": sigma * decayed_time(2 * theta, dt).sqrt(),
-            **correlation,
-        }
+    def _step_constants(self, theta: Tensor, mean: Tensor, sigma: Tensor, dt: Tensor) -> dict[str, Tensor]:
+        scale = sigma * decayed_time(2 * theta, dt).sqrt()
+        return {"_pull": -torch.expm1(-theta * dt), "_level": mean.log(), "_scale": scale}
+
+    def _correlation_of_each_env(self, corr: Tensor, own: dict[str, Tensor]) -> Tensor | None:
+        if not self._fades_unevenly or self._varied_names.isdisjoint({"theta", "corr"}):
+            return super()._correlation_of_each_env(corr, own)
+        matrices = corr if self._corr_is_matrix else as_matrices(corr, self.n_assets)
+        return matrices * kept_correlation(own["theta"], own["dt"])
 
     @classmethod
     def fit(cls, data: MarketData | ArrayLike, *, dt: float | None = None) -> Self:

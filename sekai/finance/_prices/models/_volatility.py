@@ -1,29 +1,28 @@
 """Models whose variance moves."""
 
-from typing import Self
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._parameters.building import takes_varied
+from sekai._parameters.fields import parameter
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
-from sekai.finance._prices.models._correlation import Correlator, decayed_time
+from sekai.finance._prices.models._correlation import CorrelatedModel, PerAsset, decayed_time
 from sekai.utils import _checks as check
 
 # Far beyond any market, and small enough for products of parameters to stay finite in float32.
 _LARGEST = 1e6
 
 
-class _MovingVariance(TensorModel):
+class _MovingVariance(CorrelatedModel):
     """Its memory is the variance [N, A]."""
 
-    _first_variance: Tensor
-    _drift: Tensor
+    _first_variance: ClassVar[Tensor]
+    _drift: ClassVar[Tensor]
 
     def state_spec(self) -> dict[str, tuple[int, ...]]:
         return {"variance": (self.n_assets,)}
@@ -35,6 +34,7 @@ class _MovingVariance(TensorModel):
         return {"variance": memory}
 
 
+@dataclass(eq=False, repr=False)
 class Heston(_MovingVariance):
     """The annual variance v, from `v0` or else `theta`, follows dv = kappa (theta - v) dt + xi sqrt(v) dW.
 
@@ -42,69 +42,39 @@ class Heston(_MovingVariance):
     next variance is log-normal with the exact mean and variance of that process, so it is never negative.
     """
 
+    mu: PerAsset = parameter(0.05, check.moderate)
+    kappa: PerAsset = parameter(2.0, check.moderate, at_least=0)
+    theta: PerAsset = parameter(0.04, check.reals, at_least=0, at_most=_LARGEST)
+    xi: PerAsset = parameter(0.3, check.reals, at_least=0, at_most=_LARGEST)
+    rho: PerAsset = parameter(-0.7, check.reals, at_least=-1, at_most=1)
+    _: KW_ONLY
+    v0: PerAsset = parameter(None, check.reals, at_least=0, at_most=_LARGEST)
+
     pure = True
     # Three expectations, each a line in the current variance: of the variance summed over a step, and the
     # mean and the spread (variance) of the next one.
-    _over_step_at_zero: Tensor
-    _over_step_slope: Tensor
-    _mean_at_zero: Tensor
-    _mean_slope: Tensor
-    _spread_at_zero: Tensor
-    _spread_slope: Tensor
-    _rho: Tensor
-    _unexplained: Tensor  # the weight of the variance's own shock
+    _over_step_at_zero: ClassVar[Tensor]
+    _over_step_slope: ClassVar[Tensor]
+    _mean_at_zero: ClassVar[Tensor]
+    _mean_slope: ClassVar[Tensor]
+    _spread_at_zero: ClassVar[Tensor]
+    _spread_slope: ClassVar[Tensor]
+    _rho: ClassVar[Tensor]
+    _unexplained: ClassVar[Tensor]  # the weight of the variance's own shock
 
-    @takes_varied
-    def __init__(
-        self,
-        mu: ArrayLike = 0.05,
-        kappa: ArrayLike = 2.0,
-        theta: ArrayLike = 0.04,
-        xi: ArrayLike = 0.3,
-        rho: ArrayLike = -0.7,
-        *,
-        v0: ArrayLike | None = None,
-        s0: ArrayLike = 100.0,
-        corr: ArrayLike | None = None,
-        dt: float = 1 / 252,
-        n_assets: int | None = None,
-    ) -> None:
-        self._assets, mu, kappa, theta, xi, rho, v0, s0, corr = aligned(
-            (), mu=mu, kappa=kappa, theta=theta, xi=xi, rho=rho, v0=v0, s0=s0, corr=corr
-        )
-        self.mu = check.moderate("mu", mu)
-        self.kappa = check.moderate("kappa", kappa, at_least=0)
-        self.theta = check.reals("theta", theta, at_least=0, at_most=_LARGEST)
-        self.xi = check.reals("xi", xi, at_least=0, at_most=_LARGEST)
-        self.rho = check.reals("rho", rho, at_least=-1, at_most=1)
-        self.v0 = self.theta if v0 is None else check.reals("v0", v0, at_least=0, at_most=_LARGEST)
-        self.s0 = checked_prices("s0", s0)
-        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
-        self.dt = check.real("dt", dt, above=0)
+    def _prepare(self) -> None:
         check.moderate("xi**2 * dt", self.xi**2 * self.dt)
-        sized = {name: vars(self)[name] for name in ("mu", "kappa", "theta", "xi", "rho", "v0", "s0")}
-        self.n_assets = n = asset_count(n_assets, self.corr, **sized)
+        if self.v0 is None:
+            vars(self)["v0"] = self.theta
+        super()._prepare()
+        self.step_draws = Draws(normals=2 * self.n_assets)
 
-        self._correlate = Correlator(self.corr, n)
-        self._assign_constants()
-        self.step_draws = Draws(normals=2 * n)
-
-    def _derive_constants(
-        self,
-        mu: Tensor,
-        kappa: Tensor,
-        theta: Tensor,
-        xi: Tensor,
-        rho: Tensor,
-        v0: Tensor,
-        s0: Tensor,
-        corr: Tensor,
-        dt: Tensor,
+    def _step_constants(
+        self, mu: Tensor, kappa: Tensor, theta: Tensor, xi: Tensor, rho: Tensor, v0: Tensor, dt: Tensor
     ) -> dict[str, Tensor]:
         kept, span = torch.exp(-kappa * dt), decayed_time(kappa, dt)
         inflow = theta * kappa * span
         return {
-            "initial_prices": s0,
             "_first_variance": v0,
             "_drift": mu * dt,
             "_over_step_at_zero": theta * (dt - span).clamp(min=0),
@@ -115,7 +85,6 @@ class Heston(_MovingVariance):
             "_spread_slope": xi**2 * span * kept,
             "_rho": rho,
             "_unexplained": (1 - rho**2).sqrt(),
-            **self._varied_correlation(corr),
         }
 
     def _widen_bounds(self, corners: list[Self]) -> None:
@@ -134,6 +103,7 @@ class Heston(_MovingVariance):
         return after, self._drift - 0.5 * over_step + over_step.sqrt() * shock
 
 
+@dataclass(eq=False, repr=False)
 class GARCH(_MovingVariance):
     """GARCH(1, 1): after a shock e to the log return, the variance h becomes omega + alpha e^2 + beta h.
 
@@ -141,56 +111,27 @@ class GARCH(_MovingVariance):
     The mean price grows at the annual rate `mu`.
     """
 
+    omega: PerAsset = parameter(1e-6, check.reals, above=0, at_most=_LARGEST)
+    alpha: PerAsset = parameter(0.08, check.reals, at_least=0)
+    beta: PerAsset = parameter(0.9, check.reals, at_least=0)
+    _: KW_ONLY
+    mu: PerAsset = parameter(0.0, check.moderate)
+
     pure = True
-    _omega: Tensor
-    _alpha: Tensor
-    _beta: Tensor
+    _omega: ClassVar[Tensor]
+    _alpha: ClassVar[Tensor]
+    _beta: ClassVar[Tensor]
 
-    @takes_varied
-    def __init__(
-        self,
-        omega: ArrayLike = 1e-6,
-        alpha: ArrayLike = 0.08,
-        beta: ArrayLike = 0.9,
-        *,
-        mu: ArrayLike = 0.0,
-        s0: ArrayLike = 100.0,
-        corr: ArrayLike | None = None,
-        dt: float = 1 / 252,
-        n_assets: int | None = None,
-    ) -> None:
-        self._assets, omega, alpha, beta, mu, s0, corr = aligned(
-            (), omega=omega, alpha=alpha, beta=beta, mu=mu, s0=s0, corr=corr
-        )
-        self.omega = check.reals("omega", omega, above=0, at_most=_LARGEST)
-        self.alpha = check.reals("alpha", alpha, at_least=0)
-        self.beta = check.reals("beta", beta, at_least=0)
-        self.mu = check.moderate("mu", mu)
-        self.s0 = checked_prices("s0", s0)
-        self.corr = None if corr is None else check.reals("corr", corr, max_ndim=2)
-        self.dt = check.real("dt", dt, above=0)
-        sized = {name: vars(self)[name] for name in ("omega", "alpha", "beta", "mu", "s0")}
-        self.n_assets = n = asset_count(n_assets, self.corr, **sized)
-        persistence = self.alpha + self.beta
-        if np.max(persistence) >= 1:
-            raise ValueError(f"alpha + beta must be below 1, got {np.max(persistence):g}")
+    def _prepare(self) -> None:
+        if (persistence := np.max(self.alpha + self.beta)) >= 1:
+            raise ValueError(f"alpha + beta must be below 1, got {persistence:g}")
+        super()._prepare()
 
-        self._correlate = Correlator(self.corr, n)
-        self._assign_constants()
-        self.step_draws = Draws(normals=n)
-
-    def _derive_constants(
-        self, omega: Tensor, alpha: Tensor, beta: Tensor, mu: Tensor, s0: Tensor, corr: Tensor, dt: Tensor
+    def _step_constants(
+        self, omega: Tensor, alpha: Tensor, beta: Tensor, mu: Tensor, dt: Tensor
     ) -> dict[str, Tensor]:
-        return {
-            "initial_prices": s0,
-            "_first_variance": omega / (1 - (alpha + beta)),
-            "_drift": mu * dt,
-            "_omega": omega,
-            "_alpha": alpha,
-            "_beta": beta,
-            **self._varied_correlation(corr),
-        }
+        first = omega / (1 - (alpha + beta))
+        return {"_first_variance": first, "_drift": mu * dt, "_omega": omega, "_alpha": alpha, "_beta": beta}
 
     @classmethod
     def fit(cls, data: MarketData | ArrayLike, *, dt: float | None = None) -> Self:

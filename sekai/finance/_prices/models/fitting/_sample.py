@@ -19,7 +19,6 @@ Arguments = dict[str, Any]  # of a model's constructor
 
 LOWEST_PRICE, HIGHEST_PRICE = 1 / check.MAX_SCALE, check.MAX_MAGNITUDE  # that a model takes
 ROUNDING = 1e-13  # log returns that differ by less may differ only by the rounding of floats
-# Rows that are further apart than both of these have a hole between them, and not a weekend or a holiday.
 
 
 @dataclass(frozen=True)
