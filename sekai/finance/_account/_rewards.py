@@ -258,9 +258,8 @@ class DifferentialSharpe(TensorReward):
     """The step's effect on a Sharpe ratio of moving averages with weight `eta` (Moody and Saffell, 1998).
 
     It is 0 while the variance is, and limited to ±100, as the first estimates of the variance are tiny.
-    A policy can exploit that: after a tiny loss, any large return pays +100, even a large loss. The first
-    `warmup` steps of an episode pay 0 and only feed the averages. That removes the spikes at the start, but
-    not those of a policy that holds next to nothing until the warm-up is over.
+    A loss that would pass +100 pays -100. The first `warmup` steps of an episode pay 0 and only feed the
+    averages.
     """
 
     pure = True
@@ -292,6 +291,8 @@ class DifferentialSharpe(TensorReward):
         known = variance > 1e-16 + 16 * torch.finfo(second.dtype).eps * second  # more than rounding leaves
         variance = torch.where(known, variance, 1.0)
         change = (second * to_first - first * to_second / 2) / variance / variance.sqrt()
+        # Under a negative mean, the formula welcomes any huge return for the variance that it adds.
+        change = torch.where((change > _LARGEST_SHARPE_STEP) & (outcome.simple_return < 0), -change, change)
         reward = torch.where(known, change.clamp(-_LARGEST_SHARPE_STEP, _LARGEST_SHARPE_STEP), 0.0)
         return ReturnAverages(first + self.eta * to_first, second + self.eta * to_second), reward
 
