@@ -89,9 +89,11 @@ def play(env, family, policies, seed):
     return total, size
 
 
-def search(market, parameters, family, *, seed, rounds, dtype=torch.float32):
+def search(market, parameters, family, *, seed, rounds, dtype=torch.float32, compile=None):
     """Breed policies for `rounds`, and score the best on fresh paths."""
-    env = sekai.make_tensor(market, ROWS, dtype=dtype, autoreset=False, info=False, **parameters)
+    env = sekai.make_tensor(
+        market, ROWS, dtype=dtype, autoreset=False, info=False, compile=compile, **parameters
+    )
     generator = torch.Generator().manual_seed(seed)
     n_features = features(env.reset(seed=0)["observation"], 0).shape[1]
     shape = (n_features, sekai.space_utils.flatdim(env.action_space))

@@ -319,7 +319,8 @@ def test_nothing_depends_on_later_rows(front, cost):
     }
     actions = some_actions(5, account)[: seen + 1]
     before, after = (
-        run(front, market_data(t), actions, START, **WINDOW, **account) for t in (tables, revised)
+        run(front, market_data(t), actions, START, compile=False, **WINDOW, **account)
+        for t in (tables, revised)
     )
     assert_same(after[:-1], before[:-1])
     assert after[-1].info["cost"] == before[-1].info["cost"]  # it was paid before the new row was known

@@ -179,17 +179,18 @@ MARKETS = {
     "SignalTrading-v0": (draw_signal_trading, [any_action, near_the_optimum]),
 }
 QUICK_SEEDS = range(12)
+QUICK = {"rounds": 2, "compile": False}  # a kernel for each case would take longer to build than to play
 WIDE_SEEDS = range(100, 160)
 
 
-def free_money(market, seeds, *, rounds, played_in=None):
+def free_money(market, seeds, *, played_in=None, **settings):
     """Yield a line for each seed whose case has a policy that beats the bound."""
     draw, families = MARKETS[market]
     for seed in seeds:
         rng = np.random.default_rng(seed)
         case, dtype = draw(rng), pick(rng, torch.float32, torch.float64)
         family = families[seed % len(families)]
-        found = search(played_in or market, case.parameters, family, seed=seed, rounds=rounds, dtype=dtype)
+        found = search(played_in or market, case.parameters, family, seed=seed, dtype=dtype, **settings)
         if found.beats(case.bound):
             yield f"seed {seed}, {dtype}: {found} beats {case}"
 
@@ -199,7 +200,7 @@ def free_money(market, seeds, *, rounds, played_in=None):
     [pytest.param(one, marks=[pytest.mark.slow] * ("Book" in one or "Replay" in one)) for one in MARKETS],
 )
 def test_a_quick_search_finds_no_free_money(market):
-    assert list(free_money(market, QUICK_SEEDS, rounds=2)) == []
+    assert list(free_money(market, QUICK_SEEDS, **QUICK)) == []
 
 
 @pytest.mark.slow
@@ -298,6 +299,6 @@ class IgnoresTheRiskOfShorts(SignalTrading):
 def test_the_quick_search_finds_planted_money(market, broken):
     sekai.register("planted/Broken-v0", broken)
     try:
-        assert any(free_money(market, QUICK_SEEDS, rounds=2, played_in="planted/Broken-v0"))
+        assert any(free_money(market, QUICK_SEEDS, **QUICK, played_in="planted/Broken-v0"))
     finally:
         sekai.deregister("planted/Broken-v0")

@@ -78,7 +78,7 @@ def extended(id, plain, features, series):
 def test_a_history_shows_its_last_rows_beside_the_plain_observation(front, id, flags):
     made = tables(ASSETS[id])
     kwargs, start = WINDOW | {"data": market_data(made)}, {"start": FIRST}
-    plain = observations(make(front, id, **kwargs), start)
+    plain = observations(make(front, id, **kwargs, compile=False), start)
     seen = observations(make(front, id, **kwargs, **OBSERVED, defined_flags=flags), start)
     for step in range(STEPS + 1):
         rows = slice(FIRST + step + 1 - LOOKBACK, FIRST + step + 1)
@@ -137,7 +137,7 @@ class CountsOnDevice(finance.TensorModel):
 @every_id
 @pytest.mark.parametrize("model", [CountsOnHost, CountsOnDevice])
 def test_a_model_shows_its_state_with_flags(front, id, model):
-    plain = observations(make(front, id, **WINDOW, model=model()))
+    plain = observations(make(front, id, **WINDOW, model=model(), compile=False))
     seen = observations(make(front, id, **WINDOW, model=model(), exogenous="count", defined_flags=True))
     for step in range(STEPS + 1):
         series = shown(count(np.arange(1.0, LOOKBACK + 1) + step).T, True)

@@ -160,7 +160,7 @@ def assert_each_env_runs_as_plain(make, parameter, values):
     swept, actions = played(make(3, PerEnv(chosen)))
     shown = swept.pop(f"info/parameters/{parameter}")
     assert shown.tolist() == [chosen] * len(shown)
-    plain = [played(make(3, value), actions)[0] for value in values]
+    plain = [played(make(3, value, compile=False), actions)[0] for value in values]
     for name in plain[0]:
         expected = torch.cat([plain[0][name][:, :1], plain[1][name][:, 1:]], 1)
         torch.testing.assert_close(swept[name], expected, rtol=1e-9, atol=1e-12, equal_nan=True, msg=name)
@@ -178,7 +178,7 @@ def test_a_markets_parameter(market, parameter):
         others = others | {"allow_short": True}
     others = others | {"max_leverage": 0.5} if parameter == "cash_rate" else others
     others = others | {"session_length": 60.0} if "maker_fee" in parameter and "Replay" in market else others
-    make = lambda n, value: batch(market, n, **others | {parameter: value})  # noqa: E731
+    make = lambda n, value, **how: batch(market, n, **how, **others | {parameter: value})  # noqa: E731
     assert assert_each_env_runs_as_plain(make, parameter, values[parameter])
 
 
@@ -186,11 +186,11 @@ def test_a_markets_parameter(market, parameter):
 def test_a_models_parameter(name, parameter):
     model, values = MODELS[name]
 
-    def make(n, value):
+    def make(n, value, **how):
         made = model(**{parameter: value})
         if parameter == "s0" and made.n_assets == 1 and not made.lists_assets:
-            return batch("Trading-v0", n, model=made, **SHORT)
-        return batch("Market-v0", n, model=made, **SHORT)
+            return batch("Trading-v0", n, model=made, **SHORT, **how)
+        return batch("Market-v0", n, model=made, **SHORT, **how)
 
     has_an_effect = assert_each_env_runs_as_plain(make, parameter, values[parameter])
     assert has_an_effect or parameter == "s0"  # Market-v0 shows no prices; the next test does
@@ -211,8 +211,9 @@ def test_simulate_gives_each_path_its_value(name, parameter):
 def test_a_costs_parameter(name, parameter):
     cost, values = COST_MODELS[name]
 
-    def make(n, value):
-        return batch("Portfolio-v0", n, data=history(), transaction_cost=cost(**{parameter: value}), **SHORT)
+    def make(n, value, **how):
+        made = cost(**{parameter: value})
+        return batch("Portfolio-v0", n, data=history(), transaction_cost=made, **SHORT, **how)
 
     assert assert_each_env_runs_as_plain(make, parameter, values[parameter])
 
@@ -220,9 +221,9 @@ def test_a_costs_parameter(name, parameter):
 @pytest.mark.parametrize("parameter", ["limit_rate", "market_rate", "cancel_rate"])
 @pytest.mark.parametrize("traders", [{}, {"n_agents": 3}])
 def test_a_flows_rate(parameter, traders):
-    def make(n, value):
+    def make(n, value, **how):
         flow = finance.ZeroIntelligenceFlow(**{parameter: value})
-        return batch("LimitOrderBook-v0", n, flow=flow, warmup=1.0, **BOOK, **traders)
+        return batch("LimitOrderBook-v0", n, flow=flow, warmup=1.0, **BOOK, **traders, **how)
 
     if traders:  # every trader is shown its book's value
         shown = make(2, PerEnv([0.5, 20])).reset()["info", "parameters", parameter]
