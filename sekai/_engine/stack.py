@@ -99,7 +99,8 @@ class Stack(Portable):
         state, frame, outcome = self.advance(state, action, noise, counted)
         done, faults = frame.terminated | frame.truncated, tuple(_count(f & counted) for f in outcome.faults)
         counts = _count(done), invalid, faults
-        status = Status(sum(leaves(counts)), *counts, self.dynamics._is_over(outcome) if is_single else None)
+        market_ended = outcome.terminated | outcome.truncated if is_single else None
+        status = Status(sum(leaves(counts)), *counts, market_ended)
         return state, self.copied(frame)._replace(done=done), status
 
     def view(self, state: EnvState) -> Frame:

@@ -92,10 +92,6 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         """`step`, of which only the envs in `live` [N] are kept. One with side effects skips the rest."""
         return self.step(state, action, noise)
 
-    def _is_over(self, outcome: Outcome) -> Tensor:
-        """[N] bool: where no further step may follow."""
-        return outcome.terminated | outcome.truncated
-
     def observe(self, state: Any) -> Tree:
         """Tensors [N, ...] nested as `observation_space` is."""
         raise NotImplementedError
@@ -187,6 +183,6 @@ class Dynamics(DeclaresPurity, TakesVaried, Portable):
         return {name: fingerprint(value) for name, value in self.parameters.items()}
 
 
-def fraction_left(elapsed: Tensor, n_steps: Any, dtype: torch.dtype) -> Tensor:
+def fraction_left(elapsed: Tensor, n_steps: Tensor | int, dtype: torch.dtype) -> Tensor:
     """[N] from 1 at the start to 0 at the end. It stays 0 if `n_steps` is set below the steps taken."""
     return (n_steps - elapsed).to(dtype).clamp(min=0) / n_steps

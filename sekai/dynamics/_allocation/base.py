@@ -185,10 +185,8 @@ class Allocation(AllocationSetup):
         """
         held, prices, movable = account.weights, self.feed.prices(state.feed), self._tradable_assets(state)
         if opened is not None:
-            prices, movable = (
-                prices * (1 + self.feed.current(opened, "gap")),
-                movable & self.feed.listed(opened),
-            )
+            prices = prices * (1 + self.feed.current(opened, "gap"))
+            movable = movable & self.feed.listed(opened)
         inputs = {
             "prices": torch.where(movable, prices.to(held.dtype), 1.0),
             "equity": in_currency(account.shown_equity(), self.capital),
@@ -317,10 +315,8 @@ class Allocation(AllocationSetup):
 
     def info(self, state: Holdings, details: Rebalance | None) -> dict[str, Any]:
         if details is None:
-            zero, returns = (
-                torch.zeros_like(state.account.weights[:, 0]),
-                torch.zeros_like(state.account.weights),
-            )
+            returns = torch.zeros_like(state.account.weights)
+            zero = torch.zeros_like(returns[:, 0])
             details = Rebalance(zero, zero, returns, stopped=returns > 0 if self._has_stops else None)
         return {
             "equity": state.account.shown_equity(),

@@ -189,10 +189,8 @@ class Market(Allocation):
         if self.universe == "random":  # the last draws, so that the prices are those of any other universe
             own = self.feed.start_draws.normals
             queue = noise.normals[:, own:].argsort(1)
-            order, noise = (
-                torch.stack([queue, queue.argsort(1)], 1),
-                noise._replace(normals=noise.normals[:, :own]),
-            )
+            order = torch.stack([queue, queue.argsort(1)], 1)
+            noise = noise._replace(normals=noise.normals[:, :own])
         state = super().start(noise, opening)
         return state._replace(
             slots=self.seating.update(None, self.feed.listed(state.feed), order), order=order

@@ -193,7 +193,7 @@ def matched_constraints(constraints: Any, assets: Sequence[str]) -> tuple[Tensor
     return tuple(one._for_assets(assets) for one in listed)
 
 
-def within_gross_limit(target: Tensor, held: Tensor, limit: Any) -> Tensor:
+def within_gross_limit(target: Tensor, held: Tensor, limit: Tensor | float) -> Tensor:
     """`target` [N, A], with what it adds to the positions `held` scaled down to fit a gross `limit`."""
     kept = target.clamp(held.clamp(max=0), held.clamp(min=0))
     room = (limit - kept.abs().sum(-1, keepdim=True)).clamp(min=0)

@@ -267,7 +267,7 @@ def cost_terms(model: CostModel) -> tuple[CostModel, ...]:
     return model.models if type(model) is CompositeCost else (model,)
 
 
-def as_cost_model(cost: Any, assets: Sequence[str] = ()) -> CostModel:
+def as_cost_model(cost: object, assets: Sequence[str] = ()) -> CostModel:
     """A cost model for `assets` from one, or from a proportional rate."""
     if isinstance(cost, bool):
         raise ValueError(f"transaction_cost must be a rate or a CostModel, got {cost}")

@@ -52,15 +52,13 @@ def exits(weights: Tensor, since_entry: Any, bar: Bar, stop_loss: Any, take_prof
         gain, worst = torch.where(is_hit, at_stop, gain), torch.where(is_hit, at_stop, worst)
         stopped = stopped | is_hit
     if opens_at_profit is not None:  # which comes before anything else in the bar
-        gain, worst = (
-            torch.where(opens_at_profit, at_open, gain),
-            torch.where(opens_at_profit, at_open, worst),
-        )
+        gain = torch.where(opens_at_profit, at_open, gain)
+        worst = torch.where(opens_at_profit, at_open, worst)
     stopped = stopped & (weights != 0)
     return Exits(stopped, torch.where(stopped, side * gain, bar.close), side * worst)
 
 
-def is_liquidated(weights: Tensor, returns: Any, maintenance_margin: Any) -> Tensor:
+def is_liquidated(weights: Tensor, returns: Tensor | float, maintenance_margin: Tensor | float) -> Tensor:
     """[N] bool: where `returns` on `weights` [N, A] leave equity at most that share of their gross."""
     equity, gross = 1 + (weights * returns).sum(-1), (weights.abs() * (1 + returns)).sum(-1)
     return equity <= maintenance_margin * gross

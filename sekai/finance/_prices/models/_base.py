@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeGuard
+from typing import Any, NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sekai._parameters.building import TakesVaried, constant_arguments
+from sekai._parameters.fields import validate_fields
 from sekai._parameters.values import varied_arguments
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import DeclaresPurity, Portable, constant
@@ -18,6 +19,7 @@ from sekai._tensors.scan import scan
 from sekai._tensors.trees import Tree, tree_map
 from sekai.finance._data._gaps import already_reported
 from sekai.finance._data._market_data import MarketData
+from sekai.finance._labels import aligned
 from sekai.finance._part import Part
 from sekai.finance._prices.models._dates import simulated_dates
 from sekai.utils import _checks as check
@@ -28,6 +30,8 @@ _MAX_LOOPED_STEPS = 10**7  # of a model that takes them one by one
 # A simulated price may move a millionfold in one step and no further, which keeps float32 finite
 # and leaves an unlevered long position something.
 LARGEST_MOVE = math.log(1e6)
+
+PerAsset: TypeAlias = Any  # one number, or one for each asset by position or by name; kept as a float64 array
 
 
 class Simulation(NamedTuple):
@@ -139,6 +143,12 @@ class TensorModel(MarketModel, DeclaresPurity, TakesVaried, Portable):
         if mask is not None:
             prices[~mask] = np.nan
         return Simulation(prices, mask, tree_map(Tensor.numpy, rows.latent))
+
+    def _take_fields(self, *by_asset: str, assets: Sequence[str] = ()) -> None:
+        """Validate a dataclass's fields, with those named `by_asset` put in one order by their labels."""
+        self._assets, *in_order = aligned(assets, **{name: getattr(self, name) for name in by_asset})
+        vars(self).update(zip(by_asset, in_order, strict=True))
+        validate_fields(self)
 
     def _assign_constants(self) -> None:
         """Set each result of `_derive_constants` as an attribute, a tensor [A]."""

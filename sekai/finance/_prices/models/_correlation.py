@@ -2,25 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sekai._parameters.building import argument_names, takes_varied_fields
-from sekai._parameters.fields import parameter, validate_fields
+from sekai._parameters.fields import parameter
 from sekai._tensors.portable import Portable, constant
 from sekai._tensors.random import Draws
-from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import TensorModel, asset_count, checked_prices
+from sekai.finance._prices.models._base import PerAsset, TensorModel, asset_count, checked_prices
 from sekai.utils import _checks as check
 
 # Up to here a sum over columns beats a matrix product, and fuses with its neighbours when compiled.
 _FEW_ASSETS = 16
 MAX_ASSETS_WITH_OWN_MATRIX = 64  # each env stores its factor, and a restart takes a step for each column
-
-PerAsset: TypeAlias = Any  # one number, or one for each asset by position or by name; kept as a float64 array
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -35,9 +32,7 @@ class CorrelatedModel(TensorModel):
     @takes_varied_fields
     def __post_init__(self) -> None:
         names = [name for name in self._constant_parameters() if name != "dt"]
-        self._assets, *in_order = aligned((), **{name: getattr(self, name) for name in names})
-        vars(self).update(zip(names, in_order, strict=True))
-        validate_fields(self)
+        self._take_fields(*names)
         per_asset = {name: getattr(self, name) for name in names if name != "corr"}
         vars(self)["n_assets"] = asset_count(self.n_assets, self.corr, **per_asset)
         self._correlate = Correlator(self.corr, self.n_assets)

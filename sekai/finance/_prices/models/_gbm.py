@@ -11,8 +11,8 @@ from sekai._parameters.fields import parameter
 from sekai._tensors.random import LARGEST_NORMAL, Noise
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._labels import unlabelled
-from sekai.finance._prices.models._base import MAX_ASSETS
-from sekai.finance._prices.models._correlation import CorrelatedModel, PerAsset
+from sekai.finance._prices.models._base import MAX_ASSETS, PerAsset
+from sekai.finance._prices.models._correlation import CorrelatedModel
 from sekai.utils import _checks as check
 
 

@@ -11,8 +11,8 @@ from sekai._parameters.fields import parameter
 from sekai._parameters.values import highest
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import BITS, Draws, Noise, as_integers
-from sekai.finance._prices.models._base import LARGEST_MOVE, outcome, thresholds
-from sekai.finance._prices.models._correlation import CorrelatedModel, PerAsset
+from sekai.finance._prices.models._base import LARGEST_MOVE, PerAsset, outcome, thresholds
+from sekai.finance._prices.models._correlation import CorrelatedModel
 from sekai.utils import _checks as check
 
 _MAX_JUMPS_A_STEP = 1e6

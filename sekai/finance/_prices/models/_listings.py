@@ -1,16 +1,16 @@
 """Assets that list and delist at random."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._parameters.building import takes_varied
+from sekai._parameters.building import takes_varied_fields
+from sekai._parameters.fields import parameter
 from sekai._tensors.random import Draws, Noise, as_fractions
 from sekai._tensors.trees import Tree
-from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import MarketModel, TensorModel, asset_count, checked_model
+from sekai.finance._prices.models._base import MarketModel, PerAsset, TensorModel, asset_count, checked_model
 from sekai.finance._prices.models._composite import Composite, noise_for
 from sekai.utils import _checks as check
 
@@ -22,6 +22,7 @@ _BARRED = -5.0  # not listed by the inner model
 _FEW_RANKS = 4
 
 
+@dataclass(eq=False, repr=False)
 class ListingProcess(Composite):
     """Lists and delists the assets of `model`, whose prices keep moving unseen and whose state is passed on.
 
@@ -29,48 +30,32 @@ class ListingProcess(Composite):
     or one an asset. A delisting that would leave fewer than `min_listed` assets does not happen.
     """
 
+    model: Any
+    _: KW_ONLY
+    initial_listed: PerAsset = parameter(0.8, check.reals, at_least=0, at_most=1)
+    listing_rate: PerAsset = parameter(1.0, check.reals, at_least=0)
+    delisting_rate: PerAsset = parameter(0.25, check.reals, at_least=0)
+    min_listed: int = parameter(1, check.count, at_least=0)
+
     pure = True
     lists_assets = True
     _integer_uniforms = True
     # The chances of listing and delisting in a step and of not being listed at first, and two reciprocals.
-    _joining: Tensor
-    _leaving: Tensor
-    _over_leaving: Tensor
-    _absent: Tensor
-    _over_absent: Tensor
+    _joining: ClassVar[Tensor]
+    _leaving: ClassVar[Tensor]
+    _over_leaving: ClassVar[Tensor]
+    _absent: ClassVar[Tensor]
+    _over_absent: ClassVar[Tensor]
 
-    @takes_varied
-    def __init__(
-        self,
-        model: MarketModel,
-        *,
-        initial_listed: ArrayLike = 0.8,
-        listing_rate: ArrayLike = 1.0,
-        delisting_rate: ArrayLike = 0.25,
-        min_listed: int = 1,
-    ) -> None:
-        self.model: Any = checked_model("model", model)
-        self._assets, initial_listed, listing_rate, delisting_rate = aligned(
-            model._assets,
-            initial_listed=initial_listed,
-            listing_rate=listing_rate,
-            delisting_rate=delisting_rate,
-        )
-        self.initial_listed = check.reals("initial_listed", initial_listed, at_least=0, at_most=1)
-        self.listing_rate = check.reals("listing_rate", listing_rate, at_least=0)
-        self.delisting_rate = check.reals("delisting_rate", delisting_rate, at_least=0)
+    @takes_varied_fields
+    def __post_init__(self) -> None:
+        model = checked_model("model", self.model)
+        rates = ("initial_listed", "listing_rate", "delisting_rate")
+        self._take_fields(*rates, assets=model._assets)
         self.dt = float(model.dt)
-        self.n_assets = asset_count(
-            model.n_assets,
-            None,
-            initial_listed=self.initial_listed,
-            listing_rate=self.listing_rate,
-            delisting_rate=self.delisting_rate,
-        )
-        self.min_listed = check.count("min_listed", min_listed, at_least=0)
+        self.n_assets = asset_count(model.n_assets, None, **{name: getattr(self, name) for name in rates})
         if self.min_listed > self.n_assets:
             raise ValueError(f"min_listed is {self.min_listed}, but model has only {self.n_assets} assets")
-
         self._assign_constants()
         self._assemble_if_steppable()
 

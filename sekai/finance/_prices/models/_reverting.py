@@ -1,6 +1,6 @@
 """Models built on the Ornstein-Uhlenbeck process, with its exact transition."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -8,17 +8,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sekai._parameters.building import takes_varied
+from sekai._parameters.building import takes_varied_fields
 from sekai._parameters.fields import parameter
 from sekai._tensors.portable import constant
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._labels import aligned
-from sekai.finance._prices.models._base import TensorModel, checked_prices
+from sekai.finance._prices.models._base import PerAsset, TensorModel, checked_prices
 from sekai.finance._prices.models._correlation import (
     CorrelatedModel,
     Correlator,
-    PerAsset,
     as_matrices,
     decayed_time,
     kept_correlation,
@@ -71,6 +69,7 @@ class MeanReverting(CorrelatedModel):
         return None, self._pull * (self._level - log_prices) + self._scale * self._correlate(noise.normals)
 
 
+@dataclass(eq=False, repr=False)
 class CointegratedPair(TensorModel):
     """A GBM with annual `mu` and `sigma`, and a second asset that strays from it and comes back.
 
@@ -78,37 +77,29 @@ class CointegratedPair(TensorModel):
     `theta`, with volatility `spread_sigma`.
     """
 
+    mu: float = parameter(0.05, check.real)
+    sigma: float = parameter(0.2, check.real, at_least=0)
+    theta: float = parameter(5.0, check.real, at_least=0)
+    spread_sigma: float = parameter(0.1, check.real, at_least=0)
+    _: KW_ONLY
+    s0: PerAsset = parameter((100.0, 100.0), checked_prices)
+    dt: float = parameter(1 / 252, check.real, above=0)
+
     pure = True
     n_assets = 2
     step_draws = Draws(normals=2)
     # Each has a last axis of assets, as all constants of a model do, but is the same for both.
-    _log_ratio: Tensor
-    _drift: Tensor
-    _scale: Tensor
-    _pull: Tensor
-    _spread_scale: Tensor
+    _log_ratio: ClassVar[Tensor]
+    _drift: ClassVar[Tensor]
+    _scale: ClassVar[Tensor]
+    _pull: ClassVar[Tensor]
+    _spread_scale: ClassVar[Tensor]
 
-    @takes_varied
-    def __init__(
-        self,
-        mu: float = 0.05,
-        sigma: float = 0.2,
-        theta: float = 5.0,
-        spread_sigma: float = 0.1,
-        *,
-        s0: ArrayLike = (100.0, 100.0),
-        dt: float = 1 / 252,
-    ) -> None:
-        self._assets, s0 = aligned((), s0=s0)
-        self.mu = check.real("mu", mu)
-        self.sigma = check.real("sigma", sigma, at_least=0)
-        self.theta = check.real("theta", theta, at_least=0)
-        self.spread_sigma = check.real("spread_sigma", spread_sigma, at_least=0)
-        self.s0 = checked_prices("s0", s0)
-        self.dt = check.real("dt", dt, above=0)
+    @takes_varied_fields
+    def __post_init__(self) -> None:
+        self._take_fields("s0")
         if self.s0.shape not in ((), (2,)):
             raise ValueError(f"s0 must be one price or two, got {self.s0.size} in a sequence")
-
         self._assign_constants()
 
     def _derive_constants(

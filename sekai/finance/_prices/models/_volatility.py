@@ -11,7 +11,8 @@ from torch import Tensor
 from sekai._parameters.fields import parameter
 from sekai._tensors.random import Draws, Noise
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._prices.models._correlation import CorrelatedModel, PerAsset, decayed_time
+from sekai.finance._prices.models._base import PerAsset
+from sekai.finance._prices.models._correlation import CorrelatedModel, decayed_time
 from sekai.utils import _checks as check
 
 # Far beyond any market, and small enough for products of parameters to stay finite in float32.

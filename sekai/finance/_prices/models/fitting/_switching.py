@@ -30,7 +30,6 @@ class RegimeStatistics(NamedTuple):
     """What the returns and the priors say of some `Regimes`."""
 
     log_likelihood: float  # less a constant
-    weights: np.ndarray  # (K, T) the probability of each regime at each row
     switches: np.ndarray  # (K, K) the expected number of steps from each regime to each
     moments: list[WeightedSums]  # of each regime, around its mean
     blurs: np.ndarray  # (K, A) each regime's weighted sum of the blur
@@ -62,7 +61,7 @@ class RegimeLikelihood:
             total += 0.5 * _PRIOR_ROWS * (np.linalg.slogdet(precision)[1] - distance)
             moments.append(self._with_prior(explained[regime].moments(chain.weights[regime]), mean))
         switches = chain.switches + _PRIOR_SWITCHES
-        return RegimeStatistics(total, chain.weights, switches, moments, chain.weights @ self._blur.T)
+        return RegimeStatistics(total, switches, moments, chain.weights @ self._blur.T)
 
     def guess(self, labels: np.ndarray, n_regimes: int) -> Regimes:
         """The regimes that follow from taking `labels` (T,) for the regime of each row."""
