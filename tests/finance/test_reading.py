@@ -55,7 +55,6 @@ PLAIN = table("Date,Close,Volume", "{d},{c},{v}")
         + "Total,3601.5,9\nSource: us",
         "From,2024-03-12\n" + PLAIN + "2024-03-17,null,null\n2024-03-12,1200.5,1200000",
         table("Date,Close,Volume\n,USD,shares", "{d},{c},{v}"),
-        table("Date,Close,Adj Close**,Volume", "{d},{o},{c},{v}"),
         table("Date,Close,Adj Close,Volume", "{d},{c},,{v}"),
         table("Volume,Close/Last,Date", '"{v:,}","${c:,}",{d}'),
         table(",Date,Close,Volume", "1,{d},{c},{v}"),
@@ -73,6 +72,12 @@ def test_spellings_of_one_asset(text):
     data = read(text)
     assert_closes(data, ("asset_0",))
     assert data.field("volume")[:, 0].tolist() == VOLUMES
+
+
+def test_the_adjusted_close_is_the_price_and_the_raw_one_gives_the_value_traded():
+    data = read(table("Date,Close,Adj Close**,Volume", "{d},1300,{c},{v}"))
+    assert_closes(data, ("asset_0",))
+    assert (data.prices * data.field("volume"))[:, 0] / 1300 == pytest.approx(VOLUMES)
     assert set(data.fields) == {"close", "volume"}
 
 

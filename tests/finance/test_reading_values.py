@@ -44,14 +44,26 @@ def test_adjusted_volume_under_tickers():
         assert read(columns).field("volume").T.tolist() == [list(ADJUSTED_UNITS)] * 2
 
 
-def test_a_raw_volume_is_scaled_only_for_the_asset_that_split():
+def test_a_raw_volume_is_scaled_for_each_asset_with_a_warning_of_a_split():
     frame = pd.concat(
         pd.DataFrame({"ticker": ticker, "close": raw, "adjusted_close": ADJUSTED, "volume": UNITS}, DAYS)
         for ticker, raw in (("SPLIT", RAW), ("YIELD", ADJUSTED * [2.02, 2.02, 2]))
     )
     with pytest.warns(UserWarning, match="scaled column 'volume' for a split"):
         data = read_prices(frame.iloc[[2, 4, 0, 5, 1, 3]])
-    assert_allclose(data.field("volume").T, [ADJUSTED_UNITS, UNITS])
+    assert_allclose(data.field("volume").T, [ADJUSTED_UNITS, UNITS * [2.02, 2.02, 2]])
+
+
+@pytest.mark.parametrize("more", [{}, {"adjVolume": UNITS}], ids=["alone", "beside one adjusted for splits"])
+def test_dividends_do_not_shrink_the_value_traded(more):
+    data = read({"Close": ADJUSTED, "Adj Close": ADJUSTED * [0.6, 0.63, 0.63], "Volume": UNITS} | more)
+    assert_allclose((data.prices * data.field("volume"))[:, 0], ADJUSTED * UNITS)
+
+
+def test_a_row_without_a_raw_close_keeps_its_volume():
+    columns = {"Adj Close": ADJUSTED, "Volume": UNITS}
+    assert_allclose(volume(columns | {"Close": ADJUSTED * [np.nan, 1.5, np.nan]}), UNITS * 1.5)
+    assert_array_equal(volume(columns | {"Close": np.nan}), UNITS)
 
 
 @pytest.mark.parametrize(

@@ -23,14 +23,19 @@ def read(
     sheet: Sheet, series: Series, prices: np.ndarray, keys: np.ndarray, tickers: list[str]
 ) -> np.ndarray:
     """`(rows,)` for these `prices`, NaN if unknown. `keys` `(2, rows)` number each row's time and ticker."""
-    if not (found := _candidates(sheet, series)):
+    labels, is_price_adjusted = sheet.labels, is_adjusted(sheet.labels[series.price])
+    closes = [c for c in best(labels, series.others, "close", "price") if not is_adjusted(labels[c])]
+    closes = [close for close in closes if is_price_adjusted and _columns.sample(sheet, close)]
+    # Vendors adjust a volume for splits alone, so beside a raw close the raw volume tells more.
+    if not (found := _candidates(sheet, series, wants_adjusted=is_price_adjusted and not closes)):
         return np.broadcast_to(np.nan, len(prices))
+    raw = [column for column in found if not is_adjusted(labels[column])]
     # A pair's two volumes may be named after either side, but one is the other times the price.
-    units = [one for one, other in permutations(found, 2) if _is_worth(sheet, one, prices, other)]
-    column = units[0] if units and not is_adjusted(sheet.labels[found[0]]) else found[0]
+    units = [one for one, other in permutations(raw, 2) if _is_worth(sheet, one, prices, other)]
+    column = units[0] if units and found[0] in raw else found[0]
     volumes = np.where(np.isin(written := _numbers.read(sheet, column), _NO_VOLUME), np.nan, written)
     sheet.refuse([column], (volumes < 0) | (volumes == np.inf), "which cannot be a volume")
-    if is_adjusted(sheet.labels[column]) and not is_adjusted(sheet.labels[series.price]):
+    if column not in raw and not is_price_adjusted:
         sheet.notes.append(f"{sheet.title(column)} is adjusted, but {sheet.title(series.price)} may not be")
     if not units and _names_currency(sheet, column):
         return np.where(_is_base(sheet, column, tickers)[keys[1]], volumes, volumes / prices)
@@ -39,22 +44,21 @@ def read(
         if np.mean((np.maximum(volumes, 1e7) < caps) & (caps < volumes * prices)) > 0.5:
             sheet.notes.append("took the volume for currency, since as units it would exceed the market cap")
             return volumes / prices
-    is_raw = is_adjusted(sheet.labels[series.price]) and not is_adjusted(sheet.labels[column])
-    if is_raw and (closes := best(sheet.labels, series.others, "close", "price")):
-        factors = _numbers.positive_or_nan(sheet, closes[0]) / prices
-        if (has_split := _has_split(factors, keys)).any():
-            sheet.notes.append(f"scaled {sheet.title(column)} for a split in {sheet.title(closes[0])}")
-            return np.where(has_split, volumes * factors, volumes)
-    return volumes
+    if not closes or column not in raw:
+        return volumes
+    factors, has_split = _adjustments(_numbers.positive_or_nan(sheet, closes[0]) / prices, keys)
+    if has_split and found == raw:  # a lone volume may have been adjusted without saying so
+        sheet.notes.append(f"scaled {sheet.title(column)} for a split in {sheet.title(closes[0])}")
+    return volumes * factors
 
 
-def _candidates(sheet: Sheet, series: Series) -> list[int]:
+def _candidates(sheet: Sheet, series: Series, wants_adjusted: bool) -> list[int]:
     """The best first. One is all zero where a currency has only a count of ticks."""
-    labels, wants_adjusted = sheet.labels, is_adjusted(sheet.labels[series.price])
+    labels = sheet.labels
     found = best(labels, series.others, "volume")
     found += [c for c in series.others if not role(labels[c]) and VOLUME.match(plain(labels[c]))]
     found = [column for column in found if column != series.price and _columns.sample(sheet, column)]
-    if not wants_adjusted and best(labels, series.others, "adjusted"):
+    if not is_adjusted(labels[series.price]) and best(labels, series.others, "adjusted"):
         found = [column for column in found if not is_adjusted(labels[column])]
 
     def faults(column: int) -> tuple[bool, ...]:
@@ -90,10 +94,11 @@ def _is_base(sheet: Sheet, column: int, tickers: list[str]) -> np.ndarray:
     return is_base
 
 
-def _has_split(factors: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """For each row, whether its asset's factor ever jumps."""
+def _adjustments(factors: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, bool]:
+    """`factors` with each gap filled from its asset's other rows, and whether an asset's factor jumps."""
     order = np.lexsort(keys)
-    order = order[~np.isnan(factors[order])]
-    assets = keys[1, order]
-    jumps = (np.abs(np.diff(np.log(factors[order]))) > _SPLIT) & (np.diff(assets) == 0)
-    return np.isin(keys[1], assets[1:][jumps])
+    assets, ordered = keys[1, order], pd.Series(factors[order])
+    if ordered.hasnans:
+        ordered = ordered.groupby(assets).ffill().groupby(assets).bfill().fillna(1)
+    factors[order] = ordered
+    return factors, bool(((np.abs(np.diff(np.log(ordered))) > _SPLIT) & (np.diff(assets) == 0)).any())
