@@ -19,7 +19,6 @@ from sekai.evaluation._study import Study, account_names, checked_trials
 from sekai.evaluation._tables import progress_bar
 from sekai.evaluation._whole_history import as_history
 from sekai.finance._data._market_data import MarketData
-from sekai.finance._data._splits import with_history
 from sekai.utils import _checks as check
 from sekai.utils._text import printable
 
@@ -48,7 +47,7 @@ class Folds(NamedTuple):
         """Copies of the rows, with the warm-up before them."""
         for last in self.decision_rows():
             start = self.data.warmup if self.expanding else last + 1 - self.train_size
-            yield self.data._part(with_history(start, last + 1, self.data.warmup))
+            yield self.data._part(start, last + 1, self.data.warmup)
 
 
 def walk_forward(

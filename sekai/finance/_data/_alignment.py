@@ -74,10 +74,10 @@ def bar_stamps(times: np.ndarray, prices: np.ndarray) -> np.ndarray | None:
     return None if has_several or (times - stamps).max() > _TOLERANCE.to_numpy() else stamps
 
 
-def by_stamp(field: str, table: np.ndarray, stamps: np.ndarray) -> np.ndarray:
-    """The `(T, N)` table with one row for each of the distinct `stamps`, in order."""
-    groups = pd.DataFrame(table).groupby(stamps)
-    return np.array(groups.sum(min_count=1) if is_payment(field) else groups.last())
+def by_stamp(tables: dict[str, np.ndarray], stamps: np.ndarray) -> dict[str, np.ndarray]:
+    """The `(T, N)` tables with one row for each of the distinct `stamps`, in order."""
+    groups = ((name, pd.DataFrame(table).groupby(stamps)) for name, table in tables.items())
+    return {name: np.array(one.sum(min_count=1) if is_payment(name) else one.last()) for name, one in groups}
 
 
 def are_bars(times: np.ndarray, prices: np.ndarray, fields: dict[str, np.ndarray]) -> np.ndarray:

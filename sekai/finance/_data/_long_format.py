@@ -10,19 +10,12 @@ from sekai.finance._data import _alignment, _tables, _timestamps
 from sekai.utils import _checks
 
 
-def as_labels(fields: Any) -> list[Any]:
-    """Column labels; a lone string is one label."""
+def widen(
+    frame: pd.DataFrame, time: str, asset: str, price: str, fields: Iterable[str]
+) -> tuple[np.ndarray, list[Any], dict[str, np.ndarray | pd.DataFrame]]:
+    """The sorted bars `(T,)`, the `N` sorted assets, and the tables. A field may have rows between bars."""
     if not isinstance(fields, Iterable):
         raise ValueError(f"fields must be a list of column names, got {fields!r}")
-    return [fields] if isinstance(fields, str) else list(fields)
-
-
-def widen(
-    frame: Any, time: str, asset: str, names: list[Any]
-) -> tuple[np.ndarray, list[Any], dict[str, Any]]:
-    """The sorted bars `(T,)`, the `N` sorted assets, and a table for each of `names`, of which the first
-    is the price. The other tables may have rows between the bars.
-    """
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"frame must be a DataFrame, got {type(frame).__name__}")
     if frame.empty:
@@ -39,17 +32,17 @@ def widen(
         raise ValueError(f"frame has duplicate rows for {str(assets[columns[row]])!r} at {times[rows[row]]}")
     _checks.elements("times by assets", len(times), len(assets))
     tables = {}
-    for name in names:
+    for name in (price, *([fields] if isinstance(fields, str) else fields)):
         table = tables[str(name)] = np.full((len(times), len(assets)), np.nan)
         table[rows, columns] = _tables.as_numbers("frame", _column(frame, name))
-    if (stamps := _alignment.bar_stamps(times, tables[str(names[0])])) is not None:
+    if (stamps := _alignment.bar_stamps(times, tables[str(price)])) is not None:
         times = _timestamps.as_times(time, pd.Index(np.unique(stamps)))
-        tables = {name: _alignment.by_stamp(name, table, stamps) for name, table in tables.items()}
-    prices = tables.pop(str(names[0]))
+        tables = _alignment.by_stamp(tables, stamps)
+    prices = tables.pop(str(price))
     is_bar = _alignment.are_bars(times, prices, tables)
-    fields = {name: pd.DataFrame(table, times) for name, table in tables.items()}
+    frames = {name: pd.DataFrame(table, times) for name, table in tables.items()}
     bars = times if is_bar.all() else _timestamps.as_times(time, pd.Index(times[is_bar]))
-    return bars, list(assets), {str(names[0]): prices[is_bar]} | fields
+    return bars, list(assets), {str(price): prices[is_bar]} | frames
 
 
 def _column(frame: pd.DataFrame, name: Any) -> pd.Series:

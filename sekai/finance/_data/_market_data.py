@@ -1,14 +1,15 @@
 """A price history with its dates, asset names and side data."""
 
+import numbers
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sekai.finance._data import _alignment, _frequency, _gaps, _long_format, _splits, _tables, _timestamps
-from sekai.finance._labels import default_names
+from sekai.finance._data import _alignment, _frequency, _gaps, _long_format, _tables, _timestamps
 from sekai.utils import _checks
 
 
@@ -46,7 +47,7 @@ class MarketData:
         price_field: str = "close",
         warmup: int = 0,
     ) -> None:
-        fields = _by_name("fields", fields)
+        fields = _tables.by_name("fields", fields)
         if prices is None:
             if price_field not in fields:
                 raise ValueError(f"give prices, or a field named {price_field!r} (the price_field)")
@@ -54,8 +55,8 @@ class MarketData:
         table = _tables.as_columns(_tables.as_numbers("prices", prices))
         if table.shape[0] < 2 or table.shape[1] < 1:
             raise ValueError(f"prices must have at least 2 rows and 1 column, got shape {table.shape}")
-        self._timestamps = _timestamps_of(prices, timestamps, len(table))
-        self._assets = _assets_of(prices, assets, table.shape[1])
+        self._timestamps = _tables.timestamps_of(prices, timestamps, len(table))
+        self._assets = _tables.assets_of(prices, assets, table.shape[1])
         self._warmup = _checks.count("warmup", warmup, at_least=0, at_most=len(table) - 1)
         bad = (table <= 0) | np.isinf(table)
         _tables.refuse_cells("prices must be positive and finite", table, bad, self.assets, self.timestamps)
@@ -64,7 +65,7 @@ class MarketData:
         self._fields = {price_field: table} | self._read_fields(fields)
         if not np.array_equal(self.prices, table, equal_nan=True):
             raise ValueError(f"prices and fields[{price_field!r}] differ; give only one of them")
-        series = _by_name("exogenous", exogenous)
+        series = _tables.by_name("exogenous", exogenous)
         self._exogenous = {name: self._read_series(name, series[name]) for name in series}
         _gaps.warn_of_gaps(self.prices, self._timestamps, self._assets)
 
@@ -97,8 +98,7 @@ class MarketData:
         Times and assets come out sorted. A pair without a row is NaN, and a repeated pair is refused.
         A time that has a payment or is within a second of a bar, and has no price, is no bar of its own.
         """
-        names = [price, *_long_format.as_labels(fields)]
-        timestamps, assets, tables = _long_format.widen(frame, time, asset, names)
+        timestamps, assets, tables = _long_format.widen(frame, time, asset, price, fields)
         return cls(fields=tables, timestamps=timestamps, assets=assets, price_field=str(price))
 
     def _read_fields(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -196,11 +196,11 @@ class MarketData:
 
     def field(self, name: str) -> np.ndarray:
         """The `(T, N)` table called `name`."""
-        return _look_up("field", name, self.fields)
+        return _tables.look_up("field", name, self.fields)
 
     def exogenous_series(self, name: str) -> np.ndarray:
         """The market-wide series called `name`: `(T,)` or `(T, K)`, as it was given."""
-        return _look_up("exogenous series", name, self._exogenous)
+        return _tables.look_up("exogenous series", name, self._exogenous)
 
     def exogenous_width(self, name: str) -> int:
         """The number of columns in a market-wide series."""
@@ -230,8 +230,32 @@ class MarketData:
             embargo: rows skipped after each boundary, before the later part starts.
             history: rows before a later part's start that it gets as `warmup`, as far as there are any.
         """
-        parts = _splits.split(self._timestamps, self._warmup, boundaries, embargo, history)
-        return [self._part(part) for part in parts]
+        embargo = _checks.count("embargo", embargo, at_least=0)
+        history = _checks.count("history", history, at_least=0)
+        if not boundaries:
+            raise ValueError("split needs at least one boundary: a row, a date or a fraction")
+        rows = [self._boundary_row(boundary) for boundary in boundaries]
+        if rows != sorted(set(rows)):
+            raise ValueError(f"boundaries must be strictly increasing, but they fall on rows {rows}")
+        parts = [(self._warmup, rows[0], self._warmup)]
+        parts += [(row + embargo, stop, history) for row, stop in pairwise([*rows, len(self)])]
+        for number, (start, stop, warmup) in enumerate(parts):
+            if stop <= start or stop - max(start - warmup, 0) < 2:
+                raise ValueError(
+                    f"boundaries at rows {rows} of {len(self)}, with embargo {embargo}, leave part "
+                    f"{number} too short: it needs 2 rows, and one of them after its warm-up"
+                )
+        return [self._part(*part) for part in parts]
+
+    def _boundary_row(self, boundary: Any) -> int:
+        if _timestamps.is_date(boundary):
+            return _timestamps.search(self._timestamps, "boundary", boundary)
+        if isinstance(boundary, numbers.Integral):
+            return _checks.count("boundary", boundary, at_most=len(self) - 1)
+        if not isinstance(boundary, numbers.Real) or not 0 < float(boundary) < 1:
+            kinds = "a row (an int), a date or a fraction between 0 and 1"
+            raise ValueError(f"a boundary must be {kinds}, got {boundary!r:.80}")
+        return self._warmup + round(float(boundary) * (len(self) - self._warmup))
 
     def walk_forward(
         self,
@@ -251,16 +275,30 @@ class MarketData:
             history: rows before a test part that it gets as `warmup`, as far as there are any.
             expanding: whether every training part starts at the first row.
         """
-        folds = _splits.walk_forward(
-            self.n_steps, self._warmup, train_size, test_size, step, embargo, history, expanding
-        )
-        return ((self._part(train), self._part(test)) for train, test in folds)
+        embargo = _checks.count("embargo", embargo, at_least=0)
+        history = _checks.count("history", history, at_least=0)
+        train_size = _checks.count("train_size", train_size, at_least=1 if self._warmup else 2)
+        test_size = _checks.count("test_size", test_size, at_least=1 if history else 2)
+        step = test_size if step is None else _checks.count("step", step)
+        expanding = _checks.flag("expanding", expanding)
+        needed, warmup = train_size + embargo + test_size, self._warmup
+        if needed > len(self) - warmup:
+            raise ValueError(
+                f"one fold takes {needed} rows (train_size + embargo + test_size), but the data has "
+                f"{len(self) - warmup} after its warm-up"
+            )
+
+        def fold(start: int) -> tuple[MarketData, MarketData]:
+            train = self._part(warmup if expanding else start, start + train_size, warmup)
+            return train, self._part(start + train_size + embargo, start + needed, history)
+
+        return (fold(start) for start in range(warmup, len(self) - needed + 1, step))
 
     def select(self, assets: str | Iterable[str]) -> "MarketData":
         """The named assets, in the order given."""
         names = _tables.as_names(assets)
         column_of = {asset: column for column, asset in enumerate(self._assets)}
-        columns = [_look_up("asset", name, column_of) for name in names]
+        columns = [_tables.look_up("asset", name, column_of) for name in names]
         fields = {name: table[:, columns] for name, table in self._fields.items()}
         return self._replace(assets=names, fields=fields)
 
@@ -288,15 +326,16 @@ class MarketData:
         if len(kept) < 2:
             raise ValueError(f"a history needs at least 2 rows, but the range has {len(kept)} of {self!r}")
         start = min(max(self._warmup, kept.start), kept.stop - 1)
-        return self._part(_splits.Segment(kept.start, start, kept.stop))
+        return self._part(start, kept.stop, start - kept.start)
 
-    def _part(self, part: _splits.Segment) -> "MarketData":
-        rows = slice(part.first, part.stop)
+    def _part(self, start: int, stop: int, history: int) -> "MarketData":
+        """Rows `start` to `stop`, with up to `history` earlier ones as warm-up."""
+        rows = slice(max(start - history, 0), stop)
         return self._replace(
             fields={name: table[rows] for name, table in self._fields.items()},
             exogenous={name: series[rows] for name, series in self._exogenous.items()},
             timestamps=self._timestamps[rows],
-            warmup=part.start - part.first,
+            warmup=start - rows.start,
         )
 
     def _identity(self) -> dict[str, Any]:
@@ -361,41 +400,3 @@ def _derived(kind: type[MarketData], arguments: dict[str, Any]) -> MarketData:
     """A part or a copy of a history, whose gaps were reported when that was made."""
     with _gaps.already_reported():
         return kind(**arguments)
-
-
-def _by_name(what: str, tables: Any) -> dict[str, Any]:
-    if tables is None:
-        return {}
-    if not isinstance(tables, Mapping | pd.DataFrame) or not all(isinstance(name, str) for name in tables):
-        raise ValueError(f"{what} must be a dict from names to arrays, got {tables!r:.80}")
-    return dict(tables)
-
-
-def _look_up(what: str, name: str, known: Mapping[str, Any]) -> Any:
-    if name not in known:
-        raise ValueError(f"the data has no {what} {name!r}; it has {list(known)!r:.200}")
-    return known[name]
-
-
-def _timestamps_of(prices: Any, given: Any, n_rows: int) -> np.ndarray:
-    if given is None and _tables.is_pandas(prices):
-        return _timestamps.as_timestamps("timestamps (the index of prices)", prices.index)
-    stamps = _timestamps.as_timestamps("timestamps", np.arange(n_rows) if given is None else given)
-    if len(stamps) != n_rows:
-        raise ValueError(f"timestamps has {len(stamps)} entries for {n_rows} rows of prices")
-    return stamps
-
-
-def _assets_of(prices: Any, given: Iterable[str] | None, n_columns: int) -> tuple[str, ...]:
-    columns = _tables.column_names(prices)
-    own = default_names(n_columns) if columns is None else tuple(map(str, columns))
-    names = _tables.as_names(own if given is None else given)
-    if len(names) != n_columns:
-        raise ValueError(f"assets has {len(names)} names for {n_columns} columns of prices")
-    moved = {new for new, old in zip(names, own, strict=True) if new != old}.intersection(own)
-    if moved and columns is not None:
-        raise ValueError(
-            f"assets= names the columns in order, and would give the name {min(moved)!r} to another column; "
-            "reorder with MarketData(frame).select(names), or rename with frame.set_axis(names, axis=1)"
-        )
-    return names

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from sekai.finance._data._timestamps import as_timestamps
-from sekai.finance._labels import in_order, is_default_index
+from sekai.finance._labels import default_names, in_order, is_default_index
 
 _NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
@@ -136,3 +136,41 @@ def refuse_cells(
         raise ValueError(
             f"{rule}, but column {columns[column]!r} has {table[row, column]} in row {row}{date}"
         )
+
+
+def by_name(what: str, tables: Any) -> dict[str, Any]:
+    if tables is None:
+        return {}
+    if not isinstance(tables, Mapping | pd.DataFrame) or not all(isinstance(name, str) for name in tables):
+        raise ValueError(f"{what} must be a dict from names to arrays, got {tables!r:.80}")
+    return dict(tables)
+
+
+def look_up(what: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        raise ValueError(f"the data has no {what} {name!r}; it has {list(known)!r:.200}")
+    return known[name]
+
+
+def timestamps_of(prices: Any, given: Any, n_rows: int) -> np.ndarray:
+    if given is None and is_pandas(prices):
+        return as_timestamps("timestamps (the index of prices)", prices.index)
+    stamps = as_timestamps("timestamps", np.arange(n_rows) if given is None else given)
+    if len(stamps) != n_rows:
+        raise ValueError(f"timestamps has {len(stamps)} entries for {n_rows} rows of prices")
+    return stamps
+
+
+def assets_of(prices: Any, given: Iterable[str] | None, n_columns: int) -> tuple[str, ...]:
+    columns = column_names(prices)
+    own = default_names(n_columns) if columns is None else tuple(map(str, columns))
+    names = as_names(own if given is None else given)
+    if len(names) != n_columns:
+        raise ValueError(f"assets has {len(names)} names for {n_columns} columns of prices")
+    moved = {new for new, old in zip(names, own, strict=True) if new != old}.intersection(own)
+    if moved and columns is not None:
+        raise ValueError(
+            f"assets= names the columns in order, and would give the name {min(moved)!r} to another column; "
+            "reorder with MarketData(frame).select(names), or rename with frame.set_axis(names, axis=1)"
+        )
+    return names

@@ -9,15 +9,7 @@ import pandas as pd
 from sekai.finance._data._alignment import bar_stamps, by_stamp
 from sekai.finance._data._gaps import some
 from sekai.finance._data._timestamps import shown
-from sekai.finance._reading.prices import (
-    _calendar,
-    _columns,
-    _fields,
-    _numbers,
-    _times,
-    _vocabulary,
-    _volumes,
-)
+from sekai.finance._reading.prices import _calendar, _columns, _fields, _numbers, _times, _vocabulary
 from sekai.finance._reading.prices._layouts import Layout
 from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet, refuse_beyond_limit
 
@@ -30,8 +22,7 @@ class Panel(NamedTuple):
     times: np.ndarray  # (T,), increasing
     is_bar: np.ndarray  # (T,); false where only a field has a value
     assets: list[str]
-    prices: np.ndarray  # (T, N)
-    fields: dict[str, np.ndarray]  # each (T, N)
+    tables: dict[str, np.ndarray]  # each (T, N); "close" is the price
 
 
 def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> Panel:
@@ -71,17 +62,17 @@ def collect(sheet: Sheet, layout: Layout, options: ReadOptions, title: str) -> P
 
     keys = np.stack([rows, owners])
     is_bar = np.bincount(rows[priced], minlength=len(axis)) > 0
-    panel = Panel(title, _columns.listed(sheet), axis, is_bar, list(assets), grid(prices, "price"), {})
+    tables = {"close": grid(prices, "price")}
     found = []  # the fields of each series
     for series, own_prices in zip(layout.series, prices.T, strict=True):
         tickers = [series.name] if layout.asset is None else list(assets)
-        volume = _volumes.read(sheet, series, own_prices, keys, tickers)
+        volume = _fields.volume(sheet, series, own_prices, keys, tickers)
         found.append({"volume": volume} | _fields.read(sheet, series, own_prices, options))
     absent = np.full(len(prices), np.nan)
     for name in ("volume", *options.fields):
         if any(name in fields and not np.isnan(fields[name]).all() for fields in found):
-            panel.fields[name] = grid(np.array([fields.get(name, absent) for fields in found]).T, name)
-    return panel
+            tables[name] = grid(np.array([fields.get(name, absent) for fields in found]).T, name)
+    return Panel(title, _columns.listed(sheet), axis, is_bar, list(assets), tables)
 
 
 def _prices(sheet: Sheet, layout: Layout, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -153,49 +144,47 @@ def join(panels: list[Panel]) -> Panel:
     assets = list(dict.fromkeys(name for panel in panels for name in panel.assets))
     refuse_beyond_limit(len(times), len(assets))
     position = {name: index for index, name in enumerate(assets)}
-    prices = np.full((len(times), len(assets)), np.nan)
-    names = dict.fromkeys(name for panel in panels for name in panel.fields)
-    fields = {name: prices.copy() for name in names}
+    names = dict.fromkeys(name for panel in panels for name in panel.tables)
+    tables = {name: np.full((len(times), len(assets)), np.nan) for name in names}
     for panel in panels:
         block = np.ix_(np.searchsorted(times, panel.times), np.array([position[n] for n in panel.assets]))
-        for grid, values in [(prices, panel.prices), *((fields[n], panel.fields[n]) for n in panel.fields)]:
-            if (conflicts := np.abs(grid[block] - values) > 0).any():
+        for name, values in panel.tables.items():
+            if (conflicts := np.abs(tables[name][block] - values) > 0).any():
                 row, column = np.argwhere(conflicts)[0]
                 what = f"{panel.assets[column]!r} at {shown(panel.times[row])}"
                 raise ValueError(f"{panel.title}: {what} is a conflicting duplicate of an earlier table's")
-            grid[block] = np.fmax(grid[block], values)
+            tables[name][block] = np.fmax(tables[name][block], values)
     is_bar = np.isin(times, np.concatenate([panel.times[panel.is_bar] for panel in panels]))
-    return Panel("the source", "", times, is_bar, assets, prices, fields)
+    return Panel("the source", "", times, is_bar, assets, tables)
 
 
 def on_shared_bars(panel: Panel) -> Panel:
     """With one row for each bar that the assets stamp a moment apart."""
-    if (stamps := bar_stamps(panel.times, panel.prices)) is None:
+    if (stamps := bar_stamps(panel.times, panel.tables["close"])) is None:
         return panel
     times = np.unique(stamps)
-    fields = {name: by_stamp(name, table, stamps) for name, table in panel.fields.items()}
-    prices, is_bar = by_stamp("price", panel.prices, stamps), np.isin(times, stamps[panel.is_bar])
-    return panel._replace(times=times, is_bar=is_bar, prices=prices, fields=fields)
+    is_bar = np.isin(times, stamps[panel.is_bar])
+    return panel._replace(times=times, is_bar=is_bar, tables=by_stamp(panel.tables, stamps))
 
 
 def trim(panel: Panel, notes: list[str]) -> Panel:
     """Without assets that have no price."""
     if (rows := panel.is_bar.sum()) < 2:
         raise ValueError(f"{panel.title}: a history needs at least 2 rows with prices, but it has {rows}")
-    if (kept := ~np.isnan(panel.prices).all(axis=0)).all():
+    if (kept := ~np.isnan(panel.tables["close"]).all(axis=0)).all():
         return panel
     assets = np.array(panel.assets, object)
     notes.append(f"left out assets that have no price at all: {some(sorted(map(repr, assets[~kept])))}")
-    fields = {name: table[:, kept] for name, table in panel.fields.items()}
-    return panel._replace(assets=list(assets[kept]), prices=panel.prices[:, kept], fields=fields)
+    tables = {name: table[:, kept] for name, table in panel.tables.items()}
+    return panel._replace(assets=list(assets[kept]), tables=tables)
 
 
 def about_jumps(panel: Panel) -> list[str]:
     """One message, or none."""
-    jumps = []
-    for column in np.flatnonzero(np.nanmax(panel.prices, axis=0) / _JUMP >= np.nanmin(panel.prices, axis=0)):
-        rows = np.flatnonzero(~np.isnan(panel.prices[:, column]))
-        known = panel.prices[rows, column]
+    jumps, prices = [], panel.tables["close"]
+    for column in np.flatnonzero(np.nanmax(prices, axis=0) / _JUMP >= np.nanmin(prices, axis=0)):
+        rows = np.flatnonzero(~np.isnan(prices[:, column]))
+        known = prices[rows, column]
         for at in np.flatnonzero((known[1:] / _JUMP >= known[:-1]) | (known[:-1] / _JUMP >= known[1:]))[:1]:
             when = shown(panel.times[rows[at + 1]])
             jumps.append(f"{panel.assets[column]!r} ({known[at]:g} to {known[at + 1]:g} at {when})")

@@ -1,7 +1,11 @@
-"""The way from a source to a `MarketData`."""
+"""`read_prices`: a panel for each file, worksheet or DataFrame of a source, joined into a `MarketData`."""
 
 import codecs
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from json import JSONDecodeError
 from typing import Any
 
 import numpy as np
@@ -10,10 +14,15 @@ import pandas as pd
 from sekai.finance._data import _gaps
 from sekai.finance._data._market_data import MarketData
 from sekai.finance._data._timestamps import as_times
-from sekai.finance._reading.prices import _fields, _panels, _sources
-from sekai.finance._reading.prices._sheet import ReadOptions
+from sekai.finance._reading import files
+from sekai.finance._reading.order_flow import layouts as order_flow
+from sekai.finance._reading.prices import _delimited, _fields, _frames, _layouts, _panels, _vocabulary
+from sekai.finance._reading.prices._panels import Panel
+from sekai.finance._reading.prices._sheet import NoTable, ReadOptions, Sheet
 from sekai.utils import _checks
 from sekai.utils._warnings import warn
+
+_PARTITION = re.compile(r"(?i)\b(?:symbol|ticker|asset)=([^/\\]+)[/\\]")  # the folder of one asset's rows
 
 
 def read_prices(
@@ -73,23 +82,21 @@ def read_prices(
         tuple(name for name in wanted if name not in ("close", "volume")),  # which are read anyway
         notes,
     )
-    if not (panels := list(_sources.panels(source, options))):
+    if not (panels := list(_panels_in(source, options))):
         raise ValueError("; ".join([f"found no table of dated prices in {source!s:.200}", *notes[:3]]))
     panel = _panels.trim(_panels.on_shared_bars(_panels.join(panels)), notes)
     for name in wanted:
-        if name != "close":
-            _require_field(panel, name, f"{panels[0].title} has the columns {panels[0].columns}", notes)
+        _require_field(panel, name, f"{panels[0].title} has the columns {panels[0].columns}", notes)
     for note in [*notes, *_panels.about_jumps(panel)]:
         warn(note)
-    times, prices, tables = panel.times, panel.prices, panel.fields
+    tables = panel.tables
     if not panel.is_bar.all():  # MarketData puts the fields' other rows on the bars, given their times
-        own_rows = {name: pd.DataFrame(tables[name], times) for name in options.fields}
+        own_rows = {name: pd.DataFrame(tables[name], panel.times) for name in options.fields}
         tables = {name: table[panel.is_bar] for name, table in tables.items()} | own_rows
-        times, prices = times[panel.is_bar], prices[panel.is_bar]
-    times = as_times("times", pd.Index(times))  # whole days, if all fall on midnight
-    _gaps.warn_of_gaps(prices, times, panel.assets, of_any_length=True)
+    times = as_times("times", pd.Index(panel.times[panel.is_bar]))  # whole days, if all fall on midnight
+    _gaps.warn_of_gaps(tables["close"], times, panel.assets, of_any_length=True)
     with _gaps.already_reported():
-        return MarketData(prices, fields=tables, timestamps=times, assets=panel.assets)
+        return MarketData(fields=tables, timestamps=times, assets=panel.assets)
 
 
 def _field_names(fields: Any) -> list[str]:
@@ -99,10 +106,77 @@ def _field_names(fields: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _require_field(panel: _panels.Panel, name: str, columns: str, notes: list[str]) -> None:
+def _require_field(panel: Panel, name: str, columns: str, notes: list[str]) -> None:
     """Refuse a field that no asset has, and note the assets that lack one that others have."""
-    if name not in panel.fields or (lacking := np.isnan(panel.fields[name]).all(axis=0)).all():
+    if name not in panel.tables or (lacking := np.isnan(panel.tables[name]).all(axis=0)).all():
         raise ValueError(f"fields= asks for {name!r}, but no asset has any; {columns}")
     if lacking.any():
         assets = [repr(asset) for asset, lacks in zip(panel.assets, lacking, strict=True) if lacks]
         notes.append(f"found no {name!r} for {_gaps.some(assets)}, which is left as NaN")
+
+
+def _panels_in(source: Any, options: ReadOptions) -> Iterator[Panel]:
+    """A file without dated prices is refused if it was named, and else left out."""
+    found = list(files.find(source))
+    for position, item in enumerate(found):
+        own = options._replace(name=f"asset_{position}", is_joined=len(found) > 1)
+        if isinstance(item, pd.DataFrame):
+            yield _panel("the DataFrame", partial(_frames.from_frame, item), own)
+            continue
+        name = partition[1] if (partition := _PARTITION.search(item.title)) else item.stem
+        own = own._replace(name=name or own.name, is_joined=own.is_joined or not item.was_named)
+        read = _delimited.read if item.is_text else _frames.read
+        try:
+            if item.kind == files.XLSX:
+                yield from _of_workbook(item, own)
+            else:
+                yield _panel(item.title, partial(read, item), own)
+        except NoTable as error:
+            if item.was_named:
+                raise
+            if not item.may_be_notes:
+                options.notes.append(f"left out {error}")
+
+
+def _panel(title: str, load: Callable[[ReadOptions], Sheet], options: ReadOptions) -> Panel:
+    """Its errors and notes begin with `title`."""
+    try:
+        sheet = load(options)
+        if (kind := order_flow.of_header(sheet.labels)[0]) in (order_flow.MBO, order_flow.UPDATES):
+            raise NoTable(f"it holds {kind}, which read_book reads")
+        panel = _panels.collect(sheet, _layouts.find(sheet, options), options, title)
+    except files.DamagedFile:
+        raise
+    except UnicodeError as error:
+        advice = "give its encoding=, like 'cp1252' or 'utf-16'"
+        raise ValueError(f"{title} is not {options.encoding} text ({error}); {advice}") from error
+    except JSONDecodeError as error:
+        raise ValueError(f"{title} is not valid JSON: {error}") from error
+    except ValueError as error:
+        fault = NoTable if isinstance(error, NoTable) else ValueError
+        raise fault(f"{title}: {str(error).strip()}") from error
+    options.notes.extend(f"{title}: {note}" for note in dict.fromkeys(sheet.notes))
+    return panel
+
+
+def _of_workbook(file: files.File, options: ReadOptions) -> Iterator[Panel]:
+    """Its sheets are joined like files, unless it has a sheet for each field."""
+    grids = _frames.worksheets(file)
+
+    def panel(label: str, options: ReadOptions) -> Panel:
+        return _panel(f"{file.title}, sheet {label!r}", partial(_frames.from_grid, grids[label]), options)
+
+    by_role = ([label for label in grids if _vocabulary.role(label) == role] for role in _vocabulary.PRICES)
+    labels = next(filter(None, by_role), list(grids))
+    if len(labels) != 1:
+        for label in labels:
+            with suppress(NoTable):
+                yield panel(label, options._replace(name=label, is_joined=True))
+    elif len(needed := _fields.labels_needed(list(grids), labels[0], options)) == 1:
+        yield panel(labels[0], options)
+    else:  # side by side, the sheets are a table with a header of fields and tickers
+        parts = {label: panel(label, options) for label in needed}
+        tables = {label: pd.DataFrame(p.tables["close"], p.times, p.assets) for label, p in parts.items()}
+        frame = pd.concat(tables, axis=1, sort=True)
+        plain = options._replace(price=(labels[0],), time=(), asset=None, names=())
+        yield _panel(file.title, partial(_frames.from_frame, frame), plain)
