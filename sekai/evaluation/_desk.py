@@ -146,7 +146,7 @@ class Desk:
         return pd.DataFrame(columns).sort_values(["path", "time"], ignore_index=True)
 
     def _keep_step(self, market: Replaying, state: Any) -> None:
-        (bid, ask), inventory = market.moment(state)
+        bid, ask, inventory = market.moment(state)
         step = {"row": state.row, "inventory": inventory, "bid_quote": bid, "ask_quote": ask}
         step = {name: values[0].clone() for name, values in step.items()}
         step["depth"] = market._depth(state.row[:1])[0]

@@ -9,7 +9,7 @@ import pytest
 
 from sekai.finance import read_book
 from sekai.finance._book.recorded import building
-from sekai.finance._reading.order_flow import progress, sheets
+from sekai.finance._reading.order_flow import sheets
 from tests.finance.order_flow_files import (
     ASK,
     BID,
@@ -255,7 +255,7 @@ def test_too_many_messages_are_refused_from_the_first_lines(tmp_path, monkeypatc
 
 def test_only_a_long_read_shows_progress(tmp_path, capsys, monkeypatch):
     read_book(lobster(tmp_path))
-    monkeypatch.setattr(progress, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr("sekai.finance._reading.order_flow.request._SILENT_SECONDS", 0)
     read_book(tmp_path)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     read_book(tmp_path, progress=False)

@@ -11,7 +11,7 @@ from torch import Tensor
 from sekai._tensors.portable import constant
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Dynamics
-from sekai.finance._book import accounts, observation, rules
+from sekai.finance._book import observation, rules
 from sekai.spaces import MultiDiscrete
 from sekai.utils import _checks as check
 
@@ -111,19 +111,6 @@ class MakesMarkets(TradesInBook):
         agent = torch.stack([value.to(time_left.dtype) for value in own], -1)
         seen = observation.observation(depth, trades, doubled_mid.double()[..., None, None] / 2, agent)
         return narrowed(seen, time_left.dtype)
-
-    def _info(
-        self,
-        time: Tensor,
-        dt: Tensor,
-        account: accounts.TraderAccount,
-        touch: Any,
-        fills: Tensor,
-        dtype: torch.dtype,
-    ) -> dict[str, Any]:
-        return narrowed(
-            {"timestamp": time, "dt": dt, **accounts.statement(account, *touch), "fills": fills}, dtype
-        )
 
 
 def narrowed(tree: Any, dtype: torch.dtype) -> Any:

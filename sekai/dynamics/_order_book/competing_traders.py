@@ -20,7 +20,7 @@ MAX_AGENTS = 10_000
 TIE_BREAKS = ("name", "random")
 
 
-def checked_intervals(intervals: Any, n_agents: int) -> tuple[float, ...]:
+def checked_intervals(intervals: object, n_agents: int) -> tuple[float, ...]:
     """One wait between decisions for each trader."""
     given = check.reals("decision_intervals", intervals, above=0)
     if given.shape not in ((), (n_agents,)):
@@ -30,7 +30,7 @@ def checked_intervals(intervals: Any, n_agents: int) -> tuple[float, ...]:
     return tuple(np.broadcast_to(given, n_agents).tolist())
 
 
-def checked_jitter(jitter: Any, intervals: Sequence[float], latency: float) -> float:
+def checked_jitter(jitter: float, intervals: Sequence[float], latency: float) -> float:
     """A jitter with which a trader's action has always arrived before its next decision."""
     if not 0 <= (jitter := check.real("jitter", jitter)) < 1:
         raise ValueError(f"jitter must be at least 0 and below 1, got {jitter}")

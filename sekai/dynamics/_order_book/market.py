@@ -11,13 +11,13 @@ from sekai._tensors.portable import as_column, filled
 from sekai._tensors.random import Noise
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Opener, Outcome
-from sekai.dynamics._order_book.base import MakesMarkets
+from sekai.dynamics._order_book.base import MakesMarkets, narrowed
 from sekai.finance import ZeroIntelligenceFlow
 from sekai.finance._book import accounts, rules
 from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.batched import flow, loop, tape
 from sekai.finance._book.batched.state import Books, Limits, Sent, Stretch, View
-from sekai.finance._book.exact._flow import check_resting, check_run
+from sekai.finance._book.exact._flow import check_resting, check_run, checked_flow
 from sekai.finance._book.rules import ON_ARRIVAL, Decision
 from sekai.utils import _checks as check
 
@@ -72,14 +72,10 @@ class LimitOrderBook(MakesMarkets):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.assign(
-            flow=ZeroIntelligenceFlow() if self.flow is None else self.flow,
+            flow=checked_flow(self.flow),
             mid_price=check.count("mid_price", self.mid_price, at_least=2, at_most=10**10),
             warmup=check.real("warmup", self.warmup, at_least=0),
         )
-        if not all(callable(getattr(self.flow, name, None)) for name in ("initialise", "advance")):
-            raise ValueError(
-                f"flow must be an order flow such as ZeroIntelligenceFlow(), got {self.flow!r:.80}"
-            )
         if self.capacity is not None:
             self.assign(capacity=check.count("capacity", self.capacity, at_least=62, at_most=MAX_CAPACITY))
         self._check_flow()
@@ -140,10 +136,8 @@ class LimitOrderBook(MakesMarkets):
         sent, stretch = self._in_order(decision, arrival, clock), self._stretch(now, clock.time, noise.key)
         books, traded, view = loop.run(state.books, sent, before.inventory, stretch, self._limits)
 
-        account, dt = (
-            accounts.settled(before, traded, *map(as_column, (self.maker_fee, self.taker_fee))),
-            clock.time - now,
-        )
+        account = accounts.settled(before, traded, as_column(self.maker_fee), as_column(self.taker_fee))
+        dt = clock.time - now
         mids = state.books.touch.sum(1, keepdim=True), books.touch.sum(1, keepdim=True)
         reward = accounts.reward(before, account, mids, as_column(self.inventory_penalty), dt[:, None])
         arrival = torch.where(arrival < clock.time[:, None], math.inf, arrival)
@@ -163,8 +157,9 @@ class LimitOrderBook(MakesMarkets):
         time, held = state.clock.time, state.account.inventory
         dt, fills = (torch.zeros_like(time), torch.zeros_like(held)) if details is None else details
         time, dt, bid, ask = map(self._for_every_trader, (time, dt, *state.books.touch.unbind(1)))
-        account = tree_map(self._by_trader, state.account)
-        return self._info(time, dt, account, (bid, ask), self._by_trader(fills), state.time_left.dtype)
+        statement = accounts.statement(tree_map(self._by_trader, state.account), bid, ask)
+        info = {"timestamp": time, "dt": dt, **statement, "fills": self._by_trader(fills)}
+        return narrowed(info, state.time_left.dtype)
 
     def inventory(self, state: BookState) -> Tensor:
         return self._by_trader(state.account.inventory)

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from sekai.dynamics._order_book.base import MAX_INVENTORY, TradesInBook
 from sekai.dynamics._replay.features import as_of, checked_features
 from sekai.dynamics._replay.windows import RecordedWindows, Starts
 from sekai.dynamics._windows import EpisodeWindows
+from sekai.finance._book.recorded.clock import SECOND
 from sekai.finance._book.recorded.data import BookData
 from sekai.finance._book.recorded.fills import Activity, StepRecord, Wanted
 from sekai.finance._book.recorded.tables import Tables, tables_of
@@ -24,17 +25,9 @@ from sekai.spaces import Box, Dict, MultiDiscrete
 from sekai.utils import _checks as check
 from sekai.utils._fingerprint import fingerprint
 
-_SECOND = 10**9
 _MAX_QUOTE_SIZES = 1000
 # The orders of a step: a quote in one phase, the action's market order, and the one that ends an episode.
 QUOTE, MARKET_ORDER, CLOSING_ORDER = range(3)
-
-
-class Moment(NamedTuple):
-    """Where N envs are after a step, for reports and figures."""
-
-    quotes: tuple[Tensor, Tensor]  # [N] the prices of the step's bid and ask, filled or not, or 0
-    inventory: Tensor
 
 
 @functools.cache
@@ -94,8 +87,8 @@ class Replaying(TradesInBook):
         self._build_tables()
 
     def _build_tables(self) -> None:
-        interval = round(self.decision_interval * _SECOND)
-        latency = min(round(self.latency * _SECOND), interval - 1)
+        interval = round(self.decision_interval * SECOND)
+        latency = min(round(self.latency * SECOND), interval - 1)
         tables = tables_of(self._books(), interval, latency, self.levels, self.max_trades)
         starts, rows = [], []
         for place, (book, decisions) in enumerate(zip(self._books(), tables.own_decisions, strict=True)):
@@ -125,8 +118,8 @@ class Replaying(TradesInBook):
     def episode_windows(self) -> EpisodeWindows:
         return self._windows
 
-    def moment(self, state: Any) -> Moment:
-        """Of the step that led to `state`."""
+    def moment(self, state: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Each [N]: the prices of the latest step's bid and ask, filled or not, or 0; and the inventory."""
         raise NotImplementedError
 
     def orders(self) -> tuple[int, ...]:
@@ -142,10 +135,8 @@ class Replaying(TradesInBook):
         return rate * value.double() + per_lot * lots.double() / tick_value
 
     def _fees_of(self, row: Tensor, activity: Activity) -> Tensor:
-        passive, traded = activity.passive_lots, activity.traded
-        return self.fees(row, True, passive, traded.made) + self.fees(
-            row, False, activity.lots - passive, traded.taken
-        )
+        as_maker = self.fees(row, True, activity.passive_lots, activity.traded.made)
+        return as_maker + self.fees(row, False, activity.lots - activity.passive_lots, activity.traded.taken)
 
     def _no_report(self, nothing: Tensor) -> StepRecord:
         each = (nothing,) * len(self.orders())
@@ -166,7 +157,7 @@ class Replaying(TradesInBook):
         """The size of the action's quotes: [N], or `order_size` where there is no choice."""
         return self.order_size if self._quote_lots is None else self._quote_lots[action[:, -1]]
 
-    def _wanted(self, side: Any, level: Tensor, lots: Any, row: Tensor) -> Wanted:
+    def _wanted(self, side: Tensor | int, level: Tensor, lots: Any, row: Tensor) -> Wanted:
         """Levels up to `max_quote_offset` go back from the best price, and later ones into the spread."""
         seen = self._tables.best(self._tables.at_decision[row], side)
         ticks_better = torch.where(level > self.max_quote_offset, level - self.max_quote_offset, 1 - level)
@@ -187,7 +178,7 @@ class Replaying(TradesInBook):
         bid, ask = self._touch(row)
         return bid + ask
 
-    def _depth(self, row: Tensor, first_side: Any = BID) -> Tensor:
+    def _depth(self, row: Tensor, first_side: Tensor | int = BID) -> Tensor:
         """[N, levels, 4] the price and size of `first_side`, and those of the other."""
         book = self._tables.at_decision[row]
         return torch.cat(

@@ -9,12 +9,12 @@ from torch import Tensor
 from sekai._tensors.portable import constant
 from sekai._tensors.random import Noise
 from sekai.dynamics._base import Outcome
-from sekai.dynamics._order_book.base import MakesMarkets
-from sekai.dynamics._replay.base import Moment, Replaying
+from sekai.dynamics._order_book.base import MakesMarkets, narrowed
+from sekai.dynamics._replay.base import Replaying
 from sekai.finance._book import accounts, observation, rules
 from sekai.finance._book.accounts import TraderAccount
 from sekai.finance._book.recorded import fills
-from sekai.finance._book.recorded.fills import Activity, Quote, StepRecord, Wanted
+from sekai.finance._book.recorded.fills import Activity, Quote, StepRecord
 from sekai.finance._book.rules import ASK, BID
 from sekai.utils import _checks as check
 
@@ -52,12 +52,10 @@ class BookReplay(Replaying, MakesMarkets):
             raise ValueError(
                 f"the smallest of quote_sizes, {smallest} lots, exceeds max_inventory {self.max_inventory}"
             )
-        self._assign_spaces(
-            dict(observation.observation_space(self.levels, self.max_trades)), market_orders=3
-        )
-        self.assign(
-            _sides=constant(observation.sides_of_choices(self.max_quote_offset + self.max_improvement))
-        )
+        seen = observation.observation_space(self.levels, self.max_trades)
+        self._assign_spaces(dict(seen), market_orders=3)
+        levels = self.max_quote_offset + self.max_improvement
+        self.assign(_sides=constant(observation.sides_of_choices(levels)))
 
     def start(self, noise: Noise, opening: Tensor) -> Making:
         zero, time_left = torch.zeros_like(opening), noise.normals.new_ones(opening.shape[0])
@@ -77,17 +75,14 @@ class BookReplay(Replaying, MakesMarkets):
             held = held + fills.together(*early).traded.lots
             most, least = torch.maximum(most, held), torch.minimum(least, held)
 
-        has_room = rules.has_room(
-            torch.where(side == BID, most, least), side, self.order_size, self.max_inventory
-        )
-        side = torch.where(has_room, side, 0)
+        side = self._if_room(side, side, self.order_size, torch.where(side == BID, most, least))
         taken = torch.where(side == BID, state.asks_taken, state.bids_taken)
         took = fills.market_order(tables, tables.on_arrival[row], side, side.abs() * self.order_size, taken)
         held = held + took.traded.lots
         most, least = torch.maximum(most, held), torch.minimum(least, held)
 
-        wanted_bid = self._wanted_within_limit(BID, action[:, 0], lots, most, row)
-        wanted_ask = self._wanted_within_limit(ASK, action[:, 1], lots, least, row)
+        wanted_bid = self._wanted(BID, self._if_room(action[:, 0], BID, lots, most), lots, row)
+        wanted_ask = self._wanted(ASK, self._if_room(action[:, 1], ASK, lots, least), lots, row)
         staying_ask = torch.where(fills.stays(ask, ASK, wanted_ask), ask.price, 0)
         bid, new_bid = fills.requote(tables, bid, BID, wanted_bid, row, staying_ask)
         ask, new_ask = fills.requote(tables, ask, ASK, wanted_ask, row, bid.price)
@@ -105,9 +100,9 @@ class BookReplay(Replaying, MakesMarkets):
         )
         closing = fills.no_activity(torch.zeros_like(row))
         if self.close_out:
-            closing = self._closing_order(
-                row + 1, torch.where(over, account.inventory, 0), bids_taken, asks_taken
-            )
+            held = torch.where(over, account.inventory, 0)
+            side, taken = torch.where(held > 0, ASK, BID), torch.where(held > 0, bids_taken, asks_taken)
+            closing = fills.closing_order(tables, tables.at_decision[row + 1], side, held.abs(), taken)
             closed = self._settled(account, closing, row)
             reward = reward + accounts.reward(account, closed, (next_mid, next_mid), penalty=0, dt=0)
             account, activity = closed, fills.together(activity, closing)
@@ -137,26 +132,23 @@ class BookReplay(Replaying, MakesMarkets):
     def info(self, state: Making, details: Tensor | None) -> dict[str, Any]:
         time, dt = self._times(state, details is not None)
         n_fills = torch.zeros_like(state.row) if details is None else details
-        info = self._info(time, dt, state.account, self._touch(state.row), n_fills, state.time_left.dtype)
-        return info | self._which_recording(state.row)
+        statement = accounts.statement(state.account, *self._touch(state.row))
+        info = {"timestamp": time, "dt": dt, **statement, "fills": n_fills}
+        return narrowed(info | self._which_recording(state.row), state.time_left.dtype)
 
     def inventory(self, state: Making) -> Tensor:
         return state.account.inventory
 
-    def moment(self, state: Making) -> Moment:
-        return Moment((state.bid.price, state.ask.price), state.account.inventory)
+    def moment(self, state: Making) -> tuple[Tensor, Tensor, Tensor]:
+        return state.bid.price, state.ask.price, state.account.inventory
 
-    def _wanted_within_limit(self, side: int, level: Tensor, lots: Any, held: Tensor, row: Tensor) -> Wanted:
-        has_room = rules.has_room(held, side, lots, self.max_inventory)
-        return self._wanted(side, torch.where(has_room, level, 0), lots, row)
+    def _if_room(self, choice: Tensor, side: Tensor | int, lots: Tensor | int, held: Tensor) -> Tensor:
+        """[N] an action's `choice`, or 0 where `lots` more on `side` would pass the inventory limit."""
+        return torch.where(rules.has_room(held, side, lots, self.max_inventory), choice, 0)
 
     def _settled(self, account: TraderAccount, activity: Activity, row: Tensor) -> TraderAccount:
         traded, fees = activity.traded, self._fees_of(row, activity)
         return TraderAccount(account.inventory + traded.lots, account.cash + traded.cash, account.fees + fees)
-
-    def _closing_order(self, row: Tensor, held: Tensor, bids_taken: Tensor, asks_taken: Tensor) -> Activity:
-        side, taken = torch.where(held > 0, ASK, BID), torch.where(held > 0, bids_taken, asks_taken)
-        return fills.closing_order(self._tables, self._tables.at_decision[row], side, held.abs(), taken)
 
     def _rest(
         self, bid: Quote, ask: Quote, row: Tensor, phase: int

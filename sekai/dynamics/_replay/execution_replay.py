@@ -13,7 +13,7 @@ from sekai._tensors.random import Draws, Noise
 from sekai._tensors.trees import tree_map
 from sekai.dynamics._base import Outcome
 from sekai.dynamics._order_book.base import MAX_INVENTORY, narrowed
-from sekai.dynamics._replay.base import Moment, Replaying
+from sekai.dynamics._replay.base import Replaying
 from sekai.finance._book import observation
 from sekai.finance._book.observation import NO_QUOTE
 from sekai.finance._book.recorded import fills
@@ -66,12 +66,8 @@ class ExecutionReplay(Replaying):
             _lots=None if isinstance(lots, Varied) else lots,
         )
         super().__post_init__()
-        shown, inf = observation.observation_space(self.levels, self.max_trades), math.inf
-        seen = {
-            "book": shown["book"],
-            "trades": shown["trades"],
-            "agent": Box([0, 0, 0, 0, -inf], [1, 1, 1, inf, inf]),
-        }
+        seen = dict(observation.observation_space(self.levels, self.max_trades))
+        seen["agent"] = Box([0, 0, 0, 0, -math.inf], [1, 1, 1, math.inf, math.inf])
         if self.side == "both" and self.features is not None:  # which are not mirrored
             seen["side"] = Box(-1, 1, (1,))
         self._assign_spaces(seen, market_orders=self.max_slices + 1)
@@ -175,17 +171,16 @@ class ExecutionReplay(Replaying):
             info["side"] = state.side
         return narrowed(info | self._which_recording(state.row), state.time_left.dtype)
 
-    def moment(self, state: Working) -> Moment:
-        price, buys = state.quote.price, self._side(state) == BID
-        bid = price * buys
-        return Moment((bid, price - bid), state.left)
+    def moment(self, state: Working) -> tuple[Tensor, Tensor, Tensor]:
+        bid = state.quote.price * (self._side(state) == BID)
+        return bid, state.quote.price - bid, state.left
 
     def lots_behind(self, state: Working) -> Tensor:
         """[N] what must trade in this step to keep to an even schedule; 0 or less when ahead of it."""
         steps_left = self.n_steps - 1 - state.elapsed
         return state.left - (steps_left * self._lots + self.n_steps - 1) // self.n_steps
 
-    def _side(self, state: Working) -> Any:
+    def _side(self, state: Working) -> Tensor | int:
         """Of the agent's orders: [N] where it is drawn, and else a number."""
         if state.side is not None:
             return state.side

@@ -83,19 +83,14 @@ def _plain(market: LimitOrderBook, variation: Variation, values: dict[str, float
     return plain_market(market, {variation.varied[name]: value for name, value in values.items()})
 
 
-def for_one_trader(*, n_agents: int | None = None, **parameters: Any) -> LimitOrderBook:
+def for_one_trader(**parameters: Any) -> LimitOrderBook:
     """The market, or an error that says where the parameters of several traders belong."""
-    given = ["n_agents"] * (n_agents is not None)
-    defaults: dict[str, Any] = {"decision_intervals": None, "jitter": 0, "tie_break": "name"}
-    given += [
-        name
-        for name, default in defaults.items()
-        if not np.array_equal(parameters.pop(name, default), default)
-    ]
-    if given:
-        raise TypeError(
-            f"{given[0]} is for several traders: use sekai.make_tensor with n_agents, or LimitOrderBookMarket"
-        )
+    for name in ("n_agents", "decision_intervals", "jitter", "tie_break"):
+        default: Any = None if name == "n_agents" else getattr(CompetingTraders, name)
+        if not np.array_equal(parameters.pop(name, default), default):
+            raise TypeError(
+                f"{name} is for several traders: use sekai.make_tensor with n_agents, or LimitOrderBookMarket"
+            )
     return LimitOrderBook(**parameters)
 
 

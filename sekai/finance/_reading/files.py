@@ -18,6 +18,7 @@ import fsspec
 import pandas as pd
 from fsspec.compression import compr as decompressors
 
+from sekai.finance._book.recorded import storage
 from sekai.utils._extras import require
 
 TEXT, JSON, DBN = "delimited text", "JSON", "DBN"
@@ -27,7 +28,7 @@ SAVED_BOOK = "a saved BookData"
 _ZIP_ENTRY = rb"PK\x03\x04.{26}"  # which the name of the first entry follows
 # The endings of each kind's names, and a pattern for its first bytes. A file is of the first kind that fits.
 _KINDS = {
-    SAVED_BOOK: ((), _ZIP_ENTRY + b"sekai_book_format"),
+    SAVED_BOOK: ((), storage.SIGNATURE),
     "an xls workbook": ((), rb"\xd0\xcf\x11\xe0"),
     "an OpenDocument file": ((), _ZIP_ENTRY + b"mimetype"),
     "a 7z or rar archive": ((), rb"7z\xbc\xaf|Rar!\x1a"),

@@ -68,12 +68,8 @@ def run(tensors: list[Tensor], limits: Limits) -> tuple[list[Tensor], bool]:
 
     def run_from(first: int) -> bool:
         rows = (*after.orders, after.touch, after.trades, traded)
-        book = _Book(
-            *[
-                np.zeros(shape, np.int64)
-                for shape in (*(x.shape[1:] for x in rows), len(_COUNTERS), _BY_SIDE, _BY_SIDE)
-            ]
-        )
+        sizes = (*(x.shape[1:] for x in rows), len(_COUNTERS), _BY_SIDE, _BY_SIDE)
+        book = _Book(*[np.zeros(size, np.int64) for size in sizes])
         return _run_rows(first, min(first + _BOOKS_A_CALL, n), book, given, limits, (after, traded, view))
 
     firsts = range(0, n, _BOOKS_A_CALL)
@@ -207,11 +203,9 @@ def _run_flow(book: _Book, stretch: Any, row: int, time_left: float) -> None:
     while not book.counters[_OVERFLOWED]:
         first = 3 * book.counters[_EVENTS_READ]
         book.counters[_EVENTS_READ] += 1
-        (wait, kind), (coin, offset), (size, pick) = (
-            _draws(key, first),
-            _draws(key, first + 1),
-            _draws(key, first + 2),
-        )
+        wait, kind = _draws(key, first)
+        coin, offset = _draws(key, first + 1)
+        size, pick = _draws(key, first + 2)
         bids, asks = book.background[BID], book.background[ASK]
         side = 2 * (coin & 1) - 1
         if bids == 0 or asks == 0:

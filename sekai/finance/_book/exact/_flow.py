@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -147,6 +148,14 @@ class ZeroIntelligenceFlow(Part, TakesVaried):
                 )
 
         return chain.from_iterable(blocks())
+
+
+def checked_flow(flow: Any) -> Any:
+    """A user's `flow`, or the default one for None."""
+    flow = ZeroIntelligenceFlow() if flow is None else flow
+    if not all(callable(getattr(flow, name, None)) for name in ("initialise", "advance")):
+        raise ValueError(f"flow must be an order flow such as ZeroIntelligenceFlow(), got {flow!r:.80}")
+    return flow
 
 
 def check_run(flow: ZeroIntelligenceFlow, name: str, duration: float) -> None:

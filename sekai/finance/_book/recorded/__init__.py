@@ -1,1 +1,1 @@
-"""Recorded order flow: `reading` turns files into one form, and `tables` and `fills` replay that."""
+"""Recorded order flow: every source becomes a `Recording`, which `tables` and `fills` replay."""

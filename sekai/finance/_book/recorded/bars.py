@@ -29,13 +29,6 @@ def without_auctions(recording: Recording) -> Trades:
     return Trades(*(column[~is_auction] for column in trades))
 
 
-def trades(recording: Recording, tick_size: float, lot_size: float) -> pd.DataFrame:
-    """As `BookData.trades` describes them."""
-    time, price, size, side, hidden = without_auctions(recording)
-    columns = {"price": price * tick_size, "size": size * lot_size, "side": side.astype(np.int64)}
-    return pd.DataFrame(columns | {"hidden": hidden}, _index(time))
-
-
 def bars(recording: Recording, interval: int, tick_size: float, lot_size: float) -> pd.DataFrame:
     """As `BookData.bars` describes them, `interval` nanoseconds apart."""
     time, _ = multiples(recording.sessions, interval, "interval")
@@ -60,7 +53,7 @@ def bars(recording: Recording, interval: int, tick_size: float, lot_size: float)
         "trades": count,
         "order_flow_imbalance": net_flow * lot_size,
     }
-    return pd.DataFrame(columns, _index(time))
+    return pd.DataFrame(columns, pd.DatetimeIndex(time.view("M8[ns]"), name="time"))
 
 
 class VolumeCurve:
@@ -83,7 +76,3 @@ class VolumeCurve:
         """(N,) of the lots in (first, last], the share after `time`. Without any, that of the seconds."""
         whole = self.between(first, last)
         return np.divide(self.between(time, last), whole, out=(last - time) / (last - first), where=whole > 0)
-
-
-def _index(time: np.ndarray) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(time.view("M8[ns]"), name="time")

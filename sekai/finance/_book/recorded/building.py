@@ -1,21 +1,13 @@
 """The arrays of a `Recording`, gathered one message at a time."""
 
 import itertools
+import struct
 from array import array
 from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from sekai.finance._book.recorded.recording import (
-    FILL,
-    HIDDEN,
-    MAX_PRICE,
-    Depth,
-    Events,
-    Flow,
-    Recording,
-    Trades,
-)
+from sekai.finance._book.recorded.recording import Depth, Events, Flow, Recording
 from sekai.finance._book.rules import ASK, BID
 from sekai.utils import _checks as check
 
@@ -25,6 +17,7 @@ MAX_LEVELS = 1000
 EVENT_TYPES = np.dtype(
     [("time", "i8"), ("kind", "i1"), ("side", "i1"), ("price", "f8"), ("size", "i8"), ("entered", "i8")]
 )
+_EVENT = struct.Struct("=qbbdqq")  # the bytes of one entry of `EVENT_TYPES`
 TRADE_TYPES = np.dtype([("time", "i8"), ("price", "f8"), ("size", "i8"), ("side", "i1"), ("hidden", "?")])
 # Python objects take several times the memory of arrays, so no more than this many are left waiting.
 _WAITING = 2**16
@@ -34,23 +27,16 @@ class EventLog:
     """Events, in the order in which they are noted."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[int, int, int, float, int, int]] = []
-        self._packed: list[np.ndarray] = []
+        self._bytes = bytearray()
 
     def note(self, time: int, kind: int, side: int, price: float, size: int, entered: int) -> None:
         """Append one event. The arguments are the fields of `Events`."""
-        self._waiting.append((time, kind, side, price, size, entered))
-        if len(self._waiting) == _WAITING:
-            self._pack()
+        self._bytes += _EVENT.pack(time, kind, side, price, size, entered)
 
     def events(self) -> Events:
         """All that were noted."""
-        self._pack()
-        return Events(*(np.concatenate([pack[field] for pack in self._packed]) for field in Events._fields))
-
-    def _pack(self) -> None:
-        self._packed.append(np.array(self._waiting, EVENT_TYPES))
-        self._waiting = []
+        table = np.frombuffer(self._bytes, EVENT_TYPES)
+        return Events(*(table[field].copy() for field in Events._fields))
 
 
 class DepthLog:
@@ -96,9 +82,8 @@ class DepthLog:
 
     def lots_to(self, side: int, worst: int) -> dict[int, int]:
         """The lots at each of `prices_to`."""
-        return dict(
-            zip(self.prices_to(side, worst), itertools.islice(self._shown[side], 1, None, 2), strict=False)
-        )
+        lots = itertools.islice(self._shown[side], 1, None, 2)
+        return dict(zip(self.prices_to(side, worst), lots, strict=False))
 
     def prices_to(self, side: int, worst: float) -> list[int]:
         """The occupied prices of a side, from the best to `worst`."""
@@ -114,12 +99,12 @@ class DepthLog:
         self._pack()
         times, levels = zip(*self._packed, strict=True)
         self._packed = []
-        return without_repeats(Depth(np.concatenate(times), np.concatenate(levels)))
+        return Depth(np.concatenate(times), np.concatenate(levels)).without_repeats()
 
     def flow(self) -> Flow:
         """Of the messages so far."""
         touches = np.array(self._touches, np.int64).reshape(-1, 5)
-        return flow_of(touches[:, 0], touches[:, 1:])
+        return Flow.of_touches(touches[:, 0], touches[:, 1:])
 
     def _finish_row(self) -> None:
         if self._changed_at is None:
@@ -143,23 +128,7 @@ class DepthLog:
 def recording_of(events: EventLog, depth: DepthLog, sessions: np.ndarray) -> Recording:
     """What the logs hold. It has no halts."""
     noted = events.events()
-    return Recording(noted, depth.depth(), sessions, stretches(), trades_among(noted), depth.flow())
-
-
-def trades_among(events: Events) -> Trades:
-    """A trade for each fill, and for each hidden trade."""
-    chosen = (events.kind == FILL) | (events.kind == HIDDEN)
-    time, kind, side, price, size, _ = (column[chosen] for column in events)
-    return Trades(time, price, size, -side, kind == HIDDEN)
-
-
-def flow_of(time: np.ndarray, touches: np.ndarray) -> Flow:
-    """From the best bid, its lots, the best ask and its lots `(N, 4)` after each of N messages."""
-    bid, bid_lots, ask, ask_lots = touches.astype(np.int64).T
-    bid_move, ask_move = np.diff(bid), np.diff(np.where(ask > 0, ask, MAX_PRICE + 1))
-    lots = (bid_move >= 0) * bid_lots[1:] - (bid_move <= 0) * bid_lots[:-1]
-    lots -= (ask_move <= 0) * ask_lots[1:] - (ask_move >= 0) * ask_lots[:-1]
-    return Flow(time[1:][lots != 0], lots[lots != 0])
+    return Recording(noted, depth.depth(), sessions, stretches(), noted.trades(), depth.flow())
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:
@@ -167,13 +136,6 @@ def narrowed(values: np.ndarray) -> np.ndarray:
     bounds = np.iinfo(np.int32)
     fits = bounds.min <= values.min(initial=0) and values.max(initial=0) <= bounds.max
     return values.astype(np.int32 if fits else np.int64, copy=False)
-
-
-def without_repeats(depth: Depth) -> Depth:
-    """`depth` without the rows that equal the row before."""
-    differs = np.ones(len(depth.time), bool)
-    differs[1:] = (depth.levels[1:] != depth.levels[:-1]).any(axis=(1, 2))
-    return depth if differs.all() else Depth(depth.time[differs], depth.levels[differs])
 
 
 def stretches(pairs: object = ()) -> np.ndarray:

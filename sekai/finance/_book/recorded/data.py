@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sekai._tensors.trees import leaves
 from sekai.finance._book.recorded import bars, clock, parts, simulation, storage
 from sekai.finance._book.recorded.building import MAX_LEVELS
 from sekai.finance._book.recorded.recording import Recording
@@ -39,7 +40,7 @@ class BookData:
     @classmethod
     def _of(cls, recording: Recording, description: Description) -> "BookData":
         """Take over the arrays of `recording`, which become read-only."""
-        for array in (*_arrays(recording), *recording.trades, *recording.flow):
+        for array in leaves(recording):
             array.flags.writeable = False
         data = object.__new__(cls)
         object.__setattr__(data, "_recording", recording)
@@ -121,7 +122,9 @@ class BookData:
 
         `side` is +1 for a buyer's order, -1 for a seller's, and 0 if the source does not tell.
         """
-        return bars.trades(self._recording, self.tick_size, self.lot_size)
+        time, price, size, side, hidden = bars.without_auctions(self._recording)
+        columns = {"price": price * self.tick_size, "size": size * self.lot_size, "side": side.astype(int)}
+        return pd.DataFrame(columns | {"hidden": hidden}, pd.DatetimeIndex(time.view("M8[ns]"), name="time"))
 
     def bars(self, interval: float) -> pd.DataFrame:
         """A row at each multiple of `interval` seconds from midnight within a session, in currency and units.
@@ -215,12 +218,9 @@ class BookData:
 
     def _part(self, first: int | None, last: int | None) -> "BookData":
         """From one nanosecond to another. None leaves that end as it is."""
-        part = parts.cut(
-            self._recording,
-            self.start.value - 1 if first is None else first,
-            self.end.value + 1 if last is None else last,
-        )
-        if part is None:
+        start = self.start.value - 1 if first is None else first
+        end = self.end.value + 1 if last is None else last
+        if (part := parts.cut(self._recording, start, end)) is None:
             since = "its start" if first is None else clock.shown(first)
             until = "its end" if last is None else clock.shown(last)
             raise ValueError(
@@ -229,14 +229,10 @@ class BookData:
         return self._of(part, self._description)
 
 
-def _arrays(recording: Recording) -> list[np.ndarray]:
-    return [*recording.events, *recording.depth, recording.sessions, recording.halts]
-
-
 def _digest(recording: Recording) -> str:
     """The same for equal values, whatever their width or byte order. Stored snapshots hold it."""
     digest = hashlib.sha256()
-    for array in _arrays(recording):
+    for array in (*recording.events, *recording.depth, recording.sessions, recording.halts):
         digest.update(str(array.shape).encode())
         dtype = "<f8" if array.dtype.kind == "f" else "<i8"
         for first in range(0, len(array), _DIGESTED_ROWS):

@@ -36,7 +36,7 @@ class Wanted(NamedTuple):
     level: Tensor  # 0 for none
     seen: Tensor  # history's best price of that side at the decision
     price: Tensor
-    lots: Any
+    lots: Any  # a number where there is only one size
 
 
 class Activity(NamedTuple):
@@ -83,15 +83,12 @@ def together(*parts: Activity) -> Activity:
     return tree_map(lambda first, *others: sum(others, first), *parts)
 
 
-def rest(tables: Tables, quote: Quote, side: Any, row: Tensor, phase: int) -> tuple[Quote, Activity]:
+def rest(tables: Tables, quote: Quote, side: Tensor | int, row: Tensor, phase: int) -> tuple[Quote, Activity]:
     """Let one phase of the step from `row` pass."""
     place = (row, phase, side, quote.price, quote.since)
     lots = torch.minimum(tables.lots_offered(*place), quote.left)
-    ahead, left, trades = (
-        (quote.ahead - tables.lots_removed(*place)).clamp(min=0),
-        quote.left - lots,
-        lots > 0,
-    )
+    ahead = (quote.ahead - tables.lots_removed(*place)).clamp(min=0)
+    left, trades = quote.left - lots, lots > 0
     traded = accounts.of_fill(side * lots, quote.price, torch.ones_like(trades))
     traded = traded._replace(fills=_count(trades & (quote.last_filled != row)))
     activity = no_activity(torch.zeros_like(lots))._replace(
@@ -102,7 +99,7 @@ def rest(tables: Tables, quote: Quote, side: Any, row: Tensor, phase: int) -> tu
 
 
 def requote(
-    tables: Tables, quote: Quote, side: Any, wanted: Wanted, row: Tensor, other: Tensor
+    tables: Tables, quote: Quote, side: Tensor | int, wanted: Wanted, row: Tensor, other: Tensor
 ) -> tuple[Quote, Activity]:
     """On arrival: keep `quote`, or replace it with the `wanted` one, short of the agent's `other` price."""
     book = tables.on_arrival[row]
@@ -122,29 +119,28 @@ def requote(
     return after, no_activity(torch.zeros_like(row))._replace(quotes_placed=_count(placed))
 
 
-def stays(quote: Quote, side: Any, wanted: Wanted) -> Tensor:
+def stays(quote: Quote, side: Tensor | int, wanted: Wanted) -> Tensor:
     """[N] bool: whether `quote` is at the `wanted` price and need not grow, and so keeps its place."""
     kept = (quote.left > 0) & rules.quote_stays(side, wanted.level, quote.price, wanted.price, wanted.seen)
     return kept if quote.size is None else kept & (wanted.lots <= quote.size)
 
 
-def lots_ahead(tables: Tables, quote: Quote, side: Any, book: Tensor) -> Tensor:
+def lots_ahead(tables: Tables, quote: Quote, side: Tensor | int, book: Tensor) -> Tensor:
     """Of `quote`, or `NO_QUOTE`. A file may omit removals, so it is held to the size that is shown."""
     ahead = torch.minimum(quote.ahead, _shown(tables, book, side, quote.price))
     return torch.where(quote.left > 0, ahead, NO_QUOTE)
 
 
-def market_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: Tensor) -> Activity:
+def market_order(tables: Tables, book: Tensor, side: Tensor | int, lots: Tensor, taken: Tensor) -> Activity:
     """Walk the kept depth for `lots`, behind the lots that the agent has `taken` before."""
     prices, sizes = tables.side(book, -side).unbind(2)
     first, better = _whole_lots(taken)[:, None], sizes.cumsum(1) - sizes
-    at_each = (torch.minimum(first + lots[:, None], better + sizes) - torch.maximum(first, better)).clamp(
-        min=0
-    )
+    overlap = torch.minimum(first + lots[:, None], better + sizes) - torch.maximum(first, better)
+    at_each = overlap.clamp(min=0)
     return _of_market_order(side, at_each.sum(1), (at_each * prices).sum(1))
 
 
-def closing_order(tables: Tables, book: Tensor, side: Any, lots: Tensor, taken: Tensor) -> Activity:
+def closing_order(tables: Tables, book: Tensor, side: Tensor | int, lots: Tensor, taken: Tensor) -> Activity:
     """A market order that trades in full: past the kept depth, the book goes on at its average lots a tick.
 
     Values are float64, since that average is no whole number.
@@ -172,13 +168,13 @@ def _whole_lots(taken: Tensor) -> Tensor:
     return (taken + 0.5).floor().long()
 
 
-def _of_market_order(side: Any, lots: Tensor, value: Tensor) -> Activity:
+def _of_market_order(side: Tensor | int, lots: Tensor, value: Tensor) -> Activity:
     zero = torch.zeros_like(lots)
     traded = Traded(side * lots, -side * value, zero, value, _count(lots > 0))
     return no_activity(zero)._replace(traded=traded, lots=lots)
 
 
-def _shown(tables: Tables, book: Tensor, side: Any, price: Tensor) -> Tensor:
+def _shown(tables: Tables, book: Tensor, side: Tensor | int, price: Tensor) -> Tensor:
     prices, sizes = tables.side(book, side).unbind(2)
     return torch.where(prices == price[:, None], sizes, 0).sum(1)
 

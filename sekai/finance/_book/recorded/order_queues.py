@@ -39,12 +39,8 @@ class OrderQueues:
         self._filled: dict[int, int] = {}  # the lots of an order that have traded, and are still in the book
         self._time = 0
         self._aggressor = 0  # the order id of the latest trade, which is 0 if the feed does not tell
-        self._sideless: _ReportedTrade | None = (
-            None  # a trade with no side, with the lots that count as hidden
-        )
-        self._without_fills: list[
-            _ReportedTrade
-        ] = []  # trades with a side, with the lots that no order has lost yet
+        self._sideless: _ReportedTrade | None = None  # a trade with no side; its lots count as hidden
+        self._without_fills: list[_ReportedTrade] = []  # trades with a side: the lots that no order has lost
         self._is_in_snapshot = False
         # While the book is being sent anew: the orders from before that have not been listed again.
         self._unconfirmed: set[int] = set()

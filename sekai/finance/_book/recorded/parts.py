@@ -5,10 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from sekai.finance._book.recorded.building import without_repeats
+from sekai._tensors.trees import tree_map
 from sekai.finance._book.recorded.recording import Depth, Events, Flow, Recording, Trades
 
-Series = TypeVar("Series", Events, Depth, Trades, Flow)
+Series = TypeVar("Series", Events, Trades, Flow)
 
 
 def cut(recording: Recording, start: int, end: int) -> Recording | None:
@@ -49,27 +49,14 @@ def time_at_share(sessions: np.ndarray, share: float) -> int:
 def joined(recordings: Sequence[Recording], levels: int) -> Recording:
     """Recordings that are apart and in order, as one with at most `levels` levels."""
     levels = min(levels, *(one.depth.levels.shape[1] for one in recordings))
-    depths = [_shallower(one.depth, levels) for one in recordings]
-    if len(recordings) == 1:
-        return recordings[0]._replace(depth=depths[0])
-    return Recording(
-        _in_a_row([one.events for one in recordings]),
-        _in_a_row(depths),
-        np.concatenate([one.sessions for one in recordings]),
-        np.concatenate([one.halts for one in recordings]),
-        _in_a_row([one.trades for one in recordings]),
-        _in_a_row([one.flow for one in recordings]),
-    )
-
-
-def _in_a_row(parts: list[Series]) -> Series:
-    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+    parts = [one._replace(depth=_shallower(one.depth, levels)) for one in recordings]
+    return parts[0] if len(parts) == 1 else tree_map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def _shallower(depth: Depth, levels: int) -> Depth:
     if depth.levels.shape[1] == levels:
         return depth
-    return without_repeats(Depth(depth.time, depth.levels[:, :levels].copy()))
+    return Depth(depth.time, depth.levels[:, :levels].copy()).without_repeats()
 
 
 def _clipped(stretches: np.ndarray, start: int, end: int) -> np.ndarray:

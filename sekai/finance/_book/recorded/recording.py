@@ -28,12 +28,24 @@ class Events(NamedTuple):
     size: np.ndarray  # int64
     entered: np.ndarray  # when the order that is removed or filled took its place in the queue; else `time`
 
+    def trades(self) -> "Trades":
+        """One for each fill, and for each hidden trade."""
+        chosen = (self.kind == FILL) | (self.kind == HIDDEN)
+        time, kind, side, price, size, _ = (column[chosen] for column in self)
+        return Trades(time, price, size, -side, kind == HIDDEN)
+
 
 class Depth(NamedTuple):
     """The best occupied levels, each time that they change."""
 
     time: np.ndarray  # (S,) strictly increasing; a row follows every message at or before its time
     levels: np.ndarray  # (S, L, 4) bid price, bid size, ask price, ask size, best first, then zeros
+
+    def without_repeats(self) -> "Depth":
+        """Without the rows that equal the row before."""
+        differs = np.ones(len(self.time), bool)
+        differs[1:] = (self.levels[1:] != self.levels[:-1]).any(axis=(1, 2))
+        return self if differs.all() else Depth(self.time[differs], self.levels[differs])
 
 
 class Trades(NamedTuple):
@@ -51,6 +63,15 @@ class Flow(NamedTuple):
 
     time: np.ndarray
     lots: np.ndarray  # int64
+
+    @classmethod
+    def of_touches(cls, time: np.ndarray, touches: np.ndarray) -> "Flow":
+        """From the best bid, its lots, the best ask and its lots `(N, 4)` after each of N messages."""
+        bid, bid_lots, ask, ask_lots = touches.astype(np.int64).T
+        bid_move, ask_move = np.diff(bid), np.diff(np.where(ask > 0, ask, MAX_PRICE + 1))
+        lots = (bid_move >= 0) * bid_lots[1:] - (bid_move <= 0) * bid_lots[:-1]
+        lots -= (ask_move <= 0) * ask_lots[1:] - (ask_move >= 0) * ask_lots[:-1]
+        return cls(time[1:][lots != 0], lots[lots != 0])
 
 
 class Recording(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sekai.finance._book.exact._flow import ZeroIntelligenceFlow
+from sekai.finance._book.exact._flow import ZeroIntelligenceFlow, checked_flow
 from sekai.finance._book.exact._matching import Fill, OrderBook
 from sekai.finance._book.recorded.building import MAX_MESSAGES, DepthLog, EventLog, recording_of, stretches
 from sekai.finance._book.recorded.clock import SECOND
@@ -18,9 +18,7 @@ _LONGEST = 1e9  # seconds
 
 def record(flow: Any, duration: float, seed: int, levels: int) -> Recording:
     """Run `flow` on a new book for `duration` seconds, keeping `levels` levels of each side."""
-    flow = ZeroIntelligenceFlow() if flow is None else flow
-    if not all(callable(getattr(flow, name, None)) for name in ("initialise", "advance")):
-        raise ValueError(f"flow must be an order flow such as ZeroIntelligenceFlow(), got {flow!r:.80}")
+    flow = checked_flow(flow)
     duration = check.real("duration", duration, at_least=1 / SECOND, at_most=None)
     if isinstance(flow, ZeroIntelligenceFlow):
         # Each order arrives, and a limit order also leaves.

@@ -1,20 +1,22 @@
 """The file that `BookData.save` writes: an uncompressed NumPy archive, without pickles."""
 
 import os
+import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sekai.finance._book.recorded.building import EVENT_TYPES, TRADE_TYPES, flow_of, trades_among
+from sekai.finance._book.recorded.building import EVENT_TYPES, TRADE_TYPES
 from sekai.finance._book.recorded.recording import MOVE, Depth, Events, Flow, Recording, Trades
 from sekai.utils._files import replacing
 
 FORMAT = 2  # format 1 is the same without moves, negative removals, trades and flow
 _FORMAT_ENTRY = "sekai_book_format"
-_ZIP_SIGNATURE = b"PK\x03\x04"
-_FIRST_NAME_OFFSET = 30  # of the first entry's name, in a zip
+# How a saved file begins, even if its end is missing: a zip's first entry, and then that entry's name.
+SIGNATURE = rb"PK\x03\x04.{26}" + _FORMAT_ENTRY.encode()
 
 
 class Description(NamedTuple):
@@ -37,7 +39,7 @@ def as_path(name: str, path: object) -> Path:
 def write(path: Path, recording: Recording, description: Description) -> None:
     """Replace `path` in one move, so that an interrupted write leaves what was there."""
     entries: dict[str, Any] = {
-        _FORMAT_ENTRY: FORMAT,  # first, which is where `is_saved` looks
+        _FORMAT_ENTRY: FORMAT,  # first, which is where `SIGNATURE` looks
         **description._asdict(),
         **{f"event_{name}": column for name, column in recording.events._asdict().items()},
         **{f"depth_{name}": column for name, column in recording.depth._asdict().items()},
@@ -50,16 +52,11 @@ def write(path: Path, recording: Recording, description: Description) -> None:
         np.savez(file, **entries)
 
 
-def is_saved(path: Path) -> bool:
-    """Whether the file begins as a saved one does. Its end may be missing."""
-    with path.open("rb") as file:
-        head = file.read(100)
-    return head.startswith(_ZIP_SIGNATURE) and head.startswith(_FORMAT_ENTRY.encode(), _FIRST_NAME_OFFSET)
-
-
 def read(path: Path) -> tuple[Recording, Description]:
     """The content of a saved file, whose title is then the file's name."""
-    if not is_saved(path):
+    with path.open("rb") as file:
+        head = file.read(100)
+    if not re.match(SIGNATURE, head, re.DOTALL):
         raise ValueError(f"{path} was not written by BookData.save; read_book reads vendors' files")
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as entries:
@@ -73,17 +70,17 @@ def read(path: Path) -> tuple[Recording, Description]:
     )
 
 
-def _description(entries: Any, title: str) -> Description:
+def _description(entries: Mapping[str, np.ndarray], title: str) -> Description:
     tick_size, lot_size = float(entries["tick_size"]), float(entries["lot_size"])
     if not (tick_size > 0 and lot_size > 0):
         raise ValueError("its tick or its lot is not positive")
     return Description(tick_size, lot_size, str(entries["symbol"]), str(entries["zone"]), title)
 
 
-def _recording(entries: Any, version: int) -> Recording:
+def _recording(entries: Mapping[str, np.ndarray], version: int) -> Recording:
     """The zip's checksums notice a changed byte, so these checks are for a file that other code rewrote."""
 
-    def typed(name: str, dtype: Any) -> np.ndarray:
+    def typed(name: str, dtype: np.dtype | type) -> np.ndarray:
         return entries[name].astype(dtype, casting="equiv", copy=False)
 
     events = Events(*(typed(f"event_{name}", EVENT_TYPES[name]) for name in Events._fields))
@@ -92,7 +89,7 @@ def _recording(entries: Any, version: int) -> Recording:
     depth = Depth(typed("depth_time", np.int64), levels)
     sessions, halts = typed("sessions", np.int64), typed("halts", np.int64)
     if version == 1:  # all the messages of one instant then count as one
-        trades, flow = trades_among(events), flow_of(depth.time, levels[:, 0])
+        trades, flow = events.trades(), Flow.of_touches(depth.time, levels[:, 0])
     else:
         trades = Trades(*(typed(f"trade_{name}", TRADE_TYPES[name]) for name in Trades._fields))
         flow = Flow(*(typed(f"flow_{name}", np.int64) for name in Flow._fields))

@@ -41,9 +41,7 @@ class _Part(NamedTuple):
     depth: np.ndarray  # (2 S, L, 2) of the few states of the book that are ever seen
     books: np.ndarray  # (2, R) the number of that state at each decision, and on arrival
     trades: np.ndarray  # (T, 3)
-    trades_shown: (
-        np.ndarray
-    )  # (R, 2) the number of the first of the latest trades, and the one after the last
+    trades_shown: np.ndarray  # (R, 2) the number of the first of the latest trades, and of the next one
     volume: np.ndarray  # (R,) the lots traded so far
     fills: list[_Unsorted]
     removals: _Unsorted
@@ -81,16 +79,8 @@ class Tables(Portable):
     """Rows are the `decisions` of each recording in turn, and one more for an env whose episode is over."""
 
     varying = (
-        *(
-            "depth",
-            "at_decision",
-            "on_arrival",
-            "trades",
-            "trades_shown",
-            "volume",
-            "recordings",
-            "tick_values",
-        ),
+        *("depth", "at_decision", "on_arrival", "trades", "trades_shown"),
+        *("volume", "recordings", "tick_values"),
     )
     _unused_in_graphs = ("decisions", "own_decisions", "latency")
 
@@ -106,14 +96,12 @@ class Tables(Portable):
         check.size("the recorded time / decision_interval", sum(counts), MAX_DECISIONS, "rows")
         self.decisions = Decisions(*map(np.concatenate, zip(*self.own_decisions, strict=True)))
         self.recordings = _by_row([np.arange(len(books)).repeat(counts)]) if len(books) > 1 else None
-        self.tick_values = constant(
-            [book.tick_size * book.lot_size for book in books]
-        )  # of a lot, in currency
+        self.tick_values = constant([book.tick_size * book.lot_size for book in books])  # a lot's, in money
 
         levels = max(levels, *(book.levels for book in books))
         parts: list[_Part] = []
         for book, decisions in zip(books, self.own_decisions, strict=True):
-            parts.append(_part(book._recording, decisions, latency, levels, max_trades, parts))
+            parts.append(self._part(book._recording, decisions, levels, parts))
         self.depth = torch.from_numpy(np.concatenate([part.depth for part in parts]))
         self.at_decision = _by_row([part.books[0] for part in parts])
         self.on_arrival = _by_row([part.books[1] for part in parts])
@@ -125,6 +113,23 @@ class Tables(Portable):
         self.fills = SortedEvents([events for part in parts for events in part.fills], n_groups)
         self.removals = SortedEvents([part.removals for part in parts], n_groups)
 
+    def _part(self, recording: Recording, decisions: Decisions, levels: int, earlier: list[_Part]) -> _Part:
+        arrivals = np.where(decisions.steps_left > 0, decisions.time + self.latency, decisions.time)
+        moments = np.stack([decisions.time, arrivals])
+        seen, books = np.unique(recording.depth.time.searchsorted(moments, "right") - 1, return_inverse=True)
+        times, trades = _trades(recording)
+        stop, reported = times.searchsorted(decisions.time, "right"), without_auctions(recording)
+        shown = np.stack([np.maximum(stop - self.max_trades, 0), stop], 1)
+        first_row = sum(len(part.volume) for part in earlier)
+        return _Part(
+            _by_side(recording.depth.levels[seen], levels),
+            books.reshape(moments.shape) + sum(len(part.depth) for part in earlier) // 2,
+            trades,
+            shown + sum(len(part.trades) for part in earlier),
+            np.append(0, reported.size.cumsum())[reported.time.searchsorted(decisions.time, "right")],
+            *_events(recording, decisions, arrivals, self.phases, first_row),
+        )
+
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Accounts are kept in float64 whatever the env's dtype, and so is the value of a tick."""
         return super().to(device, torch.float64)
@@ -133,11 +138,11 @@ class Tables(Portable):
         """[N] the place of each row's recording."""
         return torch.zeros_like(row) if self.recordings is None else self.recordings[row]
 
-    def side(self, book: Tensor, side: Any) -> Tensor:
+    def side(self, book: Tensor, side: Tensor | int) -> Tensor:
         """[N, levels, 2] of the books numbered `book` [N]: price and lots."""
         return self.depth[_with_side(book, side)].long()
 
-    def best(self, book: Tensor, side: Any) -> Tensor:
+    def best(self, book: Tensor, side: Tensor | int) -> Tensor:
         """[N] the best price."""
         return self.depth[:, 0, 0][_with_side(book, side)].long()
 
@@ -148,13 +153,16 @@ class Tables(Portable):
         found = torch.where((places < stop[:, None])[:, :, None], self.trades[places], 0).double()
         return torch.where(torch.arange(3, device=row.device) == 0, found / _PARTS_OF_A_TICK, found)
 
-    def lots_offered(self, row: Tensor, phase: int, side: Any, price: Tensor, since: Tensor) -> Tensor:
+    def lots_offered(
+        self, row: Tensor, phase: int, side: Tensor | int, price: Tensor, since: Tensor
+    ) -> Tensor:
         """[N] the lots of the events in one phase that would fill the agent's order."""
-        return self.fills.lots_below(
-            _with_side(row * self.phases + phase, side), side * price * _ROWS - since
-        )
+        group, key = _with_side(row * self.phases + phase, side), side * price * _ROWS
+        return self.fills.lots_below(group, key - since)
 
-    def lots_removed(self, row: Tensor, phase: int, side: Any, price: Tensor, since: Tensor) -> Tensor:
+    def lots_removed(
+        self, row: Tensor, phase: int, side: Tensor | int, price: Tensor, since: Tensor
+    ) -> Tensor:
         """[N] the lots that leave the queue ahead of the agent's order in one phase."""
         group, key = _with_side(row * self.phases + phase, side), side * price * _ROWS
         return self.removals.lots_below(group, key + since + 1) - self.removals.lots_below(group, key)
@@ -166,30 +174,6 @@ def tables_of(books: Sequence[BookData], interval: int, latency: int, levels: in
     if (tables := _built.get(key)) is None:
         tables = _built[key] = Tables(books, interval, latency, levels, max_trades)
     return tables
-
-
-def _part(
-    recording: Recording,
-    decisions: Decisions,
-    latency: int,
-    levels: int,
-    max_trades: int,
-    earlier: list[_Part],
-) -> _Part:
-    arrivals = np.where(decisions.steps_left > 0, decisions.time + latency, decisions.time)
-    moments = np.stack([decisions.time, arrivals])
-    seen, books = np.unique(recording.depth.time.searchsorted(moments, "right") - 1, return_inverse=True)
-    times, trades = _trades(recording)
-    stop, reported = times.searchsorted(decisions.time, "right"), without_auctions(recording)
-    first_row = sum(len(part.volume) for part in earlier)
-    return _Part(
-        _by_side(recording.depth.levels[seen], levels),
-        books.reshape(moments.shape) + sum(len(part.depth) for part in earlier) // 2,
-        trades,
-        np.stack([np.maximum(stop - max_trades, 0), stop], 1) + sum(len(part.trades) for part in earlier),
-        np.append(0, reported.size.cumsum())[reported.time.searchsorted(decisions.time, "right")],
-        *_events(recording, decisions, arrivals, 2 if latency else 1, first_row),
-    )
 
 
 def _by_row(parts: list[np.ndarray]) -> Tensor:
@@ -210,12 +194,11 @@ def _by_side(levels: np.ndarray, at_least: int) -> np.ndarray:
 
 def _trades(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     """(their times, (T, 3) price, lots and the taker's side)."""
-    events, depth = recording.events, recording.depth
-    time, kind, side, price, size, _ = (x[(events.kind == FILL) | (events.kind == HIDDEN)] for x in events)
+    (time, price, size, side, is_hidden), depth = recording.events.trades(), recording.depth
     before = depth.time.searchsorted(time, "left") - 1
     bid, ask = depth.levels[:, 0, ::2][before].astype(np.int64).T
     by_the_mid = np.where((before >= 0) & (bid > 0) & (ask > 0), np.sign(2 * price - bid - ask), 0)
-    columns = (np.rint(price * _PARTS_OF_A_TICK), size, np.where(kind == HIDDEN, by_the_mid, -side))
+    columns = (np.rint(price * _PARTS_OF_A_TICK), size, np.where(is_hidden, by_the_mid, side))
     return time, np.stack([column.astype(np.int64) for column in columns], 1)
 
 

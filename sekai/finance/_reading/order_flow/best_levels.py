@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sekai.finance._book.recorded.building import flow_of, narrowed, without_repeats
+from sekai.finance._book.recorded.building import narrowed
 from sekai.finance._book.recorded.level_queues import REVEALED, SNAPSHOT, TRADE, UPDATE, LevelQueues
-from sekai.finance._book.recorded.recording import MAX_PRICE, Depth, Recording
+from sekai.finance._book.recorded.recording import MAX_PRICE, Depth, Flow, Recording
 from sekai.finance._book.rules import ASK, BID
 from sekai.finance._reading.order_flow import layouts, streams
 from sekai.finance._reading.order_flow.cells import Cells, Origin
@@ -65,7 +65,7 @@ def rebuilt(
     _play(book, streams.rows(messages, request.progress), rows)
     recording, times = book.recording(sessions), messages[0][messages[2] != TRADE]
     depth = _as_far_as_shown(recording.depth, Depth(times, rows[:, :levels]))
-    return recording._replace(depth=depth, flow=flow_of(times, rows[:, 0]))
+    return recording._replace(depth=depth, flow=Flow.of_touches(times, rows[:, 0]))
 
 
 def _play(book: LevelQueues, messages: Iterable[tuple[Any, ...]], rows: np.ndarray) -> None:
@@ -106,4 +106,4 @@ def _as_far_as_shown(depth: Depth, shown: Depth) -> Depth:
         own[(worst > 0) & (side * own[..., 0] < side * worst)] = 0
         stands = is_crossed | (own[:, 0, 0] == 0)
         own[stands] = row[stands]
-    return without_repeats(Depth(time, rebuilt))
+    return Depth(time, rebuilt).without_repeats()

@@ -61,9 +61,8 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     tick_size = request.tick_size or infer_tick(map(_resting_prices, tables), request.title)
     grid = Grid(tick_size, request.lot_size or 1.0)
     rebuild = _from_best_levels if layout == layouts.MBP else _from_orders
-    return rebuild(tables, grid, sessions, request), Description(
-        *grid, instrument.symbol, "UTC", request.title
-    )
+    description = Description(*grid, instrument.symbol, "UTC", request.title)
+    return rebuild(tables, grid, sessions, request), description
 
 
 def _from_orders(tables: list[Columns], grid: Grid, sessions: np.ndarray, request: Request) -> Recording:
@@ -101,16 +100,8 @@ def _from_best_levels(tables: list[Columns], grid: Grid, sessions: np.ndarray, r
     # Databento's trades repeat the book before them, and the record that follows shows what they took.
     shows_the_book = ~(is_trade & (side != 0) & (rows == before).all(axis=(1, 2)))
     record, is_row = np.nonzero(np.stack([is_trade, shows_the_book], axis=1))
-    kind = np.where(is_row, UPDATE, TRADE)
-    messages = [
-        time[record],
-        record,
-        kind,
-        hit_side[record],
-        price[record],
-        lots[record],
-        starts_anew[record],
-    ]
+    time, hit_side, price, lots, starts_anew = (x[record] for x in (time, hit_side, price, lots, starts_anew))
+    messages = [time, record, np.where(is_row, UPDATE, TRADE), hit_side, price, lots, starts_anew]
     return best_levels.rebuilt(messages, rows[shows_the_book], sessions, False, request)
 
 
@@ -189,8 +180,8 @@ def _resting_prices(table: Columns) -> np.ndarray:
 
 
 def _mark_breaks(tables: list[Columns]) -> np.ndarray:
-    """The times of rolls and of gaps. Adds the column "starts_anew": the book before no longer holds."""
-    breaks, last_time, last_instrument = [], 0, np.nan
+    """The times of rolls and of gaps. At a roll, the book also starts anew."""
+    breaks, last_instrument = [], np.nan
     for columns, origin in tables:
         time, instrument = columns["time"], pd.Series(np.append(last_instrument, columns["instrument"]))
         is_roll = instrument.ffill().diff().abs().to_numpy()[1:] > 0
@@ -201,9 +192,8 @@ def _mark_breaks(tables: list[Columns]) -> np.ndarray:
         cause = "flags is {}: Databento lost records (F_MAYBE_BAD_BOOK), so no episode spans this gap"
         origin.warn(has_a_gap, columns["flags"], cause)
         breaks.append(time[is_roll | has_a_gap])
-        columns["starts_anew"] = is_roll
-        columns["starts_anew"][0] |= not last_time or streams.is_another_day(last_time, int(time[0]))
-        last_time, last_instrument = int(time[-1]), instrument.iloc[-1]
+        columns["starts_anew"] |= is_roll
+        last_instrument = instrument.iloc[-1]
     return np.concatenate(breaks)
 
 

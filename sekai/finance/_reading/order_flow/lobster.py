@@ -7,19 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sekai.finance._book.recorded import clock, parts
-from sekai.finance._book.recorded.building import flow_of, narrowed, stretches, trades_among, without_repeats
-from sekai.finance._book.recorded.recording import (
-    ADD,
-    FILL,
-    HIDDEN,
-    REMOVE,
-    UNKNOWN,
-    Depth,
-    Events,
-    Flow,
-    Recording,
-)
+from sekai.finance._book.recorded import clock, parts, recording
+from sekai.finance._book.recorded.building import narrowed, stretches
+from sekai.finance._book.recorded.recording import Depth, Events, Flow, Recording
 from sekai.finance._book.recorded.storage import Description
 from sekai.finance._reading.order_flow import best_levels, layouts, streams
 from sekai.finance._reading.order_flow.cells import Cells, Columns, Origin, gathered
@@ -77,7 +67,7 @@ def read(sheets: list[StoredSheet], request: Request) -> tuple[Recording, Descri
         events = _events(day.messages, grid)
         flow = day.flow._replace(lots=np.rint(day.flow.lots / grid.lot_size).astype(np.int64))
         recordings.append(
-            Recording(events, _depth(day, grid), session, _halts(day, end), trades_among(events), flow)
+            Recording(events, _depth(day, grid), session, _halts(day, end), events.trades(), flow)
         )
         request.progress.advance(1)
     symbol = max(map(symbol_in_name, sheets))
@@ -156,7 +146,7 @@ def _read_day(pair: _Pair, request: Request) -> _Day:
     messages.origin.refuse_backward(time)
     is_last_at_its_time = np.append(time[1:] > time[:-1], True)
     depth = Depth(time[is_last_at_its_time], book.arrays["levels"][is_last_at_its_time])
-    flow = flow_of(time, book.arrays["levels"][:, 0])
+    flow = Flow.of_touches(time, book.arrays["levels"][:, 0])
     return _Day(messages, depth, book.origin.take(is_last_at_its_time), flow, _end(pair, int(time[-1])))
 
 
@@ -207,7 +197,7 @@ def _depth(day: _Day, grid: Grid) -> Depth:
     given = day.depth.levels
     ticks = narrowed(grid.ticks(_in_currency(given[:, :, ::2]), day.depth_origin))
     lots = narrowed(grid.lots(given[:, :, 1::2], day.depth_origin))
-    return without_repeats(Depth(day.depth.time, best_levels.without_gaps(ticks, lots)))
+    return Depth(day.depth.time, best_levels.without_gaps(ticks, lots)).without_repeats()
 
 
 def _events(messages: Columns, grid: Grid) -> Events:
@@ -225,16 +215,17 @@ def _events(messages: Columns, grid: Grid) -> Events:
     # An execution is two events: the fill, and then the removal of its lots. Auctions and halts are none.
     count = np.where(kind == _EXECUTION, 2, 1) * ((price > 0) & (size > 0))
     message = np.repeat(np.arange(len(kind)), count)
-    event = np.select([kind == _SUBMISSION, kind == _EXECUTION, is_hidden], [ADD, FILL, HIDDEN], REMOVE)
-    event = event.astype(np.int8)[message]
-    event[1:][message[1:] == message[:-1]] = REMOVE
+    event = np.full(len(message), recording.REMOVE, np.int8)
+    event[(kind == _SUBMISSION)[message]] = recording.ADD
+    event[is_hidden[message]] = recording.HIDDEN
+    event[:-1][message[:-1] == message[1:]] = recording.FILL
     return Events(time[message], event, side[message], price[message], size[message], entered[message])
 
 
 def _entry_times(order: np.ndarray, is_submission: np.ndarray, time: np.ndarray) -> np.ndarray:
     """For each message, the time of the latest submission of its order up to then, or `UNKNOWN`."""
     submitted = pd.Series(pd.arrays.IntegerArray(time, ~is_submission))
-    return submitted.groupby(order, sort=False).ffill().to_numpy(np.int64, na_value=UNKNOWN)
+    return submitted.groupby(order, sort=False).ffill().to_numpy(np.int64, na_value=recording.UNKNOWN)
 
 
 def _halts(day: _Day, end: int) -> np.ndarray:

@@ -17,8 +17,7 @@ from sekai.finance._book.recorded.storage import Description
 from sekai.finance._data._timestamps import is_date
 from sekai.finance._reading import files
 from sekai.finance._reading.order_flow import databento, layouts, lobster, streams, updates
-from sekai.finance._reading.order_flow.progress import Progress
-from sekai.finance._reading.order_flow.request import Request, of_one_symbol
+from sekai.finance._reading.order_flow.request import Progress, Request, of_one_symbol
 from sekai.finance._reading.order_flow.sheets import FrameSheet, Sheet, sheet_of
 from sekai.utils import _checks as check
 from sekai.utils._warnings import warn

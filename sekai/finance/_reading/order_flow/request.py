@@ -1,14 +1,51 @@
-"""What the user asked `read_book` for, and the choice of one instrument."""
+"""One call of `read_book`: its arguments, its progress, and the instrument that it reads."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from tqdm.auto import tqdm
 
+from sekai.finance._book.recorded import building
+from sekai.finance._data._gaps import some
+from sekai.finance._reading.order_flow import layouts
 from sekai.finance._reading.order_flow.cells import Cells
-from sekai.finance._reading.order_flow.progress import Progress
+from sekai.utils import _checks as check
 
-_MOST_LISTED = 10
+_SILENT_SECONDS = 2.0
+
+
+class Progress:
+    """The limit on messages, and one bar at a time, which appears only once its stage has taken a while."""
+
+    def __init__(self, is_shown: bool) -> None:
+        self._new = partial(
+            tqdm, unit_scale=True, delay=_SILENT_SECONDS, leave=False, disable=None if is_shown else True
+        )
+        self._bar = tqdm(disable=True)
+        self._messages: dict[str, float] = {}
+
+    def begin(self, stage: str, total: int, unit: str) -> None:
+        self.close()
+        self._bar = self._new(total=total, desc=stage, unit=unit)
+
+    def advance(self, amount: int) -> None:
+        self._bar.update(amount)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def expect(self, title: str, layout: str | None, messages: float) -> None:
+        """Take the latest estimate of one table's messages, and refuse if all tables hold too many.
+
+        Estimates come from a file's size and the lines read so far, so the refusal need not wait for a count.
+        """
+        if layout != layouts.LOBSTER_BOOK:  # whose rows repeat the messages of its twin
+            self._messages[title] = messages
+        others = " and the other files" if len(self._messages) > 1 else ""
+        what = f"the estimated length of {title}{others}"
+        check.size(what, sum(self._messages.values()), building.MAX_MESSAGES, "messages")
 
 
 class Request(NamedTuple):
@@ -77,11 +114,11 @@ class OneInstrument:
 
 
 def several_symbols(where: str, symbols: Collection[str]) -> ValueError:
-    return ValueError(f"{where}: there are several symbols ({_listed(symbols)}); choose one with symbol=")
+    return ValueError(f"{where}: there are several symbols ({some(list(symbols))}); choose one with symbol=")
 
 
 def no_such_symbol(title: str, wanted: str, symbols: Collection[str]) -> ValueError:
-    return ValueError(f"{title} has no symbol {wanted!r}, only {_listed(symbols)}")
+    return ValueError(f"{title} has no symbol {wanted!r}, only {some(list(symbols))}")
 
 
 def of_one_symbol(symbols: list[str], request: Request) -> list[bool]:
@@ -95,7 +132,3 @@ def of_one_symbol(symbols: list[str], request: Request) -> list[bool]:
     if not any(chosen):
         raise no_such_symbol(request.title, request.symbol, named)
     return chosen
-
-
-def _listed(symbols: Collection[str]) -> str:
-    return ", ".join(list(symbols)[:_MOST_LISTED]) + (", ..." if len(symbols) > _MOST_LISTED else "")

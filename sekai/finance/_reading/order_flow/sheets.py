@@ -12,7 +12,7 @@ import pandas as pd
 from sekai.finance._reading import files
 from sekai.finance._reading.order_flow import layouts
 from sekai.finance._reading.order_flow.cells import Cells, Origin
-from sekai.finance._reading.order_flow.progress import Progress
+from sekai.finance._reading.order_flow.request import Progress
 from sekai.utils._extras import require
 from sekai.utils._warnings import warn
 

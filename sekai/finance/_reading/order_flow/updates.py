@@ -28,9 +28,8 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
     _refuse_half_a_pair(sheets)
     progress, instrument = request.progress, OneInstrument(request, "exchange")
     # The time of arrival is when a trader could know, and unlike the exchange's stamps it never falls.
-    time_column = (
-        "local_timestamp" if all("local_timestamp" in one.columns for one in sheets) else "timestamp"
-    )
+    has_arrivals = all("local_timestamp" in one.columns for one in sheets)
+    time_column = "local_timestamp" if has_arrivals else "timestamp"
     # The exchange's stamps then tell which trades an update has overtaken.
     stamp_column = "timestamp" if all("timestamp" in one.columns for one in sheets) else time_column
     progress.begin("reading", sum(sheet.size for sheet in sheets), "B")
@@ -53,9 +52,8 @@ def read(sheets: list[Sheet], request: Request) -> tuple[Recording, Description]
         request.tick_size or infer_tick((table.arrays["price"] for table in updates), request.title),
         request.lot_size or infer_lot((table.arrays["amount"] for table in updates + trades), request.title),
     )
-    return _rebuilt(updates, trades, grid, request), Description(
-        *grid, instrument.symbol, "UTC", request.title
-    )
+    description = Description(*grid, instrument.symbol, "UTC", request.title)
+    return _rebuilt(updates, trades, grid, request), description
 
 
 def _rebuilt(updates: list[Columns], trades: list[Columns], grid: Grid, request: Request) -> Recording:
@@ -110,12 +108,8 @@ def _columns(layout: str | None, time_column: str, stamp_column: str, cells: Cel
         kind, side = cells.coded("is_snapshot", _IS_SNAPSHOT), cells.coded("side", _BOOK_SIDES)
     else:
         kind, side = np.full(len(cells.frame), TRADE, np.int8), cells.coded("side", _HIT_SIDES)
-    return columns | {
-        "kind": kind,
-        "side": side,
-        "price": cells.numbers("price"),
-        "amount": cells.numbers("amount"),
-    }
+    prices, amounts = cells.numbers("price"), cells.numbers("amount")
+    return columns | {"kind": kind, "side": side, "price": prices, "amount": amounts}
 
 
 def _of_microseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
@@ -127,12 +121,7 @@ def _of_microseconds(origin: Origin, times: np.ndarray) -> np.ndarray:
 
 def _merged(updates: list[Columns], trades: list[Columns], grid: Grid) -> list[np.ndarray]:
     """The arguments of `LevelQueues.apply`, each `(N,)`. A trade comes before the updates of its time."""
-    of_updates, last_time = [], 0
-    for table in updates:
-        of_updates.append(_as_messages(table, grid))
-        time, *_, starts_anew = of_updates[-1]
-        starts_anew[0] |= not last_time or streams.is_another_day(last_time, int(time[0]))
-        last_time = int(time[-1])
+    of_updates = [_as_messages(table, grid) for table in updates]
     of_trades, update_times = [], np.concatenate([piece[0] for piece in of_updates])
     for columns, origin in trades:
         time, ticks = columns["time"], grid.trade_ticks(columns["price"], origin)
@@ -150,9 +139,18 @@ def _as_messages(table: Columns, grid: Grid) -> list[np.ndarray]:
     columns, origin = table
     if "kind" not in columns:  # a message then only marks the place of a row
         zeros = np.zeros(len(origin.numbers), np.int8)
-        return [columns["time"], columns["stamp"], zeros + UPDATE, zeros, zeros, zeros, zeros != 0]
+        return [
+            columns["time"],
+            columns["stamp"],
+            zeros + UPDATE,
+            zeros,
+            zeros,
+            zeros,
+            columns["starts_anew"],
+        ]
     ticks, lots = grid.ticks(columns["price"], origin), grid.lots(columns["amount"], origin)
-    time, starts_anew = _with_whole_snapshots(columns["time"], columns["kind"], columns["side"] * ticks)
+    time, begins_snapshot = _with_whole_snapshots(columns["time"], columns["kind"], columns["side"] * ticks)
+    starts_anew = columns["starts_anew"] | begins_snapshot
     return [time, columns["stamp"], columns["kind"], columns["side"], ticks, lots, starts_anew]
 
 
