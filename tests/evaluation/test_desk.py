@@ -122,7 +122,7 @@ def test_windows_of_one_day_overlap_and_those_of_two_do_not():
     tomorrow = [one._replace(time=one.time + day, order_id=one.order_id + max(orders)) for one in today]
     tomorrow.insert(0, tomorrow[0]._replace(action="R", side=0, size=0, order_id=0))
     worth = []
-    for messages in (today, today + tomorrow):
+    for messages in (today, [*today, *tomorrow]):
         terms = {"data": recording(messages), "session_length": 10, "compile": False}
         env = sekai.make_tensor("ExecutionReplay-v0", 400, **terms)
         worth.append(sekai.evaluate(env, baselines.twap, 400, progress=False).independent_episodes)

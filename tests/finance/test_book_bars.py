@@ -13,11 +13,11 @@ from tests.reference import replay as reference
 @pytest.mark.parametrize("seed", range(2))
 def test_bars_equal_the_reference(seed):
     messages = random_messages(seed, 20)
-    bars, agent = recording(messages, lot_size=0.5).bars(0.75), reference.Agent(messages, OPEN, 10)
+    bars, agent = recording(messages, lot_size=0.5).bars(0.75), reference.FlowWatcher(messages, OPEN, 10)
     assert list(bars.index) == [at(0.75 * step) for step in range(27)]
     assert bars["order_flow_imbalance"].iloc[0] == 0
     for time, bar in bars.iloc[1:].iterrows():
-        n_trades, n_messages = len(agent.trades), len(agent.flow)
+        n_trades, flow_before = len(agent.trades), agent.flow
         agent.run_to(time.value)
         (bid, bid_lots, ask, ask_lots), trades = agent.touch(), agent.trades[n_trades:]
         volume = sum(size for _, size, _ in trades)
@@ -29,7 +29,7 @@ def test_bars_equal_the_reference(seed):
             "volume": volume,
             "vwap": sum(price * size for price, size, _ in trades) / 100 / volume if volume else np.nan,
             "trades": len(trades),
-            "order_flow_imbalance": sum(lots for _, lots in agent.flow[n_messages:]),
+            "order_flow_imbalance": agent.flow - flow_before,
         }
         assert bar.drop("signed_volume").to_dict() == pytest.approx(expected, nan_ok=True)
 

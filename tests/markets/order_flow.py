@@ -1,5 +1,6 @@
 """Made-up order-level messages, and the recording that reading them gives."""
 
+import functools
 import random
 import tempfile
 from pathlib import Path
@@ -51,6 +52,7 @@ def scripted(*messages, until=10):
     return recording([Message(at(seconds).value, *rest) for seconds, *rest in listed])
 
 
+@functools.cache
 def random_messages(seed, seconds=60, first=OPEN):
     """A small, lively book with every kind of message. Some fall exactly on a decision or an arrival."""
     rng, orders, messages, time, ids = random.Random(seed), {}, [], first, iter(range(1, 10**9))
@@ -123,4 +125,4 @@ def random_messages(seed, seconds=60, first=OPEN):
             trade(side)
         else:
             send("T", 0, orders[queue(side)[0]][1] - side * rng.choice([0, 0.5, 1]), rng.randint(1, 4), 0)
-    return messages
+    return tuple(messages)

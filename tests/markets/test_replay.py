@@ -140,8 +140,11 @@ def test_execution_equals_the_reference(parameters, seed):
 
 
 def joined(*messages, actions=(BID,) * 4, **parameters):
-    """The results of bidding at 99, behind order 1, from one second after the open."""
-    env = sekai.make(MAKING, data=scripted(*messages), session_length=5, **parameters)
+    """The results of bidding at 99, behind order 1, from one second after the open.
+
+    Four steps do not repay building a kernel, and the tests against the reference cover that.
+    """
+    env = sekai.make(MAKING, data=scripted(*messages), session_length=5, compile=False, **parameters)
     env.reset(options={"start": at(1)})
     return [env.step(action) for action in actions]
 
@@ -282,7 +285,9 @@ def test_later_messages_change_nothing_that_was_seen_before():
     other_future.append(reference.Message(at(60).value, "T", 0, 1, 500, 0))
     runs = []
     for messages in (random_messages(0), early + other_future):
-        env = sekai.make_tensor(MAKING, 6, data=recording(messages), session_length=30, **COSTLY)
+        env = sekai.make_tensor(
+            MAKING, 6, data=recording(messages), session_length=30, compile=False, **COSTLY
+        )
         first = env.reset(seed=0, options={"start": at(5)})
         runs.append([first, *(env.step(actions) for actions in sticky_actions(env, 0))])
     assert_same(runs[0][:16], runs[1][:16])

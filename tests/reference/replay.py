@@ -47,7 +47,6 @@ class Agent:
         self.fees = {True: maker_fee, False: taker_fee}
         self.per_lot = {True: per_lot[0], False: per_lot[1]}
         self.fills = []  # (time, side, lots, price, whether passive, fee)
-        self.flow = []  # (time, order-flow imbalance) of each message
         self.orders, self.quotes, self.trades, self.aggressor = {}, {}, [], None
         self.inventory, self.cash, self.taken, self.traded = 0, 0.0, {1: 0, -1: 0}, []
         self.lots_without_fills = 0  # of trades whose orders the next C or M records name
@@ -77,9 +76,7 @@ class Agent:
 
     def run_to(self, time):
         while self.read < len(self.messages) and self.messages[self.read].time <= time:
-            message, before = self.messages[self.read], self.touch()
-            self.apply(message)
-            self.flow.append((message.time, imbalance(before, self.touch())))
+            self.apply(self.messages[self.read])
             self.read += 1
         self.now = time
 
@@ -211,6 +208,17 @@ class Agent:
         return book, [
             [mirror * (price - mid), size, mirror * sign] for price, size, sign in self.trades[-max_trades:]
         ]
+
+
+class FlowWatcher(Agent):
+    """Also adds up the order-flow imbalance of the messages, which takes most of its time."""
+
+    flow = 0
+
+    def apply(self, message):
+        before = self.touch()
+        super().apply(message)
+        self.flow += imbalance(before, self.touch())
 
 
 def quote_size(action, terms):
