@@ -1,8 +1,9 @@
 """Writing LLVM IR: registers that take Python's operators, memory accesses and loops."""
 
+import contextlib
 import ctypes
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partialmethod
 from typing import Any
@@ -256,43 +257,55 @@ class Code:
             for lane, offset in enumerate(index.offsets):
                 self.store(pointer, Index(index.base, (offset,)), value.shuffled([lane]))
 
-    def repeat(self, start: Any, stop: Any, body: Callable[..., Any], carried: Register | None = None) -> Any:
-        """Run `body(index)` for each index from `start` up to `stop`, which as registers must differ.
+    def prefetch(self, pointer: str, dtype: torch.dtype, index: Index) -> None:
+        """Ask for the memory at `index` to be brought into the cache. Any address is safe."""
+        address = self._addresses(pointer, torch.uint8 if dtype == torch.bool else dtype, index)
+        self.lines.append(f"call void @llvm.prefetch({address}, i32 0, i32 3, i32 1)")
 
-        With `carried`, each turn is `carried = body(index, carried)`, and the last one is returned.
+    def repeat(
+        self, start: Any, stop: Any, body: Callable[..., Any], *carried: Register
+    ) -> Sequence[Register]:
+        """Run `carried = body(index, *carried)` from `start` up to `stop`, which as registers must differ.
+
+        Returns the last `carried`. If there are none, `body` need not return anything.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2:
-            for index in (Index(None, (number,)) for number in range(start, stop)):
-                carried = body(index, carried) if carried else body(index)
+            for number in range(start, stop):
+                carried = body(Index(None, (number,)), *carried) or ()
             return carried
         place, before, outside = len(self.lines), self._block, dict(self.known)
         turn, self._block = Register(self, f"%turn{place}", torch.int64, 1), f"loop{place}"
         self.lines += [f"br label %loop{place}", f"loop{place}:", ""]
-        inside = carried and Register(self, f"%carried{place}", carried.dtype, carried.lanes)
-        after = body(Index(turn), inside).widened(inside.lanes) if inside else body(Index(turn))
-        following = turn + 1
-        merged: list[Any] = [(turn, self.alike(turn, start)[1], following)]
-        if inside:
-            merged.append((inside, carried, after))
+        inside = [Register(self, f"%carried{place}.{i}", x.dtype, x.lanes) for i, x in enumerate(carried)]
+        after = [
+            new.widened(x.lanes) for new, x in zip(body(Index(turn), *inside) or (), inside, strict=True)
+        ]
+        merged = [(turn, self.alike(turn, start)[1], turn + 1), *zip(inside, carried, after, strict=True)]
         self.lines[place + 2] = "\n".join(
             f"{x.name} = phi {x.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
             for x, first, later in merged
         )
-        goes_on = (following < stop).bits()
+        goes_on = (turn + 1 < stop).bits()
         self.lines += [f"br {goes_on}, label %loop{place}, label %after{place}", f"after{place}:"]
         self._block, self.known = f"after{place}", outside
         return after
 
-    def seldom(self, where: Register, slow: Callable[[], Register], usual: Register) -> Register:
-        """`where.choose(slow(), usual)`, which runs `slow` only if some lane needs it."""
-        needed, before, outside = where.any(), self._block, dict(self.known)
-        place = len(self.lines)
+    @contextlib.contextmanager
+    def only_if(self, where: Register) -> Iterator[str]:
+        """The code within runs only if this bool is set in some lane, which is rare. Yields its label."""
+        needed, outside, place = where.any(), dict(self.known), len(self.lines)
         weights = '!prof !{!"branch_weights", i32 1, i32 1000}'
-        self.lines += [f"br {needed}, label %slow{place}, label %after{place}, {weights}", f"slow{place}:"]
-        mixed = where.choose(slow(), usual)
+        self.lines += [f"br {needed}, label %rare{place}, label %after{place}, {weights}", f"rare{place}:"]
+        yield f"rare{place}"
         self.lines += [f"br label %after{place}", f"after{place}:"]
         self._block, self.known = f"after{place}", outside
-        merge = f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %slow{place}]"
+
+    def seldom(self, where: Register, slow: Callable[[], Register], usual: Register) -> Register:
+        """`where.choose(slow(), usual)`, which runs `slow` only if some lane needs it."""
+        before = self._block
+        with self.only_if(where) as rare:
+            mixed = where.choose(slow(), usual)
+        merge = f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{rare}]"
         return self.emit(merge, usual.dtype, usual.lanes)
 
     def _addresses(self, pointer: str, dtype: torch.dtype, index: Index) -> str:

@@ -10,12 +10,15 @@ from typing import Any
 import torch
 
 from sekai._engine.kernel.ir import Code, Index, Register, collapsed
-from sekai._engine.kernel.values import WIDE, Cell, Value, flat
+from sekai._engine.kernel.values import WIDE, Cell, Value, flat, needed_by
 
 TABLES = ("fixed", "state", "results")  # the arrays of addresses that every function takes
 ARGUMENTS = ", ".join(f"ptr %{table}" for table in TABLES)
 _MOST_LANES = 40  # in one turn of a loop over cells
 _ON_THE_STACK = 256  # bytes; a larger value goes into the thread's scratch memory
+# Bytes. A call that reads and writes `_BEYOND_THE_CACHE` fetches each block's memory ahead of time, unless
+# an env has so little or so much that the processor foresees the accesses as well.
+_BEYOND_THE_CACHE, _WORTH_FETCHING, _CACHE_LINE = 2**23, range(256, 8192), 64
 
 
 class Block(Code):
@@ -31,16 +34,20 @@ class Block(Code):
         self._loops_over_blocks = size > 0
         self._envs = Index(None, tuple(range(self.size)))  # each lane's place in the block
         self._number = self._first = Index()  # of the block, and of its first env in the batch
+        self._batch_size = Register(self, "%envs", torch.int64, 1)
         self._pointers: dict[Any, str] = {}
+        self._fetches: list[Callable[[], None]] = []  # one goes before each value that is written
 
     def function(self, name: str, values: list[Value]) -> str:
         """The IR of a function that writes `values`. It returns whether it met a bad index or divisor."""
-        first, stop, envs = (Register(self, x, torch.int64, 1) for x in ("%first", "%stop", "%envs"))
+        first, stop = (Register(self, x, torch.int64, 1) for x in ("%first", "%stop"))
+        envs = self._batch_size
 
         def run_block(number: Index) -> None:
             # The last block begins early enough to be full, and so computes some envs a second time.
             self._number = number
             self._first = Index(self.number(number * self.size).call("smin", envs - self.size))
+            self._plan_fetches(values)
             self._write_all(values)
 
         if self._loops_over_blocks:
@@ -61,14 +68,6 @@ class Block(Code):
             self.known[key] = register
         return self.known[key]
 
-    def read_lanes(self, value: Value, cell: Cell, lanes: list[int]) -> Register:
-        """`read` for only some `lanes` of a vector of cells."""
-        picked = [collapsed([x.offsets[lane % len(x.offsets)] for lane in lanes]) for x in cell]
-        outside, self.lanes = self.lanes, len(lanes)
-        register = self.read(value, tuple(Index(x.base, own) for x, own in zip(cell, picked, strict=True)))
-        self.lanes = outside
-        return register.widened(len(lanes))
-
     def write(self, value: Value, cell: Cell, register: Register) -> None:
         """Put `register` into the memory of `value`."""
         self.store(self._pointer(value), self._place(value, cell), register)
@@ -86,13 +85,15 @@ class Block(Code):
         """Combine `x` over this block's envs, but for those that the block before has counted."""
         repeated = self.number(self._number * self.size) - self.number(self._first)
 
-        def add_env(cell: Cell, env: Index, total: Register) -> Register:
+        def add_env(cell: Cell, env: Index, total: Register) -> list[Register]:
             with self._only(env):
-                return combine(total, self.read(x, cell))
+                return [combine(total, self.read(x, cell))]
 
         def put(cell: Cell) -> None:
             if x.size >= WIDE:
-                total = self.repeat(repeated, self.size, partial(add_env, cell), neutral.widened(self.lanes))
+                [total] = self.repeat(
+                    repeated, self.size, partial(add_env, cell), neutral.widened(self.lanes)
+                )
             else:
                 is_new = self.constant(self._envs.offsets, torch.int32) >= repeated.to(torch.int32)
                 total = is_new.choose(self.read(x, cell), neutral)
@@ -102,6 +103,29 @@ class Block(Code):
 
         over_cells = self._in_vectors if x.size >= WIDE else self.nest
         over_cells(x.shape, put)
+
+    def write_product(self, product: Value, left: Value, right: Value) -> None:
+        """`product` [1, M] is `left` [1, K] times `right` [K, M]. Several envs share each load of `right`."""
+        together = min(self.size, 16 // product.dtype.itemsize)  # their sums fill half of AVX2's registers
+
+        def add_terms(envs: list[Index], columns: Index, inner: Index, *totals: Register) -> list[Register]:
+            factors, sums = self.read(right, (inner, columns)), []
+            for env, total in zip(envs, totals, strict=True):
+                with self._only(env):
+                    sums.append(factors.call("fmuladd", self.read(left, (Index(), inner)), total))
+            return sums
+
+        def put(cell: Cell, group: Index) -> None:
+            envs = [group * together + place for place in range(together)]
+            zeros = [self.constant(0, product.dtype).widened(self.lanes)] * together
+            totals = self.repeat(0, left.size, partial(add_terms, envs, cell[1]), *zeros)
+            for env, total in zip(envs, totals, strict=True):
+                with self._only(env):
+                    self.write(product, cell, total)
+
+        self._in_vectors(
+            product.shape, lambda cell: self.repeat(0, self.size // together, partial(put, cell))
+        )
 
     def each(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
         """Run `body(cell)` for all cells of all envs of the block, in whichever way fills the lanes."""
@@ -127,10 +151,10 @@ class Block(Code):
         if len(outer) == len(sizes):
             return combine(total, term(outer))
 
-        def take(index: Index, so_far: Register) -> Register:
-            return self.fold(sizes, term, combine, so_far, (*outer, index))
+        def take(index: Index, so_far: Register) -> list[Register]:
+            return [self.fold(sizes, term, combine, so_far, (*outer, index))]
 
-        return self.repeat(0, sizes[len(outer)], take, total.widened(self.lanes))
+        return self.repeat(0, sizes[len(outer)], take, total.widened(self.lanes))[0]
 
     def _write_all(self, values: list[Value]) -> None:
         def take_turn(members: list[Value], turn: Index) -> None:
@@ -149,10 +173,36 @@ class Block(Code):
             self.write(value, cell, value.compute(self, cell))
 
         for value in values:
+            if self._fetches and not value.loop:
+                self._fetches.pop(0)()
             if value.write is not None:
                 value.write(self, value)
             else:
                 self.each(value.shape, partial(write_cell, value))
+
+    def _plan_fetches(self, values: list[Value]) -> None:
+        """Spread the requests for the next block's memory over this block, whose work then hides the wait."""
+        arrays = {x.memory: x for x in needed_by(values) if x.memory and x.per_env and not x.by_block}
+        each_env = sum(memory.pitch * x.dtype.itemsize for memory, x in arrays.items())
+        if self.size == 1 or each_env not in _WORTH_FETCHING:
+            return
+        lines = [
+            (x, offset)
+            for memory, x in arrays.items()
+            for offset in range(0, self.size * memory.pitch, _CACHE_LINE // x.dtype.itemsize)
+        ]
+
+        def fetch(share: list[tuple[Value, int]]) -> None:
+            with self.only_if(self._batch_size >= _BEYOND_THE_CACHE // each_env):
+                for x, offset in share:
+                    self.prefetch(
+                        self._pointer(x), x.dtype, (self._first + self.size) * x.memory.pitch + offset
+                    )
+
+        count = math.ceil(len(lines) / len(values))
+        self._fetches = [
+            partial(fetch, lines[start : start + count]) for start in range(0, len(lines), count)
+        ]
 
     def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
         """A turn takes the last axes whole and some rows of the axis before them, in a few vectors."""

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from sekai._engine.kernel import pointwise as by_cell
-from sekai._engine.kernel.ir import Index, Register
+from sekai._engine.kernel.ir import Index, Register, collapsed
 from sekai._engine.kernel.loops import Block
 from sekai._engine.kernel.pointwise import cast
 from sekai._engine.kernel.values import (
@@ -115,13 +115,15 @@ def _joined(result: Value, parts: list[Value], axis: int) -> Value:
     def interleaved(block: Block, cell: Cell) -> Register:
         """A vector spans the whole axis, so it is known which part each lane takes."""
         merged = block.constant(0, result.dtype)
-        places = cell[axis].offsets * (block.lanes // len(cell[axis].offsets))
         for _, start, part in placed:
-            if lanes := [lane for lane, place in enumerate(places) if 0 <= place - start < part.shape[axis]]:
-                own = block.read_lanes(part, replaced(cell, axis, cell[axis] + -start), lanes)
-                order = [lanes.index(lane) if lane in lanes else 0 for lane in range(len(places))]
-                is_own = block.constant(tuple(lane in lanes for lane in range(len(places))), torch.bool)
-                merged = is_own.choose(own.shuffled(order), merged)
+            own = [place - start for place in cell[axis].offsets]
+            nearest = [
+                min(max(place, 0), part.shape[axis] - 1) for place in own
+            ]  # any cell does for the rest
+            is_own = block.constant(tuple(map(operator.eq, own, nearest)), torch.bool)
+            merged = is_own.choose(
+                block.read(part, replaced(cell, axis, Index(None, collapsed(nearest)))), merged
+            )
         return merged
 
     if result.size >= WIDE and math.prod(result.shape[axis:]) <= _INTERLEAVED:
@@ -186,6 +188,13 @@ def _mean(result: Value, x: Value, dims: Any = None, keepdim: bool = False, dtyp
 
 
 def _product(result: Value, left: Value, right: Value) -> Value:
+    if left.env_axis == 0 and not right.per_env and result.size >= WIDE and result.dtype.is_floating_point:
+        matrix = copy_of(right, stored=True)  # so that its rows are in one piece, even if it is a transpose
+
+        def write(block: Block, product: Value) -> None:
+            block.write_product(product, left, matrix)
+
+        return Value(result.shape, result.dtype, [left, matrix], write=write, cost=left.size, reads=left.size)
     if (right.size > _WIDE_PRODUCT and not left.loop) or left.env_axis == 1 or right.env_axis == 0:
         raise NoRule
     columns = view(left, (*left.shape, 1), lambda cell: cell[:2])
@@ -198,10 +207,10 @@ def _cumsum(result: Value, x: Value, dim: int, dtype: Any = None) -> Value:
 
     def write(block: Block, sums: Value) -> None:
         def along_the_axis(cell: Cell) -> None:
-            def add(index: Index, total: Register) -> Register:
+            def add(index: Index, total: Register) -> list[Register]:
                 total = by_cell.add(total, block.read(terms, replaced(cell, axis, index)).to(wide))
                 block.write(sums, replaced(cell, axis, index), total.to(result.dtype))
-                return total
+                return [total]
 
             block.repeat(0, x.shape[axis], add, block.constant(0, wide).widened(block.lanes))
 
