@@ -14,7 +14,7 @@ from sekai._engine.actions import Actions
 from sekai._engine.backends import Backend, Settings
 from sekai._engine.layer import Layer, Store
 from sekai._engine.stack import Stack
-from sekai._engine.state import EnvState, Flags, Frame, Status, Waiting, without_episodes
+from sekai._engine.state import QUIET, EnvState, Flags, Frame, Status, Waiting, without_episodes
 from sekai._engine.streams import Seed, reseeded, unseeded_streams
 from sekai._parameters import settings as parameter_settings
 from sekai._parameters.variation import Variation
@@ -93,7 +93,7 @@ class Runner:
         backend, state = (self._backend, common.state) if is_ready else (self.backend, self.running_state())
         if paused is None and state.waiting is None:
             state, frame, status = backend.step(state, given, restarts)
-            if is_ready and not status.needs_attention:  # most steps, so they are spared the calls below
+            if is_ready and status is QUIET:  # most steps, so they are spared the calls below
                 if self._stores:
                     self._write(state, None)
                 common.state = self._ready = state

@@ -13,7 +13,7 @@ from sekai._engine.state import EnvState, Flags, Frame, Status, map_envs, with_i
 from sekai._parameters.variation import Variation
 from sekai._tensors.portable import Portable
 from sekai._tensors.random import KeyedNoise, Noise
-from sekai._tensors.trees import Tree, copied, leaves, per_env, tree_map, where_envs
+from sekai._tensors.trees import Tree, copied, per_env, tree_map, where_envs
 from sekai.dynamics import Dynamics, Outcome
 
 
@@ -98,9 +98,8 @@ class Stack(Portable):
         noise = noise or self.step_noise(state.streams.key, elapsed, self.dtype)
         state, frame, outcome = self.advance(state, action, noise, counted)
         done, faults = frame.terminated | frame.truncated, tuple(_count(f & counted) for f in outcome.faults)
-        counts = _count(done), invalid, faults
         market_ended = outcome.terminated | outcome.truncated if is_single else None
-        status = Status(sum(leaves(counts)), *counts, market_ended)
+        status = Status(_count(done), invalid, faults, market_ended)
         return state, self.copied(frame)._replace(done=done), status
 
     def view(self, state: EnvState) -> Frame:

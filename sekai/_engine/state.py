@@ -70,12 +70,14 @@ def common_step(state: EnvState) -> int | None:
 class Status(NamedTuple):
     """What the host must know of a step. Each count is a tensor without axes until a backend has read it."""
 
-    needs_attention: Any  # if false, the step is valid, no env has finished, and the results are the caller's
     finished: Any  # envs
     invalid: Any = None  # actions
     faults: tuple[Any, ...] = ()  # in how many envs each of the market's faults arose
     market_ended: Any = None  # for a single env: whether no step may follow, whatever its wrappers say
     restarted: Any = None  # a `Frame`, from a backend that has restarted the finished envs within the step
+
+
+QUIET = Status(0)  # a backend may give this one if the step is valid, ends no episode and is the caller's
 
 
 class Frame(NamedTuple):

@@ -56,7 +56,7 @@ class LayerRunner:
         shared = layer.store and layer.store.value
         try:
             kernel = self._kernels[function].kernel(None, shared, given)
-            own, shared, frame = kernel.results(kernel.run(shared, given), shared)
+            own, shared, frame = kernel(shared, given)
         except Declined:
             _, own, shared, frame = function(layer, None, shared, *given)
         if layer.store:

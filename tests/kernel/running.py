@@ -25,7 +25,7 @@ class Built:
         self.cuts = [step.call.name for step in self.kernel.plan.steps if isinstance(step, Cut)]
 
     def __call__(self, *tensors):
-        return self.kernel.results(self.kernel.run((), tensors), ())[0]
+        return self.kernel((), tensors)[0]
 
 
 def assert_like_torch(function, *tensors, cuts=(), ulp=0):

@@ -69,19 +69,15 @@ class Accelerator(Backend):
         counts = restarts and finished == _SOME and self._is_worth_a_read()
         if restarts and finished and not counts and self._step_and_restart:
             state, frame, first = self._step_and_restart(state, *self._own(given))
-            return (
-                self._noted(state, None if finished == _SOME else 0),
-                frame,
-                Status(True, 0, restarted=first),
-            )
+            return self._noted(state, None if finished == _SOME else 0), frame, Status(0, restarted=first)
         state, frame, status = self._step_all(state, *self._own(given))
         finished = status.finished.tolist() if counts else finished
-        return self._noted(state, clock), frame, Status(True, finished)
+        return self._noted(state, clock), frame, Status(finished)
 
     def step_others(self, state: EnvState, given: tuple[Tree, ...]) -> tuple[EnvState, Frame, Status]:
         self._check(state, given[0])
         state, frame, _ = self._step_others(state, *self._own(given))
-        return self._noted(state, None), frame, Status(True, _SOME)
+        return self._noted(state, None), frame, Status(_SOME)
 
     def restart(
         self, state: EnvState, mask: Tensor | None, around: Any, options: restart.Options

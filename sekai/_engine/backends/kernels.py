@@ -16,10 +16,10 @@ from sekai._engine.kernel.call import Kernel, as_number
 from sekai._engine.kernel.lowering import NotInALoop
 from sekai._engine.kernel.memory import Declined, Place
 from sekai._engine.stack import Stack, step_others
-from sekai._engine.state import PER_ENV, EnvState, Frame, with_info_keys
+from sekai._engine.state import PER_ENV, QUIET, EnvState, Frame, Status, with_info_keys
 from sekai._tensors.internals import Unavailable, active_dispatch_modes, fall_back
 from sekai._tensors.portable import is_pure
-from sekai._tensors.trees import Tree, tree_map
+from sekai._tensors.trees import Tree, leaves, tree_map
 
 
 class KernelFunction:
@@ -48,20 +48,24 @@ class KernelFunction:
 
     def step(
         self, state: EnvState, given: tuple[Tree, ...], restarts: bool = False
-    ) -> tuple[EnvState, Any, Any]:
-        """For a function that gives the next state and two results."""
+    ) -> tuple[EnvState, Frame, Status]:
+        """For a function that `_stepping` has made."""
         kernel: Any = self.built
         (latest, place), shared = self._latest, state.shared
         try:
             if is_dynamo_compiling() or active_dispatch_modes() or state is not latest or not place.following:
                 kernel = self.kernel(state[:PER_ENV], shared, given)
                 place = kernel.states.before_a_step(state[:PER_ENV])
-            shared, first, second = kernel.results(kernel.run(shared, given, place.table), shared)
+            arrays = kernel.run(shared, given, place.table)
         except Declined:
             return self._in_torch(state, given)
-        state = tuple.__new__(EnvState, place.following.tensors + (shared,) + state[PER_ENV + 1 :])
+        next_shared, frame, status, events = kernel.results
+        rest = (
+            (next_shared(arrays, shared), *state[PER_ENV + 1 :]) if kernel.takes_shared else state[PER_ENV:]
+        )
+        state = tuple.__new__(EnvState, place.following.tensors + rest)
         self._latest = state, place.following
-        return state, first, second
+        return state, frame(arrays, shared), status(arrays, shared) if events(arrays, shared) else QUIET
 
     def place_of(self, state: EnvState) -> Place | None:
         """Where `state` lies, if that is in this kernel's memory."""
@@ -72,8 +76,7 @@ class KernelFunction:
         """For a function that only looks at a state."""
         given = (state[:PER_ENV], *more)
         try:
-            kernel = self.kernel(None, state.shared, given)
-            return kernel.results(kernel.run(state.shared, given), state.shared)[0]
+            return self.kernel(None, state.shared, given)(state.shared, given)[0]
         except Declined:
             return self._in_torch(state, *more)
 
@@ -85,7 +88,8 @@ class Kernels(Backend):
         stack.actions = runner.actions  # a step checks its own, which takes next to no time
         super().__init__(runner, stack)
         shown, function = self.settings.results, self._function
-        of_a_step = as_tensors, shown, partial(tree_map, lambda _: as_number)
+        numbers = partial(tree_map, lambda _: as_number)
+        of_a_step = as_tensors, shown, numbers, numbers
         self._steps = (
             function(_stepping(_step_all), (stack,), of_a_step, super().step),
             function(_stepping(_step_others), (stack,), of_a_step, super().step_others),
@@ -138,14 +142,15 @@ class Kernels(Backend):
     ) -> Restarted:
         """`state` with the episodes that `start` begins, in `envs` or in all."""
         arrays, episodes = start.run(shared, given), state[:PER_ENV]
-        _, shared, first = start.results(arrays, shared)
+        _, next_shared, frame = start.results
+        if any(state.shared):
+            state = state._replace(shared=next_shared(arrays, shared))
         for step in self._steps:
             if place := step.place_of(state):
-                write = partial(_put, place.arrays, arrays, envs)
-                return (state._replace(shared=shared) if any(shared) else state), first, write
+                return state, frame(arrays, shared), partial(_put, place.arrays, arrays, envs)
         fresh = tree_map(lambda leaf: arrays[leaf.slot].copy(), start.plan.results[0])
         episodes = tree_map(partial(_merged, envs, True), fresh if envs is None else episodes, fresh)
-        return EnvState(*episodes, *state[PER_ENV:])._replace(shared=shared), first, None
+        return EnvState(*episodes, *state[PER_ENV:]), frame(arrays, shared), None
 
 
 def _put(targets: list[np.ndarray], fresh: list[np.ndarray], envs: np.ndarray | None) -> None:
@@ -168,8 +173,9 @@ def _merged(envs: np.ndarray | None, as_tensor: bool, old: Any, new: np.ndarray)
 @functools.cache  # as plans are remembered by their function
 def _stepping(function: Program) -> Program:
     def step(stack: Stack, episodes: Tree, shared: Tree, *given: Tree) -> Tree:
-        state, *results = function(stack, EnvState(*episodes)._replace(shared=shared), *given)
-        return state[:PER_ENV], state.shared, *results
+        state, frame, status = function(stack, EnvState(*episodes)._replace(shared=shared), *given)
+        events = sum(leaves((status.finished, status.invalid, status.faults)))
+        return state[:PER_ENV], state.shared, frame, status, events
 
     return step
 

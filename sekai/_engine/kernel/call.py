@@ -58,20 +58,26 @@ class Kernel:
         setup, *self._steps = map(self._prepared, self.plan.steps)
         self._run = self._steps[0] if len(self._steps) == 1 else self._run_steps
         self._given: Any = None
+        self.takes_shared = bool(leaves(self.plan.shared))
         if setup(self._fixed, None, None):
             raise Unavailable("a pure part has a bad index or divisor among its parameters")
         if not self.plan.is_trusted:
             self._require_like_torch(partial(function, *parts), *example)
             self.plan.is_trusted = True
 
+    def __call__(self, shared: Tree, given: tuple[Tree, ...]) -> list[Tree]:
+        """The results of a function that has no state."""
+        arrays = self.run(shared, given)
+        return [result(arrays, shared) for result in self.results]
+
     def run(self, shared: Tree, given: tuple[Tree, ...], state: Any = None) -> list[np.ndarray]:
-        """The arrays of the results by slot, from which `results(arrays, shared)` makes their trees.
+        """The arrays of the results by slot. `results[i](arrays, shared)` makes the tree of result i.
 
         `state` is the table of a place in `states`. The same tuple `given` must hold the same tensors.
         """
         for slot in self._tables:
             self._fixed[slot] = self._tensors[slot].data_ptr()
-        if shared:
+        if self.takes_shared:
             self._held_shared = self._take_shared(shared)
         if given is not self._given:
             self._given = None
@@ -140,8 +146,8 @@ class Kernel:
             lent.append(leaf.slot)
             return f"{source.constant(convert)}(arrays[{leaf.slot}])"
 
-        expression = source.tree(tree_map(spelled, converters, plan.results), str)
-        self.results = source.function("arrays, shared", expression)
+        trees = tree_map(spelled, converters, plan.results)
+        self.results = [source.function("arrays, shared", source.tree(tree, str)) for tree in trees]
         self._results = Results(arrays, lent)
         self._spares = Spares(self._results)
 
