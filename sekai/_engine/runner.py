@@ -108,10 +108,10 @@ class Runner:
 
         first, write = status.restarted, None
         if status.finished and not restarts:
-            state = state._replace(waiting=self._waiting_on(frame, status))
+            state = state.with_waiting(self._waiting_on(frame, status))
         elif status.finished:
             if self.market._host_parts or backend.steps_in_place:  # the old state is gone already
-                self.commit(state._replace(waiting=Waiting(_flags_of(frame))))
+                self.commit(state.with_waiting(Waiting(_flags_of(frame))))
             mask = None if status.finished == self.num_envs else _as_tensor(frame.done)
             state, first, write = self._restarted(state, mask, frame)
         self.commit(state, write)
@@ -138,7 +138,7 @@ class Runner:
             state = state._replace(streams=streams, samples=torch.zeros_like(state.samples))
         if mask is None or (self.can_read_device and mask.all()):
             state, frame, write = self._restarted(state, None, None, options)
-            self.commit(state._replace(waiting=None), write)
+            self.commit(state.with_waiting(None), write)
             return frame
         around = around or self.view()
         if self.can_read_device and not mask.any():
@@ -148,8 +148,8 @@ class Runner:
             flags = Flags(*(flags & ~mask for flags in state.waiting.flags))
             if not self.can_read_device or flags.done.any():
                 waiting = state.waiting._replace(flags=flags)
-        state, frame, write = self._restarted(state._replace(waiting=None), mask, around, options)
-        self.commit(state._replace(waiting=waiting), write)
+        state, frame, write = self._restarted(state.with_waiting(None), mask, around, options)
+        self.commit(state.with_waiting(waiting), write)
         return self.backend.hand_out(frame, None)[0]
 
     def begin(self, given: tuple[Tree, ...]) -> Frame:
@@ -157,7 +157,7 @@ class Runner:
         state, frame, write = self.backend.begin(self.state, given)
         for part in self.market._host_parts:
             part.restart(None)
-        self.commit(state._replace(waiting=None), write)
+        self.commit(state.with_waiting(None), write)
         return frame
 
     def commit(self, state: EnvState, write: Callable[[], None] | None = None) -> None:
@@ -204,7 +204,9 @@ class Runner:
     def started(self) -> bool:
         """Whether the market and each of the wrappers have been reset."""
         state = self.common.state
-        return state.market is not None and state.wrappers.keys() >= self._keys.keys()
+        return state is self._ready or (
+            state.market is not None and state.wrappers.keys() >= self._keys.keys()
+        )
 
     @property
     def state(self) -> EnvState:
@@ -215,6 +217,8 @@ class Runner:
                 f"{self.common.running_hook} reads its env's state, which is that from before the step; "
                 "a sekai.tensor.StepWrapper is given the step and its info, and can keep memory"
             )
+        if state is self._ready and not self._stores:
+            return state
         if state.wrappers.keys() != self._keys.keys():  # it also holds others', or lacks some of these
             state = state._replace(wrappers={key: state.wrappers.get(key) for key in self._keys})
         shared = [layer.store and layer.store.value for layer in self.layers]
@@ -319,7 +323,7 @@ class Runner:
 
     def view(self) -> Frame:
         """What the current state shows."""
-        return self._with_waiting_envs(self.backend.view(self.running_state()._replace(waiting=None)))
+        return self._with_waiting_envs(self.backend.view(self.running_state().with_waiting(None)))
 
     def mask(self) -> Tensor | None:
         """The current action mask as a new tensor, or None if nothing is ever masked."""
@@ -381,7 +385,7 @@ class Runner:
     ) -> tuple[EnvState, Frame, Status]:
         flags = self.waiting_flags()
         held = flags.done if paused is None else flags.done | paused
-        state, frame, status = self.backend.step_others(state._replace(waiting=None), (*given, held, flags))
+        state, frame, status = self.backend.step_others(state.with_waiting(None), (*given, held, flags))
         return state, self._with_waiting_envs(frame), status
 
     def _restarted(

@@ -13,6 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from sekai._engine import restart
 from sekai._engine.backends.eager import Backend, Program, Restarted, as_arrays, as_tensors
 from sekai._engine.kernel.call import Kernel, as_number
+from sekai._engine.kernel.copying import Copier, Job
 from sekai._engine.kernel.lowering import NotInALoop
 from sekai._engine.kernel.memory import Declined, Place
 from sekai._engine.stack import Stack, step_others
@@ -56,7 +57,7 @@ class KernelFunction:
             if is_dynamo_compiling() or active_dispatch_modes() or state is not latest or not place.following:
                 kernel = self.kernel(state[:PER_ENV], shared, given)
                 place = kernel.states.before_a_step(state[:PER_ENV])
-            arrays = kernel.run(shared, given, place.table)
+            arrays = kernel.run(shared, given, place.table).arrays
         except Declined:
             return self._in_torch(state, given)
         next_shared, frame, status, events = kernel.results
@@ -100,6 +101,7 @@ class Kernels(Backend):
         self._begin = function(_begin, (stack,), (None, as_tensors, shown))
         self._opens_in_a_kernel = is_pure(self.opener) and not self.opener.on_host
         self._all_envs, self._envs = self.indices.numpy(), self.indices.numpy().copy()
+        self._copier = functools.cache(partial(_copier, self._envs))
         self._listed = dict.fromkeys(runner.state.wrappers), torch.from_numpy(self._envs)  # the envs to start
 
     def restart(
@@ -141,22 +143,25 @@ class Kernels(Backend):
         self, state: EnvState, start: Kernel, shared: Tree, given: Tree, envs: np.ndarray | None
     ) -> Restarted:
         """`state` with the episodes that `start` begins, in `envs` or in all."""
-        arrays, episodes = start.run(shared, given), state[:PER_ENV]
-        _, next_shared, frame = start.results
+        results, (_, next_shared, frame) = start.run(shared, given), start.results
+        arrays, count = results.arrays, start.envs if envs is None else len(envs)
         if any(state.shared):
             state = state._replace(shared=next_shared(arrays, shared))
         for step in self._steps:
-            if place := step.place_of(state):
-                return state, frame(arrays, shared), partial(_put, place.arrays, arrays, envs)
+            if (place := step.place_of(state)) and (copier := self._copier(start, step.built)):
+                # The state's leaves come first among the results.
+                return state, frame(arrays, shared), partial(copier, results.table, place.addresses, count)
         fresh = tree_map(lambda leaf: arrays[leaf.slot].copy(), start.plan.results[0])
-        episodes = tree_map(partial(_merged, envs, True), fresh if envs is None else episodes, fresh)
+        episodes = tree_map(partial(_merged, envs, True), fresh if envs is None else state[:PER_ENV], fresh)
         return EnvState(*episodes, *state[PER_ENV:]), frame(arrays, shared), None
 
 
-def _put(targets: list[np.ndarray], fresh: list[np.ndarray], envs: np.ndarray | None) -> None:
-    where, count = (..., None) if envs is None else (envs, len(envs))
-    for target, new in zip(targets, fresh, strict=False):  # the state's leaves come first among the results
-        target[where] = new[:count]
+def _copier(envs: np.ndarray, start: Kernel, step: Kernel) -> Copier | None:
+    """What writes the episodes that `start` gives into the memory of `step`. None if they do not fit."""
+    given, held = leaves(start.plan.results[0]), leaves(step.plan.state)
+    if [(leaf.shape, leaf.dtype) for leaf in given] != [(leaf.shape, leaf.dtype) for leaf in held]:
+        return None
+    return Copier([Job(*leaf.bytes_and_pitch()) for leaf in held], envs)
 
 
 def _merged(envs: np.ndarray | None, as_tensor: bool, old: Any, new: np.ndarray) -> Any:

@@ -67,11 +67,11 @@ class Kernel:
 
     def __call__(self, shared: Tree, given: tuple[Tree, ...]) -> list[Tree]:
         """The results of a function that has no state."""
-        arrays = self.run(shared, given)
+        arrays = self.run(shared, given).arrays
         return [result(arrays, shared) for result in self.results]
 
-    def run(self, shared: Tree, given: tuple[Tree, ...], state: Any = None) -> list[np.ndarray]:
-        """The arrays of the results by slot. `results[i](arrays, shared)` makes the tree of result i.
+    def run(self, shared: Tree, given: tuple[Tree, ...], state: Any = None) -> Results:
+        """The results' memory. `results[i](arrays, shared)` makes the tree of result i from its arrays.
 
         `state` is the table of a place in `states`. The same tuple `given` must hold the same tensors.
         """
@@ -87,7 +87,7 @@ class Kernel:
             results = self._results = self._spares.exchanged(results)
         if self._run(self._fixed, state, results.table):
             raise Declined
-        return results.arrays
+        return results
 
     def use_first(self, envs: int) -> int:
         """Have calls compute only so many envs, or a whole block if that is more. Returns their number."""
@@ -223,7 +223,7 @@ class Kernel:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             after, *results = function(state, shared, *given)
         place = self.states.before_a_step(state)
-        arrays = self.run(shared, given, place.table)
+        arrays = self.run(shared, given, place.table).arrays
         pairs = [*zip(place.following.arrays, leaves(after), strict=True)]
         described = zip(leaves(self.plan.results), leaves(tuple(results)), strict=True)
         pairs += [(arrays[leaf.slot], expected) for leaf, expected in described if leaf.use != "kept"]

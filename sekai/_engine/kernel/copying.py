@@ -1,124 +1,89 @@
-"""Copying a step's tensors [N, ...] into one time of a batch [N, time, ...], in one call of machine code."""
+"""Copying the envs of several arrays to their places in other arrays, in one call of machine code."""
 
-import ctypes
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from sekai._engine.kernel import native
-from sekai._engine.kernel.memory import Results, table_of
-
-_LINE = 64  # bytes in a line of the cache
-# From these sizes on, in bytes, stores go past the caches. An ordinary store first reads the line that it
-# overwrites, which doubles the time of a copy into memory that is too large to stay in a cache anyway.
-_STREAMED_PIECE, _STREAMED_BATCH = 256, 2**23
-
-# A job copies `pieces` of `size` bytes, which lie one after another, to places `pitch` bytes apart.
-# Where it `streams`, it streams each piece's whole lines, and copies the head and the tail as usual.
-_TEXT = """
-declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
-!0 = !{i32 1}
-define i32 @copy(ptr %sources, ptr %jobs, i64 %count, i64 %time) #0 {
-entry:
-  br label %job
-job:
-  %index = phi i64 [0, %entry], [%next_index, %job_done]
-  %source_at = getelementptr ptr, ptr %sources, i64 %index
-  %first_source = load ptr, ptr %source_at
-  %job_at = getelementptr [6 x i64], ptr %jobs, i64 %index
-  %fields = load [6 x i64], ptr %job_at
-  %base = extractvalue [6 x i64] %fields, 0
-  %time_pitch = extractvalue [6 x i64] %fields, 1
-  %pieces = extractvalue [6 x i64] %fields, 2
-  %size = extractvalue [6 x i64] %fields, 3
-  %pitch = extractvalue [6 x i64] %fields, 4
-  %streams = extractvalue [6 x i64] %fields, 5
-  %is_plain = icmp eq i64 %streams, 0
-  %later = mul i64 %time, %time_pitch
-  %first_address = add i64 %base, %later
-  br label %piece
-piece:
-  %number = phi i64 [0, %job], [%next_number, %tail]
-  %source = phi ptr [%first_source, %job], [%next_source, %tail]
-  %address = phi i64 [%first_address, %job], [%next_address, %tail]
-  %target = inttoptr i64 %address to ptr
-  br i1 %is_plain, label %tail, label %head
-head:
-  %negated = sub i64 0, %address
-  %head_size = and i64 %negated, 63
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 %head_size, i1 false)
-  br label %line
-line:
-  %offset = phi i64 [%head_size, %head], [%next_offset, %line]
-  %line_source = getelementptr i8, ptr %source, i64 %offset
-  %line_target = getelementptr i8, ptr %target, i64 %offset
-  %bytes = load <8 x i64>, ptr %line_source, align 1
-  store <8 x i64> %bytes, ptr %line_target, align 64, !nontemporal !0
-  %next_offset = add i64 %offset, 64
-  %left = sub i64 %size, %next_offset
-  %more_lines = icmp uge i64 %left, 64
-  br i1 %more_lines, label %line, label %tail
-tail:
-  %done = phi i64 [0, %piece], [%next_offset, %line]
-  %tail_source = getelementptr i8, ptr %source, i64 %done
-  %tail_target = getelementptr i8, ptr %target, i64 %done
-  %tail_size = sub i64 %size, %done
-  call void @llvm.memcpy.p0.p0.i64(ptr %tail_target, ptr %tail_source, i64 %tail_size, i1 false)
-  %next_number = add i64 %number, 1
-  %next_source = getelementptr i8, ptr %source, i64 %size
-  %next_address = add i64 %address, %pitch
-  %more_pieces = icmp ult i64 %next_number, %pieces
-  br i1 %more_pieces, label %piece, label %pieces_done
-pieces_done:
-  br i1 %is_plain, label %job_done, label %ordered
-ordered:
-  fence seq_cst
-  br label %job_done
-job_done:
-  %next_index = add i64 %index, 1
-  %more_jobs = icmp ult i64 %next_index, %count
-  br i1 %more_jobs, label %job, label %end
-end:
-  ret i32 0
-}"""
+from sekai._engine.kernel.ir import CACHE_LINE, Code, Index, Register
+from sekai._engine.kernel.memory import Table, table_of
 
 
-class StepCopier:
-    """For tensors in C order with `sizes` bytes for each of `envs`. A batch has arrays [envs, steps, size].
+class Job(NamedTuple):
+    """How an array in C order is copied. All numbers are bytes."""
 
-    Writing less than a line for each env would fetch every line many times. So such a tensor's steps are
-    kept one after another, and are transposed at the end.
+    size: int  # of one env
+    pitch: int  # from one env to the next in the target
+    time_pitch: int = 0  # from one time to the next in the target
+    # Whether stores go past the caches, for which `size` must be two cache lines or more. An ordinary store
+    # first reads the line that it overwrites, which doubles the time of a copy into memory outside the cache.
+    streams: bool = False
+
+
+class Copier:
+    """Copies entry i of each source to the env `places[i]` of its target. `places` [N] may change later.
+
+    Whenever all N entries are copied, the places must be in order.
     """
 
-    def __init__(self, envs: int, steps: int, sizes: list[int]) -> None:
-        self._code = native.machine_code(_TEXT, 2)
-        self._copy, self._envs, self._steps, self._sizes = self._code["copy"], envs, steps, sizes
-        self._sources, self._count = table_of([0] * len(sizes)), ctypes.c_int64(len(sizes))
-        # The spare envs keep the rows from being a power of two apart, and so in one set of the cache.
-        narrow = {slot: size for slot, size in enumerate(sizes) if size < _LINE}
-        self._staged = {slot: np.zeros((steps, envs + _LINE), f"V{size}") for slot, size in narrow.items()}
+    def __init__(self, jobs: Sequence[Job], places: np.ndarray) -> None:
+        self._code, self._places = native.machine_code(_text(), 2), places
+        self._copy, self._jobs = self._code["copy"], table_of([number for job in jobs for number in job])
+        self._numbers = table_of([0, 0, len(jobs), len(places), places.ctypes.data])
 
-    def begin(self, batch: Results) -> None:
-        """Have the next steps go to `batch`."""
-        fields: list[int] = []
-        for slot, (size, address) in enumerate(zip(self._sizes, batch.table, strict=True)):
-            if (staged := self._staged.get(slot)) is not None:
-                fields += staged.ctypes.data, staged.strides[0], 1, self._envs * size, 0, False
-            else:
-                streams = size >= _STREAMED_PIECE and batch.arrays[slot].nbytes >= _STREAMED_BATCH
-                fields += address, size, self._envs, size, self._steps * size, streams
-        self._batch, self._jobs = batch, table_of(fields)
+    def __call__(self, sources: Table, targets: Table, count: int, time: int = 0) -> None:
+        """Copy the first `count` entries, of which there must be one or more."""
+        self._numbers[0], self._numbers[1] = count, time
+        self._copy(sources, targets, self._jobs, self._numbers)
 
-    def write(self, time: int, addresses: list[int]) -> None:
-        """Copy the tensors at `addresses`."""
-        self._sources[:] = addresses
-        self._copy(self._sources, self._jobs, self._count, ctypes.c_int64(time))
 
-    def finish(self) -> list[np.ndarray]:
-        """The arrays of the batch, once all its steps are written."""
-        arrays = self._batch.arrays
-        for slot, staged in self._staged.items():
-            if staged.itemsize == 1 and not np.count_nonzero(staged.view(np.uint8)):  # as most flags are
-                arrays[slot].fill(0)
-            else:
-                arrays[slot].view(staged.dtype)[..., 0] = staged[:, : self._envs].T
-        return arrays
+@functools.cache
+def _text() -> str:
+    code = Code()
+
+    def read(table: str, first: Index, count: int) -> list[Register]:
+        return [code.load(table, torch.int64, first + place) for place in range(count)]
+
+    def pointer(address: Register) -> str:
+        return code.emit(f"inttoptr {address} to ptr", torch.int64, 1).name
+
+    def copy_bytes(target: Register, source: Register, size: Register) -> None:
+        code.lines.append(
+            f"call void @llvm.memcpy(ptr {pointer(target)}, ptr {pointer(source)}, {size}, i1 0)"
+        )
+
+    def stream_line(target: Register, source: Register, line: Index) -> None:
+        offset = code.number(line * CACHE_LINE)
+        words = code.load(pointer(source + offset), torch.int64, Index(None, tuple(range(CACHE_LINE // 8))))
+        store = f"store {words}, ptr {pointer(target + offset)}, align {CACHE_LINE}, !nontemporal !{{i32 1}}"
+        code.lines.append(store)
+
+    def copy_piece(target: Register, source: Register, size: Register, streams: Register) -> None:
+        head = -target & CACHE_LINE - 1
+        lines = (size - head) / CACHE_LINE
+        with code.only_if(streams):
+            copy_bytes(target, source, head)
+            code.repeat(0, lines, functools.partial(stream_line, target + head, source + head))
+        done = streams.choose(head + lines * CACHE_LINE, 0)
+        copy_bytes(target + done, source + done, size - done)
+
+    def run_job(job: Index) -> None:
+        size, pitch, time_pitch, streams = read("%jobs", job * len(Job._fields), len(Job._fields))
+        source, target = code.load("%sources", torch.int64, job), code.load("%targets", torch.int64, job)
+        is_one_piece = count.equals(envs) & size.equals(pitch)
+        length = is_one_piece.choose(size * envs, size)
+
+        def run_entry(entry: Index) -> None:
+            offset = code.load(pointer(places), torch.int64, entry) * pitch + time * time_pitch
+            copy_piece(target + offset, source + code.number(entry) * size, length, streams.differs(0))
+
+        code.repeat(0, is_one_piece.choose(1, count), run_entry)
+        with code.only_if(streams.differs(0)):
+            code.lines.append("fence seq_cst")  # or another thread might not see such stores yet
+
+    count, time, jobs, envs, places = read("%numbers", Index(), 5)
+    code.repeat(0, jobs, run_job)
+    return code.definition("copy", "ptr %sources, ptr %targets, ptr %jobs, ptr %numbers")

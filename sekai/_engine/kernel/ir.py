@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+CACHE_LINE = 64  # bytes
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 # In a register a bool is 0 or -1, as vector units make them. LLVM would pack and unpack vectors of bits.
 TYPES = {torch.float32: "float", torch.float64: "double", torch.bool: "i32"}
@@ -182,6 +183,13 @@ class Code:
         self.known: dict[Hashable, Register] = {}
         self._block = "entry"
 
+    def definition(self, name: str, arguments: str) -> str:
+        """The IR of the function so far. It returns whether a `require` has failed."""
+        ending = ["%status = load i32, ptr %failed", "ret i32 %status", "}"]
+        return "\n".join(
+            [f"define i32 @{name}({arguments}) noinline #0 {{", *self.prologue, *self.lines, *ending]
+        )
+
     def emit(self, expression: str, dtype: torch.dtype, lanes: int, key: Hashable = None) -> Register:
         """The register that holds `expression`. One that reads memory needs a `key` of its own."""
         if (register := self.known.get(key or expression)) is None:
@@ -291,20 +299,21 @@ class Code:
         return after
 
     @contextlib.contextmanager
-    def only_if(self, where: Register) -> Iterator[str]:
-        """The code within runs only if this bool is set in some lane, which is rare. Yields its label."""
+    def only_if(self, where: Register) -> Iterator[None]:
+        """The code within runs only if this bool is set in some lane, which is taken to be rare."""
         needed, outside, place = where.any(), dict(self.known), len(self.lines)
         weights = '!prof !{!"branch_weights", i32 1, i32 1000}'
         self.lines += [f"br {needed}, label %rare{place}, label %after{place}, {weights}", f"rare{place}:"]
-        yield f"rare{place}"
+        self._block = f"rare{place}"
+        yield
         self.lines += [f"br label %after{place}", f"after{place}:"]
         self._block, self.known = f"after{place}", outside
 
     def seldom(self, where: Register, slow: Callable[[], Register], usual: Register) -> Register:
         """`where.choose(slow(), usual)`, which runs `slow` only if some lane needs it."""
         before = self._block
-        with self.only_if(where) as rare:
-            mixed = where.choose(slow(), usual)
+        with self.only_if(where):
+            mixed, rare = where.choose(slow(), usual), self._block
         merge = f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{rare}]"
         return self.emit(merge, usual.dtype, usual.lanes)
 

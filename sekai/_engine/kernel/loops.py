@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from sekai._engine.kernel.ir import Code, Index, Register, collapsed
+from sekai._engine.kernel.ir import CACHE_LINE, Code, Index, Register, collapsed
 from sekai._engine.kernel.values import WIDE, Cell, Value, flat, needed_by
 
 TABLES = ("fixed", "state", "results")  # the arrays of addresses that every function takes
@@ -18,7 +18,7 @@ _MOST_LANES = 40  # in one turn of a loop over cells
 _ON_THE_STACK = 256  # bytes; a larger value goes into the thread's scratch memory
 # Bytes. A call that reads and writes `_BEYOND_THE_CACHE` fetches each block's memory ahead of time, unless
 # an env has so little or so much that the processor foresees the accesses as well.
-_BEYOND_THE_CACHE, _WORTH_FETCHING, _CACHE_LINE = 2**23, range(256, 8192), 64
+_BEYOND_THE_CACHE, _WORTH_FETCHING = 2**23, range(256, 8192)
 
 
 class Block(Code):
@@ -54,9 +54,9 @@ class Block(Code):
             self.repeat(first, stop, run_block)
         else:
             self._write_all(values)
-        head = f"@{name}({ARGUMENTS}, ptr noalias %scratch, {envs}, {self.count}, {first}, {stop})"
-        ending = ["%status = load i32, ptr %failed", "ret i32 %status"]
-        return "\n".join([f"define i32 {head} noinline #0 {{", *self.prologue, *self.lines, *ending, "}"])
+        return self.definition(
+            name, f"{ARGUMENTS}, ptr noalias %scratch, {envs}, {self.count}, {first}, {stop}"
+        )
 
     def read(self, value: Value, cell: Cell) -> Register:
         """`value` at `cell`, for the envs in the lanes."""
@@ -189,7 +189,7 @@ class Block(Code):
         lines = [
             (x, offset)
             for memory, x in arrays.items()
-            for offset in range(0, self.size * memory.pitch, _CACHE_LINE // x.dtype.itemsize)
+            for offset in range(0, self.size * memory.pitch, CACHE_LINE // x.dtype.itemsize)
         ]
 
         def fetch(share: list[tuple[Value, int]]) -> None:
@@ -258,5 +258,5 @@ class Block(Code):
                 self.prologue.append(f"{name} = alloca [{size} x i8], align 32")
             else:
                 self.prologue.append(f"{name} = getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}")
-                self.scratch_bytes += -(-size // 64) * 64
+                self.scratch_bytes += math.ceil(size / CACHE_LINE) * CACHE_LINE
         return name

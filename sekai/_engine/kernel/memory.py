@@ -14,6 +14,7 @@ import torch
 from sekai._engine.kernel.stages import Leaf
 from sekai._tensors.trees import Tree, leaves, with_leaves
 
+Table = ctypes.Array[ctypes.c_int64]
 _LARGE = 2**22  # bytes; from here on NumPy asks the system for huge pages, and torch does not
 _SLIDES = 128  # steps after which windows have slid to the end of their memory. It must be even
 _MOST_WAITING, _WAITING_BYTES = 256, 2**26  # of the results that are kept until their holder lets go
@@ -34,7 +35,7 @@ def allocate(shape: tuple[int, ...], dtype: torch.dtype) -> tuple[np.ndarray, in
     return tensor.numpy(), tensor.data_ptr()
 
 
-def table_of(addresses: list[int]) -> Any:
+def table_of(addresses: list[int]) -> Table:
     """The addresses as machine code takes them."""
     return (ctypes.c_int64 * len(addresses))(*addresses)
 
@@ -106,7 +107,7 @@ class Place:
 
     tensors: tuple[Tree, ...]
     arrays: list[np.ndarray]
-    addresses: list[int]
+    addresses: Table
     area: "_Area"
     turn: int
     following: Any = None  # the place of the next state, once it is known
@@ -162,7 +163,7 @@ class StateMemory:
             arrays, addresses = area.at(turn)
             with torch.inference_mode(False):
                 tensors = with_leaves(self._described, map(torch.from_numpy, arrays))
-            area.places[turn] = Place(tensors, arrays, addresses, area, turn)
+            area.places[turn] = Place(tensors, arrays, table_of(addresses), area, turn)
             self.places[id(tensors and tensors[0])] = area.places[turn]
         return area.places[turn]
 

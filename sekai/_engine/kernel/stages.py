@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,6 +33,12 @@ class Leaf:
     def sized(self, envs: int) -> tuple[int, ...]:
         """The shape in a batch of `envs`."""
         return tuple(envs if isinstance(size, Envs) else size for size in self.shape)
+
+    def bytes_and_pitch(self) -> tuple[int, int]:
+        """Of a state, in bytes: one env's part, and the distance to the next. A window has a spare row."""
+        shape = self.sized(1)
+        size = math.prod(shape) * self.dtype.itemsize
+        return size, size + size // shape[1] if self.use == "slid" else size
 
 
 class NativeRun(NamedTuple):

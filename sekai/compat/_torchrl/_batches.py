@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from sekai._engine.kernel.copying import StepCopier
-from sekai._engine.kernel.memory import Results, Spares, allocate
+from sekai._engine.kernel.copying import Copier, Job
+from sekai._engine.kernel.ir import CACHE_LINE
+from sekai._engine.kernel.memory import Results, Spares, allocate, table_of
 from sekai._tensors.internals import Unavailable, fall_back, new_tensordict
 
 Step: TypeAlias = TensorDictBase | dict[str, Any]  # nested; a tensor may lack a last axis of length 1
 _Outline = dict[str, Any]  # the nested keys, with None for each leaf
+# From these sizes on, in bytes for one env's step and for a batch, stores go past the caches.
+_STREAMED_PIECE, _STREAMED_BATCH = 256, 2**23
 
 
 class BatchWriter:
@@ -52,20 +56,36 @@ class BatchWriter:
 
 
 class _Copied:
-    """Tensors on the CPU are copied at once, while they are in the cache, to memory that is used again."""
+    """Tensors on the CPU are copied at once, while they are in the cache, to memory that is used again.
+
+    Writing less than a cache line for each env would fetch every line many times. So such a tensor's steps
+    are kept one after another, and are transposed at the end.
+    """
 
     def __init__(self, like: list[Tensor], steps: int) -> None:
         envs, sizes = len(like[0]), [x[0].nbytes for x in like]
-        self._copier, self._steps = StepCopier(envs, steps, sizes), steps
-        self._forms = [(x.dtype, x.nbytes, x.shape) for x in like]
+        self._envs, self._steps, self._forms = envs, steps, [(x.dtype, x.nbytes, x.shape) for x in like]
         arrays = [allocate((envs, steps, size), torch.uint8) for size in sizes]  # NumPy lacks some dtypes
         self._memory = Results(arrays, lent=list(range(len(like))))
         self._spares = Spares(self._memory)
+        self._narrow: dict[int, np.ndarray] = {}
+        jobs = []
+        for slot, size in enumerate(sizes):
+            if size < CACHE_LINE:
+                # The spare envs keep the steps from being a power of two apart, in one set of the cache.
+                self._narrow[slot] = np.zeros((steps, envs + CACHE_LINE), f"V{size}")
+                jobs.append(Job(size, size, self._narrow[slot].strides[0]))
+            else:
+                streams = size >= _STREAMED_PIECE and envs * steps * size >= _STREAMED_BATCH
+                jobs.append(Job(size, steps * size, size, streams))
+        self._copy, self._sources = Copier(jobs, np.arange(envs)), table_of([0] * len(like))
 
     def write(self, time: int, values: list[Any]) -> None:
         if time == 0:
             self._memory = self._memory if self._memory.is_free() else self._spares.exchanged(self._memory)
-            self._copier.begin(self._memory)
+            self._targets = table_of(self._memory.table[:])
+            for slot, steps in self._narrow.items():
+                self._targets[slot] = steps.ctypes.data
         for slot, (dtype, size, shape) in enumerate(self._forms):
             x = values[slot]
             if not (
@@ -73,12 +93,19 @@ class _Copied:
             ):
                 conformed = torch.zeros(shape, dtype=dtype, device="cpu")
                 values[slot] = conformed if x is None else conformed.copy_(x.reshape(shape))
-        self._copier.write(time, [*map(Tensor.data_ptr, values)])
+        self._sources[:] = [*map(Tensor.data_ptr, values)]
+        self._copy(self._sources, self._targets, self._envs, time)
 
     def finish(self) -> list[Tensor]:
+        arrays = self._memory.arrays
+        for slot, steps in self._narrow.items():
+            if steps.itemsize == 1 and not np.count_nonzero(steps.view(np.uint8)):  # as most flags are
+                arrays[slot].fill(0)
+            else:
+                arrays[slot].view(steps.dtype)[..., 0] = steps[:, : self._envs].T
         return [
             torch.from_numpy(array).view(dtype).view(shape[0], self._steps, *shape[1:])
-            for array, (dtype, _, shape) in zip(self._copier.finish(), self._forms, strict=True)
+            for array, (dtype, _, shape) in zip(arrays, self._forms, strict=True)
         ]
 
 
