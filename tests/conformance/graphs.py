@@ -3,7 +3,7 @@
 import torch
 
 from sekai._engine.backends import compiled
-from sekai._engine.kernel import native
+from sekai._engine.kernel import copying, native
 
 
 def record_builds(monkeypatch):
@@ -11,7 +11,7 @@ def record_builds(monkeypatch):
     builds, real = [], native.machine_code
 
     def machine_code(text, effort):
-        if text not in builds:
+        if text not in builds and text != copying._text():  # that one is no market's
             builds.append(text)
         return real(text, effort)
 

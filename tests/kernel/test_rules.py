@@ -293,7 +293,7 @@ class _NoCode:
 
 
 def test_an_operator_without_a_rule_or_across_envs_is_left_to_torch():
-    wide = torch.arange(2000.0).reshape(4, 500) % 3
+    wide = torch.arange(2000.0).reshape(500, 4) % 3
 
     def mixed(x):
         ranked, order = (2 * x).sort(dim=2, stable=True)
@@ -303,7 +303,7 @@ def test_an_operator_without_a_rule_or_across_envs_is_left_to_torch():
             "as rows": (x.flatten(0, 1) * 2).view(x.shape),
         }
         results |= {
-            "wide": x[:, :, 0] @ wide,
+            "wide": x[:, 0, :1].expand(-1, 500) @ wide,
             "half": (x.bfloat16() * 2).float(),
             "index": torch.arange(len(x)) * 2,
         }
@@ -314,6 +314,29 @@ def test_an_operator_without_a_rule_or_across_envs_is_left_to_torch():
     assert {"sort", "cumsum", "view", "mm", "_to_copy", "arange", "div", "mul"} <= set(built.cuts)
     for given in (x, -x.flip(0)):
         torch.testing.assert_close(built(given), mixed(given), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("envs", [1, 21])
+def test_a_product_with_a_wide_matrix_stays_in_the_kernel(envs, dtype):
+    def whole(*shape):  # whose sums are exact in any order
+        return torch.randint(-9, 10, shape, generator=generator).to(dtype)
+
+    generator = torch.Generator().manual_seed(0)
+    matrices = [whole(1, 16), whole(3, 17), whole(45, 40), whole(23, 45).T]
+
+    def products(x):
+        results = {str(matrix.shape): (x[:, : len(matrix)] + 1) @ matrix for matrix in matrices}
+        in_turns = scan(lambda total, row: (total + row @ matrices[1], total), x[:, :17], x.view(-1, 15, 3))
+        return results | {"in a loop": in_turns[0]}
+
+    assert_like_torch(products, whole(envs, 45))
+
+
+def test_a_batch_beyond_the_cache_is_fetched_ahead_and_gives_the_same_results():
+    x = torch.arange(9001 * 300.0).view(9001, 300)
+    built = assert_like_torch(lambda x: {"twice": x * 2, "odd": x[:, 0] % 2 == 1}, x)
+    assert "llvm.prefetch" in built.kernel.plan.text
 
 
 TABLE = torch.arange(5.0)
