@@ -188,14 +188,21 @@ def _mean(result: Value, x: Value, dims: Any = None, keepdim: bool = False, dtyp
 
 
 def _product(result: Value, left: Value, right: Value) -> Value:
-    if left.env_axis == 0 and not right.per_env and result.size >= WIDE and result.dtype.is_floating_point:
+    if left.env_axis == 1 or right.env_axis == 0:
+        raise NoRule
+    if (
+        left.shape[0] == 1
+        and right.env_axis is None
+        and result.size >= WIDE
+        and result.dtype.is_floating_point
+    ):
         matrix = copy_of(right, stored=True)  # so that its rows are in one piece, even if it is a transpose
 
         def write(block: Block, product: Value) -> None:
             block.write_product(product, left, matrix)
 
         return Value(result.shape, result.dtype, [left, matrix], write=write, cost=left.size, reads=left.size)
-    if (right.size > _WIDE_PRODUCT and not left.loop) or left.env_axis == 1 or right.env_axis == 0:
+    if right.size > _WIDE_PRODUCT and not left.loop:
         raise NoRule
     columns = view(left, (*left.shape, 1), lambda cell: cell[:2])
     return _reduce(by_cell.add, 0, result, pointwise(operator.mul, result.dtype, columns, right), 1)
