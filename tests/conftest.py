@@ -19,6 +19,7 @@ if "forkserver" in multiprocessing.get_all_start_methods():
 def pytest_collection_finish():
     """The imports and the tests are a million objects, which every full collection would look through."""
     gc.freeze()
+    gc.set_threshold(50_000)  # and building a kernel makes many thousands, nearly all of them short-lived
 
 
 def pytest_runtest_setup(item):

@@ -6,6 +6,7 @@ from gymnasium import spaces as gym
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sekai
+from sekai._engine.kernel.trace import found
 from tests.conformance.cases import HORIZON, cases_where, every_case, every_market, is_first
 from tests.conformance.helpers import (
     assert_same,
@@ -36,7 +37,7 @@ class Trace(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
-        tensors = [leaf for leaf in leaves([args, kwargs, result]).values() if isinstance(leaf, torch.Tensor)]
+        tensors = found(torch.Tensor, [args, kwargs, result])
         by_mask = func.overloadpacket is aten.index and any(t.dtype == torch.bool for t in tensors[1:-1])
         if func.overloadpacket in READS or by_mask:
             self.reads.append(func)

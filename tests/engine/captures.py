@@ -8,7 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from sekai._engine.backends import compiled, cuda_graph
 from sekai._tensors.internals import copy_all
 from sekai._tensors.trees import leaves
-from tests.conformance import helpers
 from tests.conformance.test_accelerator import Trace
 
 _WATCHED_REPLAYS = (2, 12)  # of each graph; watching takes ten times as long as the step
@@ -26,10 +25,10 @@ class Script(Trace):
         self.lines, self._made = [], {}
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        given = helpers.leaves([args, kwargs]).values()
+        given = _flat([args, kwargs])
         self.lines.append((func, repr([self._described(argument) for argument in given])))
         result = super().__torch_dispatch__(func, types, args, kwargs)
-        for tensor in helpers.leaves(result).values():
+        for tensor in _flat(result):
             if isinstance(tensor, torch.Tensor) and not any(tensor is argument for argument in given):
                 self._made[id(tensor)] = tensor
         return result
@@ -39,6 +38,12 @@ class Script(Trace):
             return argument
         is_number = argument.ndim == 0 and argument.is_cpu  # such a tensor is passed by value
         return "made here" if id(argument) in self._made or is_number else argument.data_ptr()
+
+
+def _flat(item):
+    if not isinstance(item, (list, tuple, dict)):
+        return [item]
+    return [leaf for part in (item.values() if isinstance(item, dict) else item) for leaf in _flat(part)]
 
 
 def with_script(run, device):

@@ -265,9 +265,9 @@ class Code:
             for lane, offset in enumerate(index.offsets):
                 self.store(pointer, Index(index.base, (offset,)), value.shuffled([lane]))
 
-    def prefetch(self, pointer: str, dtype: torch.dtype, index: Index) -> None:
-        """Ask for the memory at `index` to be brought into the cache. Any address is safe."""
-        address = self._addresses(pointer, torch.uint8 if dtype == torch.bool else dtype, index)
+    def prefetch(self, pointer: str, byte: Index) -> None:
+        """Ask for the memory at that `byte` to be brought into the cache. Any address is safe."""
+        address = self._addresses(pointer, torch.uint8, byte)
         self.lines.append(f"call void @llvm.prefetch({address}, i32 0, i32 3, i32 1)")
 
     def repeat(

@@ -186,22 +186,25 @@ class Block(Code):
         each_env = sum(memory.pitch * x.dtype.itemsize for memory, x in arrays.items())
         if self.size == 1 or each_env not in _WORTH_FETCHING:
             return
-        lines = [
-            (x, offset)
-            for memory, x in arrays.items()
-            for offset in range(0, self.size * memory.pitch, CACHE_LINE // x.dtype.itemsize)
+        lines = {
+            x: math.ceil(self.size * x.memory.pitch * x.dtype.itemsize / CACHE_LINE) for x in arrays.values()
+        }
+        most = math.ceil(sum(lines.values()) / len(values))
+        runs = [
+            (x, start, min(start + most, stop)) for x, stop in lines.items() for start in range(0, stop, most)
         ]
 
-        def fetch(share: list[tuple[Value, int]]) -> None:
-            with self.only_if(self._batch_size >= _BEYOND_THE_CACHE // each_env):
-                for x, offset in share:
-                    self.prefetch(
-                        self._pointer(x), x.dtype, (self._first + self.size) * x.memory.pitch + offset
-                    )
+        def fetch_line(x: Value, line: Index) -> None:
+            next_block = (self._first + self.size) * (x.memory.pitch * x.dtype.itemsize)
+            self.prefetch(self._pointer(x), next_block + line * CACHE_LINE)
 
-        count = math.ceil(len(lines) / len(values))
+        def fetch(share: list[tuple[Value, int, int]]) -> None:
+            with self.only_if(self._batch_size >= _BEYOND_THE_CACHE // each_env):
+                for x, start, stop in share:
+                    self.repeat(start, stop, partial(fetch_line, x))
+
         self._fetches = [
-            partial(fetch, lines[start : start + count]) for start in range(0, len(lines), count)
+            partial(fetch, runs[turn :: len(values)]) for turn in range(min(len(runs), len(values)))
         ]
 
     def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:

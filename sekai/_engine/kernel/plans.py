@@ -14,7 +14,7 @@ from sekai._tensors.internals import Unavailable, first_line
 from sekai._tensors.trees import Tree, tree_map
 
 BLOCK = 16  # envs; a smaller batch has blocks of one
-_MOST_PLANS = 512
+_MOST_PLANS = 1024  # of about 150 kB each
 _MOST_TRACED = 4096  # envs; a trace holds every tensor of its run
 _plans: dict[Any, Plan] = {}  # the oldest first
 
