@@ -29,6 +29,15 @@ class DynamicsVecEnv(Front, NativeVecEnv):
     # The engine steps and restarts the market, so the hooks of a `NativeVecEnv` have no part in it.
     _reset_envs = _reset_infos = _step = _observe = None  # type: ignore[assignment]
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for hook in ("_reset_envs", "_reset_infos", "_step", "_observe"):
+            if getattr(cls, hook) is not None:
+                raise TypeError(
+                    f"{cls.__name__} overrides {hook}, which a market's vector env never calls; override "
+                    "step or reset, use a VecWrapper, or subclass the market's Dynamics"
+                )
+
     def __init__(
         self,
         dynamics: Dynamics,

@@ -18,6 +18,13 @@ from tests.conformance.test_accelerator import as_on_accelerator
 SOME_SELL_ALL = np.array([[1.0], [0.1], [0.1]])
 
 
+@pytest.mark.parametrize("hook", ["_reset_envs", "_reset_infos", "_step", "_observe"])
+def test_a_hook_that_a_market_would_not_call_is_refused(hook):
+    mixin = type("Mixin", (), {hook: lambda self: None})
+    with pytest.raises(TypeError, match=f"Own overrides {hook}.*VecWrapper"):
+        type("Own", (mixin, OptimalExecutionVecEnv), {})
+
+
 def test_a_row_that_the_user_freezes_stops():
     env = OptimalExecutionVecEnv(3, autoreset=False)
     env.reset(seed=0)
