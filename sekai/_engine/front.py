@@ -34,7 +34,10 @@ class Front:
 
     def _adopt(self, dynamics: Dynamics, changed: str) -> None:
         """Run `dynamics`, which differs in the parameter `changed`, on the current state."""
-        self._runner.adopt(dynamics, changed, self.rng if self._runner.is_single else None)
+        runner = self._runner
+        runner.commit(
+            runner.common.adopt(dynamics, changed, runner.state, self.rng if runner.is_single else None)
+        )
         self._take_spaces(dynamics)
 
     def _take_spaces(self, dynamics: Dynamics) -> None:

@@ -3,7 +3,6 @@
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import torch
@@ -12,39 +11,16 @@ from torch import Tensor
 from sekai._engine import backends, restart
 from sekai._engine.actions import Actions
 from sekai._engine.backends import Backend, Settings
+from sekai._engine.common import Common
 from sekai._engine.layer import Layer, Store
 from sekai._engine.stack import Stack
 from sekai._engine.state import QUIET, EnvState, Flags, Frame, Status, Waiting, without_episodes
-from sekai._engine.streams import Seed, reseeded, unseeded_streams
-from sekai._parameters import settings as parameter_settings
-from sekai._parameters.variation import Variation
+from sekai._engine.streams import Seed, reseeded
+from sekai._parameters.settings import PlainMarkets
 from sekai._tensors.trees import Tree, copied, tree_map, where_envs
-from sekai.dynamics import Dynamics, Opener
+from sekai.dynamics import Dynamics
 from sekai.errors import ResetRequired
 from sekai.spaces._parts import map_space
-from sekai.utils._fingerprint import fingerprint
-from sekai.utils._planned import planned_place
-from sekai.utils._warnings import warn
-
-
-@dataclass(eq=False)
-class Common:
-    """What an env and all wrappers around it have in common."""
-
-    original: Dynamics  # the market as it was given
-    dynamics: Dynamics  # its copy on the device and in the dtype
-    variation: Variation  # the parameters that differ between envs
-    opener: Opener
-    state: EnvState
-    version: int = 0  # goes up with every change that the backends do not know of
-    wrappers_made: int = 0
-    running_hook: str | None = None  # the name of a user's hook that must not read `state`, while it runs
-    observed_parameters: set[str] = field(default_factory=set)  # the varied ones that a wrapper shows
-    sweep: parameter_settings.PlainMarkets | None = None  # the plain markets of a `PerEnv`, once asked for
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The state may lie in a kernel's memory, which later steps write to, and a pipe would share."""
-        return vars(self) | {"state": copied(self.state)}
 
 
 class Runner:
@@ -56,17 +32,7 @@ class Runner:
     def __init__(self, dynamics: Dynamics, num_envs: int | None, settings: Settings) -> None:
         self.is_single, self.num_envs, self.settings = num_envs is None, num_envs or 1, settings
         self.device, self.dtype, self.on_cpu = settings.device, settings.dtype, settings.device.type == "cpu"
-        # A single env may be one of several that a vector env makes, and that share a `PerEnv`.
-        self.place, self._among = planned_place() if self.is_single else (0, self.num_envs)
-        require_effect(dynamics)
-        bound, variation = self._bound(dynamics)
-        opener = bound.opener(num_envs, self.device)
-        state = EnvState(opener=opener._first_memory())
-        if not self.is_single:
-            zero = torch.zeros(1, dtype=torch.int64, device=self.device)
-            streams = unseeded_streams(self.num_envs, settings.env_offset, self.device)
-            state = state._replace(streams=streams, samples=zero, invalid=zero.clone())
-        self.common = Common(dynamics, bound, variation, opener, state)
+        self.common = Common(dynamics, num_envs, settings)
         self.layers: tuple[Layer, ...] = ()
         self.actions: Any = None  # set by an env that leaves the check of actions to the engine
         self._keys: dict[int, None] = {}  # of the layers in `EnvState.wrappers`, as an ordered set
@@ -266,35 +232,6 @@ class Runner:
         layer.max_episode_steps = limit
         self.common.version += 1
 
-    def adopt(self, dynamics: Dynamics, changed: str, rng: Any = None) -> None:
-        """Go on with `dynamics`, which differs in the parameter `changed`. A single env gives its `rng`."""
-        common, state, (bound, variation) = self.common, self.state, self._bound(dynamics)
-        for name in common.observed_parameters:
-            if name not in variation.varied or variation.shape_of(name) != common.variation.shape_of(name):
-                raise ValueError(
-                    f"a ParameterObservation shows {name}, so that must stay a Uniform, LogUniform or PerEnv "
-                    "of the same shape; Uniform(x, x) holds it at x"
-                )
-        require_effect(dynamics, changed)
-        if changed in dynamics.opener_parameters:
-            common.opener = bound.opener(None if self.is_single else self.num_envs, self.device)
-            state = state._replace(opener=common.opener._first_memory())
-        if state.market is not None:
-            for part in bound._host_parts:
-                if part not in self.market._host_parts:  # it joins in mid-episode, with no memory
-                    part.restart(None)
-            envs = torch.arange(self.num_envs, device=self.device) + self.place
-            values = (
-                variation.from_generator(rng, envs) if rng else variation.from_keys(state.streams.key, envs)
-            )
-            kept = variation.unchanged(common.variation, state.parameters.values) if state.parameters else {}
-            parameters = variation.parameters(bound, values | kept)
-            market = variation.applied(bound, parameters).carry(state.market, changed)
-            state = state._replace(market=market, parameters=parameters)
-        common.original, common.dynamics, common.variation = dynamics, bound, variation
-        common.sweep, common.version = None, common.version + 1
-        self.commit(state)
-
     def current(self) -> tuple[Dynamics, Any]:
         """The market with each env's own parameters, and its state [N, ...], which later steps overwrite."""
         state = self.running_state()
@@ -303,17 +240,9 @@ class Runner:
             market.assign(_find_settings=self.plain_markets)
         return market, state.market
 
-    def plain_markets(self) -> parameter_settings.PlainMarkets | None:
+    def plain_markets(self) -> PlainMarkets | None:
         """A market with plain parameters for each env. None if no parameter differs between them."""
-        common, varied = self.common, self.common.variation.varied
-        if varied and (swept := parameter_settings.swept_values(varied)) is None:
-            values = self.running_state().parameters.values  # only drawn ones need a running episode
-            drawn = {varied[name]: values[name].cpu().numpy() for name in varied}
-            return parameter_settings.settings_of(common.original, drawn)
-        if varied and common.sweep is None:
-            own = {one: table[self.place : self.place + self.num_envs] for one, table in swept.items()}  # type: ignore[union-attr]
-            common.sweep = parameter_settings.settings_of(common.original, own)
-        return common.sweep
+        return self.common.plain_markets(self.running_state)
 
     def read_options(self, options: Sequence[Any]) -> list[Any] | None:
         """Validate a dict of reset options or None for each env. None if there is nothing to read."""
@@ -354,20 +283,6 @@ class Runner:
         state = state._replace(streams=streams, opener=opener._first_memory())
         envs = backend.indices[:1], backend.everyone[:1]
         return backend.in_torch(restart.start, backend.stack, opener._for_rehearsal(), state, *envs)
-
-    def _bound(self, dynamics: Dynamics) -> tuple[Dynamics, Variation]:
-        """The market and its varied parameters, on the device and in the dtype."""
-        if self.settings.differentiable and dynamics._host_parts:
-            name = dynamics._host_parts[0].name
-            raise ValueError(f"differentiable=True needs torch throughout, but {name} runs in NumPy")
-        for part in dynamics._host_parts if self.is_single else ():
-            part.batched = False
-        if not self.is_single:
-            dynamics.check_batch(self.num_envs)
-        bound, variation = dynamics.to(self.device, self.dtype), Variation(dynamics)
-        vars(bound).pop("parameters", None)  # the original's, cached
-        variation.require_envs(self._among)
-        return bound, variation.to(self.device, self.dtype)
 
     def _write(self, state: EnvState, write: Callable[[], None] | None) -> None:
         try:
@@ -412,18 +327,6 @@ class Runner:
             return frame
         observation = where_envs(waiting.flags.done, last, tree_map(_as_tensor, frame.observation))
         return frame._replace(observation=self.backend.shown(Frame(observation, None, None)).observation)
-
-
-def require_effect(market: Dynamics, changed: str | None = None) -> None:
-    """Refuse the parameter `changed`, or else any that was given, if the others leave it without effect."""
-    defaults = {one.name: one.default for one in fields(market)}
-    for name, reason in market._without_effect().items():
-        is_given = fingerprint(getattr(market, name)) != fingerprint(defaults[name])
-        if name != changed and (changed is not None or not is_given):
-            continue
-        if name != "capital":
-            raise ValueError(f"{name} would have no effect: {reason}")
-        warn(f"capital is ignored: {reason}")  # it describes the account, whichever cost is tried on it
 
 
 def _as_tensor(result: Any) -> Tensor:

@@ -55,7 +55,7 @@ class DynamicsEnv(Front, Env):
         self._set_rng(seed)
         inputs, common, rng = self._inputs or self._new_inputs(), runner.common, self.rng
         opening = common.opener.open(Restart(inputs.index, inputs.wanted, rng, asked))
-        values = common.variation.from_generator(rng, inputs.index + runner.place) if common.variation else {}
+        values = common.variation.from_generator(rng, common.envs) if common.variation else {}
         inputs.start_noise.draw(rng)
         frame = runner.begin((opening, inputs.start_noise.tensors, values))
         return ResetResult(frame.observation, inputs.labelled(frame))

@@ -97,7 +97,7 @@ class Kernel:
 
     def _allocate(self, parameters: list[Tensor]) -> None:
         self.use_first(self.envs)
-        self._fixed[2] = self._scratch_for(0).value
+        self._fixed[2] = self._scratch_for(0)
         given = zip(self.plan.parameters, parameters, strict=True)
         constants = [(leaf.slot, tensor) for leaf, tensor in given if leaf.use != "unread"]
         for value in self.plan.workspace:
@@ -121,10 +121,10 @@ class Kernel:
         self._tensors[slot] = tensor = tensor.contiguous()
         self._fixed[slot] = tensor.data_ptr()
 
-    def _scratch_for(self, thread: int) -> ctypes.c_void_p:
+    def _scratch_for(self, thread: int) -> int:
         while len(self._scratch) <= thread:
             self._scratch.append(memory.allocate((self.plan.scratch_bytes + 1,), torch.uint8))
-        return ctypes.c_void_p(self._scratch[thread][1])
+        return self._scratch[thread][1]
 
     def _generate(self, converters: Tree) -> None:
         """Write the functions that take trees apart and build them, as a walk takes longer than a step."""
@@ -188,8 +188,8 @@ class Kernel:
             jobs: list[Callable[[], int]] = []
             for thread in range(count):
                 first, stop = blocks * thread // count, blocks * (thread + 1) // count
-                numbers = map(ctypes.c_int64, (envs, blocks, first, stop))
-                jobs.append(partial(function, *tables, self._scratch_for(thread), *numbers))
+                numbers = map(ctypes.c_int64, (self._scratch_for(thread), envs, blocks, first, stop))
+                jobs.append(partial(function, *tables, *numbers))
             failed |= native.side_by_side(jobs)
         return failed
 

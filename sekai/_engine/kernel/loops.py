@@ -207,7 +207,7 @@ class Block(Code):
             partial(fetch, runs[turn :: len(values)]) for turn in range(min(len(runs), len(values)))
         ]
 
-    def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], None]) -> None:
+    def _in_vectors(self, shape: tuple[int, ...], body: Callable[[Cell], object]) -> None:
         """A turn takes the last axes whole and some rows of the axis before them, in a few vectors."""
         axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _MOST_LANES // 2)
         inner, outside = math.prod(shape[axis + 1 :]), self.lanes
