@@ -1,7 +1,9 @@
 """Any market as a single env: a batch of one, in float64, that draws its noise from `rng`."""
 
 import math
-from collections.abc import Mapping
+import struct
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,8 +58,8 @@ class DynamicsEnv(Front, Env):
         inputs, common, rng = self._inputs or self._new_inputs(), runner.common, self.rng
         opening = common.opener.open(Restart(inputs.index, inputs.wanted, rng, asked))
         values = common.variation.from_generator(rng, common.envs) if common.variation else {}
-        inputs.start_noise.draw(rng)
-        frame = runner.begin((opening, inputs.start_noise.tensors, values))
+        inputs.draw_for_a_start(rng)
+        frame = runner.begin((opening, inputs.start_noise, values))
         return ResetResult(frame.observation, inputs.labelled(frame))
 
     def _step_under(self, runner: Runner, action: Any) -> tuple[StepResult, Any]:
@@ -66,15 +68,17 @@ class DynamicsEnv(Front, Env):
         if state.waiting is not None or state.market is None or (runner.layers and not runner.started):
             require_running(runner)
         # The usual forms of a valid action are recognised first, as the full check takes longer than a step.
-        if type(action) is np.ndarray:
-            fits = action.shape == inputs.vector_shape and action.dtype in _FLOATS
-            is_valid = fits and math.isfinite(sum(action.tolist()))
+        if type(action) is np.ndarray and action.shape == inputs.vector_shape and action.dtype in _FLOATS:
+            numbers = action.tolist()
+            is_valid = math.isfinite(sum(numbers))
         else:
+            numbers = [action]
             is_valid = (type(action) is int or type(action) is np.int64) and int(action) in inputs.choices
-        if not is_valid:
-            action = checked_action(self.action_space, self._action_in_order(action, None))
-        inputs.action[...] = action
-        inputs.step_noise.draw(self.rng)
+        if is_valid:
+            inputs.write_action(*numbers)
+        else:
+            inputs.action[...] = checked_action(self.action_space, self._action_in_order(action, None))
+        inputs.draw_for_a_step(self.rng)
         frame = runner.step(inputs.of_a_step)[0]
         info = inputs.labelled(frame) if inputs.labels else frame.info
         fields = frame.observation, frame.reward, frame.terminated, frame.truncated, info
@@ -106,22 +110,20 @@ def require_running(runner: Runner) -> None:
         runner.commit(runner.state._replace(waiting=None))
 
 
-class _Drawn:
-    """Noise for one env, which is drawn into the same memory each time."""
+def _noise_for(draws: Draws) -> tuple[Noise, Callable[[np.random.Generator], None]]:
+    """Noise for one env, and a function that draws it anew into the same memory."""
+    uniforms, normals = (np.zeros((1, count)) for count in draws)
+    (n_uniforms, n_normals), each_normal = draws, normals[0].data
 
-    def __init__(self, draws: Draws) -> None:
-        self._uniforms, self._normals = (np.zeros((1, count)) for count in draws)
-        self._draws, self._first_normal = draws, self._normals[0].data
-        self.tensors = Noise(torch.from_numpy(self._uniforms), torch.from_numpy(self._normals))
+    def draw(rng: np.random.Generator) -> None:
+        if n_uniforms:
+            rng.random(out=uniforms)
+        if n_normals == 1:  # one number alone is drawn sooner
+            each_normal[0] = rng.standard_normal()
+        elif n_normals:
+            rng.standard_normal(out=normals)
 
-    def draw(self, rng: np.random.Generator) -> None:
-        uniforms, normals = self._draws
-        if uniforms:
-            rng.random(out=self._uniforms)
-        if normals == 1:  # one number alone is drawn sooner
-            self._first_normal[0] = rng.standard_normal()
-        elif normals:
-            rng.standard_normal(out=self._normals)
+    return Noise(torch.from_numpy(uniforms), torch.from_numpy(normals)), draw
 
 
 class _Inputs:
@@ -130,8 +132,11 @@ class _Inputs:
     def __init__(self, market: Dynamics) -> None:
         space = market.action_space
         self.action = np.zeros(space.shape or (), np.float64 if isinstance(space, gym.Box) else np.int64)
-        self.start_noise, self.step_noise = _Drawn(market.start_draws), _Drawn(market.step_draws)
-        self.of_a_step = torch.from_numpy(self.action[None]), self.step_noise.tensors
+        layout = struct.Struct(f"{self.action.size}{self.action.dtype.char}")  # quicker than NumPy for so few
+        self.write_action = partial(layout.pack_into, self.action.data, 0)
+        self.start_noise, self.draw_for_a_start = _noise_for(market.start_draws)
+        step_noise, self.draw_for_a_step = _noise_for(market.step_draws)
+        self.of_a_step = torch.from_numpy(self.action[None]), step_noise
         self.index, self.wanted, self.labels = constant([0]), constant([True]), market.labels()
         self.vector_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 else None
         self.choices = range(space.start, space.start + space.n) if isinstance(space, gym.Discrete) else ()

@@ -30,6 +30,9 @@ class KernelFunction:
         self._build: Any = build
         self._in_torch, self.built = in_torch, None
         self._latest: tuple[Any, Any] = (None, None)  # the last step's state, and its place in memory
+        self._states: dict[
+            Place, Any
+        ] = {}  # of the present run of steps, which comes back to the same places
 
     def kernel(self, episodes: Tree, shared: Tree, given: tuple[Tree, ...]) -> Kernel:
         """The kernel for such arguments, or `Declined`."""
@@ -56,17 +59,18 @@ class KernelFunction:
         try:
             if is_dynamo_compiling() or active_dispatch_modes() or state is not latest or not place.following:
                 kernel = self.kernel(state[:PER_ENV], shared, given)
-                place = kernel.states.before_a_step(state[:PER_ENV])
+                place, self._states = kernel.states.before_a_step(state[:PER_ENV]), {}
             arrays = kernel.run(shared, given, place.table).arrays
         except Declined:
             return self._in_torch(state, given)
-        next_shared, frame, status, events = kernel.results
-        rest = (
-            (next_shared(arrays, shared), *state[PER_ENV + 1 :]) if kernel.takes_shared else state[PER_ENV:]
-        )
-        state = tuple.__new__(EnvState, place.following.tensors + rest)
-        self._latest = state, place.following
-        return state, frame(arrays, shared), status(arrays, shared) if events(arrays, shared) else QUIET
+        (next_shared, frame, status, events), place = kernel.results, place.following
+        if kernel.takes_shared:
+            rest = (next_shared(arrays, shared), *state[PER_ENV + 1 :])
+            after = tuple.__new__(EnvState, place.tensors + rest)
+        elif (after := self._states.get(place)) is None:
+            after = self._states[place] = tuple.__new__(EnvState, place.tensors + state[PER_ENV:])
+        self._latest = after, place
+        return after, frame(arrays, shared), status(arrays, shared) if events(arrays, shared) else QUIET
 
     def place_of(self, state: EnvState) -> Place | None:
         """Where `state` lies, if that is in this kernel's memory."""
