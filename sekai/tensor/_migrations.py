@@ -25,6 +25,7 @@ from sekai.finance._data._timestamps import periods_over_span
 from sekai.utils._fingerprint import fingerprint
 
 _MARKET = "rows/market/"
+_VOLUME = re.compile(r"(?<=, volume=array)\([\d, ]+\)#\w+")  # its digest, in the fingerprint of a history
 _OWNER_BITS = 7  # of a packed order in format 1
 
 
@@ -115,6 +116,10 @@ def _from_format_2(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, A
             parameters |= own
     if isinstance(market, Allocation) and parameters.get("dt") in _dt_with_holes(market):
         parameters["dt"] = fingerprint(market.dt)
+    # Volumes were not scaled for dividends. No state depends on them, so an episode goes on with today's.
+    for name, today in market._fingerprints().items():
+        if name in parameters and _VOLUME.sub("", parameters[name]) == _VOLUME.sub("", today):
+            parameters[name] = today
     return {**snapshot, "tensors": tensors, "parameters": parameters}
 
 

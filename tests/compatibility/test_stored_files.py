@@ -102,6 +102,22 @@ def test_an_execution_of_format_2_goes_on_with_taken_lots_that_come_back_more_sl
     assert ticks_deeper.round().tolist() == [[0, 0], [1, 0], [6, 9], [0, 0], [0, 0]]
 
 
+def test_a_snapshot_of_format_2_goes_on_with_volumes_that_are_read_differently_but_not_with_other_prices():
+    def make(volume, last_price=12.0):
+        prices = np.array([10.0, 11, 9, 10, 11, last_price])[:, None]
+        data = sekai.finance.MarketData(prices, fields={"volume": np.full((6, 1), volume)})
+        return sekai.make_tensor("Trading-v0", 2, data=data, lookback=1, episode_length=3, compile=False)
+
+    earlier, today = make(100.0), make(103.0)
+    first = earlier.reset(seed=0)["observation"]
+    snapshot = earlier.state_dict()
+    today.load_state_dict(snapshot | {"format": 2})
+    assert torch.equal(today.observe()["observation"], first)
+    for env, refused in [(today, snapshot), (make(100.0, 13.0), snapshot | {"format": 2})]:
+        with pytest.raises(ValueError, match="its data is"):
+            env.load_state_dict(refused)
+
+
 def test_a_truncated_or_foreign_file_leaves_the_env_as_it_was():
     path = SNAPSHOTS / "format_1" / "wrapped.pt"
     file, content, env = read(path), path.read_bytes(), ENVS["wrapped"]()

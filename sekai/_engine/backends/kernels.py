@@ -64,6 +64,7 @@ class KernelFunction:
         except Declined:
             return self._in_torch(state, given)
         (next_shared, frame, status, events), place = kernel.results, place.following
+        after: Any
         if kernel.takes_shared:
             rest = (next_shared(arrays, shared), *state[PER_ENV + 1 :])
             after = tuple.__new__(EnvState, place.tensors + rest)
