@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 
 class Unavailable(Exception):
@@ -108,14 +109,12 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
 def _unchecked_tensordict(
     entries: dict[str, Any], batch_size: torch.Size, device: torch.device | None
 ) -> TensorDict:
-    """It keeps the dict `entries` if no other is nested in that."""
-    if torch.compiler.is_dynamo_compiling():
+    """It takes over the dict `entries`, but none that is nested in that."""
+    if is_dynamo_compiling():
         return TensorDict(entries, batch_size, device)
-    if dict in map(type, entries.values()):
-        entries = {
-            key: _unchecked_tensordict(x.copy(), batch_size, device) if type(x) is dict else x
-            for key, x in entries.items()
-        }
+    for key, entry in entries.items():
+        if type(entry) is dict:
+            entries[key] = _unchecked_tensordict(entry.copy(), batch_size, device)
     made = TensorDict.__new__(TensorDict)
     made._tensordict, made._device, made._batch_size, made._td_dim_names = entries, device, batch_size, None
     return made

@@ -74,6 +74,12 @@ class Register:
     def choose(self, chosen: Any, other: object) -> "Register":
         """`chosen` in the lanes where this bool is set, and `other` in the rest. One may be a number."""
         chosen, other = self.code.alike(chosen, other, lanes=self.lanes)
+        if (
+            chosen.dtype == torch.float32
+            and other.name == f"splat ({self.code.constant(0.0, torch.float32)})"
+        ):
+            # LLVM does not always see that a bool is a mask already.
+            return (self & chosen.bits_as(torch.bool)).bits_as(torch.float32)
         condition = self.widened(chosen.lanes).bits()
         return self.code.emit(f"select {condition}, {chosen}, {other}", chosen.dtype, chosen.lanes)
 

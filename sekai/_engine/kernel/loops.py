@@ -68,6 +68,14 @@ class Block(Code):
             self.known[key] = register
         return self.known[key]
 
+    def read_lanes(self, value: Value, cell: Cell, lanes: list[int]) -> Register:
+        """`read` for only some `lanes` of a vector of cells."""
+        picked = [collapsed([x.offsets[lane % len(x.offsets)] for lane in lanes]) for x in cell]
+        outside, self.lanes = self.lanes, len(lanes)
+        register = self.read(value, tuple(Index(x.base, own) for x, own in zip(cell, picked, strict=True)))
+        self.lanes = outside
+        return register.widened(len(lanes))
+
     def write(self, value: Value, cell: Cell, register: Register) -> None:
         """Put `register` into the memory of `value`."""
         self.store(self._pointer(value), self._place(value, cell), register)

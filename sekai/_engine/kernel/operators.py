@@ -115,15 +115,15 @@ def _joined(result: Value, parts: list[Value], axis: int) -> Value:
     def interleaved(block: Block, cell: Cell) -> Register:
         """A vector spans the whole axis, so it is known which part each lane takes."""
         merged = block.constant(0, result.dtype)
+        places = cell[axis].offsets * (block.lanes // len(cell[axis].offsets))
         for _, start, part in placed:
-            own = [place - start for place in cell[axis].offsets]
-            nearest = [
-                min(max(place, 0), part.shape[axis] - 1) for place in own
-            ]  # any cell does for the rest
-            is_own = block.constant(tuple(map(operator.eq, own, nearest)), torch.bool)
-            merged = is_own.choose(
-                block.read(part, replaced(cell, axis, Index(None, collapsed(nearest)))), merged
-            )
+            nearest = [min(max(place - start, 0), part.shape[axis] - 1) for place in places]
+            is_own = tuple(start + near == place for near, place in zip(nearest, places, strict=True))
+            # Half of the lanes fill a vector of their own. Any other share is computed sooner in all lanes.
+            lanes = [lane for lane, own in enumerate(is_own) if own or 2 * sum(is_own) != len(places)]
+            found = block.read_lanes(part, replaced(cell, axis, Index(None, collapsed(nearest))), lanes)
+            order = [lanes.index(lane) if lane in lanes else 0 for lane in range(len(places))]
+            merged = block.constant(is_own, torch.bool).choose(found.shuffled(order), merged)
         return merged
 
     if result.size >= WIDE and math.prod(result.shape[axis:]) <= _INTERLEAVED:
