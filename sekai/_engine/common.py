@@ -33,9 +33,10 @@ class Common:
         self._num_envs, self._settings, device = num_envs, settings, settings.device
         first, self._among = planned_place() if num_envs is None else (0, num_envs)
         self._places = slice(first, first + (num_envs or 1))
-        self.envs = torch.arange(self._places.start, self._places.stop, device=device)
         _require_effect(dynamics)
         self.original, (self.dynamics, self.variation) = dynamics, self._bound(dynamics)
+        # Only now is it known that the batch is not absurdly large.
+        self.envs = torch.arange(self._places.start, self._places.stop, device=device)
         self.opener = self.dynamics.opener(num_envs, device)
         self.state = EnvState(opener=self.opener._first_memory())
         if num_envs is not None:
