@@ -121,18 +121,11 @@ def _remove(book: _Book, place: int) -> None:
     side, price, count = np.sign(book.prices[place]), abs(book.prices[place]), book.counters[_ORDERS]
     book.background[side] -= book.owners[place] == BACKGROUND
     book.counters[_ORDERS] -= 1
-    _move_down(book.prices[place:count])
-    _move_down(book.sizes[place:count])
-    _move_down(book.owners[place:count])
+    prices, sizes, owners = book.prices[place:count], book.sizes[place:count], book.owners[place:count]
+    for i in range(len(prices) - 1):
+        prices[i], sizes[i], owners[i] = prices[i + 1], sizes[i + 1], owners[i + 1]
     if price == book.best[side]:
         book.best[side] = _best_price(book, side, _NOBODY)
-
-
-@_compiled
-def _move_down(values: np.ndarray) -> None:
-    younger = values[1:]
-    for place in range(len(younger)):
-        values[place] = younger[place]
 
 
 @_compiled
@@ -261,17 +254,16 @@ def _act(book: _Book, trader: int, decision: Decision, inventory: int, limits: L
 def _look(book: _Book, view: Any, row: int) -> None:
     count = book.counters[_ORDERS]
     for column, side in enumerate((BID, ASK)):
-        bound = -WORST if side == BID else 0  # the signed prices below it have yet to be seen
+        price = side * book.best[side]  # signed, so that the levels behind it are lower on both sides
         for level in range(view.depth.shape[1]):
-            best, lots = WORST, 0
-            for place in range(count):
-                best = max(best, book.prices[place] if book.prices[place] < bound else WORST)
-            if best == WORST or best * side < 0:
+            if price == WORST or price * side <= 0:
                 break
+            behind, lots = WORST, 0
             for place in range(count):
-                lots += book.sizes[place] if book.prices[place] == best else 0
-            view.depth[row, level, 2 * column], view.depth[row, level, 2 * column + 1] = abs(best), lots
-            bound = best
+                behind = max(behind, book.prices[place] if book.prices[place] < price else WORST)
+                lots += book.sizes[place] * (book.prices[place] == price)
+            view.depth[row, level, 2 * column], view.depth[row, level, 2 * column + 1] = abs(price), lots
+            price = behind
         for trader in range(view.ahead.shape[1]):
             own = _quote_of(book, side, trader)
             ahead = NO_QUOTE if own < 0 else 0
