@@ -256,6 +256,19 @@ def test_guessing_solves_a_batch_as_least_squares_does_one_env_at_a_time(monkeyp
     assert 0.2 < (guessed > 0).mean() < 0.8
 
 
+@pytest.mark.parametrize("make", [sekai.make_vec, sekai.make_tensor])
+def test_each_row_of_a_history_is_weighed_once_however_many_envs_pass_it(make, monkeypatch):
+    weighed, solve = [], _weightings.min_variance
+    monkeypatch.setattr(_weightings, "min_variance", lambda x: weighed.append(len(x)) or solve(x))
+    prices = np.exp(np.random.default_rng(0).normal(0, 0.01, (60, 3)).cumsum(0))
+    env = make("Portfolio-v0", 40, data=prices, lookback=9, episode_length=20, compile=False)
+    policy = baselines.min_variance(window=9)
+    env.reset(seed=0)
+    for _ in range(30):
+        env.step(policy(env, None))
+    assert 20 < sum(weighed) <= 60
+
+
 def test_envs_on_one_history_share_their_weights_but_not_across_slots():
     prices = np.exp(np.random.default_rng(0).normal(0, [0.01, 0.02, 0.03, 0.04], (40, 4)).cumsum(0))
     settings = {"data": prices, "max_assets": 2, "universe": "random", "lookback": 9, "episode_length": 20}

@@ -1,13 +1,15 @@
 """The classic strategies for Portfolio-v0 and Market-v0, each over a window of its own."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Container
+from functools import partial
 from operator import itemgetter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from sekai._engine.runner import Runner
 from sekai._engine.state import EnvState
@@ -25,15 +27,17 @@ from sekai.baselines._returns import or_equal, recent_returns, require_window, u
 from sekai.dynamics._allocation.base import Allocation, Holdings
 from sekai.dynamics._allocation.market import Market
 from sekai.dynamics._allocation.portfolio import Portfolio
-from sekai.finance._account._slots import SharedSlots
 from sekai.finance._prices._table_feeds import HistoryFeed
 from sekai.utils import _checks as check
 
 DEFAULT_WINDOW = 250
 _NUMBERS_AT_ONCE = 2**20  # a large batch is weighed in pieces, whose windows and matrices are this large
-_MOST_ROWS_A_BLOCK, _MOST_NUMBERS_A_BLOCK = 64, 2**15
+_MOST_REMEMBERED = 2**22  # scores, for one strategy on one history
+_MOST_ROWS_AHEAD, _MOST_NUMBERS_AHEAD = 128, 2**16  # with hundreds of assets, several rows gain nothing
+_SCORES = WeakTensorKeyDictionary()  # by a history's table of returns, by strategy, and then by `Key`
 
 Weighting = Callable[[np.ndarray], np.ndarray]  # see `_weightings`
+Key = tuple[int, bytes]  # a row, and the assets that can be traded on it
 
 
 class _Windowed(Weighing):
@@ -44,11 +48,36 @@ class _Windowed(Weighing):
         super().__init__(self._invested, (Portfolio, Market), partial(require_window, name, window), name)
 
     def _invested(self, market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
-        scores = torch.from_numpy(self._scores(market, state, tradable))
-        return invest(market, state, scores.to(state.account.weights), tradable)
+        return invest(market, state, self._scores(market, state, tradable), tradable)
 
-    def _scores(self, market: Allocation, state: Holdings, tradable: Tensor) -> np.ndarray:
-        """float64 [N, S], in proportion to the weights."""
+    def _scores(self, market: Allocation, state: Holdings, tradable: Tensor) -> Tensor:
+        """[N, S], in proportion to the weights."""
+        find = self._remembered if isinstance(market.feed, HistoryFeed) else self._computed
+        return torch.from_numpy(find(market, state, tradable)).to(state.account.weights)
+
+    def _remembered(self, market: Any, state: Holdings, tradable: Tensor) -> np.ndarray:
+        """`_computed`, with each row weighed only once, since episodes on one history share rows."""
+        table, n_slots = market.feed._tables["log"], tradable.shape[1]
+        known = _SCORES.setdefault(table, WeakKeyDictionary()).setdefault(self, {})
+        if len(known) * n_slots > _MOST_REMEMBERED:
+            known.clear()
+        assets = tradable.cpu().numpy()
+        assets = assets if state.slots is None else np.where(assets, state.slots.cpu().numpy(), -1)
+        keys = list(zip(state.feed.tolist(), map(np.ndarray.tobytes, assets), strict=True))
+        if missing := {key: env for env, key in enumerate(keys) if key not in known}:
+            most = max(min(_MOST_ROWS_AHEAD, _MOST_NUMBERS_AHEAD // n_slots**2), 1)
+            counts = range(max(most // 4 // len(missing), 1), most)
+            new: dict[Key, int] = {}  # with an env that holds those assets
+            for key, env in missing.items():
+                new |= dict.fromkeys(_with_next_rows(key, known, len(table), counts), env)
+            envs = torch.tensor(list(new.values()), device=tradable.device)
+            rows = torch.tensor([row for row, _ in new], device=tradable.device)
+            at_rows = tree_map(itemgetter(envs), state)._replace(feed=rows)
+            known.update(zip(new, self._computed(market, at_rows, tradable[envs]), strict=True))
+        return np.array([known[key] for key in keys])
+
+    def _computed(self, market: Allocation, state: Holdings, tradable: Tensor) -> np.ndarray:
+        """The scores as a float64 array. Of `state`, it reads only the feed and the slots."""
         # Each env's tradable slots come first, so that empty ones add nothing to the matrices.
         width = max(int(tradable.sum(1).max()), 1)
         slots = tradable.long().argsort(dim=1, descending=True, stable=True)[:, :width]
@@ -63,37 +92,29 @@ class _Windowed(Weighing):
             np.put_along_axis(scores[envs], own.cpu().numpy(), or_equal(weights, is_live.cpu()).numpy(), 1)
         return scores
 
-    def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor] | None:
-        """On a history, scores depend only on the row and on the slots' assets, so they are kept.
-
-        Rows are weighed in blocks, as many take little more time than one, unless there are many assets.
-        """
+    def _kernel(self, runner: Runner) -> Callable[[EnvState], Tensor]:
+        """The scores come from NumPy, so only what goes before and after them can be a kernel."""
         market: Any = runner.market
-        if not isinstance(market.feed, HistoryFeed):
-            return None
-        if runner.num_envs > 1 and isinstance(getattr(market, "seating", None), SharedSlots):
-            return None  # its envs hold different assets, and so would share few scores
-        n_rows, n_slots = market.feed.n_rows, market.action_space.shape[0]
-        size = min(max(_MOST_NUMBERS_A_BLOCK // n_slots**2, 1), _MOST_ROWS_A_BLOCK)
-
-        @cache
-        def block(index: int, slots: tuple[int, ...]) -> np.ndarray:
-            rows = torch.arange(index * size, min((index + 1) * size, n_rows), device=runner.device)
-            copies = tree_map(itemgetter(torch.zeros_like(rows)), runner.common.state.market)  # of env 0
-            state = copies._replace(feed=rows)
-            return self._scores(market, state, market.tradable(state))
+        tradable = runner.backend.reading(lambda state: market.tradable(state.market))
 
         @runner.backend.reading
         def spend(state: EnvState, scores: Tensor) -> Tensor:
             return invest(market, state.market, scores, market.tradable(state.market))
 
-        def act(state: EnvState) -> Tensor:
-            held = state.market
-            slots = () if held.slots is None else tuple(held.slots[0].tolist())
-            scores = [block(row // size, slots)[row % size] for row in held.feed.tolist()]
-            return spend(state, torch.from_numpy(np.array(scores)).to(held.account.weights))
+        return lambda state: spend(state, self._scores(market, state.market, tradable(state)))
 
-        return act
+
+def _with_next_rows(key: Key, known: Container[Key], n_rows: int, counts: range) -> list[Key]:
+    """`key` and the next rows' for the same assets: within `counts`, as many as are known just before it.
+
+    An env walks through the rows, and many of them are weighed in little more time than one. The scores of a
+    row do not depend on the others that are weighed with it.
+    """
+    (row, assets), count = key, counts.start
+    while count < counts.stop and (row - count, assets) in known:
+        count += 1
+    keys = [(later, assets) for later in range(row, min(row + count, n_rows))]
+    return [one for one in keys if one not in known]
 
 
 @partial(Adjustable, default=short_inverse_volatility)
