@@ -33,18 +33,19 @@ def test_a_snapshot_keeps_the_place_in_the_warmup():
     assert [bool(resumed.step([2, 2])["reward"].any()) for _ in range(2)] == [False, True]
 
 
+@pytest.mark.parametrize("sign", [-1, 1])
 @pytest.mark.parametrize(("warmup", "waits", "limit"), [(0, 1, 100), (20, 1, 0), (20, 20, 100)])
-def test_going_all_in_after_a_tiny_loss_is_a_fair_bet(warmup, waits, limit):
+def test_going_all_in_after_a_tiny_return_is_a_fair_bet(warmup, waits, limit, sign):
     reward = DifferentialSharpe(warmup=warmup)
     env = sekai.make_tensor("Trading-v0", 1000, reward=reward, positions=(0, 0.001, 1), lookback=1)
     env.reset(0)
     for _ in range(waits):
         equity = env.step(torch.full((1000,), 1))["info", "equity"]
-    after = env.step(2 * (equity < 1))
+    after = env.step(2 * (sign * (equity - 1) > 0))
     paid, has_lost = after["reward"], after["info", "equity"] < equity
     assert (paid.min(), paid.max()) == (-limit, limit)
     assert paid[has_lost].max() < 100
-    assert paid.mean() < 10  # with +100 for the losses too, it is over 30
+    assert abs(paid.mean()) < 10  # with the formula's own sign, it is over 30
 
 
 @pytest.mark.parametrize("warmup", [-1, 2.5, "3"])

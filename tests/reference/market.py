@@ -131,7 +131,7 @@ def differential_sharpe(outcomes, eta):
     if variance <= 0:
         return 0.0
     change = (square * (latest - mean) - mean * (latest**2 - square) / 2) / variance**1.5
-    return -100.0 if change > 100 and latest < 0 else min(max(change, -100.0), 100.0)
+    return change if abs(change) <= 100 else 100.0 if latest > mean else -100.0
 
 
 def seat(owners, listed, n_assets, halted=()):

@@ -257,9 +257,10 @@ class WarmingAverages(NamedTuple):
 class DifferentialSharpe(TensorReward):
     """The step's effect on a Sharpe ratio of moving averages with weight `eta` (Moody and Saffell, 1998).
 
-    It is 0 while the variance is, and limited to ±100, as the first estimates of the variance are tiny.
-    A loss that would pass +100 pays -100. The first `warmup` steps of an episode pay 0 and only feed the
-    averages.
+    It is 0 while the variance is. The formula is a derivative, and fails for a return far larger than the
+    earlier ones. Where it gives more than ±100, a return above the moving mean pays 100, and any other -100.
+    Even below that limit it rewards more variance after a loss, which a policy with tiny positions can
+    exploit. The first `warmup` steps of an episode pay 0 and only feed the averages.
     """
 
     pure = True
@@ -291,9 +292,11 @@ class DifferentialSharpe(TensorReward):
         known = variance > 1e-16 + 16 * torch.finfo(second.dtype).eps * second  # more than rounding leaves
         variance = torch.where(known, variance, 1.0)
         change = (second * to_first - first * to_second / 2) / variance / variance.sqrt()
-        # Under a negative mean, the formula welcomes any huge return for the variance that it adds.
-        change = torch.where((change > _LARGEST_SHARPE_STEP) & (outcome.simple_return < 0), -change, change)
-        reward = torch.where(known, change.clamp(-_LARGEST_SHARPE_STEP, _LARGEST_SHARPE_STEP), 0.0)
+        # Beyond the limit, the formula's sign follows the mean before the step, and not this return.
+        change = torch.where(
+            change.abs() > _LARGEST_SHARPE_STEP, _LARGEST_SHARPE_STEP * to_first.sign(), change
+        )
+        reward = torch.where(known, change, 0.0)
         return ReturnAverages(first + self.eta * to_first, second + self.eta * to_second), reward
 
 
