@@ -10,8 +10,8 @@ from torch import Tensor
 from sekai._engine.layer import Layer
 from sekai._engine.state import Frame
 from sekai._tensors.trees import Tree, slide, tree_map
-from sekai.spaces import Box, space_utils
-from sekai.spaces._parts import map_parts, require_arrays
+from sekai.spaces import Box, MaskedBox, space_utils
+from sekai.spaces._parts import Path, map_parts, part_at, parts_of, require_arrays
 from sekai.tensor._wrapper import TensorWrapper
 from sekai.utils import _checks as check
 from sekai.vector import VecEnv
@@ -28,9 +28,11 @@ class FrameStack(Layer):
         sizes = self.num_stack, space_utils.flatdim(space)
         check.elements("a stack of observations", *sizes, at_most=check.MAX_ELEMENT_SIZE)
         check.elements("num_envs x a stack of observations", num_envs, *sizes)
-        if self.padding == "zeros":
-            space = map_parts(_with_zero, space)
-        self.space = map_parts(lambda part: space_utils.batch_space(part, self.num_stack), space)
+        padded = map_parts(_with_zero, space) if self.padding == "zeros" else space
+        self.space = map_parts(lambda part: space_utils.batch_space(part, self.num_stack), padded)
+        for path, _ in parts_of(space):
+            if is_padded(space, path):
+                part_at(self.space, path[:-1])["mask"]._marks_occupied_slots = True
 
     def start(self, shared: None, frame: Frame, counted: Tensor) -> tuple[Tree, None, Frame]:
         def padded(first: Tensor) -> Tensor:
@@ -77,6 +79,14 @@ class TensorFrameStackObservation(_Stacks, TensorWrapper):
 
     Before there are enough, `padding` repeats the first ("reset") or fills with "zeros".
     """
+
+
+def is_padded(space: gym.Space, path: Path) -> bool:
+    """Whether the part at `path` holds the values of a MaskedBox, or of a stack of them."""
+    if path[-1:] != ("values",):
+        return False
+    parent = part_at(space, path[:-1])
+    return isinstance(parent, MaskedBox) or hasattr(parent.get("mask"), "_marks_occupied_slots")
 
 
 def _with_zero(space: Any) -> gym.Space:

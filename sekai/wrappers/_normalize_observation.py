@@ -19,6 +19,7 @@ from sekai.tensor._statistics import Statistics
 from sekai.utils import _checks as check
 from sekai.utils._moments import merged, moments_of, standardized
 from sekai.vector import VecEnv
+from sekai.wrappers._frame_stack import is_padded
 from sekai.wrappers._layered import LayeredVecWrapper, LayeredWrapper, Setting, layer_dtype
 from sekai.wrappers._statistics import HoldsStatistics, NumpyNormalizer, TensorNormalizer
 
@@ -55,7 +56,7 @@ class ScaleObservation(Layer):
         if self._keys is not None:
             self.space = Dict({key: self.space[key] if key in self._keys else space[key] for key in space})  # type: ignore[attr-defined, index]
         self._paths, self._dtype = tuple(parts), dtype
-        self._stacked = tuple(path for path in parts if _has_a_mask_beside(space, path))
+        self._stacked = tuple(path for path in parts if is_padded(space, path))
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | ({} if self._keys is None else {"keys": sorted(self._keys)})
@@ -166,14 +167,6 @@ def _checked_keys(keys: Sequence[str], space: gym.Space, scalable: list[Path]) -
     if not names or not set(names) <= set(known):
         raise ValueError(f"keys must name some of the entries that can be scaled, {known}, got {list(names)}")
     return names
-
-
-def _has_a_mask_beside(space: gym.Space, path: Path) -> bool:
-    """Whether the part at `path` is the "values" of a plain Dict with the layout of a MaskedBox."""
-    parts = part_at(space, path[:-1]) if path[-1:] == ("values",) else {}
-    if set(parts) != {"values", "mask"} or not isinstance(parts["mask"], gym.MultiBinary):
-        return False
-    return (parts["values"].shape or ())[: len(parts["mask"].shape)] == parts["mask"].shape
 
 
 def _floating(dtype: np.dtype) -> np.dtype:

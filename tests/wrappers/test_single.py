@@ -173,3 +173,18 @@ def test_a_normaliser_outside_a_frame_stack_skips_empty_slots():
     np.testing.assert_allclose(env.obs_rms["values"].mean[..., 0], means, rtol=1e-3)
     assert last["mask"].tolist() == [[1, 1], [1, 0]] and last["values"][1, 1] == 0
     assert last["values"][0, 1] == pytest.approx(1, rel=1e-2)
+
+
+@pytest.mark.parametrize("stacks", [0, 1, 2])
+@pytest.mark.parametrize("is_a_set", [True, False])
+def test_only_the_mask_of_a_masked_box_hides_values_from_a_normaliser(stacks, is_a_set):
+    space = sekai.MaskedBox(-np.inf, np.inf, (1,), max_size=2)
+    shown = [{"values": np.float32([[x], [x]]), "mask": np.int8([1, 0])} for x in (1, 5, 2, 9)]
+    env = Script(space if is_a_set else sekai.spaces.Dict(dict(space.spaces)), shown)
+    for _ in range(stacks):
+        env = sekai.FrameStackObservation(env, 2)
+    env = sekai.NormalizeObservation(env)
+    env.reset()
+    values = [env.step(ONE) for _ in range(3)][-1].observation["values"]
+    assert values[..., 0, :].all()
+    np.testing.assert_array_equal(values[..., 1, :], 0 if is_a_set else values[..., 0, :])
