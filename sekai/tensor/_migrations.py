@@ -23,6 +23,7 @@ from sekai.finance._book.rules import Decision
 from sekai.finance._data._frequency import periods_per_year
 from sekai.finance._data._timestamps import periods_over_span
 from sekai.utils._fingerprint import fingerprint
+from sekai.utils._warnings import warn
 
 _MARKET = "rows/market/"
 _VOLUME = re.compile(r"(?<=, volume=array)\([\d, ]+\)#\w+")  # its digest, in the fingerprint of a history
@@ -116,9 +117,15 @@ def _from_format_2(snapshot: Mapping[str, Any], market: Dynamics) -> dict[str, A
             parameters |= own
     if isinstance(market, Allocation) and parameters.get("dt") in _dt_with_holes(market):
         parameters["dt"] = fingerprint(market.dt)
-    # Volumes were not scaled for dividends. No state depends on them, so an episode goes on with today's.
+    # Volumes were not scaled for dividends, so the same file may now give others. A digest cannot tell that
+    # from a change of the data.
     for name, today in market._fingerprints().items():
-        if name in parameters and _VOLUME.sub("", parameters[name]) == _VOLUME.sub("", today):
+        saved = parameters.get(name, today)
+        if saved != today and _VOLUME.sub("", saved) == _VOLUME.sub("", today):
+            warn(
+                "the snapshot was taken with other volumes, and goes on with these. That is right if they "
+                "are read from the same file, whose volumes are now scaled for dividends"
+            )
             parameters[name] = today
     return {**snapshot, "tensors": tensors, "parameters": parameters}
 

@@ -111,7 +111,8 @@ def test_a_snapshot_of_format_2_goes_on_with_volumes_that_are_read_differently_b
     earlier, today = make(100.0), make(103.0)
     first = earlier.reset(seed=0)["observation"]
     snapshot = earlier.state_dict()
-    today.load_state_dict(snapshot | {"format": 2})
+    with pytest.warns(UserWarning, match="other volumes"):
+        today.load_state_dict(snapshot | {"format": 2})
     assert torch.equal(today.observe()["observation"], first)
     for env, refused in [(today, snapshot), (make(100.0, 13.0), snapshot | {"format": 2})]:
         with pytest.raises(ValueError, match="its data is"):
