@@ -61,7 +61,7 @@ class OnPrices(Dynamics):
             row, column = np.argwhere(~data.mask)[0]
             raise ValueError(
                 f"{name} must be finite, but {data.assets[column]!r} is NaN at row {row}; "
-                "fill or drop the gaps, or use Market-v0 for assets that list and delist"
+                "fill or drop the gaps. Only Market-v0 takes assets that list and delist"
             )
         self.assign(data=data)
 

@@ -30,9 +30,7 @@ class KernelFunction:
         self._build: Any = build
         self._in_torch, self.built = in_torch, None
         self._latest: tuple[Any, Any] = (None, None)  # the last step's state, and its place in memory
-        self._states: dict[
-            Place, Any
-        ] = {}  # of the present run of steps, which comes back to the same places
+        self._states: dict[Place, Any] = {}  # of this run of steps, which comes back to the same places
 
     def kernel(self, episodes: Tree, shared: Tree, given: tuple[Tree, ...]) -> Kernel:
         """The kernel for such arguments, or `Declined`."""

@@ -279,9 +279,10 @@ class Code:
     def repeat(
         self, start: Any, stop: Any, body: Callable[..., Any], *carried: Register
     ) -> Sequence[Register]:
-        """Run `carried = body(index, *carried)` from `start` up to `stop`, which as registers must differ.
+        """Run `carried = body(index, *carried)` from `start` up to `stop`.
 
-        Returns the last `carried`. If there are none, `body` need not return anything.
+        Unless both are Python numbers, the body runs at least once. Returns the last `carried`. If there are
+        none, `body` need not return anything.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2:
             for number in range(start, stop):

@@ -29,7 +29,8 @@ from sekai._engine.kernel.values import (
 
 _INTERLEAVED = 8  # the most cells that the parts of a `cat` take turns in, and still share vectors
 _LONG_SUM = 64  # terms; more of them are added in float64
-_WIDE_PRODUCT = 1024  # cells of a matrix; torch multiplies by a larger one sooner
+# The cells of a matrix, beyond which torch multiplies by it sooner: if all envs share it, and otherwise.
+_LARGEST_SHARED_MATRIX, _LARGEST_MATRIX = 2**20, 1024
 
 
 def _reshape(result: Value, x: Value, size: Any = None) -> Value:
@@ -119,7 +120,8 @@ def _joined(result: Value, parts: list[Value], axis: int) -> Value:
         for _, start, part in placed:
             nearest = [min(max(place - start, 0), part.shape[axis] - 1) for place in places]
             is_own = tuple(start + near == place for near, place in zip(nearest, places, strict=True))
-            # Half of the lanes fill a vector of their own. Any other share is computed sooner in all lanes.
+            # A part with just half of the lanes is computed in a vector of half the width. For any other
+            # share, it is quicker to compute all lanes and drop those of the other parts.
             lanes = [lane for lane, own in enumerate(is_own) if own or 2 * sum(is_own) != len(places)]
             found = block.read_lanes(part, replaced(cell, axis, Index(None, collapsed(nearest))), lanes)
             order = [lanes.index(lane) if lane in lanes else 0 for lane in range(len(places))]
@@ -190,19 +192,15 @@ def _mean(result: Value, x: Value, dims: Any = None, keepdim: bool = False, dtyp
 def _product(result: Value, left: Value, right: Value) -> Value:
     if left.env_axis == 1 or right.env_axis == 0:
         raise NoRule
-    if (
-        left.shape[0] == 1
-        and right.env_axis is None
-        and result.size >= WIDE
-        and result.dtype.is_floating_point
-    ):
+    is_shared = right.env_axis is None and right.size <= _LARGEST_SHARED_MATRIX
+    if is_shared and left.shape[0] == 1 and result.size >= WIDE and result.dtype.is_floating_point:
         matrix = copy_of(right, stored=True)  # so that its rows are in one piece, even if it is a transpose
 
         def write(block: Block, product: Value) -> None:
             block.write_product(product, left, matrix)
 
         return Value(result.shape, result.dtype, [left, matrix], write=write, cost=left.size, reads=left.size)
-    if right.size > _WIDE_PRODUCT and not left.loop:
+    if right.size > _LARGEST_MATRIX and not left.loop:
         raise NoRule
     columns = view(left, (*left.shape, 1), lambda cell: cell[:2])
     return _reduce(by_cell.add, 0, result, pointwise(operator.mul, result.dtype, columns, right), 1)

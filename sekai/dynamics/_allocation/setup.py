@@ -41,7 +41,7 @@ class AllocationSetup(OnPrices):
     transaction_cost: Any = 1e-3
     reward: Any = None
     capital: float = parameter(1_000_000.0, check.real, above=0)
-    dt: float = parameter(None, check.real, above=0)
+    dt: Any = parameter(None, check.real, above=0)
     features: Any = parameter((), check.names)
     exogenous: Any = parameter((), check.names)
     defined_flags: bool = parameter(False, check.flag)

@@ -27,7 +27,7 @@ class CorrelatedModel(TensorModel):
     s0: PerAsset = parameter(100.0, checked_prices)
     corr: Any = parameter(None, check.reals, max_ndim=2)  # one number for every pair, or a matrix
     dt: float = parameter(1 / 252, check.real, above=0)
-    n_assets: int = None  # type: ignore[assignment]
+    n_assets: Any = None  # by default, as many as the other fields have values for
 
     @takes_varied_fields
     def __post_init__(self) -> None:
