@@ -20,7 +20,7 @@ from sekai._tensors.internals import Unavailable
 from sekai._tensors.source import PythonSource
 from sekai._tensors.trees import Tree, leaves, tree_map
 
-_WORK_FOR_A_THREAD = 2_000_000  # by `Plan.work`; less would not repay waking it
+_WORK_FOR_A_THREAD = 6_000_000  # by `Plan.work`, and some 0.2 ms; waking a thread takes half of that
 _LARGEST_COPY = 2**16  # bytes
 
 
