@@ -31,7 +31,7 @@ from sekai.finance._prices._table_feeds import HistoryFeed
 from sekai.utils import _checks as check
 
 DEFAULT_WINDOW = 250
-_NUMBERS_AT_ONCE = 2**20  # a large batch is weighed in pieces, whose windows and matrices are this large
+_NUMBERS_AT_ONCE = 2**17  # a large batch is weighed in pieces, whose windows and matrices are this large
 _MOST_REMEMBERED = 2**22  # scores, for one strategy on one history
 _MOST_ROWS_AHEAD, _MOST_NUMBERS_AHEAD = 128, 2**16  # with hundreds of assets, several rows gain nothing
 _SCORES = WeakTensorKeyDictionary()  # by a history's table of returns, by strategy, and then by `Key`

@@ -22,6 +22,7 @@ def of_any_dtype(a, b):
     }
     results |= {name: getattr(torch, f"logical_{name}")(a, b) for name in ("and", "or", "xor")}
     results |= {"not": torch.logical_not(a), "isnan": a.isnan(), "where": torch.where(a > b, a, b)}
+    results |= {"finite": a.nan_to_num(), "chosen": a.nan_to_num(2, math.inf, -3)}
     return results | {"masked": a.masked_fill(b == 0, 1), "above a half": a > 0.5, "flag": a.bool()}
 
 
@@ -254,7 +255,7 @@ def test_operators_that_move_cells(envs, width):
 @pytest.mark.parametrize(("envs", "width"), SHAPES)
 def test_totals_within_an_env_and_over_envs(envs, width):
     x = whole_numbers(envs, width, special=True)
-    built = assert_like_torch(all_of([totals, over_envs]), x, cuts=["nan_to_num"])
+    built = assert_like_torch(all_of([totals, over_envs]), x)
     finite = whole_numbers(envs, width)
     torch.testing.assert_close(built(finite), all_of([totals, over_envs])(finite), rtol=0, atol=0)
 

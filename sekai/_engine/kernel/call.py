@@ -160,7 +160,8 @@ class Kernel:
                 held.append(x := f"x{leaf.slot}")
                 fits = f"type({x}) is Tensor and {x}.is_cpu and {x}.dtype is {dtype} and {x}.shape == {shape}"
                 source.lines += [f"{x} = {path}", f"if not ({fits}): raise Declined"]
-                source.lines += [f"{x} = {x}.contiguous()", f"fixed[{leaf.slot}] = {x}.data_ptr()"]
+                in_order = f"{x} if {x}.is_contiguous() else {source.constant(memory.InCOrder())}({x})"
+                source.lines += [f"{x} = {in_order}", f"fixed[{leaf.slot}] = {x}.data_ptr()"]
         return source.function("tree", f"[{', '.join(held)}]")
 
     def _prepared(self, segment: NativeRun | Cut) -> Any:

@@ -40,6 +40,18 @@ def table_of(addresses: list[int]) -> Table:
     return (ctypes.c_int64 * len(addresses))(*addresses)
 
 
+class InCOrder:
+    """Copies tensors of one shape into C order, each time into the same memory, as new memory is slow."""
+
+    def __init__(self) -> None:
+        self._array: np.ndarray | None = None
+
+    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._array is None:
+            self._array = allocate(tensor.shape, tensor.dtype)[0]
+        return torch.from_numpy(self._array).copy_(tensor.detach())
+
+
 class Results:
     """An array for each result. The `lent` ones are handed out, as views or tensors that refer to them.
 

@@ -159,6 +159,19 @@ def _clamp(result: Value, x: Value, low: Any = None, high: Any = None) -> Value:
     return x
 
 
+def _nan_to_num(result: Value, x: Value, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
+    largest = torch.finfo(x.dtype).max
+
+    def formula(a: Register) -> Register:
+        a_or_high = a.equals(math.inf).choose(largest if posinf is None else posinf, a)
+        finite = a.equals(-math.inf).choose(-largest if neginf is None else neginf, a_or_high)
+        return a.equals(a).choose(finite, 0.0 if nan is None else nan)
+
+    return pointwise(formula, x.dtype, x)
+
+
 def _power(result: Value, base: Any, exponent: Any) -> Value:
     base = cast(base, result.dtype)
     if result.dtype != torch.bool and exponent in _POWERS:
@@ -173,6 +186,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **{name: partial(_by_formula, name) for name in _FORMULAS | _DEAR},
     **{name: partial(_compare, name) for name in _COMPARISONS},
     "isnan": lambda result, x: _compare("ne", result, x, x),
+    "nan_to_num": _nan_to_num,
     "where": _where,
     "masked_fill": lambda result, x, mask, value: _where(result, mask, value, x),
     "clamp": _clamp,
