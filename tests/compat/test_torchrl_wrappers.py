@@ -181,6 +181,7 @@ def test_dirichlet_weights_skip_the_empty_slots():
     torch.testing.assert_close(rollout["action"].sum(-1), torch.ones(N, 12))
 
 
+@pytest.mark.slow
 def test_two_workers_see_different_paths():
     def factory():
         env = sekai.make_tensor("Market-v0", 4, episode_length=3, lookback=2, info=False)

@@ -34,7 +34,6 @@ class Market:
     read_only: tuple[str, ...] = ()
     differentiable: bool = False
     one_graph: bool = True  # False for a market whose step reads from the device
-    quick: bool = True  # False leaves its conformance tests to `make test-full`
     single_only_info: set[str] = field(default_factory=set)
 
 
@@ -377,8 +376,8 @@ def is_first(case):
     return case.name == next(iter(case.market.variants))
 
 
-def cases_where(condition, quick=lambda case: case.market.quick):
-    """Parametrizes a test's `case`. Those that are not `quick` are left to `make test-full`."""
+def cases_where(condition, quick=is_first):
+    """Parametrizes a test's `case`. Each builds kernels, so `make test` runs only the `quick` ones."""
     chosen = [
         pytest.param(case, id=str(case), marks=() if quick(case) else pytest.mark.slow)
         for case in CASES

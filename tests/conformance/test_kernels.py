@@ -17,7 +17,7 @@ from tests.conformance.helpers import (
 )
 
 
-@cases_where(lambda case: case.on_device, quick=is_first)
+@cases_where(lambda case: case.on_device)
 @pytest.mark.parametrize("lookback", [3, pytest.param(50, marks=pytest.mark.slow)])
 def test_a_single_env_equals_torch(case, lookback):
     settings = {"lookback": lookback} if "lookback" in case.variant.kwargs else {}
@@ -44,7 +44,7 @@ def test_a_tensor_env_equals_torch_and_gives_c_order(case, dtype):
         assert fast._runner.backend._start.built or not fast._runner.backend._opens_in_a_kernel
 
 
-@cases_where(lambda case: True, quick=is_first)
+@every_case
 def test_a_large_numpy_batch_equals_torch_and_gives_c_order(case):
     size = 3 if case.variant.on_host else 37
     fast, plain = case.vec(size), case.vec(size, compile=False)
@@ -53,7 +53,7 @@ def test_a_large_numpy_batch_equals_torch_and_gives_c_order(case):
     assert all(leaf.flags.c_contiguous for leaf in leaves([one[-1].observations for one in results]).values())
 
 
-@cases_where(lambda case: case.on_device, quick=is_first)
+@cases_where(lambda case: case.on_device)
 def test_the_size_of_the_batch_changes_no_bit(case):
     env = case.tensor(37, dtype=torch.float64)
     actions = random_actions(env)
@@ -63,7 +63,7 @@ def test_the_size_of_the_batch_changes_no_bit(case):
         assert_same(rollout(part, actions[:, rows]), arrays(whole, rows))
 
 
-@cases_where(lambda case: case.on_device, quick=is_first)
+@cases_where(lambda case: case.on_device)
 def test_one_build_serves_other_sizes_and_values(case, monkeypatch):
     builds = record_builds(monkeypatch)
     env = case.tensor()

@@ -56,7 +56,7 @@ def check(make, gpu, tolerance):
     return env
 
 
-@cases_where(is_first, quick=lambda case: True)
+@cases_where(is_first)
 def test_a_bare_market(case, gpu):
     env = check(case.tensor, gpu, 1e-4)
     if case.on_device:
@@ -68,7 +68,7 @@ def test_a_bare_market(case, gpu):
         assert 0 < plain <= MOST_KERNELS[0] and restarting <= MOST_KERNELS[1]
 
 
-@cases_where(lambda case: is_first(case) and case.on_device, quick=lambda case: True)
+@cases_where(lambda case: is_first(case) and case.on_device)
 def test_a_market_under_wrappers(case, gpu):
     def make(**kwargs):
         env = tensor.TimeLimit(case.tensor(dtype=torch.float64, **kwargs), HORIZON - 1)

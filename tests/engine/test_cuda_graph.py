@@ -12,7 +12,7 @@ import sekai
 from sekai._engine.backends import compiled, cuda_graph
 from sekai._tensors import scan
 from sekai._tensors.internals import fallbacks, require_compiler
-from tests.conformance.cases import cases_where, every_market, is_first
+from tests.conformance.cases import cases_where, every_market
 from tests.conformance.graphs import record_graphs
 from tests.conformance.helpers import (
     arrays,
@@ -33,7 +33,7 @@ def replays(monkeypatch):
     return capture_on_cpu(monkeypatch)
 
 
-on_device = cases_where(lambda case: case.on_device, quick=is_first)
+on_device = cases_where(lambda case: case.on_device)
 
 
 @pytest.mark.parametrize("autoreset", [True, False])
@@ -114,7 +114,7 @@ def counted(step, replays):
 
 @pytest.mark.parametrize("bridged", [False, True], ids=["tensor", "torchrl"])
 @pytest.mark.parametrize("staggered", [False, True], ids=["together", "staggered"])
-@cases_where(lambda case: case.on_device, quick=is_first)
+@cases_where(lambda case: case.on_device)
 def test_a_step_is_one_replay_and_at_most_six_other_launches(case, staggered, bridged, monkeypatch):
     replays = capture_on_cpu(monkeypatch, watched=False)
     env = as_on_accelerator(case.tensor(compile=True))
