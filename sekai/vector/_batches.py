@@ -10,7 +10,6 @@ from sekai._tensors.trees import tree_map
 from sekai.errors import InvalidAction
 from sekai.spaces._actions import checked_action, checked_nested_action
 from sekai.spaces._parts import ARRAYS
-from sekai.spaces.space_utils import iterate
 from sekai.utils import _checks
 
 
@@ -64,7 +63,18 @@ def make_seed_sequence(seed: int | None, n: int) -> list[Any]:
 
 def split_actions(space: gym.Space, actions: Any, n: int) -> list[Any]:
     """Each sub-env's action, or an InvalidAction that names the first one at fault."""
-    return list(iterate(space, checked_nested_action(space, actions, n, _checked_part)))
+    return _split(space, checked_nested_action(space, actions, n, _checked_part), n)
+
+
+def _split(space: gym.Space, batch: Any, n: int) -> list[Any]:
+    """As `space_utils.iterate`, which cannot tell how many elements an empty dict or tuple stands for."""
+    if isinstance(space, gym.Dict):
+        columns = {key: _split(part, batch[key], n) for key, part in space.items()}
+        return [{key: column[index] for key, column in columns.items()} for index in range(n)]
+    if isinstance(space, gym.Tuple):
+        parts = [_split(part, column, n) for part, column in zip(space, batch, strict=True)]
+        return [tuple(part[index] for part in parts) for index in range(n)]
+    return list(batch)
 
 
 def _checked_part(space: gym.Space, actions: Any, n: int) -> Any:

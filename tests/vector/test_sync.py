@@ -3,7 +3,7 @@ import pytest
 from gymnasium.spaces import Sequence, Text
 
 import sekai
-from sekai import Box, Dict, Discrete, InvalidAction, SpaceMismatch, SyncVecEnv
+from sekai import Box, Dict, Discrete, InvalidAction, SpaceMismatch, SyncVecEnv, Tuple
 
 
 class Echo(sekai.Env):
@@ -45,6 +45,21 @@ def test_any_space_is_batched():
     with pytest.raises(InvalidAction, match="sub-env 1"):
         vec.step(actions | {"word": ("z", "too long")})
     assert vec.envs[0].action["word"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("space", "actions", "expected"),
+    [
+        (Dict({}), {}, [{}, {}]),
+        (Tuple(()), (), [(), ()]),
+        (Tuple((Discrete(3), Dict({}))), (np.array([2, 0]), {}), [(2, {}), (0, {})]),
+    ],
+)
+def test_an_action_with_an_empty_part_reaches_every_sub_env(space, actions, expected):
+    vec = SyncVecEnv([lambda: Echo(space)] * 2)
+    vec.reset()
+    vec.step(actions)
+    assert [env.action for env in vec.envs] == expected
 
 
 @pytest.mark.parametrize("bad", [[np.nan], [0.5, 0.5], "text", None])
