@@ -1,10 +1,12 @@
 """The memory that kernels keep: results are the caller's, and a state outlives whatever fails."""
 
 import copy
+import gc
 import multiprocessing
 import os
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
@@ -14,7 +16,8 @@ import torch
 
 import sekai
 from sekai import tensor
-from sekai._engine.kernel import call, native
+from sekai._engine.kernel import call, memory, native
+from tests.conformance.cases import cases_where, is_first
 from tests.conformance.helpers import arrays, assert_same, leaves, play, random_actions, rollout, rows_mask
 
 WINDOW = {"n_assets": 4, "lookback": 5, "episode_length": 150}  # wide enough to slide in place
@@ -154,6 +157,44 @@ def threaded(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(native, "side_by_side", lambda jobs: counts.append(len(jobs)) or real(jobs))
     return counts
+
+
+def assert_freed_when_dropped(make, monkeypatch):
+    """Counting references must be enough, as a loop may make many large envs between two collections."""
+    rollout(make())  # the first of its kind is traced, which does leave cycles
+    allocated, real = [], memory.allocate
+
+    def allocate(*form):
+        array, address = real(*form)
+        allocated.append(weakref.ref(array))
+        return array, address
+
+    monkeypatch.setattr(memory, "allocate", allocate)
+    gc.disable()
+    try:
+        env = make()
+        rollout(env)
+        backend = weakref.ref(env._runner.backend)
+        del env
+        assert backend() is None and not [array for array in allocated if array() is not None]
+    finally:
+        gc.enable()
+    return len(allocated)
+
+
+@pytest.mark.parametrize("compile", [None, False])
+@cases_where(is_first, quick=lambda case: case.id == "Portfolio-v0")
+def test_a_dropped_env_frees_its_memory_at_once(case, compile, monkeypatch):
+    assert_freed_when_dropped(lambda: case.tensor(5, compile=compile), monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [busy, lambda: sekai.make_vec("Portfolio-v0", 5, **WINDOW), lambda: sekai.make("Portfolio-v0", **WINDOW)],
+    ids=["wrapped", "vector", "single"],
+)
+def test_so_does_every_kind_of_env_even_on_threads(make, monkeypatch, threaded):
+    assert assert_freed_when_dropped(make, monkeypatch) > 0
 
 
 def test_threads_change_no_bit(request):

@@ -38,8 +38,8 @@ class Accelerator(Backend):
             self._invalid = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=pinned)
         self._arrived = self._invalid.numpy()
 
-        step = self._step
-        self._step_all = join(lambda state, action: step(state, self.everyone, action))
+        step, everyone = self._step, self.everyone
+        self._step_all = join(lambda state, action: step(state, everyone, action))
         self._step_others = join(partial(step_others, step, partial(self.in_torch, stack.view)))
         self._restart_where: Program = partial(self.in_torch, restart.restart_where, stack, opener)
         self._after_a_step: Program = self._restart_where
@@ -49,7 +49,7 @@ class Accelerator(Backend):
             where = self._prepared(restart.restart_where, stack, opener)
             # Joined twice, so that the second can read a step's results where they lie.
             self._restart_where, self._after_a_step = join(where), join(where)
-            self._uncaptured_step_and_restart = partial(_step_and_restart, step, where, self.everyone)
+            self._uncaptured_step_and_restart = partial(_step_and_restart, step, where, everyone)
             self._step_and_restart = join(self._uncaptured_step_and_restart)
 
     def _check(self, state: EnvState, action: Tensor) -> None:

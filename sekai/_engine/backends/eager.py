@@ -48,7 +48,11 @@ class Settings(NamedTuple):
 
 
 class Backend:
-    """Runs the pure functions of `stack`. Nothing is traced or compiled until it is first called."""
+    """Runs the pure functions of `stack`. Nothing is traced or compiled until it is first called.
+
+    What a backend holds must not refer back to it, or its memory would outlive the env until Python next
+    looks for cycles.
+    """
 
     steps_in_place = False  # whether a step overwrites the state that it is given
 
@@ -58,6 +62,7 @@ class Backend:
         self.everyone = torch.ones(runner.num_envs, dtype=torch.bool, device=runner.device)
         self.indices = torch.arange(runner.num_envs, device=runner.device)
         self._owner = runner.common
+        self.in_torch: Program = partial(_in_torch, self.settings)
         self._step = self._prepared(Stack.step, stack)
 
     def step(
@@ -112,22 +117,6 @@ class Backend:
             return frame
         return tree_map(lambda leaf, convert: convert(leaf.numpy()), frame, self.settings.results(frame))
 
-    def in_torch(self, function: Program, *arguments: Any) -> Any:
-        """Call `function` without autocast, which is meant for a policy, and with gradients only if asked."""
-        kind, enabled = self.settings.device.type, torch.is_grad_enabled()
-        if kind != "meta" and torch.is_autocast_enabled(kind):
-            with torch.autocast(kind, enabled=False):
-                return self.in_torch(function, *arguments)
-        # Unlike `with torch.no_grad()`, this restores the mode wherever a Ctrl-C strikes.
-        try:
-            torch.set_grad_enabled(enabled and self.settings.differentiable)
-            result = function(*arguments)
-            torch.set_grad_enabled(enabled)
-            return result
-        except BaseException:
-            torch.set_grad_enabled(enabled)
-            raise
-
     def _check(self, state: EnvState, action: Tensor) -> None:
         """Raise for an invalid action before the step, in which a NumPy part might change itself."""
         if self.actions is not None:
@@ -147,6 +136,23 @@ class Backend:
 
     def _read(self, state: EnvState, frame: Frame, status: Status) -> tuple[EnvState, Frame, Status]:
         return state, self.shown(frame), tree_map(Tensor.item, status)
+
+
+def _in_torch(settings: Settings, function: Program, *arguments: Any) -> Any:
+    """Call `function` without autocast, which is meant for a policy, and with gradients only if asked."""
+    kind, enabled = settings.device.type, torch.is_grad_enabled()
+    if kind != "meta" and torch.is_autocast_enabled(kind):
+        with torch.autocast(kind, enabled=False):
+            return _in_torch(settings, function, *arguments)
+    # Unlike `with torch.no_grad()`, this restores the mode wherever a Ctrl-C strikes.
+    try:
+        torch.set_grad_enabled(enabled and settings.differentiable)
+        result = function(*arguments)
+        torch.set_grad_enabled(enabled)
+        return result
+    except BaseException:
+        torch.set_grad_enabled(enabled)
+        raise
 
 
 def _without_graph(tensor: Tensor) -> Tensor:

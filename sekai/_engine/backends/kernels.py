@@ -1,6 +1,7 @@
 """The CPU's backend: each pure function is one kernel. What a kernel declines is done in torch."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -94,12 +95,14 @@ class Kernels(Backend):
         shown, function = self.settings.results, self._function
         numbers = partial(tree_map, lambda _: as_number)
         of_a_step = as_tensors, shown, numbers, numbers
+        itself = weakref.proxy(self)
         self._steps = (
-            function(_stepping(_step_all), (stack,), of_a_step, super().step),
-            function(_stepping(_step_others), (stack,), of_a_step, super().step_others),
+            function(_stepping(_step_all), (stack,), of_a_step, partial(Backend.step, itself)),
+            function(_stepping(_step_others), (stack,), of_a_step, partial(Backend.step_others, itself)),
         )
         self.step, self.step_others = (one.step for one in self._steps)  # type: ignore[method-assign]
-        self.view = function(_view, (stack,), (shown,), super().view).read  # type: ignore[method-assign]
+        view = function(_view, (stack,), (shown,), partial(Backend.view, itself))
+        self.view = view.read  # type: ignore[method-assign]
         self._start = function(_start, (stack, self.opener), (None, as_tensors, as_arrays))
         self._begin = function(_begin, (stack,), (None, as_tensors, shown))
         self._opens_in_a_kernel = is_pure(self.opener) and not self.opener.on_host

@@ -1,6 +1,7 @@
 """A pure function as a kernel, with its parameters and memory, for a fixed number of envs."""
 
 import ctypes
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -55,8 +56,8 @@ class Kernel:
         self._scratch: list[Any] = []  # for each thread
         self._allocate(parameters)
         self._generate(tuple(form and form(one) for form, one in zip(forms, self.plan.results, strict=True)))
-        setup, *self._steps = map(self._prepared, self.plan.steps)
-        self._run = self._steps[0] if len(self._steps) == 1 else self._run_steps
+        setup, *steps = map(self._prepared, self.plan.steps)
+        self._run = steps[0] if len(steps) == 1 else partial(_run_steps, steps)
         self._given: Any = None
         self.takes_shared = bool(leaves(self.plan.shared))
         if setup(self._fixed, None, None):
@@ -166,16 +167,14 @@ class Kernel:
 
     def _prepared(self, segment: NativeRun | Cut) -> Any:
         """A function of the three tables that runs it, and returns whether it failed."""
+        itself: Any = weakref.proxy(self)  # a cycle would keep the memory after the env is gone
         if isinstance(segment, Cut):
-            return partial(self._run_cut, segment)
+            return partial(Kernel._run_cut, itself, segment)
         whole = self._code[segment.name]
         if self.plan.work * self.envs < 2 * _WORK_FOR_A_THREAD:
             return whole
         stages = [(stage, self._code[f"stage{stage}"]) for stage in segment.stages]
-        return partial(self._run_on_threads, whole, stages)
-
-    def _run_steps(self, *tables: Any) -> bool:
-        return any(step(*tables) for step in self._steps)
+        return partial(Kernel._run_on_threads, itself, whole, stages)
 
     def _run_on_threads(self, whole: Any, stages: list[tuple[int, Any]], *tables: Any) -> int:
         envs, blocks = self._fixed[:2]
@@ -230,6 +229,10 @@ class Kernel:
         pairs += [(arrays[leaf.slot], expected) for leaf, expected in described if leaf.use != "kept"]
         if not all(_is_close(own, expected.numpy(force=True)) for own, expected in pairs):
             raise Unavailable("the kernel of this market gives other numbers than torch does")
+
+
+def _run_steps(steps: list[Any], *tables: Any) -> bool:
+    return any(step(*tables) for step in steps)
 
 
 def _is_close(own: np.ndarray, expected: np.ndarray) -> bool:

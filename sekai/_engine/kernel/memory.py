@@ -138,6 +138,12 @@ class StateMemory:
         self._areas: list[_Area] = []
         self.places: dict[int, Place] = {}  # by the id of the first of its `tensors`
 
+    def __del__(self) -> None:
+        # Places refer to each other and to their area, and such cycles would keep the memory for long.
+        for area in self._areas:
+            while area.places:
+                area.places.popitem()[1].following = None
+
     def find(self, tensors: tuple[Tree, ...]) -> Place | None:
         """The place that holds just these tensors."""
         place = self.places.get(id(tensors and tensors[0]))
