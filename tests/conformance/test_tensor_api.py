@@ -248,10 +248,12 @@ def footprint(env):
 @pytest.mark.slow
 def test_memory_is_flat_over_a_thousand_episodes(case, front):
     env = getattr(case, front)(20)
-    actions = random_actions(env, 50 * HORIZON)
+    # A kernel makes the views of a sliding window when it first reaches each place in its two areas, and
+    # forgets its states at the end of each area. So both counts are taken at the same point of that round.
+    actions = random_actions(env, 2 * memory._SLIDES)
+    assert len(actions) >= 50 * HORIZON
     rollout(env, actions[: 2 * HORIZON])
-    # A kernel makes the views of a sliding window when it first reaches each place in its two areas.
-    play(env, [actions[step % len(actions)] for step in range(2 * memory._SLIDES)])
+    play(env, actions)
     env.reset()
     objects, size = footprint(env)
     play(env, actions)
