@@ -231,7 +231,7 @@ def test_large_whole_prices_of_other_vendors_stay_as_they_are():
         ("a.h5", b"\x89HDF\r\n", "an HDF5 file"),
         ("a.pkl", pickle.dumps([1]), "a pickle"),
         ("a.csv", b"<!DOCTYPE html><p>Too many requests", "an HTML or XML page"),
-        ("a.gz", gzip.compress(b"\x00\x0cS\x00\x00\x00\x00"), "raw ITCH"),
+        ("a.gz", gzip.compress(b"\x00\x0cS\x00\x00\x00\x00", mtime=0), "raw ITCH"),
     ],
 )
 def test_another_kind_of_file_is_named(tmp_path, reader, name, content, kind):
